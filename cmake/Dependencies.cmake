@@ -1,0 +1,26 @@
+# Finds the installed copy of everything but CUDA.
+
+# gpuaccept_import(TARGET HEADER LIBRARY) wraps a library that ships no usable CMake package.
+function(gpuaccept_import target header library)
+  find_path(${library}_INCLUDE_DIR ${header} ${ARGN} PATH_SUFFIXES include REQUIRED)
+  find_library(${library}_LIBRARY ${library} ${ARGN} PATH_SUFFIXES lib lib64 REQUIRED)
+  add_library(${target} SHARED IMPORTED GLOBAL)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION ${${library}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${library}_INCLUDE_DIR})
+endfunction()
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.66 CONFIG REQUIRED COMPONENTS program_options)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+# A conda environment on CMAKE_PREFIX_PATH wins over the site's MPI without a word, so say which one this is.
+message(STATUS "gpuaccept: MPI is ${MPI_CXX_LIBRARIES}; launch with ${MPIEXEC_EXECUTABLE}")
+
+gpuaccept_import(hwloc::hwloc hwloc.h hwloc)
+# Debian's CMake package for oneDNN demands OpenCL's headers, which the CPU engine does not need.
+gpuaccept_import(dnnl::dnnl oneapi/dnnl/dnnl.hpp dnnl)

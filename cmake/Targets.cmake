@@ -1,0 +1,22 @@
+# Settings that every target of the project shares.
+
+# Only the CPU back end and the log scanner gain from -O3, and they ask for it; the rest compiles faster without.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+add_library(gpuaccept_settings INTERFACE)
+target_include_directories(gpuaccept_settings INTERFACE ${PROJECT_SOURCE_DIR})
+# Designated initialisers leave fields at their defaults on purpose. -Wrestrict misfires inside GCC 12's std::string.
+target_compile_options(gpuaccept_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+if(GPUACCEPT_WERROR)
+  target_compile_options(gpuaccept_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+endif()
+
+# gpuaccept_library(NAME SOURCES file... [PUBLIC lib...] [PRIVATE lib...]) makes the static library gpuaccept_NAME.
+function(gpuaccept_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(gpuaccept_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(gpuaccept_${name} PUBLIC gpuaccept_settings ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

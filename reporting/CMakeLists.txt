@@ -1,0 +1,3 @@
+gpuaccept_library(results SOURCES results/spelling.cpp)
+
+add_subdirectory(diagnosis)

@@ -1,0 +1,25 @@
+"""Runs the built program as a user would. GPUACCEPT_BUILD names the build folder."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GPUACCEPT_BUILD", ROOT / "build"))
+PROGRAM = BUILD / "bin" / "gpuaccept"
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture
+def gpuaccept(tmp_path):
+    """gpuaccept(*words, stdin=bytes or text) runs the program alone, in the test's own folder."""
+
+    def run(*words, stdin=""):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        command = [str(word) for word in (PROGRAM, *words)]
+        done = subprocess.run(command, input=data, capture_output=True, cwd=tmp_path, timeout=120)
+        return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
+
+    return run
