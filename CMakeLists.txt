@@ -18,6 +18,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
 
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
+include(cmake/Wheels.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(reporting)
