@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+// The raw record of one job: what bench/ fills in and the results file holds. Nothing here is derived.
+// Times "on the run's clock" are seconds since Provenance::start_time.
+
+namespace gpuaccept {
+
+/// Stands wherever a step was never run.
+inline constexpr float never_run = std::numeric_limits<float>::quiet_NaN();
+
+struct Provenance {
+  std::string command;  ///< "run"
+  std::string command_line;
+  std::string start_time;                          ///< ISO 8601, UTC
+  std::string job_id;                              ///< the scheduler's; empty outside one
+  std::map<std::string, std::string> versions;     ///< "gpuaccept", "mpi", "cuda", "nccl"...
+  std::map<std::string, std::string> environment;  ///< the variables that bear on the results
+};
+
+/// One process of the job. The GPU's fields stay empty, or 0, without a GPU or where they could not be read.
+struct Rank {
+  std::string host;
+  int local_rank = 0;
+  std::string device;         ///< "cuda:0", "cpu", or empty when the rank has none
+  std::string no_gpu_reason;  ///< CUDA's own words, when it gave this rank no GPU
+  std::string gpu_name;
+  std::string gpu_uuid;  ///< a MIG slice's own, so that two slices of one GPU differ
+  std::string pci_address;
+  std::string serial;
+  std::int64_t memory_bytes = 0;
+  std::string compute_capability;  ///< "9.0"
+  std::string cpu_set;             ///< "0-7,64-71"
+
+  bool has_gpu() const { return device.starts_with("cuda"); }
+  bool operator==(const Rank&) const = default;
+};
+
+/// What each GPU computes in a step.
+struct Workload {
+  std::string model;
+  std::string size = "full";  ///< or "tiny"
+  std::string precision;      ///< empty only in imported results that do not state it
+  int batch_size_per_gpu = 0;
+  int seq_length = 0;  ///< 0 for a model that has no sequence
+  int num_classes = 0;
+  int default_batch_size = 0;  ///< the model's own, even on a card that is given a smaller one
+  bool default_shape = false;
+  bool default_precision = false;  ///< the model's default on this GPU
+  double learning_rate = 0;
+  std::uint64_t seed = 0;
+  bool fixed_batch = false;
+
+  bool operator==(const Workload&) const = default;
+};
+
+/// One workload trained on one group of ranks. The arrays are row-major, and their `rank` axis follows `ranks`.
+struct TrainingTest {
+  std::string name;  ///< "resnet50-32"; unique in a run, and free of '/'
+  Workload workload;
+  std::string backend;  ///< "nccl" or "mpi"
+  std::int64_t parameters = 0;
+  double flops_per_step = 0;  ///< on one GPU
+  std::vector<int> ranks;     ///< indices into Results::ranks
+
+  std::vector<std::int64_t> steps_planned;   ///< [repeat]; under --duration, what a finished repeat turned out to hold
+  std::vector<std::int64_t> steps_run;       ///< [repeat]; a NaN loss before this step was computed, not left out
+  std::vector<float> step_seconds;           ///< [repeat, rank, step]
+  std::vector<float> loss;                   ///< [repeat, rank, step]
+  std::vector<float> solo_step_seconds;      ///< [rank, solo_step], communication off
+  std::vector<double> repeat_start_seconds;  ///< [repeat, rank], on the run's clock; NaN where never run
+  std::vector<double> repeat_end_seconds;    ///< [repeat, rank]
+
+  int world_size() const { return static_cast<int>(ranks.size()); }
+  std::size_t repeats() const { return steps_planned.size(); }
+  /// The length of the `step` axis.
+  std::size_t steps() const { return step_seconds.empty() ? 0 : step_seconds.size() / (repeats() * ranks.size()); }
+  std::size_t solo_steps() const { return ranks.empty() ? 0 : solo_step_seconds.size() / ranks.size(); }
+
+  /// One rank's steps in one repeat, out of `step_seconds` or `loss`.
+  std::span<const float> row(const std::vector<float>& values, std::size_t repeat, std::size_t rank) const {
+    return std::span(values).subspan((repeat * ranks.size() + rank) * steps(), steps());
+  }
+};
+
+enum class EventKind {
+  rank_error,           ///< a rank died, or stopped on an error of its own
+  communication_error,  ///< NCCL or MPI reported an error or a time-out
+  hang,                 ///< a rank stopped making progress
+  stopped_by_signal,    ///< every rank acknowledged a request to stop
+  drill,                ///< --inject was given
+  note,                 ///< worth keeping, and no fault
+};
+
+struct Event {
+  EventKind kind = EventKind::note;
+  int rank = -1;  ///< the rank at fault; -1 when it is none or unknown
+  std::string host;
+  double time_seconds = 0;  ///< on the run's clock
+  std::string message;
+
+  bool operator==(const Event&) const = default;
+};
+
+struct Results {
+  Provenance provenance;
+  std::vector<Rank> ranks;
+  std::vector<TrainingTest> training;
+  std::vector<Event> events;
+  bool complete = false;  ///< the job did everything that it planned
+};
+
+}  // namespace gpuaccept
