@@ -1,3 +1,49 @@
-gpuaccept_library(results SOURCES results/spelling.cpp)
+gpuaccept_library(results
+  SOURCES results/names.cpp results/spelling.cpp results/utf8.cpp results/verdict.cpp
+  PRIVATE fmt::fmt)
+
+gpuaccept_library(store
+  SOURCES
+    store/hdf5_handle.cpp
+    store/hdf5_reader.cpp
+    store/hdf5_writer.cpp
+    store/input_file.cpp
+    store/pending_file.cpp
+    store/read_results.cpp
+    store/summaries.cpp
+    store/write_results.cpp
+  PUBLIC gpuaccept_results
+  PRIVATE hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json)
+
+foreach(name policy baselines hardware)
+  file(READ acceptance/${name}.toml ${name}_toml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS acceptance/${name}.toml)
+endforeach()
+configure_file(acceptance/built_in.cpp.in built_in.cpp @ONLY)
+
+gpuaccept_library(acceptance
+  SOURCES
+    ${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp
+    acceptance/baseline.cpp
+    acceptance/combine.cpp
+    acceptance/decision_tree.cpp
+    acceptance/expectations.cpp
+    acceptance/hardware.cpp
+    acceptance/judge.cpp
+    acceptance/limits.cpp
+    acceptance/policy.cpp
+    acceptance/run_rules.cpp
+    acceptance/site_baseline.cpp
+    acceptance/speed_rules.cpp
+    acceptance/toml_document.cpp
+    analysis/performance.cpp
+    analysis/statistics.cpp
+  PUBLIC gpuaccept_results
+  PRIVATE fmt::fmt tomlplusplus::tomlplusplus)
+
+gpuaccept_library(render
+  SOURCES render/json.cpp render/terminal.cpp
+  PUBLIC gpuaccept_results
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
 
 add_subdirectory(diagnosis)

@@ -6,9 +6,16 @@
 
 namespace gpuaccept::cli {
 
+Command judge_command();
+Command baseline_command();
+Command policy_command();
+
 /// Every command, in the order that `--help` lists them.
 inline std::vector<Command> all_commands() {
   return {
+      judge_command(),
+      baseline_command(),
+      policy_command(),
   };
 }
 

@@ -1,0 +1,84 @@
+#include "bench/cli/criteria_flags.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "reporting/results/input_error.hpp"
+#include "reporting/store/input_file.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+using acceptance::Baseline;
+using acceptance::Policy;
+
+constexpr std::size_t most_toml_bytes = std::size_t{1} << 20U;
+constexpr std::string_view built_in_word = "builtin";
+
+Policy parse_policy(std::string_view bytes, const std::string& file) { return {bytes, file}; }
+
+template <typename Criterion>
+using Parser = Criterion (*)(std::string_view, const std::string&);
+
+template <typename Criterion>
+std::optional<Criterion> from_flag(const std::optional<std::string>& path, Parser<Criterion> parse) {
+  if (!path) return std::nullopt;
+  if (*path == built_in_word) return Criterion{};
+  store::InputFile file(*path);
+  return parse(file.read_all(most_toml_bytes), file.name());
+}
+
+template <typename Criterion>
+Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store::StoredCriteria::*field,
+                     const std::string& flag, Parser<Criterion> parse) {
+  const std::string remedy = fmt::format("; choose one with --{0} FILE.toml or --{0} {1}", flag, built_in_word);
+  std::optional<Criterion> agreed;
+  for (const auto& [file, stored] : files) {
+    const std::string& text = stored.*field;
+    const std::string name = fmt::format("the {} stored in {}", flag, file);
+    if (text.size() > most_toml_bytes) throw InputError(fmt::format("{} is larger than 1 MiB{}", name, remedy));
+    Criterion next;
+    try {
+      if (!text.empty()) next = parse(text, name);
+    } catch (const InputError& error) {
+      throw InputError(error.what() + remedy);
+    }
+    if (agreed && *agreed != next)
+      throw InputError(fmt::format("{} differs from that in {}{}", name, files[0].file, remedy));
+    agreed = std::move(next);
+  }
+  return agreed ? *agreed : Criterion{};
+}
+
+}  // namespace
+
+std::vector<Flag> CriteriaFlags::flags() {
+  return {{"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
+          {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"}};
+}
+
+CriteriaFlags::CriteriaFlags(const Arguments& arguments)
+    : policy_(from_flag(arguments.text("policy"), parse_policy)),
+      baseline_(from_flag(arguments.text("baseline"), acceptance::parse_baseline)) {}
+
+acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& files) const {
+  using store::StoredCriteria;
+  return {
+      policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
+      baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline)};
+}
+
+void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files) {
+  const auto path = arguments.text(flag);
+  if (!path || *path == "-") return;
+  for (const char* input_flag : {"policy", "baseline"}) {
+    if (const auto file = arguments.text(input_flag)) files.push_back(*file);
+  }
+  for (const std::string& file : files) {
+    if (!store::same_file(*path, file == "-" ? "/dev/stdin" : file)) continue;
+    throw InputError(fmt::format("--{} {} would write over {}; give another name", flag, *path, file));
+  }
+}
+
+}  // namespace gpuaccept::cli

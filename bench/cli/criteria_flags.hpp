@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/cli/flags.hpp"
+#include "reporting/acceptance/evidence.hpp"
+#include "reporting/store/results_file.hpp"
+
+namespace gpuaccept::cli {
+
+/// What a results file says that it was judged by.
+struct CriteriaInFile {
+  std::string file;
+  store::StoredCriteria stored;
+};
+
+/// --policy and --baseline. The constructor reads both files, and throws InputError.
+class CriteriaFlags {
+ public:
+  static std::vector<Flag> flags();
+  explicit CriteriaFlags(const Arguments& arguments);
+
+  /// A flag wins; else what the results were stored with, so that a file alone gives its run's verdict; else what is
+  /// built in. Throws InputError when the files disagree and no flag settles it.
+  acceptance::Criteria choose(const std::vector<CriteriaInFile>& files = {}) const;
+
+ private:
+  std::optional<acceptance::Policy> policy_;
+  std::optional<acceptance::Baseline> baseline_;
+};
+
+/// Throws InputError when `--flag path` would write over one of `files`, or over the policy or the baseline.
+void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files);
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,97 @@
+#include "bench/cli/evidence_files.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include <fmt/format.h>
+
+#include "bench/cli/crash_guard.hpp"
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/results/input_error.hpp"
+#include "reporting/results/names.hpp"
+#include "reporting/store/input_file.hpp"
+#include "reporting/store/results_file.hpp"
+#include "reporting/store/summaries.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+store::ResultsFile read_untrusted_results(store::InputFile& file) {
+  constexpr std::size_t most_piped_bytes = std::size_t{4} << 30U;
+  const std::string image = file.is_regular() ? "" : file.read_all(most_piped_bytes);
+  const std::uintmax_t bytes = file.is_regular() ? std::filesystem::file_size(file.name()) : image.size();
+  // A second for each megabyte is a hundred times what a sound file takes.
+  const CrashGuard guard(file.name() + " is damaged: the HDF5 library cannot read it",
+                         3 + static_cast<long>(bytes >> 20U));
+  return file.is_regular() ? store::read_results(file.name()) : store::read_results_image(image, file.name());
+}
+
+bool is_copy_of(const Results& one, const Results& other) {
+  const auto same_steps = [](const TrainingTest& a, const TrainingTest& b) {
+    const auto same_bits = [](float x, float y) {
+      return std::bit_cast<std::uint32_t>(x) == std::bit_cast<std::uint32_t>(y);
+    };
+    return a.workload == b.workload && a.steps_run == b.steps_run && a.steps_planned == b.steps_planned &&
+           std::ranges::equal(a.step_seconds, b.step_seconds, same_bits) &&
+           std::ranges::equal(a.loss, b.loss, same_bits) &&
+           std::ranges::equal(a.solo_step_seconds, b.solo_step_seconds, same_bits);
+  };
+  return one.provenance.start_time == other.provenance.start_time && one.complete == other.complete &&
+         one.ranks == other.ranks && one.events == other.events &&
+         std::ranges::equal(one.training, other.training, same_steps);
+}
+
+/// One run given three times would otherwise pass as three repeats in perfect agreement.
+void note_duplicate(LoadedEvidence& loaded, const std::string& file, const std::string& earlier) {
+  loaded.notes.push_back(fmt::format("{} is the same as {}, and was counted once.", file, earlier));
+}
+
+void add_run(LoadedEvidence& loaded, store::InputFile& file) {
+  store::ResultsFile contents = read_untrusted_results(file);
+  for (const acceptance::Run& run : loaded.evidence.runs) {
+    if (is_copy_of(run.results, contents.results)) return note_duplicate(loaded, file.name(), run.file);
+  }
+  loaded.evidence.runs.push_back({file.name(), std::move(contents.results)});
+  loaded.criteria.push_back({file.name(), std::move(contents.criteria)});
+}
+
+void note_gpu_choice(LoadedEvidence& loaded) {
+  const std::string& gpu = loaded.evidence.gpu_name;
+  if (gpu.empty()) return;
+  if (plain_name(gpu).empty()) throw InputError(fmt::format("--gpu takes a name such as H100, not '{}'", gpu));
+  if (std::ranges::count(loaded.evidence.summaries, "", &Summary::gpu_name) == 0) {
+    loaded.notes.emplace_back("--gpu was not used: it is only for JSON results that name no GPU.");
+  } else if (acceptance::find_gpu(gpu) == nullptr) {
+    loaded.notes.push_back(
+        fmt::format("The playbook has no figures for '{}'; 'gpuaccept policy --show hardware' lists its GPUs.", gpu));
+  }
+}
+
+}  // namespace
+
+LoadedEvidence load_evidence(const Arguments& arguments) {
+  const std::vector<std::string>& paths = arguments.operands();
+  if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
+  LoadedEvidence loaded{.evidence = {.gpu_name = arguments.text("gpu").value_or("")}};
+  for (auto path = paths.begin(); path != paths.end(); ++path) {
+    const auto earlier =
+        std::find_if(paths.begin(), path, [&](const std::string& other) { return store::same_file(other, *path); });
+    if (earlier != path) {
+      note_duplicate(loaded, *path, *earlier);
+      continue;
+    }
+    store::InputFile file(*path);
+    if (store::is_hdf5(file.start())) {
+      add_run(loaded, file);
+    } else if (store::is_json(file.start())) {
+      const auto summaries = store::parse_summaries(file.read_all(store::most_summary_bytes), file.name());
+      loaded.evidence.summaries.insert(loaded.evidence.summaries.end(), summaries.begin(), summaries.end());
+    } else {
+      throw InputError(file.name() + " is neither HDF5 results nor a JSON result");
+    }
+  }
+  note_gpu_choice(loaded);
+  return loaded;
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/cli/criteria_flags.hpp"
+#include "bench/cli/flags.hpp"
+#include "reporting/results/results.hpp"
+#include "reporting/results/verdict.hpp"
+
+namespace gpuaccept::cli {
+
+/// --json, --policy, --baseline, --gpu, --strict and --exit-zero: the flags of every command that gives a verdict.
+std::vector<Flag> verdict_flags();
+
+/// Writes to standard output. Throws InputError if that fails, as it does on a full disk.
+void print_result(std::string_view text);
+
+/// Gives a verdict as those flags ask. Make it before any work, on the one rank that prints: the constructor reads the
+/// policy and the baseline, and throws InputError for whatever would otherwise go wrong at the end.
+class VerdictOutput {
+ public:
+  /// `files` are those that the command reads or writes, which --json must not name.
+  VerdictOutput(const Arguments& arguments, const std::vector<std::string>& files);
+
+  const CriteriaFlags& criteria() const { return criteria_; }
+
+  /// Prints the verdict, writes its JSON, and returns the exit code.
+  int report(const Verdict& verdict) const;
+
+  /// Writes the results, reads them back, judges them, stores the verdict with them and reports it.
+  /// Call store::check_writable(output, overwrite) before the work.
+  int store_and_report(Results results, const std::filesystem::path& output, bool overwrite) const;
+
+  /// For a command whose JSON is no verdict, such as a dry run. Does nothing without --json.
+  void write_json(const std::string& json) const;
+  /// Whether standard output must hold nothing but the JSON.
+  bool json_on_standard_output() const { return json_path_ == "-"; }
+
+ private:
+  CriteriaFlags criteria_;
+  std::optional<std::string> json_path_;
+  bool strict_;
+  bool exit_zero_;
+};
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,152 @@
+#include "reporting/acceptance/baseline.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "reporting/acceptance/built_in.hpp"
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/acceptance/toml_document.hpp"
+#include "reporting/analysis/performance.hpp"
+#include "reporting/results/names.hpp"
+#include "reporting/results/spelling.hpp"
+#include "reporting/results/utf8.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// The node as a table that has every `required` key and none but those and the `optional` ones.
+const toml::table& table_with(const toml::node& node, const std::vector<std::string>& required,
+                              std::vector<std::string> optional) {
+  const toml::table* table = node.as_table();
+  if (table == nullptr) refuse_at(node, fmt::format("expected a table with '{}'", required.front()));
+  optional.insert(optional.end(), required.begin(), required.end());
+  for (const auto& [key, value] : *table) {
+    if (std::ranges::find(optional, key.str()) != optional.end()) continue;
+    refuse_at(value, fmt::format("unknown key '{:.80}'.{} 'gpuaccept policy --show baselines' gives the form",
+                                 key.str(), did_you_mean(key.str(), optional)));
+  }
+  for (const std::string& key : required) {
+    if (!table->contains(key)) refuse_at(node, fmt::format("'{}' is missing", key));
+  }
+  return *table;
+}
+
+const toml::array& list_in(const toml::table& table, const std::string& key) {
+  const toml::array* list = table[key].as_array();
+  constexpr std::size_t most_entries = 1000;
+  if (list == nullptr || list->empty() || list->size() > most_entries) {
+    refuse_at(table.at(key), fmt::format("'{}' must be a list of 1 to {} tables", key, most_entries));
+  }
+  return *list;
+}
+
+std::string name_in(const toml::table& table, const std::string& key, const std::string& absent) {
+  if (!table.contains(key)) return absent;
+  std::string name = table[key].value_or("");
+  if (plain_name(name).empty()) refuse_at(table.at(key), fmt::format("'{}' must be a name in quotes", key));
+  return name;
+}
+
+double positive_at(const toml::node& node, const std::string& key, double most) {
+  const double number = node.is_number() ? node.value_or(0.0) : 0;
+  if (!(number >= 1e-9 && number <= most)) {
+    refuse_at(node, fmt::format("'{}' must be a number above 0 and at most {:g}", key, most));
+  }
+  return number;
+}
+
+/// 0 when it is not given.
+int count_in(const toml::table& table, const std::string& key) {
+  if (!table.contains(key)) return 0;
+  const double number = positive_at(table.at(key), key, 1e7);
+  if (number != std::floor(number)) refuse_at(table.at(key), fmt::format("'{}' must be a whole number", key));
+  return static_cast<int>(number);
+}
+
+ExpectedResult to_expected(const toml::table& row) {
+  ExpectedResult expected{positive_at(row.at("samples_per_second"), "samples_per_second", 1e12)};
+  if (const toml::node* efficiency = row.get("efficiency")) {
+    const toml::array* range = efficiency->as_array();
+    expected.efficiency =
+        positive_at(range == nullptr || range->empty() ? *efficiency : range->front(), "efficiency", 1);
+  }
+  return expected;
+}
+
+BaselineTable to_baseline_table(const toml::node& node) {
+  const toml::table& entry = table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
+                                        {"size", "precision", "seq_length", "num_classes"});
+  BaselineTable table{.gpu_name = name_in(entry, "gpu", ""),
+                      .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
+                                                 .size = plain_name(name_in(entry, "size", "full")),
+                                                 .precision = plain_name(name_in(entry, "precision", "")),
+                                                 .batch_size_per_gpu = count_in(entry, "batch_size_per_gpu"),
+                                                 .seq_length = count_in(entry, "seq_length"),
+                                                 .num_classes = count_in(entry, "num_classes")})};
+  for (const toml::node& result : list_in(entry, "results")) {
+    const toml::table& row = table_with(result, {"world_size", "samples_per_second"}, {"efficiency", "step_ms"});
+    if (!table.by_world_size.emplace(count_in(row, "world_size"), to_expected(row)).second) {
+      refuse_at(result, "this world_size is given twice");
+    }
+  }
+  return table;
+}
+
+std::string toml_string(const std::string& text) {
+  const toml::value<std::string> value(valid_utf8(text));
+  std::ostringstream stream;
+  stream << toml::toml_formatter(value, toml::format_flags::none);
+  return stream.str();
+}
+
+}  // namespace
+
+const BaselineTable* Baseline::find(std::string_view gpu_name, const Workload& workload) const {
+  const auto found = std::ranges::find_if(tables, [&](const BaselineTable& table) {
+    return analysis::workload_difference(table.workload, workload).empty() && same_gpu(table.gpu_name, gpu_name);
+  });
+  return found == tables.end() ? nullptr : &*found;
+}
+
+std::string Baseline::to_toml() const {
+  std::string text;
+  for (const auto& [gpu_name, workload, by_world_size] : tables) {
+    text +=
+        fmt::format("\n[[training]]\ngpu = {}\nmodel = {}\nsize = {}\nbatch_size_per_gpu = {}\n", toml_string(gpu_name),
+                    toml_string(workload.model), toml_string(workload.size), workload.batch_size_per_gpu);
+    if (!workload.precision.empty()) text += fmt::format("precision = {}\n", toml_string(workload.precision));
+    if (workload.seq_length > 0) text += fmt::format("seq_length = {}\n", workload.seq_length);
+    if (workload.num_classes > 0) text += fmt::format("num_classes = {}\n", workload.num_classes);
+    text += "results = [\n";
+    for (const auto& [world_size, expected] : by_world_size) {
+      text +=
+          fmt::format("  {{ world_size = {}, samples_per_second = {}{} }},\n", world_size, expected.samples_per_second,
+                      expected.efficiency ? fmt::format(", efficiency = {}", *expected.efficiency) : "");
+    }
+    text += "]\n";
+  }
+  return text;
+}
+
+Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
+  const toml::table document = parse_toml(toml_bytes, file);
+  Baseline baseline;
+  for (const toml::node& node : list_in(table_with(document, {"training"}, {}), "training")) {
+    BaselineTable table = to_baseline_table(node);
+    if (baseline.find(table.gpu_name, table.workload) != nullptr) {
+      refuse_at(node, "this GPU and workload have a table already; put all their results in one");
+    }
+    baseline.tables.push_back(std::move(table));
+  }
+  return baseline;
+}
+
+const Baseline& playbook_baseline() {
+  static const Baseline baseline = parse_baseline(baselines_toml, "the built-in baselines");
+  return baseline;
+}
+
+}  // namespace gpuaccept::acceptance

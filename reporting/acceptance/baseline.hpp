@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reporting/results/results.hpp"
+
+namespace gpuaccept::acceptance {
+
+struct ExpectedResult {
+  double samples_per_second = 0;
+  std::optional<double> efficiency;  ///< the low end of its range
+
+  bool operator==(const ExpectedResult&) const = default;
+};
+
+/// What one GPU model is expected to do on one workload.
+struct BaselineTable {
+  std::string gpu_name;
+  Workload workload;
+  std::map<int, ExpectedResult> by_world_size;
+
+  bool operator==(const BaselineTable&) const = default;
+};
+
+/// Expected results: the playbook's, or a site's own.
+struct Baseline {
+  std::vector<BaselineTable> tables;
+
+  /// Null when there is no table for this GPU and workload.
+  const BaselineTable* find(std::string_view gpu_name, const Workload& workload) const;
+  /// Empty for no tables; otherwise parse_baseline() reads it back.
+  std::string to_toml() const;
+
+  bool operator==(const Baseline&) const = default;
+};
+
+/// Throws InputError.
+Baseline parse_baseline(std::string_view toml_bytes, const std::string& file);
+
+const Baseline& playbook_baseline();
+
+}  // namespace gpuaccept::acceptance

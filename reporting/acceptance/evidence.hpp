@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reporting/acceptance/baseline.hpp"
+#include "reporting/acceptance/policy.hpp"
+#include "reporting/results/results.hpp"
+#include "reporting/results/summary.hpp"
+
+namespace gpuaccept::acceptance {
+
+struct Run {
+  std::string file;
+  Results results;
+};
+
+/// Everything that a verdict rests on.
+struct Evidence {
+  std::vector<Run> runs;
+  std::vector<Summary> summaries;
+  std::string gpu_name;  ///< --gpu: for the summaries that name none
+};
+
+/// Everything that the evidence is held to.
+struct Criteria {
+  Policy policy;
+  Baseline site;
+};
+
+}  // namespace gpuaccept::acceptance

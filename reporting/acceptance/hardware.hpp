@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reporting/results/results.hpp"
+
+// Look-ups in hardware.toml. A GPU's name is as CUDA or NVML reports it, or as a user types it.
+
+namespace gpuaccept::acceptance {
+
+/// Datasheet figures, dense. fp16 has bf16's peak.
+struct Peak {
+  double bf16_tflops = 0;
+  double tf32_tflops = 0;
+  double memory_gb_per_second = 0;
+};
+
+/// A GPU that the playbook lists.
+struct GpuModel {
+  std::string row;  ///< the playbook's title for it
+  std::vector<std::string> names;
+  std::optional<Peak> peak;
+  std::optional<double> share_of_h100;  ///< for the GPUs that have no table
+  int least_batch = 0;                  ///< the recommended range, for the same GPUs
+  int most_batch = 0;
+};
+
+/// Null for a GPU that the playbook does not list.
+const GpuModel* find_gpu(std::string_view name);
+
+bool same_gpu(std::string_view one, std::string_view other);
+
+/// By the model alone: links that are down must not earn a cluster the easier minimums.
+bool has_nvlink(std::string_view name);
+
+/// The policy key of the temperature at which this GPU fails.
+std::string temperature_limit_key(std::string_view name);
+
+/// The top of the playbook's range for a smaller card; use the lesser of it and the model's default.
+std::optional<int> recommended_batch(std::string_view name);
+
+std::optional<Peak> peak_of(std::string_view name);
+
+/// Whether the playbook's scaling minimums were set for this workload.
+bool is_playbook_workload(const Workload& workload);
+
+/// Fills in what a summary or a baseline leaves unsaid, taking it to be the model's default.
+Workload with_defaults(Workload stated);
+
+}  // namespace gpuaccept::acceptance

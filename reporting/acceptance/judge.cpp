@@ -1,0 +1,162 @@
+#include "reporting/acceptance/judge.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "reporting/acceptance/combine.hpp"
+#include "reporting/acceptance/rules.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+enum class Need { optional, for_acceptance };
+
+struct Rule {
+  std::string_view id;
+  Need need;
+  Checks (*apply)(const Case&);  ///< null while nothing measures it
+};
+
+/// In the order in which they are shown.
+constexpr std::array all_rules{
+    Rule{"gpu_present", Need::for_acceptance, check_gpu_present},
+    Rule{"representative", Need::optional, check_representative},
+    Rule{"completion", Need::for_acceptance, check_completion},
+    Rule{"communication", Need::for_acceptance, check_communication},
+    Rule{"throughput", Need::optional, check_throughput},
+    Rule{"scaling_efficiency", Need::for_acceptance, check_scaling_efficiency},
+    Rule{"step_time", Need::optional, check_step_time},
+    Rule{"stability", Need::for_acceptance, check_stability},
+    Rule{"step_drift", Need::for_acceptance, check_step_drift},
+    Rule{"step_jitter", Need::optional, check_step_jitter},
+    Rule{"input_consistency", Need::optional, check_input_consistency},
+    Rule{"utilization", Need::for_acceptance, nullptr},
+    Rule{"temperature", Need::for_acceptance, nullptr},
+    Rule{"hardware_errors", Need::for_acceptance, nullptr},
+    Rule{"straggler", Need::for_acceptance, nullptr},
+    Rule{"integrity", Need::for_acceptance, check_integrity},
+};
+
+bool was_judged(const Check& check) {
+  return check.status == Status::pass || check.status == Status::warn || check.status == Status::fail;
+}
+
+Scope scope_of(const Evidence& evidence) {
+  if (!evidence.runs.empty()) return Scope::acceptance;
+  return evidence.summaries.empty() ? Scope::partial : Scope::performance;
+}
+
+bool is_about_summary(const Check& check, const Case& the_case) {
+  const auto test = std::ranges::find(the_case.tests, check.test, &analysis::Performance::name);
+  return test != the_case.tests.end() && test->imported;
+}
+
+void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
+  Checks checks = rule.apply == nullptr ? Checks{} : rule.apply(the_case);
+  if (rule.need == Need::for_acceptance && verdict.scope == Scope::acceptance) {
+    // A summary that is given beside a run neither stands in for the run's own check nor holds the run back.
+    bool covered = false;
+    for (Check& check : checks) {
+      if (is_about_summary(check, the_case)) continue;
+      check.required = true;
+      covered = true;
+    }
+    if (!covered) checks.push_back({.required = true, .detail = "nothing in the results measures it"});
+  }
+  if (rule.need == Need::for_acceptance) {
+    const auto unmeasured = [](const Check& check) { return check.status == Status::not_measured; };
+    if (checks.empty() || std::ranges::any_of(checks, unmeasured)) verdict.not_checked.emplace_back(rule.id);
+  }
+  for (Check& check : checks) {
+    check.id = rule.id;
+    verdict.checks.push_back(std::move(check));
+  }
+}
+
+/// Outside an acceptance no one check is required, but evidence on which nothing could be judged must not pass.
+void require_something_judged(Verdict& verdict) {
+  const auto counts = [&](const Check& check) {
+    return verdict.scope == Scope::partial || check.id == "throughput" || check.id == "scaling_efficiency";
+  };
+  if (std::ranges::any_of(verdict.checks, [&](const Check& check) { return counts(check) && was_judged(check); }))
+    return;
+  const bool speed = verdict.scope == Scope::performance;
+  verdict.checks.push_back(
+      {.id = "evidence",
+       .required = true,
+       .detail = speed ? "neither throughput nor scaling efficiency could be judged" : "nothing could be judged"});
+}
+
+std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) {
+  std::vector<TestFigures> rows;
+  for (const analysis::Performance& test : the_case.tests) {
+    if (test.repeats.empty()) continue;
+    TestFigures row{.name = test.name,
+                    .workload = test.workload,
+                    .gpu_name = test.gpu_name,
+                    .device = test.device,
+                    .backend = test.backend,
+                    .world_size = test.world_size,
+                    .repeats = static_cast<int>(test.repeats.size()),
+                    .step_seconds = test.step_seconds().value_or(0),
+                    .samples_per_second = test.samples_per_second().value_or(0)};
+    for (const analysis::Repeat& repeat : test.repeats) row.total_seconds += repeat.total_seconds;
+    for (const Check& check : checks) {
+      if (check.id == "scaling_efficiency" && check.test == test.name) row.scaling_efficiency = check.value;
+    }
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+std::vector<Input> inputs_of(const Evidence& evidence) {
+  std::vector<Input> inputs;
+  for (const auto& [file, results] : evidence.runs) {
+    inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
+  }
+  std::map<std::string, int> summaries_by_file;
+  for (const Summary& summary : evidence.summaries) ++summaries_by_file[summary.file];
+  for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});
+  return inputs;
+}
+
+Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
+  const Case the_case{evidence, criteria, combine_tests(evidence, criteria.policy)};
+  Verdict verdict{.scope = scope_of(evidence), .inputs = inputs_of(evidence), .overrides = criteria.policy.overrides()};
+  for (const Rule& rule : all_rules) apply_rule(rule, the_case, verdict);
+  if (verdict.scope != Scope::acceptance) require_something_judged(verdict);
+  advise_on_throughput(verdict.checks, the_case);
+  verdict.tests = figures_of(the_case, verdict.checks);
+  verdict.outcome = outcome_of(verdict.checks);
+
+  const auto in_site_baseline = [&](const analysis::Performance& test) {
+    return criteria.site.find(test.gpu_name, test.workload) != nullptr;
+  };
+  if (!criteria.site.tables.empty() && std::ranges::none_of(the_case.tests, in_site_baseline)) {
+    verdict.notes.emplace_back("The site baseline was not used: it has no table for this GPU and workload.");
+  }
+  return verdict;
+}
+
+}  // namespace
+
+Verdict judge(const Evidence& evidence, const Criteria& criteria) {
+  Verdict verdict = judge_by(evidence, criteria);
+  if (!verdict.overrides.empty() || !criteria.site.tables.empty()) {
+    verdict.built_in_outcome = judge_by(evidence, Criteria{}).outcome;
+  }
+  return verdict;
+}
+
+Outcome outcome_of(const std::vector<Check>& checks) {
+  Outcome outcome = Outcome::pass;
+  for (const Check& check : checks) {
+    if (check.status == Status::fail) return Outcome::fail;
+    if (check.status == Status::not_measured && check.required) outcome = Outcome::incomplete;
+    if (check.status == Status::warn) outcome = std::max(outcome, Outcome::warn);
+  }
+  return outcome;
+}
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "reporting/acceptance/evidence.hpp"
+#include "reporting/results/verdict.hpp"
+
+namespace gpuaccept::acceptance {
+
+/// Applies every rule. It reads no clock, file, environment or device.
+Verdict judge(const Evidence& evidence, const Criteria& criteria);
+
+/// FAIL if any check fails; else INCOMPLETE if a required one is not measured; else WARN if any warns; else PASS.
+Outcome outcome_of(const std::vector<Check>& checks);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "reporting/acceptance/evidence.hpp"
+#include "reporting/analysis/performance.hpp"
+#include "reporting/results/verdict.hpp"
+
+// Every rule. To add one, declare it here and list it in judge.cpp, which fills in each check's `id` and `required`.
+
+namespace gpuaccept::acceptance {
+
+/// What a rule may look at.
+struct Case {
+  const Evidence& evidence;
+  const Criteria& criteria;
+  std::vector<analysis::Performance> tests;
+};
+
+/// A rule gives no check where the evidence has nothing for it.
+using Checks = std::vector<Check>;
+
+// speed_rules.cpp: one check for each test.
+Checks check_throughput(const Case& the_case);
+Checks check_scaling_efficiency(const Case& the_case);
+Checks check_step_time(const Case& the_case);
+Checks check_stability(const Case& the_case);
+Checks check_step_drift(const Case& the_case);
+Checks check_step_jitter(const Case& the_case);
+Checks check_input_consistency(const Case& the_case);
+
+// run_rules.cpp: one check for each run.
+Checks check_gpu_present(const Case& the_case);
+Checks check_completion(const Case& the_case);
+Checks check_communication(const Case& the_case);
+Checks check_integrity(const Case& the_case);
+/// Gives a check only for evidence that must never pass: a drill, a tiny model, a mix of GPU models.
+Checks check_representative(const Case& the_case);
+
+/// Adds these ranks, and their hosts, to a check's culprits.
+void blame(Check& check, const Results& results, const std::vector<int>& ranks);
+
+/// Gives `throughput` checks that fall short their advice, by the playbook's decision tree and the other checks.
+void advise_on_throughput(Checks& checks, const Case& the_case);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,67 @@
+#include "reporting/acceptance/site_baseline.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "reporting/acceptance/combine.hpp"
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/analysis/statistics.hpp"
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+[[noreturn]] void no_baseline(const std::string& reason) {
+  throw InputError("these results cannot be a baseline: " + reason);
+}
+
+void require_sound(const Evidence& evidence, const Verdict& verdict) {
+  for (const Check& check : verdict.checks) {
+    if (check.status == Status::fail) no_baseline(fmt::format("they fail {}; 'gpuaccept judge' tells why", check.id));
+    if (check.id == "completion" && check.status != Status::pass)
+      no_baseline("the run did not finish: " + check.detail);
+  }
+  for (const Run& run : evidence.runs) {
+    if (std::ranges::count(run.results.events, EventKind::drill, &Event::kind) > 0)
+      no_baseline(run.file + " is a drill");
+  }
+  for (const Summary& summary : evidence.summaries) {
+    if (summary.verdict == "fail" || summary.verdict == "incomplete") {
+      no_baseline(summary.file + " sums up a run that did not pass; give that run's HDF5 file");
+    }
+  }
+}
+
+double to_six_digits(double value) { return std::stod(fmt::format("{:.6g}", value)); }
+
+}  // namespace
+
+Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict) {
+  require_sound(evidence, verdict);
+  Baseline baseline;
+  std::vector<std::map<int, std::vector<double>>> throughputs;  // [table][world size]: one for each group of hosts
+  for (const analysis::Performance& test : combine_tests(evidence, criteria.policy)) {
+    if (test.gpu_name.empty()) {
+      no_baseline(test.name + (test.imported ? " names no GPU; give --gpu NAME" : " ran on more than one GPU model"));
+    }
+    if (baseline.find(test.gpu_name, test.workload) == nullptr) {
+      baseline.tables.push_back({test.gpu_name, test.workload, {}});
+      throughputs.emplace_back();
+    }
+    auto& by_size = throughputs.at(baseline.find(test.gpu_name, test.workload) - baseline.tables.data());
+    if (const auto throughput = test.samples_per_second()) by_size[test.world_size].push_back(*throughput);
+    if (test.world_size > 1 && !test.solo_throughputs.empty())
+      by_size[1].push_back(analysis::median(test.solo_throughputs));
+  }
+  if (baseline.tables.empty()) no_baseline("they hold no training result");
+  for (std::size_t table = 0; table < baseline.tables.size(); ++table) {
+    for (const auto& [world_size, figures] : throughputs[table]) {
+      baseline.tables[table].by_world_size[world_size] = {to_six_digits(analysis::median(figures))};
+    }
+  }
+  return baseline;
+}
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,157 @@
+#include "reporting/analysis/performance.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "reporting/analysis/statistics.hpp"
+
+namespace gpuaccept::analysis {
+namespace {
+
+bool is_timed(float seconds) { return seconds > 0 && std::isfinite(seconds); }
+
+std::optional<double> larger(std::optional<double> one, std::optional<double> other) {
+  if (!one || !other) return one ? one : other;
+  return std::max(*one, *other);
+}
+
+double drift_of(const std::vector<double>& seconds) {
+  const auto tenth = static_cast<std::ptrdiff_t>(seconds.size() / 10);
+  return median({seconds.end() - tenth, seconds.end()}) / median({seconds.begin(), seconds.begin() + tenth}) - 1;
+}
+
+/// Nothing unless every rank was timed, lest the median be that of a lucky few.
+std::optional<double> median_solo_seconds(const TrainingTest& test) {
+  std::vector<double> seconds;
+  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+    const std::size_t before = seconds.size();
+    const auto row = std::span(test.solo_step_seconds).subspan(rank * test.solo_steps(), test.solo_steps());
+    std::ranges::copy_if(row, std::back_inserter(seconds), is_timed);
+    if (seconds.size() == before) return std::nullopt;
+  }
+  if (seconds.empty()) return std::nullopt;
+  return median(std::move(seconds));
+}
+
+void describe_devices(Performance& performance, const TrainingTest& test, const std::vector<Rank>& ranks) {
+  std::set<std::string> models;
+  for (const int index : test.ranks) {
+    const Rank& rank = ranks.at(index);
+    if (performance.device.empty()) performance.device = rank.device;
+    performance.on_gpu |= rank.has_gpu();
+    performance.hosts.insert(rank.host);
+    models.insert(rank.has_gpu() ? rank.gpu_name : "cpu");
+  }
+  if (models.size() == 1) performance.gpu_name = *models.begin();
+}
+
+std::optional<double> mean_over(const std::vector<Repeat>& repeats, double Repeat::*field) {
+  if (repeats.empty()) return std::nullopt;
+  std::vector<double> values(repeats.size());
+  std::ranges::transform(repeats, values.begin(), field);
+  return mean(values);
+}
+
+}  // namespace
+
+std::optional<double> Performance::samples_per_second() const {
+  return mean_over(repeats, &Repeat::samples_per_second);
+}
+
+std::optional<double> Performance::step_seconds() const { return mean_over(repeats, &Repeat::step_seconds); }
+
+std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
+  std::size_t steps = std::min(test.steps(), static_cast<std::size_t>(test.steps_run.at(repeat)));
+  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+    const auto row = test.row(test.step_seconds, repeat, rank).first(steps);
+    steps = static_cast<std::size_t>(std::ranges::find_if_not(row, is_timed) - row.begin());
+  }
+  return steps;
+}
+
+Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
+  Performance performance{
+      .name = test.name, .workload = test.workload, .world_size = test.world_size(), .backend = test.backend};
+  describe_devices(performance, test, ranks);
+  if (const auto solo = median_solo_seconds(test)) {
+    performance.solo_throughputs.push_back(test.workload.batch_size_per_gpu / *solo);
+  }
+
+  // A shorter repeat's tenth is too few steps for a median that noise cannot move.
+  constexpr std::size_t least_steps_for_own_drift = 50;
+  std::vector<double> all_steps;
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    const std::size_t steps = timed_steps(test, repeat);
+    if (steps == 0) continue;
+    std::vector<double> slowest(steps);  // [step]: a step lasts until its last rank is done
+    double total_seconds = 0;
+    for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+      const auto row = test.row(test.step_seconds, repeat, rank);
+      double sum = 0;
+      for (std::size_t step = 0; step < steps; ++step) {
+        sum += row[step];
+        slowest[step] = std::max<double>(slowest[step], row[step]);
+      }
+      total_seconds = std::max(total_seconds, sum);
+    }
+    const double step_seconds = total_seconds / static_cast<double>(steps);
+    performance.repeats.push_back({.samples_per_second = performance.global_batch() / step_seconds,
+                                   .step_seconds = step_seconds,
+                                   .total_seconds = total_seconds,
+                                   .finished = static_cast<std::int64_t>(steps) >= test.steps_planned[repeat]});
+    if (steps >= least_steps_for_own_drift) performance.drift = larger(performance.drift, drift_of(slowest));
+    all_steps.insert(all_steps.end(), slowest.begin(), slowest.end());
+  }
+  if (all_steps.size() >= least_steps_for_trend) {
+    performance.drift = larger(performance.drift, drift_of(all_steps));
+    performance.jitter = relative_deviation(all_steps);
+  }
+  return performance;
+}
+
+Performance measure(const Summary& summary, double tolerance) {
+  Performance performance{.name = fmt::format("{}-{}", summary.workload.model, summary.world_size),
+                          .workload = summary.workload,
+                          .world_size = summary.world_size,
+                          .imported = true,
+                          .on_gpu = summary.on_gpu(),
+                          .gpu_name = summary.on_gpu() ? summary.gpu_name : "cpu",
+                          .device = summary.device,
+                          .backend = summary.backend};
+  Repeat repeat{.samples_per_second = summary.samples_per_second,
+                .step_seconds = summary.step_seconds.value_or(performance.global_batch() / summary.samples_per_second),
+                .total_seconds = summary.total_seconds.value_or(0)};
+  if (summary.step_seconds) {
+    const double derived = performance.global_batch() / *summary.step_seconds;
+    performance.inconsistency = std::abs(summary.samples_per_second / derived - 1);
+    if (*performance.inconsistency > tolerance) repeat.samples_per_second = derived;
+  }
+  performance.repeats.push_back(repeat);
+  return performance;
+}
+
+void merge(Performance& into, const Performance& other) {
+  into.repeats.insert(into.repeats.end(), other.repeats.begin(), other.repeats.end());
+  into.solo_throughputs.insert(into.solo_throughputs.end(), other.solo_throughputs.begin(),
+                               other.solo_throughputs.end());
+  into.drift = larger(into.drift, other.drift);
+  into.jitter = larger(into.jitter, other.jitter);
+  into.inconsistency = larger(into.inconsistency, other.inconsistency);
+}
+
+std::string workload_difference(const Workload& one, const Workload& other) {
+  if (one.model != other.model) return "model";
+  if (one.size != other.size) return "size";
+  if (one.batch_size_per_gpu != other.batch_size_per_gpu) return "batch size";
+  const bool equal_shape = one.seq_length == other.seq_length && one.num_classes == other.num_classes;
+  if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
+  // A precision that is not stated is taken to be the default.
+  const bool unstated = one.precision.empty() || other.precision.empty();
+  const bool equal_precision =
+      unstated ? one.default_precision && other.default_precision : one.precision == other.precision;
+  return equal_precision ? "" : "precision";
+}
+
+}  // namespace gpuaccept::analysis

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "reporting/results/results.hpp"
+#include "reporting/results/summary.hpp"
+
+namespace gpuaccept::analysis {
+
+struct Repeat {
+  double samples_per_second = 0;
+  double step_seconds = 0;
+  double total_seconds = 0;
+  bool finished = true;  ///< every planned step was timed on every rank
+};
+
+/// The speed of one workload on one set of GPUs, from raw steps or from imported summaries.
+struct Performance {
+  std::string name;
+  Workload workload;
+  int world_size = 0;
+  bool imported = false;
+  bool on_gpu = false;
+  std::string gpu_name;  ///< "cpu" on CPUs; empty when unknown, or when the ranks' GPUs differ
+  std::string device;
+  std::string backend;
+  std::set<std::string> hosts;
+  std::vector<Repeat> repeats;           ///< those with at least one timed step
+  std::vector<double> solo_throughputs;  ///< samples/s of one GPU alone: one median for each run
+  std::optional<double> drift;           ///< the worst rise from a first tenth of the steps to a last
+  std::optional<double> jitter;          ///< standard deviation / mean of the step time
+  std::optional<double> inconsistency;   ///< imported: the worst |stated / (global batch / step time) - 1|
+
+  double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }
+  /// The mean over repeats; nothing without one.
+  std::optional<double> samples_per_second() const;
+  std::optional<double> step_seconds() const;
+};
+
+/// A test has no drift or jitter with fewer steps than this, as a tenth of them would be none.
+inline constexpr std::size_t least_steps_for_trend = 10;
+
+/// How many of a repeat's first steps have a time above 0 on every rank. Only these are ever used.
+std::size_t timed_steps(const TrainingTest& test, std::size_t repeat);
+
+Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks);
+
+/// Where the stated throughput is further than `tolerance` from global batch / step time, the second is used.
+Performance measure(const Summary& summary, double tolerance);
+
+/// Adds another run's repeats to a test.
+void merge(Performance& into, const Performance& other);
+
+/// What keeps two workloads from being compared, such as "batch size"; empty when nothing does.
+std::string workload_difference(const Workload& one, const Workload& other);
+
+}  // namespace gpuaccept::analysis

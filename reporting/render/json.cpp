@@ -1,0 +1,97 @@
+#include "reporting/render/json.hpp"
+
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+namespace gpuaccept::render {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json count_or_null(int count) { return count == 0 ? Json() : Json(count); }
+
+Json json_of(const Check& check) {
+  return {{"id", check.id},
+          {"test", text_or_null(check.test)},
+          {"status", name_of(check.status)},
+          {"value", or_null(check.value)},
+          {"threshold", or_null(check.threshold)},
+          {"comparison", text_or_null(check.comparison)},
+          {"unit", text_or_null(check.unit)},
+          {"source", check.threshold ? Json(name_of(check.source)) : Json()},
+          {"required", check.required},
+          {"ranks", check.ranks},
+          {"hosts", check.hosts},
+          {"detail", check.detail},
+          {"advice", check.advice}};
+}
+
+/// The playbook's keys, and those without which this could be mistaken for a result of another workload.
+Json result_keys(const TestFigures& test) {
+  return {{"model", test.workload.model},
+          {"world_size", test.world_size},
+          {"batch_size_per_gpu", test.workload.batch_size_per_gpu},
+          {"global_batch_size", std::int64_t{test.world_size} * test.workload.batch_size_per_gpu},
+          {"total_time_seconds", test.total_seconds > 0 ? Json(test.total_seconds) : Json()},
+          {"average_step_time_seconds", test.step_seconds},
+          {"throughput_samples_per_second", test.samples_per_second},
+          {"device", text_or_null(test.device)},
+          {"backend", text_or_null(test.backend)},
+          {"gpu_name", text_or_null(test.gpu_name)},
+          {"size", test.workload.size},
+          {"precision", text_or_null(test.workload.precision)},
+          {"seq_length", count_or_null(test.workload.seq_length)},
+          {"num_classes", count_or_null(test.workload.num_classes)}};
+}
+
+Json json_of(const TestFigures& test) {
+  Json row{{"test", test.name}, {"repeats", test.repeats}, {"scaling_efficiency", or_null(test.scaling_efficiency)}};
+  row.update(result_keys(test));
+  return row;
+}
+
+Json json_of(const Override& changed) {
+  return {{"key", changed.key}, {"value", changed.value}, {"built_in", changed.built_in}};
+}
+
+Json json_of(const Input& input) {
+  Json values = Json::object();
+  for (const auto& [name, value] : input.values) {
+    const bool whole = value && std::abs(*value) < 1e15 && *value == std::floor(*value);
+    values[name] = whole ? Json(static_cast<std::int64_t>(*value)) : or_null(value);
+  }
+  return {{"file", input.file}, {"kind", input.kind}, {"values", values}};
+}
+
+template <typename Item>
+Json array_of(const std::vector<Item>& items) {
+  Json array = Json::array();
+  for (const Item& item : items) array.push_back(json_of(item));
+  return array;
+}
+
+}  // namespace
+
+std::string to_json(const Verdict& verdict) {
+  Json document{{"verdict", name_of(verdict.outcome)}, {"scope", name_of(verdict.scope)}};
+  if (verdict.scope == Scope::acceptance && verdict.tests.size() == 1) document.update(result_keys(verdict.tests[0]));
+  document["checks"] = array_of(verdict.checks);
+  document["findings"] = Json::array();
+  document["inputs"] = array_of(verdict.inputs);
+  document["tests"] = array_of(verdict.tests);
+  document["not_checked"] = verdict.not_checked;
+  document["overrides"] = array_of(verdict.overrides);
+  document["built_in_verdict"] = name_of(verdict.built_in_outcome.value_or(verdict.outcome));
+  document["notes"] = verdict.notes;
+  return document.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace gpuaccept::render

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reporting/results/verdict.hpp"
+
+namespace gpuaccept::render {
+
+/// How every verdict's JSON begins.
+inline constexpr std::string_view json_opening = "{\n  \"verdict\": ";
+
+/// An acceptance with one test also has the playbook's result keys at the top level.
+std::string to_json(const Verdict& verdict);
+
+}  // namespace gpuaccept::render

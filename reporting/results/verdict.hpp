@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "reporting/results/results.hpp"
+
+namespace gpuaccept {
+
+enum class Status { pass, warn, fail, not_measured, not_applicable };
+enum class Outcome { pass, warn, incomplete, fail };
+enum class Scope { acceptance, performance, partial };
+/// Who set a limit.
+enum class Source { playbook, ours, overridden };
+
+/// As JSON and the results file spell them.
+std::string_view name_of(Status status);
+std::string_view name_of(Outcome outcome);
+std::string_view name_of(Scope scope);
+std::string_view name_of(Source source);
+
+/// One rule applied to one test, or to a whole run.
+struct Check {
+  std::string id;
+  std::string test;  ///< empty for a check of a whole run
+  Status status = Status::not_measured;
+  bool required = false;  ///< `not_measured` then makes the verdict INCOMPLETE
+  std::optional<double> value;
+  std::optional<double> threshold;  ///< the limit that was crossed; for a pass, the one that was met
+  std::string comparison;           ///< how a good value stands to the threshold: ">", ">=", "<" or "<="
+  std::string unit;                 ///< "fraction", "C", or empty for a count
+  Source source = Source::playbook;
+  std::vector<int> ranks;  ///< the culprits
+  std::vector<std::string> hosts;
+  std::string detail;  ///< what was seen
+  std::string advice;  ///< what to do next
+};
+
+/// One row of the scaling table.
+struct TestFigures {
+  std::string name;
+  Workload workload;
+  std::string gpu_name;  ///< "cpu" on CPUs; empty when unknown or mixed
+  std::string device;
+  std::string backend;
+  int world_size = 0;
+  int repeats = 0;
+  double total_seconds = 0;
+  double step_seconds = 0;
+  double samples_per_second = 0;
+  std::optional<double> scaling_efficiency;
+};
+
+/// A policy value that differs from the built-in one, both as TOML spells them.
+struct Override {
+  std::string key;
+  std::string value;
+  std::string built_in;
+};
+
+/// A file that was judged, and a few figures that show how it was read.
+struct Input {
+  std::string file;
+  std::string kind;  ///< "results", "summary", or a kind of log or table
+  std::vector<std::pair<std::string, std::optional<double>>> values;
+};
+
+struct Verdict {
+  Outcome outcome = Outcome::incomplete;
+  Scope scope = Scope::partial;
+  std::vector<Check> checks;
+  std::vector<TestFigures> tests;
+  std::vector<Input> inputs;
+  std::vector<std::string> not_checked;  ///< what an acceptance needs and this evidence does not cover
+  std::vector<Override> overrides;
+  /// What the built-in policy and baselines make of the same evidence; set only when others were used.
+  std::optional<Outcome> built_in_outcome;
+  std::vector<std::string> notes;
+};
+
+}  // namespace gpuaccept

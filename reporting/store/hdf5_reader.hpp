@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reporting/store/hdf5_handle.hpp"
+
+namespace gpuaccept::store::h5 {
+
+using Shape = std::vector<std::size_t>;
+
+/// Reads one group of a file that nobody vouches for. Whatever is missing, has another type or shape than was asked
+/// for, lies outside the file or is larger than the file could hold is an Error that gives its path.
+class Reader {
+ public:
+  /// The root group.
+  explicit Reader(hid_t file);
+  Reader group(const std::string& name) const;
+  bool has(const std::string& name) const;
+  std::vector<std::string> members() const;
+
+  bool has_attribute(const std::string& name) const;
+  std::vector<std::string> attribute_names() const;
+  std::string text_attribute(const std::string& name) const;
+  /// An attribute that is 0 or 1.
+  bool flag_attribute(const std::string& name) const;
+  template <typename Number>
+  Number attribute(const std::string& name) const {
+    Number value{};
+    checked(H5Aread(open_attribute(name, false), native_type<Number>(), &value), path_ + name);
+    return value;
+  }
+
+  /// The lengths of a dataset that must have this many axes.
+  Shape shape(const std::string& name, std::size_t axes) const;
+  template <typename Value>
+  std::vector<Value> dataset(const std::string& name, const Shape& expected) const {
+    if constexpr (std::is_same_v<Value, std::string>) {
+      return texts(name, expected);
+    } else {
+      const Handle data = open_dataset(name, expected, false);
+      std::vector<Value> values(count_of(expected));
+      if (values.empty()) return values;
+      checked(H5Dread(data, native_type<Value>(), H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()), path_ + name);
+      return values;
+    }
+  }
+
+  /// Fills one field of every record.
+  template <typename Record, typename Value>
+  void column(const std::string& name, std::vector<Record>& records, Value Record::*field) const {
+    std::vector<Value> values = dataset<Value>(name, {records.size()});
+    for (std::size_t i = 0; i < records.size(); ++i) records[i].*field = std::move(values[i]);
+  }
+
+  /// Throws Error: "PATH/name problem".
+  [[noreturn]] void refuse(const std::string& name, std::string_view problem) const;
+
+ private:
+  Reader(Handle group, std::string path, hsize_t file_bytes);
+  static std::size_t count_of(const Shape& shape);
+  void require_inside_file(const std::string& name) const;
+  void require_type(const std::string& name, hid_t type, bool text) const;
+  Handle open_attribute(const std::string& name, bool text) const;
+  Handle open_dataset(const std::string& name, const Shape& expected, bool text) const;
+  std::vector<std::string> texts(const std::string& name, const Shape& expected) const;
+
+  Handle group_;
+  std::string path_;  ///< ends in '/'
+  hsize_t file_bytes_ = 0;
+};
+
+}  // namespace gpuaccept::store::h5

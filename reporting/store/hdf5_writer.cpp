@@ -1,0 +1,99 @@
+#include "reporting/store/hdf5_writer.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include <hdf5_hl.h>
+
+#include "reporting/results/utf8.hpp"
+
+namespace gpuaccept::store::h5 {
+namespace {
+
+/// About a quarter of a million values, taken from the last axis first so that a chunk is one piece of memory.
+std::vector<hsize_t> chunk_for(std::vector<hsize_t> shape) {
+  hsize_t room = 262144;
+  for (auto length = shape.rbegin(); length != shape.rend(); ++length) {
+    const hsize_t pieces = (*length + room - 1) / room;
+    *length = (*length + pieces - 1) / pieces;
+    room = std::max<hsize_t>(1, room / *length);
+  }
+  return shape;
+}
+
+}  // namespace
+
+Writer::Writer(hid_t location, const std::string& name)
+    : group_(name == "/" ? H5Gopen2(location, "/", H5P_DEFAULT)
+                         : H5Gcreate2(location, name.c_str(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT),
+             name) {}
+
+void Writer::attribute(const std::string& name, const std::string& text) const { write_attribute(group_, name, text); }
+
+void Writer::axis(const std::string& name, const std::vector<int>& labels) {
+  Handle scale = create(name, H5T_NATIVE_INT, labels.data(), {labels.size()});
+  checked(H5DSset_scale(scale, name.c_str()), name);
+  write_attribute(scale, "units", "1");
+  axes_.emplace(name, Axis{std::move(scale), labels.size()});
+}
+
+void Writer::axis(const std::string& name, std::size_t length) {
+  std::vector<int> labels(length);
+  std::iota(labels.begin(), labels.end(), 0);
+  axis(name, labels);
+}
+
+void Writer::dataset(const std::string& name, const std::vector<std::string>& texts,
+                     const std::vector<std::string>& axes) const {
+  std::vector<std::string> valid(texts.size());
+  std::ranges::transform(texts, valid.begin(), valid_utf8);
+  std::vector<const char*> pointers(texts.size());
+  std::ranges::transform(valid, pointers.begin(), [](const std::string& text) { return text.c_str(); });
+  write(name, text_type(), pointers.data(), pointers.size(), axes);
+}
+
+void Writer::write_attribute(hid_t owner, const std::string& name, hid_t type, const void* value) {
+  const Handle space(H5Screate(H5S_SCALAR), name);
+  const Handle attribute(H5Acreate2(owner, name.c_str(), type, space, H5P_DEFAULT, H5P_DEFAULT), name);
+  checked(H5Awrite(attribute, type, value), name);
+}
+
+void Writer::write_attribute(hid_t owner, const std::string& name, const std::string& text) {
+  const std::string valid = valid_utf8(text);
+  const char* pointer = valid.c_str();
+  write_attribute(owner, name, text_type(), &pointer);
+}
+
+Handle Writer::create(const std::string& name, hid_t type, const void* values,
+                      const std::vector<hsize_t>& shape) const {
+  const int rank = static_cast<int>(shape.size());
+  const bool empty = std::ranges::count(shape, hsize_t{0}) > 0;
+  const Handle space(H5Screate_simple(rank, shape.data(), nullptr), name);
+  const Handle layout(H5Pcreate(H5P_DATASET_CREATE), name);
+  if (!empty && H5Tget_class(type) != H5T_STRING) {
+    // With a checksum, a bit that flips in transit is an error and not another measurement.
+    checked(H5Pset_chunk(layout, rank, chunk_for(shape).data()), name);
+    checked(H5Pset_fletcher32(layout), name);
+  }
+  Handle dataset(H5Dcreate2(group_, name.c_str(), type, space, H5P_DEFAULT, layout, H5P_DEFAULT), name);
+  if (!empty) checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values), name);
+  // Closing would write cached chunks too, but a destructor cannot report a full disk.
+  checked(H5Dflush(dataset), name);
+  return dataset;
+}
+
+Handle Writer::write(const std::string& name, hid_t type, const void* values, std::size_t count,
+                     const std::vector<std::string>& axes) const {
+  std::vector<hsize_t> shape(axes.size());
+  std::ranges::transform(axes, shape.begin(), [&](const std::string& along) { return axes_.at(along).length; });
+  if (std::accumulate(shape.begin(), shape.end(), hsize_t{1}, std::multiplies()) != count) {
+    throw std::logic_error("the " + std::to_string(count) + " values of " + name + " do not fill its axes");
+  }
+  Handle dataset = create(name, type, values, shape);
+  for (unsigned index = 0; index < axes.size(); ++index) {
+    checked(H5DSattach_scale(dataset, axes_.at(axes[index]).scale, index), name);
+  }
+  return dataset;
+}
+
+}  // namespace gpuaccept::store::h5

@@ -1,0 +1,56 @@
+#include "reporting/store/input_file.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::store {
+namespace {
+
+constexpr std::size_t block_bytes = 65536;
+
+int close_unless_standard(std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }
+
+}  // namespace
+
+InputFile::InputFile(const std::string& path)
+    : name_(path == "-" ? "standard input" : path),
+      file_(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), close_unless_standard) {
+  if (!file_) throw InputError(fmt::format("cannot read {}: {}", name_, std::strerror(errno)));
+  std::error_code ignored;
+  regular_ = path != "-" && std::filesystem::is_regular_file(path, ignored);
+  start_.resize(block_bytes);
+  start_.resize(read_more(start_.data(), start_.size()));
+  if (start_.empty()) throw InputError(name_ + " is empty");
+}
+
+std::size_t InputFile::read(char* buffer, std::size_t size) {
+  if (start_used_ == start_.size()) return read_more(buffer, size);
+  const std::size_t copied = start_.copy(buffer, size, start_used_);
+  start_used_ += copied;
+  return copied;
+}
+
+std::string InputFile::read_all(std::size_t most_bytes) {
+  std::string bytes;
+  std::string block(block_bytes, '\0');
+  while (const std::size_t count = read(block.data(), block.size())) {
+    bytes.append(block, 0, count);
+    if (bytes.size() > most_bytes) {
+      throw InputError(fmt::format("{} is larger than {} MiB, the limit for its kind", name_, most_bytes >> 20U));
+    }
+  }
+  return bytes;
+}
+
+std::size_t InputFile::read_more(char* buffer, std::size_t size) {
+  const std::size_t count = std::fread(buffer, 1, size, file_.get());
+  if (std::ferror(file_.get()) != 0) throw InputError(fmt::format("cannot read {}: {}", name_, std::strerror(errno)));
+  return count;
+}
+
+}  // namespace gpuaccept::store

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace gpuaccept::store {
+
+/// A file, a pipe or, for "-", standard input, whose start can be looked at before deciding how to read it.
+/// Throws InputError when it cannot be read or is empty.
+class InputFile {
+ public:
+  explicit InputFile(const std::string& path);
+
+  /// For messages.
+  const std::string& name() const { return name_; }
+  /// Whether the path can be opened again, as a pipe's cannot.
+  bool is_regular() const { return regular_; }
+  /// The first 64 KiB.
+  std::string_view start() const { return start_; }
+  /// The next bytes, beginning with those of start(); 0 at the end.
+  std::size_t read(char* buffer, std::size_t size);
+  /// Everything; more than `most_bytes` is refused.
+  std::string read_all(std::size_t most_bytes);
+
+ private:
+  std::size_t read_more(char* buffer, std::size_t size);
+
+  std::string name_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  bool regular_ = false;
+  std::string start_;
+  std::size_t start_used_ = 0;
+};
+
+}  // namespace gpuaccept::store

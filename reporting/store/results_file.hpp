@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "reporting/results/results.hpp"
+#include "reporting/results/verdict.hpp"
+#include "reporting/store/pending_file.hpp"
+
+// Records to and from HDF5. Every function throws InputError that names the file and the cause.
+
+namespace gpuaccept::store {
+
+/// What a run was judged by, as TOML.
+struct StoredCriteria {
+  std::string policy;
+  std::string baseline;  ///< empty without a site baseline
+};
+
+struct ResultsFile {
+  Results results;
+  StoredCriteria criteria;
+};
+
+/// Fills a pending file, which the caller then publishes.
+void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria);
+
+/// Adds the verdict to what write_results() wrote. It is for other programs: this one always judges afresh.
+void write_verdict(const PendingFile& file, const Verdict& verdict, const std::string& json);
+
+ResultsFile read_results(const std::filesystem::path& path);
+
+/// The same for a file's bytes, which came from a pipe.
+ResultsFile read_results_image(std::string_view bytes, const std::string& name);
+
+/// Whether a file that starts with these bytes is HDF5.
+inline bool is_hdf5(std::string_view start) { return start.starts_with("\x89HDF"); }
+
+}  // namespace gpuaccept::store
