@@ -23,6 +23,8 @@ struct Provenance {
   std::string job_id;                              ///< the scheduler's; empty outside one
   std::map<std::string, std::string> versions;     ///< "gpuaccept", "mpi", "cuda", "nccl"...
   std::map<std::string, std::string> environment;  ///< the variables that bear on the results
+
+  bool operator==(const Provenance&) const = default;
 };
 
 /// One process of the job. The GPU's fields stay empty, or 0, without a GPU or where they could not be read.
@@ -88,6 +90,8 @@ struct TrainingTest {
   std::span<const float> row(const std::vector<float>& values, std::size_t repeat, std::size_t rank) const {
     return std::span(values).subspan((repeat * ranks.size() + rank) * steps(), steps());
   }
+
+  bool operator==(const TrainingTest&) const = default;
 };
 
 enum class EventKind {

@@ -1,0 +1,106 @@
+#include <fstream>
+#include <sstream>
+
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/results/input_error.hpp"
+#include "tests/reporting/judging.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+using acceptance::parse_baseline;
+using acceptance::Policy;
+
+TEST_CASE("every reported GPU name finds its row of the playbook, or none") {
+  std::ifstream table(GPUACCEPT_FIXTURES "/gpu-names.tsv");
+  std::string line;
+  std::getline(table, line);
+  int names = 0;
+  for (; std::getline(table, line); ++names) {
+    std::istringstream cells(line);
+    std::string name, family, memory, form, row;
+    for (std::string* cell : {&name, &family, &memory, &form, &row}) std::getline(cells, *cell, '\t');
+    INFO(name);
+    const acceptance::GpuModel* found = acceptance::find_gpu(name);
+    CHECK((found == nullptr ? "none" : found->row) == row);
+    if (form == "SXM") CHECK(acceptance::has_nvlink(name));
+    if (form == "PCIe" || form == "laptop") CHECK_FALSE(acceptance::has_nvlink(name));
+    CHECK(Policy().number(acceptance::temperature_limit_key(name)) == (family == "A100" ? 80 : 85));
+  }
+  CHECK(names == 48);
+}
+
+TEST_CASE("a typed GPU name may be short, in any case") {
+  CHECK(acceptance::same_gpu("h100", "NVIDIA H100 80GB HBM3"));
+  CHECK_FALSE(acceptance::same_gpu("V100-SXM2-32GB", "V100-PCIE-32GB"));
+  CHECK_FALSE(acceptance::has_nvlink("rtx4090"));
+  CHECK_FALSE(acceptance::has_nvlink("A100 40GB"));
+  CHECK(acceptance::recommended_batch("Tesla T4") == 16);
+  CHECK_FALSE(acceptance::recommended_batch("H100"));
+  CHECK(acceptance::peak_of("a100").value_or(acceptance::Peak{}).tf32_tflops == 156);
+  CHECK_FALSE(acceptance::peak_of("NVIDIA H100 PCIe"));
+}
+
+TEST_CASE("a policy says which limits are the playbook's, ours or overridden") {
+  const Policy policy("[step_drift]\nfail_above = inf\n[stability]\nfail_above = 0.10\n[throughput]", "policy.toml");
+  CHECK(policy.source("step_drift.fail_above") == Source::overridden);
+  CHECK(policy.source("step_drift.warn_above") == Source::ours);
+  CHECK(policy.source("stability.fail_above") == Source::playbook);
+  REQUIRE(policy.overrides().size() == 1);
+  CHECK(policy.overrides()[0].built_in == "0.2");
+  CHECK(Policy(policy.to_toml(), "printed") == policy);
+  CHECK(Policy(Policy().to_toml(), "printed") == Policy());
+}
+
+TEST_CASE("a bad policy is refused with its line and the fix") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"[stability]\nfail_abve = 0.2",
+       "line 2: unknown key 'stability.fail_abve'. Did you mean 'stability.fail_above'?"},
+      {"[stabilty]\nfail_above = 0.2", "Did you mean 'stability.fail_above'?"},
+      {"allow_tiny_model = true", "Did you mean 'run.allow_tiny_model'?"},
+      {"[nothing_like_it]", "unknown key 'nothing_like_it'"},
+      {"stability = 1", "unknown key 'stability'"},
+      {"stability.fail_above = 10", "write 10% as 0.10"},
+      {"stability.fail_above = '10%'", "must be a fraction"},
+      {"stability.fail_above = nan", "must be a fraction"},
+      {"stability.fail_above = true", "must be a fraction"},
+      {"throughput.fail_below = -0.1", "must be a fraction"},
+      {"stability.least_repeat_count = 2.5", "whole number"},
+      {"run.allow_tiny_model = 1", "true or false"},
+      {"[stability\n", "line 1: not valid TOML"},
+      {"# nothing\n", "is empty"},
+      {"a = " + std::string(100'000, '['), "not valid TOML"}};
+  for (const auto& each : cases) CHECK_THROWS_WITH(Policy(each.first, "p.toml"), contains_text(each.second));
+
+  std::string deep_key;
+  for (int level = 0; level < 100'000; ++level) deep_key += "a.";
+  CHECK_THROWS_WITH(Policy(deep_key + "a = 1", "p.toml"), contains_text("nests too deeply"));
+}
+
+TEST_CASE("a baseline reads back as it was written, whatever the GPU is called") {
+  acceptance::Baseline baseline = acceptance::playbook_baseline();
+  baseline.tables[0].gpu_name = "a \"GPU\"\n[[training]] \\ \x1b";
+  CHECK(parse_baseline(baseline.to_toml(), "written") == baseline);
+}
+
+TEST_CASE("a bad baseline is refused with its line and the fix") {
+  const std::string head = "[[training]]\ngpu = 'H200'\nmodel = 'resnet50'\nbatch_size_per_gpu = 64\n";
+  const std::string row = "{world_size = 1, samples_per_second = 5}";
+  const std::string whole = head + "results = [" + row + "]\n";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {head, "'results' is missing"},
+      {head + "results = []", "line 5: 'results' must be a list"},
+      {head + "results = [1]", "expected a table"},
+      {head + "results = [{world_size = 1, samples_per_sec = 5}]", "Did you mean 'samples_per_second'?"},
+      {head + "results = [{world_size = 1, samples_per_second = 0}]", "above 0"},
+      {head + "results = [{world_size = 1, samples_per_second = inf}]", "above 0"},
+      {head + "results = [{world_size = 1.5, samples_per_second = 5}]", "whole number"},
+      {head + "results = [{world_size = 8, samples_per_second = 5, efficiency = 95}]", "at most 1"},
+      {head + "results = [" + row + ", " + row + "]", "given twice"},
+      {whole + whole, "have a table already"},
+      {"[stability]\nfail_above = 0.2", "unknown key 'stability'"}};
+  for (const auto& each : cases) CHECK_THROWS_WITH(parse_baseline(each.first, "b.toml"), contains_text(each.second));
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing
