@@ -1,0 +1,76 @@
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include <fmt/format.h>
+
+#include "reporting/diagnosis/diagnosis.hpp"
+#include "reporting/diagnosis/input.hpp"
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept {
+namespace {
+
+/// Runs `action`, and names the file in its errors.
+template <class Action>
+void naming_the_file(const std::string& file, Action action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    const std::string_view cause = error.what();
+    throw InputError(
+        fmt::format("{}{} {}", file == "-" ? "standard input" : file, cause.starts_with("line ") ? "," : "", cause));
+  }
+}
+
+}  // namespace
+
+struct Diagnoser::State {
+  logs::Job job;
+  std::vector<std::string> files;
+  std::vector<InputSummary> inputs;
+  std::optional<logs::Input> open;
+};
+
+Diagnoser::Diagnoser() : state_(std::make_unique<State>()) {}
+Diagnoser::~Diagnoser() = default;
+
+void Diagnoser::begin(const std::string& name) {
+  state_->open.emplace(state_->job, static_cast<int>(state_->files.size()));
+  state_->files.push_back(logs::printable(name, 4096));
+}
+
+void Diagnoser::feed(std::string_view bytes) {
+  naming_the_file(state_->files.back(), [&] { state_->open->feed(bytes); });
+}
+
+void Diagnoser::end() {
+  naming_the_file(state_->files.back(), [&] { state_->inputs.push_back(state_->open->finish()); });
+  state_->inputs.back().file = state_->files.back();
+  state_->open.reset();
+}
+
+void Diagnoser::read_file(const std::string& path) {
+  const auto close = [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); };
+  const auto unreadable = [&] {
+    return InputError(fmt::format("cannot read {}: {}", logs::printable(path), std::strerror(errno)));
+  };
+  const std::unique_ptr<std::FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), close);
+  if (!file) throw unreadable();
+  begin(path);
+  std::vector<char> buffer(std::size_t{1} << 18);
+  while (const std::size_t size = std::fread(buffer.data(), 1, buffer.size(), file.get())) feed({buffer.data(), size});
+  if (std::ferror(file.get()) != 0) throw unreadable();
+  end();
+}
+
+void Diagnoser::forget_faults() { state_->job.ledger = {}; }
+
+Diagnosis Diagnoser::diagnosis() const {
+  const logs::Job& job = state_->job;
+  logs::Ledger ledger = job.ledger;
+  job.nccl.conclude(ledger);
+  return {state_->inputs, ledger.findings(job.names, state_->files), job.nccl.transport()};
+}
+
+}  // namespace gpuaccept

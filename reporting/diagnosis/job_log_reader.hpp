@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reporting/diagnosis/ledger.hpp"
+#include "reporting/diagnosis/nccl_job.hpp"
+#include "reporting/diagnosis/prefix.hpp"
+
+namespace gpuaccept::logs {
+
+/// Reads what a job printed into one input: NCCL's lines, its framework's errors, and its launcher's last words.
+class JobLogReader {
+ public:
+  JobLogReader(Names& names, Ledger& ledger, NcclJob& job, int file)
+      : names_(names), ledger_(ledger), job_(job), file_(names.file(file)) {}
+
+  /// Returns the text before NCCL's own, which may be the start of another program's line.
+  std::string_view read_nccl_line(const Line& line);
+  void read_plain_fault(const Line& line);
+  void read_launcher_line(const Line& line);
+
+  bool recognised() const { return recognised_; }
+  /// The launcher's word that the job did not end well, or "".
+  const std::string& bad_end() const { return bad_end_; }
+
+ private:
+  void read_message(std::string_view source, std::string_view text, const Line& line);
+  void record(const Fault& fault, Name origin, std::string_view message, const Line& line);
+  std::optional<NcclStamp> stamp_in(std::string_view source) const;
+  NcclJob::Speaker speaker_of(std::string_view source);
+  Name origin_of(const Prefix& prefix);
+
+  Names& names_;
+  Ledger& ledger_;
+  NcclJob& job_;
+  Name file_;  ///< stands for the host of lines that name none, if the input has only one
+  bool recognised_ = false;
+  std::string bad_end_;
+};
+
+}  // namespace gpuaccept::logs

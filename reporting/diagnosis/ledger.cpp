@@ -1,0 +1,136 @@
+#include "reporting/diagnosis/ledger.hpp"
+
+#include <algorithm>
+
+#include "reporting/diagnosis/diagnosis.hpp"
+
+namespace gpuaccept::logs {
+namespace {
+
+constexpr std::size_t most_ids = 256;
+constexpr std::size_t most_parts = 64;  // of one finding
+// Over all findings; each may have `fewest_witnesses` whatever the others took.
+constexpr std::size_t most_witnesses = 65'536;
+constexpr std::size_t fewest_witnesses = 64;
+
+using Accusations = std::map<std::string, std::set<std::string>>;  // the accused host -> who accuses it
+
+/// The accused who are not victims themselves. When B dies, A complains of B and exits, and then C complains of A:
+/// so a host is excused if it accuses one that does not accuse it back, or one that more hosts accuse.
+std::vector<std::string> root_causes(const Accusations& accusations) {
+  std::set<std::string> excused;
+  for (const auto& [accused, accusers] : accusations) {
+    for (const std::string& accuser : accusers) {
+      const auto against = accusations.find(accuser);
+      if (against == accusations.end()) continue;
+      if (!against->second.contains(accused) || accusers.size() > against->second.size()) excused.insert(accuser);
+    }
+  }
+  if (excused.size() == accusations.size()) excused.clear();
+  std::vector<std::string> hosts;
+  for (const auto& [accused, accusers] : accusations) {
+    if (!excused.contains(accused)) hosts.push_back(accused);
+  }
+  return hosts;
+}
+
+/// Enough of a line to quote. A fault at the end of a run of binary bytes or of a progress bar is quoted from its end.
+std::string quote(std::string_view text) {
+  constexpr std::size_t longest_message_bytes = 1024;
+  text.remove_prefix(leading(text, [](char c) { return c == 0; }).size());
+  text = trim(text);
+  return text.size() <= longest_message_bytes ? printable(text)
+                                              : "..." + printable(text.substr(text.size() - 300), 1200);
+}
+
+}  // namespace
+
+void Ledger::add(const Sighting& sighting, const Line& line) {
+  Tallies& of_weight = tallies_[static_cast<std::size_t>(sighting.fault.weight)];
+  auto found = of_weight.find(sighting.fault.id);
+  if (found == of_weight.end()) {
+    const bool surplus = of_weight.size() >= most_ids && contains(sighting.fault.id, "xid.");
+    const auto [place, is_new] = of_weight.try_emplace(std::string(surplus ? "xid.other" : sighting.fault.id));
+    found = place;
+    if (is_new) found->second = {.file = line.file, .line_number = line.number, .line = quote(line.text)};
+  }
+  Tally& tally = found->second;
+  tally.count += sighting.count;
+  tally.fails |= sighting.fault.fails;
+  if (witnesses_ < most_witnesses || tally.witnesses.size() < fewest_witnesses) {
+    const Name culprit = sighting.fault.blames_peer ? sighting.peer : sighting.origin;
+    witnesses_ += tally.witnesses.insert(std::uint64_t{sighting.origin} << 32 | culprit).second ? 1 : 0;
+  }
+  if (!sighting.part.empty() && tally.parts.size() < most_parts) {
+    tally.parts.emplace(sighting.origin, sighting.part.substr(0, 64));
+  }
+}
+
+bool Ledger::explains_failure(Weight weight) const {
+  for (std::size_t level = 0; level <= static_cast<std::size_t>(weight); ++level) {
+    for (const auto& [id, tally] : tallies_[level]) {
+      // A kernel log may cover months, so its faults are shown beside NCCL's and do not replace them.
+      const bool of_the_job = id.starts_with("nccl.") || id.starts_with("cuda.");
+      if (tally.fails && of_the_job && describe_finding(id).check != "transport") return true;
+    }
+  }
+  return false;
+}
+
+void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& finding) {
+  Accusations accusations;
+  std::set<std::string> reporters;
+  std::set<std::string> parts;
+  std::set<int> ranks;
+  for (const std::uint64_t witness : tally.witnesses) {
+    const auto origin = static_cast<Name>(witness >> 32);
+    const auto culprit = static_cast<Name>(witness);
+    const std::string reporter = names.host_of(origin);
+    const std::string accused = names.host_of(culprit);
+    if (!accused.empty()) accusations[accused].insert(reporter);
+    if (origin == culprit) {
+      if (const auto rank = names.rank_number(origin)) ranks.insert(*rank);
+      continue;
+    }
+    if (!reporter.empty()) reporters.insert(reporter);
+    if (accused.empty() && culprit != no_name && parts.size() < most_parts)
+      parts.insert(printable(names.text(culprit)));
+  }
+  for (const auto& [origin, part] : tally.parts) {
+    const std::string host = names.host_of(origin);
+    parts.insert(printable(host.empty() ? part : (host + ' ').append(part)));
+  }
+  finding.hosts = root_causes(accusations);
+  finding.ranks.assign(ranks.begin(), ranks.end());
+  finding.reporters.assign(reporters.begin(), reporters.end());
+  finding.parts.assign(parts.begin(), parts.end());
+}
+
+std::vector<Finding> Ledger::findings(const Names& names, const std::vector<std::string>& files) const {
+  std::map<std::string, Finding> by_id;
+  const auto report = [&](Weight weight) {
+    for (const auto& [id, tally] : tallies(weight)) {
+      if (by_id.contains(id) && (by_id[id].fails || !tally.fails)) continue;
+      Finding& finding = by_id[id] = describe_finding(id);
+      finding.fails = tally.fails;
+      finding.count = std::max<std::int64_t>(tally.count, 1);
+      finding.file = files[tally.file];
+      finding.line_number = tally.line_number;
+      finding.line = tally.line;
+      // Where NCCL carries on without NVLS, only the choice of transport suffers.
+      if (id == "nccl.nvls" && !tally.fails) finding.check = "transport";
+      name_culprits(tally, names, finding);
+    }
+  };
+  report(Weight::direct);
+  report(Weight::echo);
+  if (!explains_failure(Weight::echo)) report(Weight::consequence);
+  if (!explains_failure(Weight::consequence)) report(Weight::vague);
+
+  std::vector<Finding> sorted;
+  sorted.reserve(by_id.size());
+  for (auto& [id, finding] : by_id) sorted.push_back(std::move(finding));
+  return sorted;
+}
+
+}  // namespace gpuaccept::logs

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "reporting/diagnosis/names.hpp"
+#include "reporting/diagnosis/text.hpp"
+#include "reporting/results/finding.hpp"
+
+namespace gpuaccept::logs {
+
+/// How much a line tells. One fault sets off many lines, and only the most telling are reported.
+enum class Weight {
+  direct,       ///< names a fault
+  echo,         ///< repeats one; reported only if no direct line has its id
+  consequence,  ///< what the victims of a fault print; reported only if nothing above ended the job
+  vague,        ///< says only that something failed; reported only if nothing above did
+};
+
+/// What a message means.
+struct Fault {
+  std::string_view id;
+  Weight weight = Weight::direct;
+  bool blames_peer = false;  ///< the host that prints it is not the one at fault
+  bool fails = true;
+};
+
+struct Sighting {
+  Fault fault;
+  Name origin = no_name;  ///< who printed it
+  Name peer = no_name;
+  std::string_view part;
+  int count = 1;  ///< 0 for the further lines of an event that is already counted
+};
+
+/// Groups sightings by id, in bounded memory, and decides whom they blame.
+class Ledger {
+ public:
+  void add(const Sighting& sighting, const Line& line);
+  /// Whether a fault of this weight or a greater one ended the job.
+  bool explains_failure(Weight weight) const;
+  std::vector<Finding> findings(const Names& names, const std::vector<std::string>& files) const;
+
+ private:
+  struct Tally {
+    std::int64_t count = 0;
+    bool fails = false;
+    int file = 0;
+    std::int64_t line_number = 0;
+    std::string line;
+    std::unordered_set<std::uint64_t> witnesses;  ///< origin << 32 | peer
+    std::set<std::pair<Name, std::string>> parts;
+  };
+  using Tallies = std::map<std::string, Tally, std::less<>>;
+
+  const Tallies& tallies(Weight weight) const { return tallies_[static_cast<std::size_t>(weight)]; }
+  static void name_culprits(const Tally& tally, const Names& names, Finding& finding);
+
+  std::array<Tallies, 4> tallies_;
+  std::size_t witnesses_ = 0;
+};
+
+}  // namespace gpuaccept::logs

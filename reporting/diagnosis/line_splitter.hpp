@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace gpuaccept::logs {
+
+/// Bytes to lines, in bounded memory. It reads UTF-8 and UTF-16, takes LF, CRLF and CR as line ends, and drops
+/// byte-order marks, colour codes and empty lines. A very long line arrives in overlapping pieces, so no phrase is
+/// lost.
+class LineSplitter {
+ public:
+  using Sink = std::function<void(std::string_view text, std::int64_t line_number)>;
+
+  explicit LineSplitter(Sink sink) : sink_(std::move(sink)) {}
+
+  void feed(std::string_view bytes);
+  void finish();
+
+  /// The input's first few bytes, as they came.
+  const std::string& head() const { return head_; }
+
+ private:
+  enum class Encoding { unknown, utf8, utf16_little, utf16_big };
+
+  void choose_encoding();
+  void decode(std::string_view bytes);
+  void split(std::string_view text);
+  void hold(std::string_view text);
+  void emit(std::string_view text);
+
+  Sink sink_;
+  Encoding encoding_ = Encoding::unknown;
+  std::string head_;
+  std::string half_unit_;  ///< the first byte of a UTF-16 unit whose second is still to come
+  std::string decoded_;
+  std::string held_;  ///< the start of a line whose end is still to come
+  std::string plain_;
+  std::int64_t line_number_ = 1;
+  bool after_carriage_return_ = false;
+};
+
+}  // namespace gpuaccept::logs

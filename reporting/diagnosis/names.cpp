@@ -1,0 +1,63 @@
+#include "reporting/diagnosis/names.hpp"
+
+#include <algorithm>
+
+#include "reporting/diagnosis/text.hpp"
+
+namespace gpuaccept::logs {
+namespace {
+
+constexpr std::size_t longest_name_bytes = 128;
+
+bool is_host_name(std::string_view text) {
+  return std::ranges::all_of(text, is_host_character) && std::ranges::any_of(text, is_letter);
+}
+
+}  // namespace
+
+Name Names::find(std::string_view text) const {
+  const auto found = index_.find(text);
+  return found == index_.end() ? no_name : found->second;
+}
+
+Name Names::intern(std::string_view text) {
+  if (text.empty() || text.size() > longest_name_bytes) return no_name;
+  if (const Name known = find(text)) return known;
+  if (entries_.size() > most_names) {
+    overflowed_ = true;
+    return no_name;
+  }
+  entries_.push_back({std::string(text)});
+  return index_[entries_.back().text] = static_cast<Name>(entries_.size() - 1);
+}
+
+Name Names::host(std::string_view text) {
+  const Name name = intern(text);
+  if (name == no_name || entries_[name].is_host) return name;
+  if (!std::ranges::all_of(text, is_host_character)) return no_name;
+  entries_[name].is_host = true;
+  if (contains(text, ".") && is_host_name(text)) claim(intern(before(text, ".")), name);
+  return name;
+}
+
+void Names::claim(Name name, Name host) {
+  if (name == no_name || !is_host(host)) return;
+  Entry& entry = entries_[name];
+  entry.disputed |= entry.owner != no_name && entry.owner != host;
+  entry.owner = host;
+}
+
+std::optional<int> Names::rank_number(Name name) const { return leading_integer(after(text(name), "rank ")); }
+
+std::string Names::host_of(Name name) const {
+  const auto settled = [this](const Entry& entry) {
+    return entry.is_host ? entry.text : entry.disputed ? std::string() : text(entry.owner);
+  };
+  const Entry& entry = entries_[name];
+  std::string host = settled(entry);
+  if (!host.empty() || !is_host_name(entry.text) || entry.text == "localhost") return host;
+  host = settled(entries_[find(before(entry.text, "."))]);
+  return host.empty() ? entry.text : host;
+}
+
+}  // namespace gpuaccept::logs

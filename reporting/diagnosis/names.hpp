@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+namespace gpuaccept::logs {
+
+/// A host, or anything that may stand for one: an address, a rank, a launcher's task number, a file.
+using Name = std::uint32_t;
+inline constexpr Name no_name = 0;
+
+/// Who is who, over all the inputs. Lines come in any order, so names are resolved only at the end.
+/// Past `most_names`, new ones become `no_name`: their faults still count, but name nobody.
+class Names {
+ public:
+  static constexpr std::size_t most_names = 100'000;
+
+  Names() : entries_(1) {}
+
+  Name host(std::string_view text);
+  /// The other end of a connection, by address or by a host name of any length.
+  Name peer(std::string_view text) { return intern(text); }
+  Name rank(int number) { return intern("rank " + std::to_string(number)); }
+  Name task(int number) { return intern("task " + std::to_string(number)); }
+  Name file(int number) { return intern("file " + std::to_string(number)); }
+
+  /// A name that two hosts claim, as every host claims Docker's bridge address, stands for neither.
+  void claim(Name name, Name host);
+
+  bool is_host(Name name) const { return entries_[name].is_host; }
+  bool is_known_host(std::string_view text) const { return is_host(find(text)); }
+  const std::string& text(Name name) const { return entries_[name].text; }
+  std::optional<int> rank_number(Name name) const;
+  /// The host that a name stands for, or "".
+  std::string host_of(Name name) const;
+  bool overflowed() const { return overflowed_; }
+
+ private:
+  struct Entry {
+    std::string text;
+    bool is_host = false;
+    bool disputed = false;
+    Name owner = no_name;
+  };
+
+  Name intern(std::string_view text);
+  Name find(std::string_view text) const;
+
+  std::deque<Entry> entries_;  ///< a deque, since `index_` points into it
+  std::unordered_map<std::string_view, Name> index_;
+  bool overflowed_ = false;
+};
+
+}  // namespace gpuaccept::logs

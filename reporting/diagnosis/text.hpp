@@ -1,0 +1,99 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Small scanning helpers. They ignore the locale, and none reads past its text.
+
+namespace gpuaccept::logs {
+
+inline constexpr std::size_t npos = std::string_view::npos;
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+inline bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+inline bool is_blank(char c) { return c == ' ' || c == '\t'; }
+inline bool is_host_character(char c) { return is_letter(c) || is_digit(c) || c == '-' || c == '.' || c == '_'; }
+inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != npos; }
+
+/// The longest start of `text` whose characters all pass `test`.
+template <class Test>
+std::string_view leading(std::string_view text, Test test) {
+  std::size_t size = 0;
+  while (size < text.size() && test(text[size])) ++size;
+  return text.substr(0, size);
+}
+
+/// The longest end of `text` whose characters all pass `test`.
+template <class Test>
+std::string_view trailing(std::string_view text, Test test) {
+  std::size_t start = text.size();
+  while (start > 0 && test(text[start - 1])) --start;
+  return text.substr(start);
+}
+
+inline std::string_view trim(std::string_view text) {
+  text.remove_prefix(leading(text, is_blank).size());
+  text.remove_suffix(trailing(text, is_blank).size());
+  return text;
+}
+
+/// Removes `start` from the text, if it is there.
+inline bool skip(std::string_view& text, std::string_view start) {
+  if (!text.starts_with(start)) return false;
+  text.remove_prefix(start.size());
+  return true;
+}
+
+/// What follows the first `marker`; empty without one.
+inline std::string_view after(std::string_view text, std::string_view marker) {
+  const std::size_t at = text.find(marker);
+  return at == npos ? std::string_view() : text.substr(at + marker.size());
+}
+
+/// What precedes the first `marker`; everything without one.
+inline std::string_view before(std::string_view text, std::string_view marker) {
+  return text.substr(0, text.find(marker));
+}
+
+inline std::string_view first_word(std::string_view text) {
+  return leading(trim(text), [](char c) { return !is_blank(c); });
+}
+
+inline std::string_view last_word(std::string_view text) {
+  return trailing(trim(text), [](char c) { return !is_blank(c); });
+}
+
+/// The digits at the start of `text`, if they make an int.
+inline std::optional<int> leading_integer(std::string_view text) {
+  if (text.empty() || !is_digit(text.front())) return std::nullopt;
+  int value = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  return parsed.ec == std::errc() ? std::optional(value) : std::nullopt;
+}
+
+/// The number that is the whole of `text`. It may be negative, infinite or NaN.
+inline std::optional<double> to_number(std::string_view text) {
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, value);
+  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(value) : std::nullopt;
+}
+
+/// Appends the words of `text`.
+void split_words(std::string_view text, std::vector<std::string_view>& words);
+
+/// `text` as valid UTF-8 that cannot steer a terminal: other bytes become "\xNN". Cut after `most_bytes`, with "...".
+std::string printable(std::string_view text, std::size_t most_bytes = 400);
+
+/// A line of an input. The text lives only until the next line is read.
+struct Line {
+  std::string_view text;
+  std::int64_t number = 0;
+  int file = 0;  ///< the input's place among those read
+};
+
+}  // namespace gpuaccept::logs
