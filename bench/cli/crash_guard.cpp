@@ -1,5 +1,8 @@
 #include "bench/cli/crash_guard.hpp"
 
+#include <algorithm>
+#include <fstream>
+
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -18,12 +21,19 @@ void exit_as_bad_input(int /*signal*/) {
 
 void limit_cpu_time(long seconds) {
   const itimerval timer{.it_value = {.tv_sec = seconds}};
-  ::setitimer(ITIMER_VIRTUAL, &timer, nullptr);
+  ::setitimer(ITIMER_PROF, &timer, nullptr);
+}
+
+void limit_memory_growth(rlimit limit, rlim_t more_bytes) {
+  rlim_t pages_in_use = 0;
+  if (!(std::ifstream("/proc/self/statm") >> pages_in_use)) return;
+  limit.rlim_cur = std::min(limit.rlim_cur, pages_in_use * ::sysconf(_SC_PAGESIZE) + more_bytes);
+  ::setrlimit(RLIMIT_AS, &limit);
 }
 
 }  // namespace
 
-CrashGuard::CrashGuard(const std::string& message, long most_cpu_seconds)
+CrashGuard::CrashGuard(const std::string& message, std::uintmax_t file_bytes)
     : message_("gpuaccept: " + terminal_safe(message) + "\n"), stack_(65536) {
   guard_message = message_;
   stack_t stack{};
@@ -34,11 +44,15 @@ CrashGuard::CrashGuard(const std::string& message, long most_cpu_seconds)
   action.sa_handler = exit_as_bad_input;
   action.sa_flags = SA_ONSTACK;
   for (std::size_t i = 0; i < signals.size(); ++i) ::sigaction(signals[i], &action, &previous_actions_[i]);
-  limit_cpu_time(most_cpu_seconds);
+  // Far more than a sound file needs, even one that h5repack has compressed.
+  limit_cpu_time(3 + static_cast<long>(file_bytes >> 20U));
+  ::getrlimit(RLIMIT_AS, &previous_memory_limit_);
+  limit_memory_growth(previous_memory_limit_, (rlim_t{256} << 20U) + 100 * file_bytes);
 }
 
 CrashGuard::~CrashGuard() {
   limit_cpu_time(0);
+  ::setrlimit(RLIMIT_AS, &previous_memory_limit_);
   for (std::size_t i = 0; i < signals.size(); ++i) ::sigaction(signals[i], &previous_actions_[i], nullptr);
   ::sigaltstack(&previous_stack_, nullptr);
 }

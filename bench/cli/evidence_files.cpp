@@ -20,9 +20,7 @@ store::ResultsFile read_untrusted_results(store::InputFile& file) {
   constexpr std::size_t most_piped_bytes = std::size_t{4} << 30U;
   const std::string image = file.is_regular() ? "" : file.read_all(most_piped_bytes);
   const std::uintmax_t bytes = file.is_regular() ? std::filesystem::file_size(file.name()) : image.size();
-  // A second for each megabyte is a hundred times what a sound file takes.
-  const CrashGuard guard(file.name() + " is damaged: the HDF5 library cannot read it",
-                         3 + static_cast<long>(bytes >> 20U));
+  const CrashGuard guard(file.name() + " is damaged: the HDF5 library cannot read it", bytes);
   return file.is_regular() ? store::read_results(file.name()) : store::read_results_image(image, file.name());
 }
 

@@ -31,7 +31,7 @@ bool wants_colour() {
 /// A pipe or a device, such as /dev/null or a shell's >(...), which is written to and never replaced.
 bool is_stream(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::is_other(path, ignored);
+  return path == "/dev/stderr" || path.starts_with("/dev/fd/") || std::filesystem::is_other(path, ignored);
 }
 
 /// `judge --json a.json b.json` reads as if --json were a switch, and must not cost the user a.json.
@@ -113,7 +113,7 @@ void VerdictOutput::write_json(const std::string& json) const {
     print_result(json);
   } else if (!is_stream(*json_path_)) {
     store::write_file(*json_path_, json, true);
-  } else if (!(std::ofstream(*json_path_) << json << std::flush)) {
+  } else if (!(std::ofstream(*json_path_, std::ios::app) << json << std::flush)) {
     throw InputError(fmt::format("cannot write {}: {}", *json_path_, std::strerror(errno)));
   }
 }

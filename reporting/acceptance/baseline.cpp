@@ -46,14 +46,15 @@ const toml::array& list_in(const toml::table& table, const std::string& key) {
 std::string name_in(const toml::table& table, const std::string& key, const std::string& absent) {
   if (!table.contains(key)) return absent;
   std::string name = table[key].value_or("");
-  if (plain_name(name).empty()) refuse_at(table.at(key), fmt::format("'{}' must be a name in quotes", key));
+  if (plain_name(name).empty())
+    refuse_at(table.at(key), fmt::format("'{}' must be a name in quotes, with ASCII letters or digits", key));
   return name;
 }
 
 double positive_at(const toml::node& node, const std::string& key, double most) {
   const double number = node.is_number() ? node.value_or(0.0) : 0;
   if (!(number >= 1e-9 && number <= most)) {
-    refuse_at(node, fmt::format("'{}' must be a number above 0 and at most {:g}", key, most));
+    refuse_at(node, fmt::format("'{}' must be a number without quotes, above 0 and at most {:g}", key, most));
   }
   return number;
 }

@@ -44,6 +44,7 @@ double checked_switch(const std::string& key, const toml::node& node) {
 }
 
 double checked_number(const std::string& key, const toml::node& node) {
+  if (node.is_string()) refuse_at(node, key + " must be a plain number, without quotes or a unit");
   const double number = node.is_number() ? node.value_or<double>(NAN) : NAN;
   const bool upper_limit = key.find("_above") != std::string::npos || key.find("_from") != std::string::npos;
   if (upper_limit && number == INFINITY) return number;

@@ -13,10 +13,11 @@ namespace {
 /// About a quarter of a million values, taken from the last axis first so that a chunk is one piece of memory.
 std::vector<hsize_t> chunk_for(std::vector<hsize_t> shape) {
   hsize_t room = 262144;
-  for (auto length = shape.rbegin(); length != shape.rend(); ++length) {
-    const hsize_t pieces = (*length + room - 1) / room;
-    *length = (*length + pieces - 1) / pieces;
-    room = std::max<hsize_t>(1, room / *length);
+  for (std::size_t axis = shape.size(); axis > 0; --axis) {
+    hsize_t& length = shape[axis - 1];
+    const hsize_t pieces = (length + room - 1) / room;
+    length = (length + pieces - 1) / pieces;
+    room = std::max<hsize_t>(1, room / length);
   }
   return shape;
 }

@@ -178,7 +178,7 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
   } catch (const h5::Error& error) {
     throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
   } catch (const std::bad_alloc&) {
-    throw InputError(name + " holds more than fits in this machine's memory");
+    throw InputError(name + " holds more than fits in memory; if it is compressed, expand it with h5repack -f NONE");
   }
 }
 

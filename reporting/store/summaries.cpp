@@ -61,6 +61,15 @@ std::size_t value_length(std::string_view text, const std::string& file) {
   return text.size();
 }
 
+std::string_view likely_cause(std::string_view text, std::size_t at) {
+  const std::string_view rest = text.substr(at);
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return " (a number that is not finite)";
+  if (rest.starts_with('\'')) return " (single quotes)";
+  const std::size_t before = text.substr(0, at).find_last_not_of(blanks);
+  const bool closes = rest.starts_with('}') || rest.starts_with(']');
+  return closes && before != std::string_view::npos && text[before] == ',' ? " (a comma after the last item)" : "";
+}
+
 /// Parses text[start, start + length). JSON lets the last of two equal keys win, which would hide a figure.
 json parse_value(std::string_view text, std::size_t start, std::size_t length, const std::string& file) {
   std::vector<std::set<std::string>> open_objects;
@@ -87,7 +96,8 @@ json parse_value(std::string_view text, std::size_t start, std::size_t length, c
     if (at == text.size()) throw InputError(fmt::format("{} is truncated: its JSON stops at line {}", file, line));
     const std::size_t from = std::max(before.find_last_of("\r\n") + 1, at - std::min<std::size_t>(at, 50));
     const std::string_view near = text.substr(from, std::min(text.find_first_of("\r\n", at), at + 20) - from);
-    throw InputError(fmt::format("{}, line {}: not valid JSON near: {}", file, line, valid_utf8(near)));
+    throw InputError(
+        fmt::format("{}, line {}: not valid JSON{} near: {}", file, line, likely_cause(text, at), valid_utf8(near)));
   } catch (const json::out_of_range&) {
     throw InputError(file + " holds a number that is too large to read");
   }
@@ -206,7 +216,7 @@ std::vector<Summary> parse_summaries(std::string_view bytes, const std::string& 
   while (start != std::string::npos) {
     const std::size_t length = value_length(std::string_view(text).substr(start), file);
     const json value = parse_value(text, start, length, file);
-    start = text.find_first_not_of(" \t\r\n,", start + length);
+    start = text.find_first_not_of(" \t\r\n,`", start + length);  // backticks close a block copied from Markdown
     if (value.is_array()) {
       for (const json& element : value) add(element, false);
     } else {

@@ -167,3 +167,12 @@ def test_damage_that_defeats_the_hdf5_library_is_still_only_bad_input(gpuaccept,
         data[heap + 16 + 8 * generator.randrange(20) + 3] = 0x7F
         exit_codes.add(gpuaccept("judge", "-", stdin=bytes(data)).returncode)
     assert 2 in exit_codes and exit_codes <= {2, 4}
+
+
+def test_a_string_that_claims_gigabytes_is_refused(gpuaccept, tmp_path):
+    path = example_file(tmp_path)
+    with h5py.File(path) as file:
+        length_offset = file["ranks/host"].id.get_offset()
+    data = bytearray(path.read_bytes())
+    data[length_offset + 3] = 0xFF
+    assert_refused(gpuaccept("judge", "-", stdin=bytes(data)), "standard input is damaged")

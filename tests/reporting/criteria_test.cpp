@@ -61,7 +61,7 @@ TEST_CASE("a bad policy is refused with its line and the fix") {
       {"[nothing_like_it]", "unknown key 'nothing_like_it'"},
       {"stability = 1", "unknown key 'stability'"},
       {"stability.fail_above = 10", "write 10% as 0.10"},
-      {"stability.fail_above = '10%'", "must be a fraction"},
+      {"stability.fail_above = '10%'", "without quotes"},
       {"stability.fail_above = nan", "must be a fraction"},
       {"stability.fail_above = true", "must be a fraction"},
       {"throughput.fail_below = -0.1", "must be a fraction"},
