@@ -29,6 +29,7 @@ gpuaccept_library(acceptance
     acceptance/decision_tree.cpp
     acceptance/expectations.cpp
     acceptance/hardware.cpp
+    acceptance/inputs.cpp
     acceptance/judge.cpp
     acceptance/limits.cpp
     acceptance/policy.cpp

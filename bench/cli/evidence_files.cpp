@@ -53,6 +53,13 @@ void add_run(LoadedEvidence& loaded, store::InputFile& file) {
   loaded.criteria.push_back({file.name(), std::move(contents.criteria)});
 }
 
+void add_log(Diagnoser& diagnoser, store::InputFile& file) {
+  diagnoser.begin(file.name());
+  std::string block(std::size_t{1} << 18U, '\0');
+  while (const std::size_t count = file.read(block.data(), block.size())) diagnoser.feed({block.data(), count});
+  diagnoser.end();
+}
+
 void note_gpu_choice(LoadedEvidence& loaded) {
   const std::string& gpu = loaded.evidence.gpu_name;
   if (gpu.empty()) return;
@@ -71,6 +78,7 @@ LoadedEvidence load_evidence(const Arguments& arguments) {
   const std::vector<std::string>& paths = arguments.operands();
   if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
   LoadedEvidence loaded{.evidence = {.gpu_name = arguments.text("gpu").value_or("")}};
+  Diagnoser diagnoser;
   for (auto path = paths.begin(); path != paths.end(); ++path) {
     const auto earlier =
         std::find_if(paths.begin(), path, [&](const std::string& other) { return store::same_file(other, *path); });
@@ -85,9 +93,10 @@ LoadedEvidence load_evidence(const Arguments& arguments) {
       const auto summaries = store::parse_summaries(file.read_all(store::most_summary_bytes), file.name());
       loaded.evidence.summaries.insert(loaded.evidence.summaries.end(), summaries.begin(), summaries.end());
     } else {
-      throw InputError(file.name() + " is neither HDF5 results nor a JSON result");
+      add_log(diagnoser, file);
     }
   }
+  loaded.evidence.logs = diagnoser.diagnosis();
   note_gpu_choice(loaded);
   return loaded;
 }

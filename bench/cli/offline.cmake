@@ -11,6 +11,7 @@ gpuaccept_library(offline_commands
     cli/verdict_output.cpp
   PUBLIC
     gpuaccept_acceptance
+    gpuaccept_diagnosis
     gpuaccept_render
     gpuaccept_results
     gpuaccept_store

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "reporting/acceptance/expectations.hpp"
 #include "reporting/acceptance/rules.hpp"
@@ -6,22 +8,23 @@
 namespace gpuaccept::acceptance {
 namespace {
 
+/// The statuses of the checks, by id and test.
+using StatusIndex = std::set<std::tuple<std::string, std::string, Status>>;
+
 /// What the other checks say about one test.
 class Signs {
  public:
-  Signs(const Checks& checks, const std::string& test) : checks_(checks), test_(test) {}
+  Signs(const StatusIndex& index, const std::string& test) : index_(index), test_(test) {}
 
-  bool bad(std::string_view id) const { return any(id, Status::fail) || any(id, Status::warn); }
-  bool good(std::string_view id) const { return any(id, Status::pass) && !bad(id); }
+  bool bad(const std::string& id) const { return any(id, Status::fail) || any(id, Status::warn); }
+  bool good(const std::string& id) const { return any(id, Status::pass) && !bad(id); }
 
  private:
-  bool any(std::string_view id, Status status) const {
-    return std::ranges::any_of(checks_, [&](const Check& check) {
-      return check.id == id && check.status == status && (check.test.empty() || check.test == test_);
-    });
+  bool any(const std::string& id, Status status) const {
+    return index_.contains({id, test_, status}) || index_.contains({id, "", status});
   }
 
-  const Checks& checks_;
+  const StatusIndex& index_;
   const std::string& test_;
 };
 
@@ -69,10 +72,12 @@ std::string slightly_short_advice(const Signs& signs) {
 }  // namespace
 
 void advise_on_throughput(Checks& checks, const Case& the_case) {
+  StatusIndex statuses;
+  for (const Check& check : checks) statuses.emplace(check.id, check.test, check.status);
   for (Check& check : checks) {
     if (check.id != "throughput" || (check.status != Status::warn && check.status != Status::fail)) continue;
     const auto& test = *std::ranges::find(the_case.tests, check.test, &analysis::Performance::name);
-    const Signs signs(checks, check.test);
+    const Signs signs(statuses, check.test);
     const auto single = single_gpu_throughput(test, the_case.tests, the_case.criteria.site);
     const bool measured = single && (single->origin == Origin::solo_phase || single->origin == Origin::one_gpu_result);
     const bool gpus_are_slow = test.world_size == 1 || (measured && signs.good("scaling_efficiency"));

@@ -5,6 +5,7 @@
 
 #include "reporting/acceptance/baseline.hpp"
 #include "reporting/acceptance/policy.hpp"
+#include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/summary.hpp"
 
@@ -19,6 +20,7 @@ struct Run {
 struct Evidence {
   std::vector<Run> runs;
   std::vector<Summary> summaries;
+  Diagnosis logs;        ///< what the logs and tables among the files show
   std::string gpu_name;  ///< --gpu: for the summaries that name none
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "reporting/acceptance/combine.hpp"
+#include "reporting/acceptance/inputs.hpp"
 #include "reporting/acceptance/rules.hpp"
 
 namespace gpuaccept::acceptance {
@@ -74,6 +75,27 @@ void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
   }
 }
 
+/// No fault in a log may leave the verdict untouched, even where no rule took it up.
+void count_leftover_findings(Verdict& verdict) {
+  for (const Finding& finding : verdict.findings) {
+    const Status status = finding.fails ? Status::fail : Status::warn;
+    const auto counts_it = [&](const Check& check) {
+      return check.id == finding.check && (check.status == status || check.status == Status::fail);
+    };
+    if (std::ranges::any_of(verdict.checks, counts_it)) continue;
+    Check check{.id = finding.check, .status = status, .detail = "found in the logs:", .advice = "See each finding."};
+    for (const Finding& like : verdict.findings) {
+      if (like.check != finding.check || like.fails != finding.fails) continue;
+      check.detail.append(" ").append(like.id);
+      check.ranks.insert(check.ranks.end(), like.ranks.begin(), like.ranks.end());
+      check.hosts.insert(check.hosts.end(), like.hosts.begin(), like.hosts.end());
+    }
+    blame(check, {}, {});  // sorts them, and drops repeats
+    std::erase(verdict.not_checked, check.id);
+    verdict.checks.push_back(std::move(check));
+  }
+}
+
 /// Outside an acceptance no one check is required, but evidence on which nothing could be judged must not pass.
 void require_something_judged(Verdict& verdict) {
   const auto counts = [&](const Check& check) {
@@ -89,6 +111,10 @@ void require_something_judged(Verdict& verdict) {
 }
 
 std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) {
+  std::map<std::string, std::optional<double>> efficiency_by_test;
+  for (const Check& check : checks) {
+    if (check.id == "scaling_efficiency") efficiency_by_test[check.test] = check.value;
+  }
   std::vector<TestFigures> rows;
   for (const analysis::Performance& test : the_case.tests) {
     if (test.repeats.empty()) continue;
@@ -100,31 +126,22 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
                     .world_size = test.world_size,
                     .repeats = static_cast<int>(test.repeats.size()),
                     .step_seconds = test.step_seconds().value_or(0),
-                    .samples_per_second = test.samples_per_second().value_or(0)};
+                    .samples_per_second = test.samples_per_second().value_or(0),
+                    .scaling_efficiency = efficiency_by_test[test.name]};
     for (const analysis::Repeat& repeat : test.repeats) row.total_seconds += repeat.total_seconds;
-    for (const Check& check : checks) {
-      if (check.id == "scaling_efficiency" && check.test == test.name) row.scaling_efficiency = check.value;
-    }
     rows.push_back(std::move(row));
   }
   return rows;
 }
 
-std::vector<Input> inputs_of(const Evidence& evidence) {
-  std::vector<Input> inputs;
-  for (const auto& [file, results] : evidence.runs) {
-    inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
-  }
-  std::map<std::string, int> summaries_by_file;
-  for (const Summary& summary : evidence.summaries) ++summaries_by_file[summary.file];
-  for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});
-  return inputs;
-}
-
 Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
   const Case the_case{evidence, criteria, combine_tests(evidence, criteria.policy)};
-  Verdict verdict{.scope = scope_of(evidence), .inputs = inputs_of(evidence), .overrides = criteria.policy.overrides()};
+  Verdict verdict{.scope = scope_of(evidence),
+                  .findings = evidence.logs.findings,
+                  .inputs = inputs_of(evidence),
+                  .overrides = criteria.policy.overrides()};
   for (const Rule& rule : all_rules) apply_rule(rule, the_case, verdict);
+  count_leftover_findings(verdict);
   if (verdict.scope != Scope::acceptance) require_something_judged(verdict);
   advise_on_throughput(verdict.checks, the_case);
   verdict.tests = figures_of(the_case, verdict.checks);

@@ -58,6 +58,22 @@ Json json_of(const TestFigures& test) {
   return row;
 }
 
+Json json_of(const Finding& finding) {
+  return {{"id", finding.id},
+          {"check", finding.check},
+          {"status", name_of(finding.fails ? Status::fail : Status::warn)},
+          {"count", finding.count},
+          {"hosts", finding.hosts},
+          {"ranks", finding.ranks},
+          {"reporters", finding.reporters},
+          {"parts", finding.parts},
+          {"file", text_or_null(finding.file)},
+          {"line_number", finding.line_number > 0 ? Json(finding.line_number) : Json()},
+          {"line", text_or_null(finding.line)},
+          {"cause", finding.cause},
+          {"advice", finding.advice}};
+}
+
 Json json_of(const Override& changed) {
   return {{"key", changed.key}, {"value", changed.value}, {"built_in", changed.built_in}};
 }
@@ -84,7 +100,7 @@ std::string to_json(const Verdict& verdict) {
   Json document{{"verdict", name_of(verdict.outcome)}, {"scope", name_of(verdict.scope)}};
   if (verdict.scope == Scope::acceptance && verdict.tests.size() == 1) document.update(result_keys(verdict.tests[0]));
   document["checks"] = array_of(verdict.checks);
-  document["findings"] = Json::array();
+  document["findings"] = array_of(verdict.findings);
   document["inputs"] = array_of(verdict.inputs);
   document["tests"] = array_of(verdict.tests);
   document["not_checked"] = verdict.not_checked;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <span>
 #include <sstream>
 
@@ -130,10 +131,10 @@ void add_checks(Page& page, const Verdict& verdict) {
 }
 
 void add_advice(Page& page, const std::vector<Check>& checks) {
-  std::vector<std::string> given;
+  std::set<std::string> given;
   for (const Status status : {Status::fail, Status::warn, Status::not_measured, Status::not_applicable}) {
     for (const Check& check : checks) {
-      const bool repeated = std::ranges::find(given, check.advice) != given.end();
+      const bool repeated = given.contains(check.advice);
       const bool faulty = status == Status::fail || status == Status::warn;
       if (check.status != status || (!faulty && (check.advice.empty() || repeated))) continue;
       page.blank_line();
@@ -143,8 +144,22 @@ void add_advice(Page& page, const std::vector<Check>& checks) {
       if (!check.hosts.empty()) page.paragraph("Hosts: " + short_list(check.hosts), "  ");
       if (!check.ranks.empty()) page.paragraph("Ranks: " + short_list(check.ranks), "  ");
       if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");
-      given.push_back(check.advice);
+      given.insert(check.advice);
     }
+  }
+}
+
+void add_findings(Page& page, const std::vector<Finding>& findings) {
+  for (const Finding& finding : findings) {
+    page.blank_line();
+    page.paragraph(fmt::format("{} (x{}): {}", finding.id, finding.count, finding.cause));
+    if (!finding.hosts.empty()) page.paragraph("Hosts: " + short_list(finding.hosts), "  ");
+    if (!finding.ranks.empty()) page.paragraph("Ranks: " + short_list(finding.ranks), "  ");
+    if (!finding.parts.empty()) page.paragraph("Parts: " + short_list(finding.parts), "  ");
+    if (!finding.reporters.empty()) page.paragraph("Reported by: " + short_list(finding.reporters), "  ");
+    if (finding.line_number > 0)
+      page.paragraph(fmt::format("{}:{}: {}", finding.file, finding.line_number, finding.line), "  ");
+    page.paragraph(finding.advice, "  ");
   }
 }
 
@@ -180,6 +195,7 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   add_tests(page, verdict.tests);
   add_checks(page, verdict);
   add_advice(page, verdict.checks);
+  add_findings(page, verdict.findings);
   if (!verdict.overrides.empty() || !verdict.notes.empty()) page.blank_line();
   for (const Override& changed : verdict.overrides) {
     page.paragraph(

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "reporting/results/finding.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept {
@@ -72,6 +73,7 @@ struct Verdict {
   Outcome outcome = Outcome::incomplete;
   Scope scope = Scope::partial;
   std::vector<Check> checks;
+  std::vector<Finding> findings;
   std::vector<TestFigures> tests;
   std::vector<Input> inputs;
   std::vector<std::string> not_checked;  ///< what an acceptance needs and this evidence does not cover

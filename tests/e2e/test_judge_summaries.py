@@ -6,7 +6,7 @@ import pty
 import subprocess
 
 import pytest
-from conftest import PROGRAM
+from conftest import FIXTURES, PROGRAM
 from judging import assert_refused, check_of, judged, summary
 
 HEALTHY = summary(total_time_seconds=45.2, average_step_time_seconds=0.039)
@@ -186,3 +186,27 @@ def test_colour_needs_a_terminal_and_no_objection(gpuaccept, no_color, coloured)
     assert (b"\x1b[" in os.read(ours, 65536)) == coloured
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_fault_in_a_log_fails_a_result_that_would_pass(gpuaccept):
+    logs = FIXTURES / "cases" / "kernel"
+    assert on_h100(gpuaccept, HEALTHY, logs / "healthy-lookalikes-dmesg.log")["verdict"] == "PASS"
+    verdict = on_h100(gpuaccept, HEALTHY, logs / "xid-79-aer-fatal-journalctl.log")
+    assert (verdict["verdict"], check_of(verdict, "hardware_errors")["hosts"]) == ("FAIL", ["hgx-063"])
+    assert "xid.79" in [finding["id"] for finding in verdict["findings"]]
+
+
+def test_a_log_steers_the_advice_on_throughput(gpuaccept):
+    verdict = on_h100(gpuaccept, SICK, FIXTURES / "cases" / "nccl" / "connect-timeout-2.11.log")
+    assert "NCCL reported network errors" in check_of(verdict, "throughput")["advice"]
+
+
+def test_a_table_from_a_pipe_is_listed_with_its_values(gpuaccept):
+    verdict = judged(gpuaccept, "-", stdin=(FIXTURES / "cases" / "telemetry" / "smi-units.csv").read_bytes())
+    values = {"gpus": 4, "samples": 16, "max_temp_c": 87, "mean_power_w": pytest.approx(647.83, abs=0.01)}
+    assert verdict["inputs"] == [{"file": "standard input", "kind": "telemetry", "values": values}]
+    assert verdict["scope"] == "partial" and verdict["verdict"] != "PASS"
+
+
+def test_a_file_of_no_known_kind_is_refused(gpuaccept):
+    assert_refused(gpuaccept("judge", "-", stdin="Dear colleague,\nthe cluster is fine.\n"), "standard input")

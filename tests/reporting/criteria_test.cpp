@@ -12,7 +12,7 @@ using acceptance::parse_baseline;
 using acceptance::Policy;
 
 TEST_CASE("every reported GPU name finds its row of the playbook, or none") {
-  std::ifstream table(GPUACCEPT_FIXTURES "/gpu-names.tsv");
+  std::ifstream table(GPUACCEPT_FIXTURES "/cases/gpu-names.tsv");
   std::string line;
   std::getline(table, line);
   int names = 0;
