@@ -1,0 +1,119 @@
+// The layers that work on rows, each with its gradient rule.
+#include <bit>
+#include <cmath>
+#include <stdexcept>
+
+#include "models/graph/builder.hpp"
+
+namespace gpuaccept::models {
+namespace {
+
+/// [positions, width]: sines in the even columns and cosines in the odd ones.
+std::vector<float> sinusoids(Index positions, Index width) {
+  std::vector<float> table(positions * width);
+  for (Index column = 0; column < width; column += 2) {
+    const double frequency = std::pow(10000.0, -static_cast<double>(column) / static_cast<double>(width));
+    for (Index position = 0; position < positions; ++position) {
+      const double angle = static_cast<double>(position) * frequency;
+      table[position * width + column] = static_cast<float>(std::sin(angle));
+      table[position * width + column + 1] = static_cast<float>(std::cos(angle));
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+Value Builder::embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width) {
+  const Index positions = tokens.count / batch;
+  const Parameter table =
+      add_parameter(name + ".weight", vocabulary * width, {.radius = std::sqrt(3.0F)}, Storage::narrow_weights);
+  const Value y{activations(tokens.count * width), batch, positions, width};
+  emit(Embedding{batch, width, tokens, table.working,
+                 add_constant(positions * width, [=] { return sinusoids(positions, width); }), y.tensor});
+
+  tape_.emplace_back([=, this] { emit(EmbeddingBackward{width, tokens, take_gradient(y), table.gradient}); });
+  return y;
+}
+
+Value Builder::linear(const std::string& name, const Value& x, Index out_width, const Fused& fused) {
+  if (fused.add && fused.relu) throw std::logic_error("a linear layer fuses a sum or a ReLU, not both");
+  const Index rows = x.rows();
+  const InitialValues initial{.radius = 1 / std::sqrt(static_cast<float>(x.width))};
+  const Parameter weight = add_parameter(name + ".weight", out_width * x.width, initial, Storage::narrow_weights);
+  const Parameter bias = add_parameter(name + ".bias", out_width, initial, Storage::narrow_weights);
+  Value y{activations(rows * round_up(out_width, pack_width)), x.batch, x.size, out_width};
+  if (fused.relu) y.relu_mask = raw_bytes(rows * mask_row_bits(out_width) / 8);
+
+  const Matrix inputs{x.tensor, x.row_stride()};
+  const Matrix weights{weight.working, x.width};  // [out_width, x.width]
+  emit(Matmul{.precision = graph_.precision,
+              .m = rows,
+              .n = out_width,
+              .k = x.width,
+              .a = inputs,
+              .b = weights.transpose(),
+              .out = {y.tensor, y.row_stride()},
+              .addend = fused.add ? fused.add->tensor : Tensor{},
+              .bias = bias.working,
+              .relu_mask = y.relu_mask});
+
+  tape_.emplace_back([=, this] {
+    const Matrix dy{take_gradient(y), y.row_stride()};
+    if (fused.add) add_gradient(*fused.add, dy.data);
+    // What x's later consumers gave it is summed into this product, so no pass exists just to add gradients.
+    const auto [earlier_dx, second_dx] = take_gradients(x);
+    if (second_dx || (earlier_dx && x.relu_mask)) throw std::logic_error("a linear layer's input has too many uses");
+    const Tensor dx = activations(x.tensor.count);
+    emit(Matmul{.precision = graph_.precision,
+                .m = rows,
+                .n = x.width,
+                .k = out_width,
+                .a = dy,
+                .b = weights,
+                .out = {dx, x.row_stride()},
+                .addend = earlier_dx,
+                .gate_mask = x.relu_mask});
+    add_gradient(x, dx);
+    emit(Matmul{.precision = graph_.precision,
+                .m = out_width,
+                .n = x.width,
+                .k = rows,
+                .a = dy.transpose(),
+                .b = inputs,
+                .out = {weight.gradient, x.width},
+                .a_sums = bias.gradient});
+  });
+  return y;
+}
+
+Value Builder::layer_norm(const std::string& name, const Value& x) {
+  const Parameter scale = add_parameter(name + ".weight", x.width, {.centre = 1}, Storage::fp32);
+  const Parameter shift = add_parameter(name + ".bias", x.width, {}, Storage::fp32);
+  const Value y{activations(x.tensor.count), x.batch, x.size, x.width};
+  const Tensor statistics = floats(2 * x.rows());
+  emit(LayerNorm{x.rows(), x.width, x.tensor, scale.working, shift.working, y.tensor, statistics});
+
+  tape_.emplace_back([=, this] {
+    const Tensor dx = activations(x.tensor.count);
+    emit(LayerNormBackward{x.rows(), x.width, x.tensor, scale.working, statistics, take_gradient(y), dx, scale.gradient,
+                           shift.gradient});
+    add_gradient(x, dx);
+  });
+  return y;
+}
+
+void Builder::cross_entropy(const Value& logits, const Tensor& labels) {
+  // The mean divides every gradient by the rows, which would push fp16 under its smallest numbers. Scaling by about the
+  // rows undoes that for any batch. A fixed scale needs no vote on overflow, so buckets can still update one by one.
+  if (graph_.precision == Precision::fp16) {
+    graph_.loss_scale = static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(logits.rows())));
+  }
+  graph_.loss = graph_.add_tensor(DType::f32, 1, true);
+  const Tensor dlogits = activations(logits.tensor.count);
+  emit(CrossEntropy{logits.rows(), logits.width, logits.row_stride(), graph_.loss_scale, logits.tensor, labels,
+                    floats(logits.rows()), graph_.loss, dlogits});
+  add_gradient(logits, dlogits);
+}
+
+}  // namespace gpuaccept::models

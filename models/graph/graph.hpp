@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "models/graph/op.hpp"
+
+namespace gpuaccept::models {
+
+struct Buffer {
+  Index bytes = 0;
+  bool persistent = false;  ///< keeps its contents between steps, so its memory is never shared
+};
+
+/// A tensor that starts as centre + radius x uniform(-1, 1).
+struct InitialValues {
+  float centre = 0;
+  float radius = 0;
+  bool padded_channels = false;  ///< see RandomUniform
+};
+
+struct Parameter {
+  std::string name;
+  InitialValues initial;
+  Tensor master;            ///< fp32
+  Tensor working;           ///< what ops read: `master`, or its 16-bit copy
+  Tensor gradient;          ///< fp32
+  Tensor written_gradient;  ///< what backward writes: `gradient`, or 16 bits that are widened into it
+
+  /// Without the zeros that pad the first convolution.
+  Index learnable_count() const {
+    return initial.padded_channels ? master.count / image_channels * (image_channels - 1) : master.count;
+  }
+};
+
+struct Constant {
+  Tensor tensor;
+  std::function<std::vector<float>()> values;  ///< made when needed, since most graphs are only sized
+};
+
+/// Forward and backward of one step, before anything has a place in memory.
+struct Graph {
+  Precision precision = Precision::fp32;
+  std::vector<Buffer> buffers;
+  std::vector<Op> ops;
+  std::vector<Parameter> parameters;
+  std::vector<Constant> constants;  ///< uploaded at each reset; running statistics start here too
+  Tensor state;
+  Tensor loss;
+  float loss_scale = 1;
+
+  Tensor add_tensor(DType type, Index count, bool persistent = false) {
+    buffers.push_back({count * size_of(type), persistent});
+    return {static_cast<int>(buffers.size()) - 1, type, count};
+  }
+};
+
+}  // namespace gpuaccept::models

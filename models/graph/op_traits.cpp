@@ -1,0 +1,117 @@
+#include "models/graph/op_traits.hpp"
+
+namespace gpuaccept::models {
+namespace {
+
+/// The elements that a strided batch of matrices holds, which is what a product moves.
+Tensor touched(const Matrix& matrix, Index elements) {
+  Tensor tensor = matrix.data;
+  tensor.count = elements;
+  return tensor;
+}
+
+/// One product of two [positions, head_width] matrices for every head, of which causality leaves half.
+Index causal_product_flops(const AttentionShape& shape) {
+  return shape.batch * shape.heads * shape.positions * shape.positions * shape.head_width;
+}
+
+OpTraits traits(const NextBatch& op) { return {"step state", {op.state}, {op.state}}; }
+OpTraits traits(const RandomUniform& op) { return {"random data", {op.state}, {op.out}}; }
+OpTraits traits(const RandomIntegers& op) { return {"random data", {op.state}, {op.out}}; }
+
+OpTraits traits(const Convolution& op) {
+  const Window& window = op.window;
+  const Index real_channels = window.in_channels == image_channels ? image_channels - 1 : window.in_channels;
+  const Index flops = 2 * op.output.count * window.kernel * window.kernel * real_channels;
+  if (op.pass == Convolution::Pass::forward) return {"convolution", {op.input, op.filter}, {op.output}, flops};
+  if (op.pass == Convolution::Pass::input_gradient) {
+    return {"convolution, input gradient", {op.output, op.filter}, {op.input}, flops};
+  }
+  return {"convolution, filter gradient", {op.output, op.input}, {op.filter}, flops};
+}
+
+OpTraits traits(const BatchNorm& op) {
+  return {"batch norm",
+          {op.x, op.x, op.residual, op.scale, op.shift, op.running},
+          {op.y, op.relu_mask, op.statistics, op.running},
+          0,
+          3};
+}
+
+OpTraits traits(const BatchNormBackward& op) {
+  OpTraits result{"batch norm, backward",
+                  {op.x, op.x, op.dy, op.second_dy, op.relu_mask, op.scale, op.statistics},
+                  {op.dx, op.dscale, op.dshift, op.dresidual},
+                  0,
+                  3};
+  // The second pass reads the masked sum that the first one stored, or else forms it again.
+  if (op.dresidual) {
+    result.reads.push_back(op.dresidual);
+  } else {
+    result.reads.insert(result.reads.end(), {op.dy, op.second_dy, op.relu_mask});
+  }
+  return result;
+}
+
+OpTraits traits(const MaxPool& op) { return {"pooling", {op.x}, {op.y, op.winner}}; }
+OpTraits traits(const MaxPoolBackward& op) { return {"pooling", {op.winner, op.dy, op.second_dy}, {op.dx}}; }
+
+OpTraits traits(const AveragePool& op) {
+  return {"pooling", {op.backward ? op.means : op.images}, {op.backward ? op.images : op.means}};
+}
+
+OpTraits traits(const Matmul& op) {
+  return {"matmul",
+          {touched(op.a, op.batches * op.m * op.k), touched(op.b, op.batches * op.k * op.n), op.addend, op.bias,
+           op.gate_mask},
+          {touched(op.out, op.batches * op.m * op.n), op.relu_mask, op.a_sums},
+          2 * op.batches * op.m * op.n * op.k};
+}
+
+OpTraits traits(const Attention& op) {
+  return {"attention", {op.qkv}, {op.y, op.log_sum_exp}, 2 * causal_product_flops(op.shape)};
+}
+
+OpTraits traits(const AttentionBackward& op) {
+  // Recomputing the scores is a fifth product, and is not counted as useful work.
+  return {"attention, backward", {op.qkv, op.y, op.log_sum_exp, op.dy}, {op.dqkv}, 4 * causal_product_flops(op.shape)};
+}
+
+OpTraits traits(const CausalSoftmax& op) { return {"softmax", {op.x}, {op.y}}; }
+OpTraits traits(const CausalSoftmaxBackward& op) { return {"softmax", {op.y, op.dy}, {op.dx}}; }
+OpTraits traits(const Embedding& op) { return {"embedding", {op.tokens, op.table, op.positions}, {op.y}}; }
+OpTraits traits(const EmbeddingBackward& op) { return {"embedding", {op.tokens, op.dy}, {op.dtable}}; }
+OpTraits traits(const LayerNorm& op) { return {"layer norm", {op.x, op.scale, op.shift}, {op.y, op.statistics}}; }
+
+OpTraits traits(const LayerNormBackward& op) {
+  return {"layer norm, backward", {op.x, op.scale, op.statistics, op.dy}, {op.dx, op.dscale, op.dshift}, 0, 2};
+}
+
+OpTraits traits(const CrossEntropy& op) {
+  return {"cross-entropy", {op.logits, op.labels, op.row_losses}, {op.row_losses, op.loss, op.dlogits}, 0, 2};
+}
+
+OpTraits traits(const Widen& op) { return {"widen gradients", {op.narrow}, {op.wide}}; }
+
+OpTraits traits(const Sgd& op) {
+  return {"optimiser", {op.state, op.gradients, op.velocity, op.weights}, {op.velocity, op.weights, op.narrow_weights}};
+}
+
+}  // namespace
+
+Index OpTraits::bytes() const {
+  Index total = 0;
+  for (const Tensor& tensor : reads) total += tensor.bytes();
+  for (const Tensor& tensor : writes) total += tensor.bytes();
+  return total;
+}
+
+OpTraits traits_of(const Op& op) {
+  OpTraits result = std::visit([](const auto& alternative) { return traits(alternative); }, op);
+  const auto absent = [](const Tensor& tensor) { return !tensor; };
+  std::erase_if(result.reads, absent);
+  std::erase_if(result.writes, absent);
+  return result;
+}
+
+}  // namespace gpuaccept::models

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/graph/builder.hpp"
+
+namespace gpuaccept::models {
+
+/// One GPU's share of a step.
+struct ModelShape {
+  bool tiny = false;  ///< every kind of layer, but few and narrow
+  Index batch = 0;
+  Index classes = 0;     ///< for a language model, the vocabulary
+  Index seq_length = 0;  ///< 0 for a model of images
+};
+
+struct Model {
+  std::string name;
+  ModelShape full;
+  ModelShape tiny;
+  Precision default_precision;  ///< on Ampere and later
+  void (*define)(Builder&, const ModelShape&);
+};
+
+Model resnet50();
+Model transformer();
+
+inline std::vector<Model> all_models() { return {resnet50(), transformer()}; }
+
+}  // namespace gpuaccept::models

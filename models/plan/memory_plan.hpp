@@ -1,0 +1,31 @@
+#pragma once
+
+#include <limits>
+#include <map>
+#include <vector>
+
+#include "models/plan/buckets.hpp"
+
+namespace gpuaccept::models {
+
+/// What cudaMalloc gives, and what cuBLASLt and cuDNN need for their fastest kernels.
+inline constexpr Index buffer_alignment_bytes = 256;
+
+/// The first and last op of a graph that use a buffer.
+struct Lifetime {
+  std::size_t first_op = std::numeric_limits<std::size_t>::max();
+  std::size_t last_op = 0;
+};
+
+std::vector<Lifetime> lifetimes_of(const Graph& graph);
+
+struct MemoryPlan {
+  std::vector<Index> offsets;  ///< in bytes, by buffer
+  Index bytes = 0;
+};
+
+/// Buffers share memory when their lifetimes do not meet. Only the compute lane uses such buffers, so the order of the
+/// graph's ops is the order in which they run.
+MemoryPlan plan_memory(const Graph& graph, const std::map<int, View>& views);
+
+}  // namespace gpuaccept::models

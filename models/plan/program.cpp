@@ -1,0 +1,108 @@
+#include "models/plan/program.hpp"
+
+#include <algorithm>
+
+#include "models/plan/buckets.hpp"
+#include "models/plan/memory_plan.hpp"
+
+namespace gpuaccept::models {
+namespace {
+
+Tensor slice_of(const Tensor& flat, Index first, Index count) {
+  return flat ? Tensor{flat.buffer, flat.type, count, first} : Tensor{};
+}
+
+std::vector<Op> reset_ops(const Graph& graph, const ParameterLayout& layout, std::uint64_t seed) {
+  std::vector<Op> ops{RandomUniform{.out = layout.velocity}};
+  std::uint64_t number = 0;
+  for (const Parameter& parameter : graph.parameters) {
+    const InitialValues& initial = parameter.initial;
+    RandomUniform fill{parameter.master,       {}, random_bits(seed, number++), initial.centre, initial.radius,
+                       initial.padded_channels};
+    ops.emplace_back(fill);
+    if (parameter.working.buffer != parameter.master.buffer) {
+      fill.out = parameter.working;
+      ops.emplace_back(fill);
+    }
+  }
+  return ops;
+}
+
+/// Backward stays on the compute lane. As it finishes each bucket, the other lane reduces and updates that bucket.
+void schedule_step(Program& program, const ParameterLayout& layout, float learning_rate) {
+  const auto hand_over = [&](Lane from, Lane to) {
+    program.step.push_back({from, Signal{program.event_count}});
+    program.step.push_back({to, Await{program.event_count++}});
+  };
+  const auto update = [&](const Bucket& bucket) {
+    const auto part = [&](const Tensor& flat) { return slice_of(flat, bucket.first, bucket.count); };
+    hand_over(Lane::compute, Lane::communication);
+    if (bucket.narrow_count > 0) {
+      program.step.push_back(
+          {Lane::communication, Widen{slice_of(layout.narrow_gradients, bucket.first, bucket.narrow_count),
+                                      slice_of(layout.gradients, bucket.first, bucket.narrow_count)}});
+    }
+    program.step.push_back({Lane::communication, AllReduce{part(layout.gradients)}});
+    program.step.push_back(
+        {Lane::communication, Sgd{learning_rate, program.graph.state, part(layout.gradients), part(layout.velocity),
+                                  part(layout.weights), part(layout.narrow_weights)}});
+  };
+
+  auto bucket = layout.buckets.begin();
+  for (std::size_t op = 0; op < program.graph.ops.size(); ++op) {
+    program.step.push_back({Lane::compute, program.graph.ops[op]});
+    for (; bucket != layout.buckets.end() && bucket->last_op == op; ++bucket) update(*bucket);
+  }
+  hand_over(Lane::communication, Lane::compute);
+  program.step.push_back({Lane::compute, NextBatch{program.graph.state}});
+}
+
+/// cuDNN's scratch memory grows with the tensors, and cuBLASLt asks for 32 MiB on Hopper. Fixing the amount here, and
+/// using only algorithms that fit it, makes a run's memory known without a device.
+Index workspace_bytes_for(const Graph& graph) {
+  Index largest = 0;
+  for (const Buffer& buffer : graph.buffers) {
+    if (!buffer.persistent) largest = std::max(largest, buffer.bytes);
+  }
+  return (Index{32} << 20) + 2 * largest;
+}
+
+}  // namespace
+
+Index Program::parameter_count() const {
+  Index count = 0;
+  for (const Parameter& parameter : graph.parameters) count += parameter.learnable_count();
+  return count;
+}
+
+std::vector<Op> Program::step_ops() const {
+  std::vector<Op> ops;
+  for (const Instruction& instruction : step) {
+    if (const Op* op = std::get_if<Op>(&instruction.action)) ops.push_back(*op);
+  }
+  return ops;
+}
+
+Program build_program(const ProgramSpec& spec) {
+  Builder builder(spec.precision, spec.fused_attention);
+  spec.model.define(builder, spec.shape);
+  builder.differentiate();
+
+  Program program{.graph = std::move(builder.graph())};
+  const ParameterLayout layout = lay_out_parameters(program.graph);
+  program.weights = layout.weights;
+  program.gradients = layout.gradients;
+  program.rendezvous = program.graph.add_tensor(DType::f32, 1, true);
+  if (spec.reserve_workspace) {
+    program.workspace = program.graph.add_tensor(DType::u8, workspace_bytes_for(program.graph), true);
+  }
+  program.reset = reset_ops(program.graph, layout, spec.seed);
+  schedule_step(program, layout, spec.learning_rate);
+
+  MemoryPlan memory = plan_memory(program.graph, layout.views);
+  program.buffer_offsets = std::move(memory.offsets);
+  program.arena_bytes = memory.bytes;
+  return program;
+}
+
+}  // namespace gpuaccept::models

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "models/graph/graph.hpp"
+#include "models/nets/model.hpp"
+
+namespace gpuaccept::models {
+
+/// Work on one lane runs in order. The lanes run side by side, ordered only by Signal and Await.
+enum class Lane : std::uint8_t { compute, communication };
+
+/// Sums a bucket over the ranks, in place.
+struct AllReduce {
+  Tensor gradients;
+};
+
+struct Signal {
+  int event = 0;
+};
+
+struct Await {
+  int event = 0;
+};
+
+struct Instruction {
+  Lane lane = Lane::compute;
+  std::variant<Op, AllReduce, Signal, Await> action;
+};
+
+struct ProgramSpec {
+  Model model;
+  ModelShape shape;
+  Precision precision = Precision::fp32;
+  bool fused_attention = true;
+  bool reserve_workspace = true;  ///< for a back end whose libraries work in the caller's memory
+  float learning_rate = 0.01F;
+  std::uint64_t seed = 0;
+};
+
+/// A whole training step as data, with a place in one arena for every buffer.
+struct Program {
+  Graph graph;
+  std::vector<Op> reset;  ///< gives the weights their seeded values, and the optimiser no history
+  std::vector<Instruction> step;
+  int event_count = 0;
+
+  Tensor weights, gradients;  ///< of all parameters: fp32, in bucket order, with zeros between them
+  Tensor rendezvous;          ///< a zero that ranks all-reduce so that their devices start together
+  Tensor workspace;           ///< scratch memory for whichever op the compute lane is running
+
+  std::vector<Index> buffer_offsets;  ///< in bytes, by buffer
+  Index arena_bytes = 0;
+
+  Index parameter_count() const;
+  std::vector<Op> step_ops() const;
+};
+
+Program build_program(const ProgramSpec& spec);
+
+}  // namespace gpuaccept::models
