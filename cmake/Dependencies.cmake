@@ -16,10 +16,9 @@ find_package(nlohmann_json 3.9 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(MPI REQUIRED COMPONENTS C)
 # A conda environment on CMAKE_PREFIX_PATH wins over the site's MPI without a word, so say which one this is.
-message(STATUS "gpuaccept: MPI is ${MPI_CXX_LIBRARIES}; launch with ${MPIEXEC_EXECUTABLE}")
+message(STATUS "gpuaccept: MPI is ${MPI_C_LIBRARIES}; launch with ${MPIEXEC_EXECUTABLE}")
 
 gpuaccept_import(hwloc::hwloc hwloc.h hwloc)
 # Debian's CMake package for oneDNN demands OpenCL's headers, which the CPU engine does not need.

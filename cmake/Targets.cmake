@@ -14,9 +14,13 @@ if(GPUACCEPT_WERROR)
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
 
-# gpuaccept_library(NAME SOURCES file... [PUBLIC lib...] [PRIVATE lib...]) makes the static library gpuaccept_NAME.
+# gpuaccept_library(NAME SOURCES file... [PUBLIC lib...] [PRIVATE lib...] [OBJECTS]) makes the library gpuaccept_NAME.
 function(gpuaccept_library name)
-  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  add_library(gpuaccept_${name} STATIC ${arg_SOURCES})
+  cmake_parse_arguments(arg "OBJECTS" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(arg_OBJECTS)
+    add_library(gpuaccept_${name} OBJECT ${arg_SOURCES})
+  else()
+    add_library(gpuaccept_${name} STATIC ${arg_SOURCES})
+  endif()
   target_link_libraries(gpuaccept_${name} PUBLIC gpuaccept_settings ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

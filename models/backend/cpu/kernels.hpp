@@ -1,0 +1,73 @@
+#pragma once
+
+#include <vector>
+
+#include "models/backend/backend.hpp"
+
+namespace gpuaccept::models::cpu {
+
+/// Memory that the compute lane's ops share. It grows while ops are prepared, so kernels ask for it as they run.
+class Scratch {
+ public:
+  void reserve(Index floats) {
+    if (floats + alignment > std::ssize(storage_)) storage_.resize(floats + alignment);
+  }
+  float* data() {
+    void* start = storage_.data();
+    std::size_t space = storage_.size() * sizeof(float);
+    return static_cast<float*>(std::align(alignment * sizeof(float), 0, start, space));
+  }
+  static constexpr Index alignment = 16;  ///< floats in a cache line
+
+ private:
+  std::vector<float> storage_;
+};
+
+struct Context {
+  const Addresses& addresses;
+  Scratch& scratch;
+
+  float* floats(const Tensor& tensor) const {
+    if (tensor && tensor.type != DType::f32) throw std::logic_error("the CPU back end computes in fp32 only");
+    return addresses.of<float>(tensor);
+  }
+  std::uint8_t* bytes(const Tensor& tensor) const { return addresses.of<std::uint8_t>(tensor); }
+  std::int32_t* integers(const Tensor& tensor) const { return addresses.of<std::int32_t>(tensor); }
+};
+
+/// Row-major out = alpha x a b + beta x out, with `a` [m, k] and `b` [k, n] after any transposition.
+struct Operand {
+  const float* data;
+  Index row_stride;
+  bool transposed = false;
+};
+void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, float beta, float* out, Index out_stride);
+
+/// ReLU in place, noting in one bit each which values passed. `count` is a multiple of 8.
+void apply_relu(float* values, Index count, std::uint8_t* mask);
+/// Zeroes the values whose bit is clear.
+void apply_gate(float* values, Index count, const std::uint8_t* mask);
+
+Kernel prepare(const NextBatch& op, const Context& context);
+Kernel prepare(const RandomUniform& op, const Context& context);
+Kernel prepare(const RandomIntegers& op, const Context& context);
+Kernel prepare(const Convolution& op, const Context& context);
+Kernel prepare(const BatchNorm& op, const Context& context);
+Kernel prepare(const BatchNormBackward& op, const Context& context);
+Kernel prepare(const MaxPool& op, const Context& context);
+Kernel prepare(const MaxPoolBackward& op, const Context& context);
+Kernel prepare(const AveragePool& op, const Context& context);
+Kernel prepare(const Matmul& op, const Context& context);
+Kernel prepare(const Attention& op, const Context& context);
+Kernel prepare(const AttentionBackward& op, const Context& context);
+Kernel prepare(const CausalSoftmax& op, const Context& context);
+Kernel prepare(const CausalSoftmaxBackward& op, const Context& context);
+Kernel prepare(const Embedding& op, const Context& context);
+Kernel prepare(const EmbeddingBackward& op, const Context& context);
+Kernel prepare(const LayerNorm& op, const Context& context);
+Kernel prepare(const LayerNormBackward& op, const Context& context);
+Kernel prepare(const CrossEntropy& op, const Context& context);
+Kernel prepare(const Widen& op, const Context& context);
+Kernel prepare(const Sgd& op, const Context& context);
+
+}  // namespace gpuaccept::models::cpu

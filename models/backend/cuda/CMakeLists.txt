@@ -1,0 +1,25 @@
+if(NOT GPUACCEPT_HAS_CUDA)
+  gpuaccept_library(cuda_backend SOURCES no_cuda.cpp PUBLIC gpuaccept_models)
+  return()
+endif()
+
+# The frontend only builds descriptors, at start-up. Optimising it would triple the slowest compile of the build.
+gpuaccept_library(cudnn_graph SOURCES cudnn_graph.cpp driver_symbols.cpp
+  PUBLIC gpuaccept_cuda_headers PRIVATE CUDA::nvrtc ${CMAKE_DL_LIBS})
+target_compile_definitions(gpuaccept_cudnn_graph PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_options(gpuaccept_cudnn_graph PRIVATE -O0)
+
+# Objects, since the host code and the kernels call each other, and the tests pair it with other kernels.
+gpuaccept_library(cuda_host OBJECTS
+  SOURCES candidates.cpp cuda_backend.cpp cudnn_ops.cpp devices.cpp matmul.cpp streams.cpp
+  PUBLIC gpuaccept_models gpuaccept_cudnn_graph fmt::fmt)
+
+set(kernels batch_norm.cu elementwise.cu embedding.cu epilogue.cu layer_norm.cu pooling.cu softmax.cu)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
+set(GPUACCEPT_KERNEL_SOURCES ${kernels} CACHE INTERNAL "")
+
+gpuaccept_library(cuda_backend SOURCES ${kernels} PUBLIC gpuaccept_models
+  PRIVATE gpuaccept_cuda_host gpuaccept_cuda_libraries)
+# The random numbers and the shape arithmetic are constexpr functions that the host shares.
+target_compile_options(gpuaccept_cuda_backend PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;-Xptxas=--warn-on-spills>")

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "models/backend/backend.hpp"
+
+namespace gpuaccept::models::cuda {
+
+/// A library offered an algorithm, then called it unsupported when asked to run it. The GPU is unharmed.
+class AlgorithmRefused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The algorithms that a library offers for one op, in the order that its heuristics favour.
+struct Candidates {
+  std::string problem;  ///< equal for ops that differ only in their addresses
+  int count = 0;
+  std::function<Kernel(int)> bind;  ///< gives an empty kernel for a candidate that turns out not to suit
+};
+
+/// The tuned candidate, or else the first that suits. Throws if none does.
+Kernel choose(const Candidates& candidates, const Tuning& tuning);
+
+/// Times the first few that suit on the compute lane, and returns the fastest one's number.
+int find_fastest(const Candidates& candidates, Backend& backend);
+
+}  // namespace gpuaccept::models::cuda

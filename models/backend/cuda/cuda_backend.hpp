@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "models/backend/backend.hpp"
+
+// The CUDA back end, with no CUDA header in sight: a build without the toolkit links no_cuda.cpp in its place.
+namespace gpuaccept::models {
+
+struct Gpu {
+  int ordinal = 0;  ///< CUDA's number for it in this process
+  std::string name;
+  std::string uuid;         ///< "GPU-..." as nvidia-smi prints it
+  std::string pci_address;  ///< "0000:3b:00.0"
+  Index memory_bytes = 0;
+  int compute_capability = 0;  ///< 90 for 9.0
+};
+
+struct GpuSearch {
+  std::vector<Gpu> gpus;
+  std::string why_none;  ///< CUDA's own reason
+};
+
+/// The GPUs that this process may use. It opens no context on them.
+GpuSearch find_gpus();
+
+struct CudaOptions {
+  bool use_graph = true;
+  bool fuse_epilogues = true;
+  bool deterministic = false;  ///< leave out the algorithms that sum with atomics
+};
+
+/// Makes the GPU current for the calling thread.
+std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu, const CudaOptions& options);
+
+/// Of the driver, the runtime, cuDNN and cuBLASLt.
+std::map<std::string, std::string> cuda_versions();
+
+}  // namespace gpuaccept::models

@@ -1,0 +1,189 @@
+#include "models/backend/cuda/cudnn_graph.hpp"
+
+#include <cmath>
+#include <stdexcept>
+
+#include <cudnn_frontend.h>
+
+namespace gpuaccept::models::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+struct TensorLayout {
+  std::int64_t uid;
+  std::vector<std::int64_t> sizes, strides;
+};
+
+/// cuDNN always lists sizes as N, C, H, W. The strides say that channels are innermost.
+TensorLayout channels_last(std::int64_t id, Index count, Index channels, Index size) {
+  return {id, {count, channels, size, size}, {size * size * channels, 1, size * channels, channels}};
+}
+
+/// cuDNN always lists sizes as batch, head, position, width. In memory the position is outermost, and a head holds
+/// `parts` vectors side by side: three in the packed projections, else one.
+TensorLayout position_major(std::int64_t id, const AttentionShape& shape, Index parts) {
+  const Index head = parts * shape.head_width;
+  return {id,
+          {shape.batch, shape.heads, shape.positions, shape.head_width},
+          {shape.heads * head, head, shape.batch * shape.heads * head, 1}};
+}
+
+TensorLayout one_per_query(const AttentionShape& shape) {
+  return {uid::log_sum_exp,
+          {shape.batch, shape.heads, shape.positions, 1},
+          {shape.heads * shape.positions, shape.positions, 1, 1}};
+}
+
+fe::DataType_t frontend_type(DType type) {
+  if (type == DType::bf16) return fe::DataType_t::BFLOAT16;
+  return type == DType::f16 ? fe::DataType_t::HALF : fe::DataType_t::FLOAT;
+}
+
+/// Each query sees the keys up to its own position: the band ends at the diagonal that starts top left.
+template <typename Attributes>
+Attributes causal_attention(const AttentionShape& shape) {
+  Attributes attributes;
+  attributes.set_attn_scale(1 / std::sqrt(static_cast<float>(shape.head_width)))
+      .set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT)
+      .set_diagonal_band_right_bound(0);
+  return attributes;
+}
+
+template <typename Attributes>
+Attributes sliding(const Window& window) {
+  Attributes attributes;
+  attributes.set_padding({window.padding(), window.padding()})
+      .set_stride({window.stride, window.stride})
+      .set_dilation({1, 1});
+  return attributes;
+}
+
+}  // namespace
+
+struct CudnnGraph::Frontend {
+  Frontend(DType type, const CudnnTarget& target) {
+    graph.set_io_data_type(frontend_type(type))
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT)
+        .set_sm_version(target.compute_capability);
+    if (target.handle != nullptr) return;
+    auto properties = std::make_shared<fe::DeviceProperties>();
+    if (!accepted(properties->deserialize({target.description.begin(), target.description.end()}))) {
+      throw std::runtime_error("cuDNN cannot read the GPU's description: " + refusal);
+    }
+    graph.set_device_properties(properties);
+  }
+
+  GraphTensor input(const TensorLayout& layout) {
+    return graph.tensor(
+        fe::graph::Tensor_attributes().set_uid(layout.uid).set_dim(layout.sizes).set_stride(layout.strides));
+  }
+
+  static const GraphTensor& output(const GraphTensor& tensor, const TensorLayout& layout) {
+    tensor->set_output(true).set_uid(layout.uid).set_dim(layout.sizes).set_stride(layout.strides);
+    return tensor;
+  }
+
+  bool accepted(fe::error_t status) {
+    if (status.is_bad()) refusal = status.get_message();
+    return status.is_good();
+  }
+
+  void list_candidates(const CudnnTarget& target, bool tensor_cores) {
+    if (!accepted(graph.validate()) || !accepted(graph.build_operation_graph(target.handle)) ||
+        !accepted(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}))) {
+      return;
+    }
+    // Given floats, tensor cores compute in TF32, and engines that "down convert" compute in 16 bits.
+    std::vector<fe::NumericalNote_t> unwanted{fe::NumericalNote_t::DOWN_CONVERT_INPUTS};
+    if (!tensor_cores) unwanted.push_back(fe::NumericalNote_t::TENSOR_CORE);
+    if (target.deterministic) unwanted.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
+    graph.deselect_numeric_notes(unwanted);
+    candidates = static_cast<int>(graph.get_execution_plan_count());
+  }
+
+  fe::graph::Graph graph;
+  int candidates = 0;
+  std::string refusal;
+};
+
+CudnnGraph::CudnnGraph(const Convolution& op, const CudnnTarget& target)
+    : frontend_(std::make_unique<Frontend>(op.input.type, target)) {
+  const Window& window = op.window;
+  const TensorLayout x = channels_last(uid::input, window.batch, window.in_channels, window.in_size);
+  const TensorLayout w = channels_last(uid::filter, window.out_channels, window.in_channels, window.kernel);
+  const TensorLayout y = channels_last(uid::output, window.batch, window.out_channels, window.out_size());
+  Frontend& f = *frontend_;
+  switch (op.pass) {
+    case Convolution::Pass::forward:
+      Frontend::output(f.graph.conv_fprop(f.input(x), f.input(w), sliding<fe::graph::Conv_fprop_attributes>(window)),
+                       y);
+      break;
+    case Convolution::Pass::input_gradient:
+      Frontend::output(f.graph.conv_dgrad(f.input(y), f.input(w), sliding<fe::graph::Conv_dgrad_attributes>(window)),
+                       x);
+      break;
+    case Convolution::Pass::filter_gradient:
+      Frontend::output(f.graph.conv_wgrad(f.input(y), f.input(x), sliding<fe::graph::Conv_wgrad_attributes>(window)),
+                       w);
+      break;
+  }
+  f.list_candidates(target, op.precision != Precision::fp32);
+}
+
+CudnnGraph::CudnnGraph(const Attention& op, const CudnnTarget& target)
+    : frontend_(std::make_unique<Frontend>(op.qkv.type, target)) {
+  Frontend& f = *frontend_;
+  const auto packed = [&](std::int64_t id) { return f.input(position_major(id, op.shape, 3)); };
+  const auto [y, log_sum_exp] =
+      f.graph.sdpa(packed(uid::query), packed(uid::key), packed(uid::value),
+                   causal_attention<fe::graph::SDPA_attributes>(op.shape).set_generate_stats(true));
+  Frontend::output(y, position_major(uid::output, op.shape, 1));
+  Frontend::output(log_sum_exp, one_per_query(op.shape))->set_data_type(fe::DataType_t::FLOAT);
+  f.list_candidates(target, true);
+}
+
+CudnnGraph::CudnnGraph(const AttentionBackward& op, const CudnnTarget& target)
+    : frontend_(std::make_unique<Frontend>(op.qkv.type, target)) {
+  Frontend& f = *frontend_;
+  const auto heads = [&](std::int64_t id, Index parts) { return f.input(position_major(id, op.shape, parts)); };
+  const GraphTensor log_sum_exp = f.input(one_per_query(op.shape));
+  log_sum_exp->set_data_type(fe::DataType_t::FLOAT);
+  const auto [dquery, dkey, dvalue] =
+      f.graph.sdpa_backward(heads(uid::query, 3), heads(uid::key, 3), heads(uid::value, 3), heads(uid::output, 1),
+                            heads(uid::doutput, 1), log_sum_exp,
+                            causal_attention<fe::graph::SDPA_backward_attributes>(op.shape).set_deterministic_algorithm(
+                                target.deterministic));
+  Frontend::output(dquery, position_major(uid::dquery, op.shape, 3));
+  Frontend::output(dkey, position_major(uid::dkey, op.shape, 3));
+  Frontend::output(dvalue, position_major(uid::dvalue, op.shape, 3));
+  f.list_candidates(target, true);
+}
+
+CudnnGraph::~CudnnGraph() = default;
+
+int CudnnGraph::candidate_count() const { return frontend_->candidates; }
+
+bool CudnnGraph::build(int candidate, Index workspace_bytes) {
+  Frontend& f = *frontend_;
+  f.graph.deselect_workspace_greater_than(workspace_bytes);  // spares compiling a plan that cannot be used
+  std::int64_t needed = 0;
+  if (!f.accepted(f.graph.build_plan_at_index(candidate)) ||
+      !f.accepted(f.graph.get_workspace_size_plan_at_index(candidate, needed))) {
+    return false;
+  }
+  // The frontend puts tensors of its own in front of the engine's workspace, which the filter above does not count.
+  if (needed > workspace_bytes) f.refusal = "the plan needs " + std::to_string(needed) + " bytes of workspace";
+  return needed <= workspace_bytes;
+}
+
+const std::string& CudnnGraph::last_refusal() const { return frontend_->refusal; }
+
+void CudnnGraph::execute(int candidate, cudnnHandle_t handle, CudnnPointers& pointers, void* workspace) const {
+  fe::error_t status = frontend_->graph.execute_plan_at_index(handle, pointers, workspace, candidate);
+  if (status.is_bad()) throw std::runtime_error("cudnnBackendExecute failed: " + status.get_message());
+}
+
+}  // namespace gpuaccept::models::cuda

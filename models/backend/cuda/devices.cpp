@@ -1,0 +1,83 @@
+// What CUDA says of itself and of the GPUs.
+#include <array>
+
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <fmt/format.h>
+
+#include "models/backend/cuda/cuda_backend.hpp"
+#include "models/backend/cuda/status.hpp"
+
+namespace gpuaccept::models {
+namespace {
+
+std::string describe_status(cudaError_t status) {
+  return fmt::format("{} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+std::string cuda_version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+/// 0 where no driver is installed.
+int driver_version() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
+std::string uuid_text(const cudaUUID_t& uuid) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+}  // namespace
+
+void cuda::check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());  // or the next library to look would take this error for its own
+  const std::string message = fmt::format("{} failed: {}", call, describe_status(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw std::runtime_error(message);
+}
+
+GpuSearch find_gpus() {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    std::string reason = describe_status(status);
+    if (driver_version() == 0) {
+      reason += "; no NVIDIA driver was found";
+    } else if (status == cudaErrorInsufficientDriver) {
+      reason += fmt::format("; the driver supports CUDA {}, and this build needs {}",
+                            cuda_version_text(driver_version()), cuda_version_text(CUDART_VERSION));
+    }
+    return {.why_none = reason};
+  }
+  GpuSearch search{.why_none = count == 0 ? describe_status(cudaErrorNoDevice) : ""};
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+    search.gpus.push_back({.ordinal = ordinal,
+                           .name = properties.name,
+                           .uuid = uuid_text(properties.uuid),
+                           .pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID,
+                                                      properties.pciBusID, properties.pciDeviceID),
+                           .memory_bytes = static_cast<Index>(properties.totalGlobalMem),
+                           .compute_capability = 10 * properties.major + properties.minor});
+  }
+  return search;
+}
+
+std::map<std::string, std::string> cuda_versions() {
+  const auto three_parts = [](std::size_t version) {
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  std::map<std::string, std::string> versions{{"cuda", cuda_version_text(CUDART_VERSION)},
+                                              {"cudnn", three_parts(cudnnGetVersion())},
+                                              {"cublaslt", three_parts(cublasLtGetVersion())}};
+  if (driver_version() > 0) versions["cuda_driver"] = cuda_version_text(driver_version());
+  return versions;
+}
+
+}  // namespace gpuaccept::models

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "models/backend/cuda/kernels/kernels.hpp"
+#include "models/backend/cuda/status.hpp"
+
+// The host side of every kernel.
+namespace gpuaccept::models::cuda {
+
+inline constexpr int warp_threads = 32;
+inline constexpr int block_threads = 256;
+inline constexpr int block_warps = block_threads / warp_threads;
+
+/// The one way that kernels are launched. It has no <<<>>>, so the tests can compile kernels for the CPU.
+template <typename... Parameters, typename... Arguments>
+Kernel bind_kernel(void (*kernel)(Parameters...), dim3 blocks, int threads, Arguments... arguments) {
+  return [=](void* stream) {
+    cudaLaunchConfig_t configuration{};
+    configuration.gridDim = blocks;
+    configuration.blockDim = dim3(threads);
+    configuration.stream = static_cast<cudaStream_t>(stream);
+    check(cudaLaunchKernelEx(&configuration, kernel, static_cast<Parameters>(arguments)...), "a kernel's launch");
+  };
+}
+
+inline Kernel in_order(std::vector<Kernel> kernels) {
+  return [kernels = std::move(kernels)](void* stream) {
+    for (const Kernel& kernel : kernels) kernel(stream);
+  };
+}
+
+/// Enough blocks to give each item a thread, up to a few for each SM; past that, kernels loop.
+inline dim3 blocks_for(Index threads, const Context& context) {
+  return {static_cast<unsigned>(std::min(divide_up(threads, block_threads), Index{32} * context.multiprocessors))};
+}
+
+/// Calls `make` with a value of the C++ type that `type` stands for.
+template <typename Make>
+Kernel with_type(DType type, const Make& make) {
+  if (type == DType::bf16) return make(__nv_bfloat16{});
+  if (type == DType::f16) return make(__half{});
+  if (type == DType::f32) return make(float{});
+  throw std::logic_error("a kernel was given integers in place of real numbers");
+}
+
+inline float* workspace_floats(Index count, const Context& context) {
+  const Tensor& workspace = context.addresses.workspace;
+  if (count * size_of(DType::f32) > workspace.bytes()) throw std::logic_error("a kernel's workspace is too small");
+  return context.addresses.of<float>(workspace);
+}
+
+}  // namespace gpuaccept::models::cuda

@@ -1,0 +1,69 @@
+#include "models/backend/executor.hpp"
+
+#include "models/backend/transfer.hpp"
+#include "models/plan/hazards.hpp"
+
+namespace gpuaccept::models {
+
+Executor::Executor(Backend& backend, Program program) : backend_(backend), program_(std::move(program)) {
+  // A race would show as a wrong number now and then, which is just what a faulty GPU looks like.
+  if (const auto hazard = find_hazard(program_)) throw std::logic_error("the step's schedule is unsafe: " + *hazard);
+  arena_ = backend_.allocate(program_.arena_bytes);
+  for (const Index offset : program_.buffer_offsets) addresses_.buffers.push_back(arena_.get() + offset);
+  addresses_.workspace = program_.workspace;
+  for (int event = 0; event < program_.event_count; ++event) events_.push_back(backend_.make_event(false));
+}
+
+void Executor::tune(const std::function<bool()>& go_on) {
+  for (const Op& op : program_.graph.ops) {
+    if (!go_on()) return;
+    backend_.tune(op, addresses_);
+  }
+}
+
+void Executor::prepare() {
+  reset_kernels_.clear();
+  for (const Op& op : program_.reset) reset_kernels_.push_back(backend_.prepare(op, addresses_));
+  step_kernels_.clear();
+  for (const Instruction& instruction : program_.step) {
+    const Op* op = std::get_if<Op>(&instruction.action);
+    step_kernels_.push_back(op == nullptr ? Kernel{} : backend_.prepare(*op, addresses_));
+  }
+}
+
+std::function<void()> Executor::step_launcher(const SumOverRanks& sum) {
+  auto kernels = std::make_shared<std::vector<Kernel>>(step_kernels_);
+  for (std::size_t i = 0; i < kernels->size(); ++i) {
+    const auto* reduce = std::get_if<AllReduce>(&program_.step[i].action);
+    if (reduce == nullptr || !sum) continue;
+    (*kernels)[i] = [sum, values = addresses_.of<float>(reduce->gradients),
+                     count = reduce->gradients.count](void* stream) { sum(values, count, stream); };
+  }
+  return [this, kernels] {
+    for (std::size_t i = 0; i < kernels->size(); ++i) {
+      const Instruction& instruction = program_.step[i];
+      if (const auto* signal = std::get_if<Signal>(&instruction.action)) {
+        events_[signal->event]->signal(instruction.lane);
+      } else if (const auto* await = std::get_if<Await>(&instruction.action)) {
+        events_[await->event]->await(instruction.lane);
+      } else if (const Kernel& kernel = (*kernels)[i]) {
+        backend_.launch(instruction.lane, kernel);
+      }
+    }
+  };
+}
+
+void Executor::reset(std::uint64_t data_key, bool fixed_batch, int ranks) {
+  const Graph& graph = program_.graph;
+  const StepState state{.data_key = data_key,
+                        .batch_stride = fixed_batch ? 0U : 1U,
+                        .gradient_scale = 1 / (graph.loss_scale * static_cast<float>(ranks))};
+  backend_.upload(addresses_.of(graph.state), &state, sizeof state);
+  for (const Constant& constant : graph.constants)
+    write_tensor(backend_, addresses_, constant.tensor, constant.values());
+  for (const Kernel& kernel : reset_kernels_) backend_.launch(Lane::compute, kernel);
+}
+
+std::vector<float> Executor::read(const Tensor& tensor) { return read_tensor(backend_, addresses_, tensor); }
+
+}  // namespace gpuaccept::models

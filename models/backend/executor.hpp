@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+
+#include "models/backend/backend.hpp"
+
+namespace gpuaccept::models {
+
+/// Sums `count` floats over the ranks, in place, in the order of `stream`.
+using SumOverRanks = std::function<void(float* values, Index count, void* stream)>;
+
+/// A Program in a device's memory, ready to run.
+class Executor {
+ public:
+  Executor(Backend& backend, Program program);
+  Executor(const Executor&) = delete;  // recorded steps point back at this executor
+  Executor& operator=(const Executor&) = delete;
+
+  /// Times the algorithms. `go_on` is asked before each op, and ends the tuning by returning false.
+  void tune(const std::function<bool()>& go_on);
+  /// Binds every op to the algorithm that the back end's tuning names.
+  void prepare();
+
+  /// Returns a function that launches one step. With no `sum`, the step leaves out its all-reduces.
+  std::function<void()> step_launcher(const SumOverRanks& sum);
+  /// Back to the seeded weights and the first batch. `ranks` is how many gradients each all-reduce will sum.
+  void reset(std::uint64_t data_key, bool fixed_batch, int ranks);
+
+  std::vector<float> read(const Tensor& tensor);
+  const Program& program() const { return program_; }
+  const Addresses& addresses() const { return addresses_; }
+
+ private:
+  Backend& backend_;
+  Program program_;
+  Memory arena_;
+  Addresses addresses_;
+  std::vector<std::unique_ptr<Event>> events_;
+  std::vector<Kernel> reset_kernels_;
+  std::vector<Kernel> step_kernels_;  ///< by instruction; empty for those that are no op
+};
+
+}  // namespace gpuaccept::models

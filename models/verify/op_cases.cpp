@@ -1,0 +1,158 @@
+#include "models/verify/op_cases.hpp"
+
+namespace gpuaccept::models {
+
+class CaseBuilder {
+ public:
+  CaseBuilder(Precision precision, bool fused_attention) : net(precision, fused_attention) {}
+
+  Value images(Index batch, Index size, Index channels) { return value(batch, size, size * size, channels); }
+  Value sequence(Index positions, Index batch, Index width) { return value(batch, positions, positions, width); }
+  Tensor input(const Tensor& tensor) { return case_.inputs.emplace_back(CaseGraph::Input{tensor}).tensor; }
+  Tensor floats(Index count) { return net.graph().add_tensor(DType::f32, count); }
+  Tensor output(const std::string& name, const Tensor& tensor) {
+    case_.outputs.push_back({name, tensor});
+    return tensor;
+  }
+  void emit(const Op& op) { net.graph().ops.push_back(op); }
+
+  /// Compares `y`, and gives it a random gradient from each of its consumers.
+  void result(const Value& y, int consumers = 1) {
+    output("y", y.tensor);
+    for (int consumer = 0; consumer < consumers; ++consumer) {
+      case_.seeds.push_back({y, input(net.activations(y.tensor.count))});
+      net.add_gradient(y, case_.seeds.back().dy);
+    }
+  }
+
+  CaseGraph finish() {
+    net.differentiate();
+    const Graph& graph = net.graph();
+    for (const Value& x : values_) case_.outputs.push_back({"dx", net.take_gradient(x), x.tensor});
+    for (const Parameter& parameter : graph.parameters) {
+      case_.inputs.push_back({parameter.working, parameter.name.ends_with("bias") || parameter.initial.centre != 0});
+      case_.outputs.push_back({"gradient of " + parameter.name, parameter.written_gradient, parameter.working});
+    }
+    for (const Constant& constant : graph.constants) output("stored statistics", constant.tensor);
+    if (graph.loss) output("loss", graph.loss);
+    case_.graph = graph;
+    return case_;
+  }
+
+  Builder net;
+
+ private:
+  Value value(Index batch, Index size, Index rows_per_sample, Index width) {
+    const Tensor tensor = input(net.activations(batch * rows_per_sample * round_up(width, pack_width)));
+    return values_.emplace_back(Value{tensor, batch, size, width});
+  }
+
+  CaseGraph case_;
+  std::vector<Value> values_;
+};
+
+CaseGraph OpCase::build(Precision precision) const {
+  CaseBuilder builder(precision, needs == Needs::flash_attention);
+  define(builder);
+  return builder.finish();
+}
+
+namespace {
+
+// Sizes are odd wherever they may be, and widths fall short of a tile or a warp, so that every kernel has a tail.
+
+std::vector<OpCase> image_cases() {
+  const auto convolution = [](Index size, Index in, Index out, Index kernel, Index stride) {
+    return [=](CaseBuilder& c) { c.result(c.net.convolution("filter", c.images(3, size, in), out, kernel, stride)); };
+  };
+  return {
+      {"convolution 1x1", "", convolution(5, 24, 8, 1, 1)},
+      {"convolution 1x1, stride 2", "", convolution(6, 8, 16, 1, 2)},
+      {"convolution 3x3", "", convolution(5, 8, 24, 3, 1)},
+      {"convolution 3x3, stride 2", "resnet50", convolution(7, 16, 8, 3, 2)},
+      {"convolution 7x7 of random images", "resnet50",
+       [](CaseBuilder& c) { c.result(c.net.convolution("filter", c.net.random_images(2, 10), 8, 7, 2)); }},
+      {"batch norm", "", [](CaseBuilder& c) { c.result(c.net.batch_norm("norm", c.images(3, 3, 8))); }},
+      {"batch norm + ReLU", "",
+       [](CaseBuilder& c) { c.result(c.net.batch_norm("norm", c.images(3, 21, 8), {.relu = true}), 2); }},
+      {"batch norm + add + ReLU", "resnet50",
+       [](CaseBuilder& c) {
+         const Value x = c.images(3, 5, 72);
+         c.result(c.net.batch_norm("norm", x, {.add = c.images(3, 5, 72), .relu = true}), 2);
+       }},
+      {"max pool", "resnet50", [](CaseBuilder& c) { c.result(c.net.max_pool(c.images(2, 7, 24), 3, 2), 2); }},
+      {"max pool, wide rows", "", [](CaseBuilder& c) { c.result(c.net.max_pool(c.images(1, 4, 1032), 3, 2)); }},
+      {"average pool", "resnet50", [](CaseBuilder& c) { c.result(c.net.average_pool(c.images(3, 3, 24))); }},
+  };
+}
+
+std::vector<OpCase> row_cases() {
+  const auto attention = [](Index positions, Index batch, Index heads, Index width) {
+    return [=](CaseBuilder& c) {
+      c.result(c.net.causal_attention(c.sequence(positions, batch, 3 * heads * width), heads));
+    };
+  };
+  const auto cross_entropy = [](Index rows, Index classes) {
+    return [=](CaseBuilder& c) {
+      c.net.cross_entropy(c.sequence(1, rows, classes), c.net.random_integers(rows, classes));
+    };
+  };
+  constexpr auto flash = OpCase::Needs::flash_attention;
+  return {
+      {"linear, odd width", "*", [](CaseBuilder& c) { c.result(c.net.linear("layer", c.sequence(7, 5, 24), 77)); }},
+      {"linear + ReLU, linear + add", "transformer",
+       [](CaseBuilder& c) {
+         const Value x = c.sequence(9, 5, 16);
+         const Value hidden = c.net.linear("expand", x, 136, {.relu = true});
+         c.result(c.net.linear("contract", hidden, 16, {.add = x}));
+       }},
+      {"layer norm", "transformer", [](CaseBuilder& c) { c.result(c.net.layer_norm("norm", c.sequence(5, 3, 24))); }},
+      {"layer norm, several warps", "",
+       [](CaseBuilder& c) { c.result(c.net.layer_norm("norm", c.sequence(11, 1, 776))); }},
+      {"embedding", "transformer",
+       [](CaseBuilder& c) { c.result(c.net.embedding("words", c.net.random_integers(45, 11), 5, 11, 264)); }},
+      {"unfused attention", "transformer", attention(13, 3, 2, 8)},
+      {"unfused attention, long", "", attention(261, 1, 1, 8)},
+      {"flash attention", "transformer", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
+      {"flash attention, odd length", "", attention(77, 1, 2, 64), flash},
+      {"cross-entropy", "*", cross_entropy(5, 301)},
+      {"cross-entropy, many rows", "", cross_entropy(267, 3)},
+  };
+}
+
+std::vector<OpCase> flat_cases() {
+  constexpr Index count = Index{263} * pack_width;
+  return {
+      {"random data of the next batch", "*",
+       [](CaseBuilder& c) {
+         const Tensor state = c.net.graph().state;
+         c.emit(NextBatch{state});
+         c.emit(RandomUniform{c.output("uniform", c.net.activations(count - 3)), state, 5, 1, 2});
+         c.output("integers", c.net.random_integers(301, 7, 3));
+       }},
+      {"widen", "*",
+       [](CaseBuilder& c) {
+         c.emit(Widen{c.input(c.net.activations(count)), c.output("wide", c.floats(count))});
+       }},
+      {"SGD", "*",
+       [](CaseBuilder& c) {
+         c.emit(Sgd{0.25F, c.net.graph().state, c.input(c.floats(count)),
+                    c.output("velocity", c.input(c.floats(count))), c.output("weights", c.input(c.floats(count))),
+                    c.output("working weights", c.net.activations(count))});
+       }},
+  };
+}
+
+}  // namespace
+
+const std::vector<OpCase>& op_cases() {
+  static const std::vector<OpCase> cases = [] {
+    std::vector<OpCase> all;
+    for (const auto& group : {image_cases(), row_cases(), flat_cases()})
+      all.insert(all.end(), group.begin(), group.end());
+    return all;
+  }();
+  return cases;
+}
+
+}  // namespace gpuaccept::models
