@@ -20,7 +20,10 @@ include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Wheels.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
+add_subdirectory(collectives)
+add_subdirectory(models)
 add_subdirectory(reporting)
 add_subdirectory(bench)
 

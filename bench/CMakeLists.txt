@@ -1,6 +1,41 @@
 include(cli/offline.cmake)
 
-add_executable(gpuaccept cli/main.cpp)
-target_link_libraries(gpuaccept PRIVATE gpuaccept_offline_commands fmt::fmt)
-target_compile_definitions(gpuaccept PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
-set_target_properties(gpuaccept PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+gpuaccept_library(bench
+  SOURCES
+    runtime/affinity.cpp
+    runtime/causes.cpp
+    runtime/device.cpp
+    runtime/job.cpp
+    runtime/launcher.cpp
+    runtime/placement.cpp
+    runtime/progress.cpp
+    runtime/watchdog.cpp
+    selftest/selftest.cpp
+    training/memory_fit.cpp
+    training/step_timer.cpp
+    training/trainer.cpp
+    training/workload.cpp
+  PUBLIC gpuaccept_acceptance gpuaccept_models gpuaccept_mpi
+  PRIVATE fmt::fmt hwloc::hwloc Threads::Threads)
+
+# All of the program but its CUDA back end, for which the tests have an emulated one.
+gpuaccept_library(program
+  SOURCES
+    cli/devices.cpp
+    cli/dry_run.cpp
+    cli/job_flags.cpp
+    cli/main.cpp
+    cli/provenance.cpp
+    cli/run_command.cpp
+    cli/run_spec.cpp
+    cli/selftest_command.cpp
+  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands fmt::fmt
+          nlohmann_json::nlohmann_json
+  OBJECTS)
+target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
+
+add_executable(gpuaccept)
+target_link_libraries(gpuaccept PRIVATE gpuaccept_program gpuaccept_nccl gpuaccept_cuda_backend)
+set_target_properties(gpuaccept PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS gpuaccept)

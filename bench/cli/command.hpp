@@ -4,14 +4,9 @@
 #include <vector>
 
 #include "bench/cli/flags.hpp"
+#include "bench/runtime/exit_codes.hpp"
 
 namespace gpuaccept::cli {
-
-inline constexpr int exit_ok = 0;
-inline constexpr int exit_broken = 1;
-inline constexpr int exit_bad_input = 2;
-inline constexpr int exit_fail = 3;
-inline constexpr int exit_incomplete = 4;
 
 struct Command {
   std::string name;
@@ -20,6 +15,7 @@ struct Command {
   std::string example;
   std::vector<Flag> flags;
   int (*execute)(const Arguments&);  ///< returns the exit code; throws InputError for exit code 2
+  bool parallel = false;             ///< its ranks act as one program, for which rank 0 speaks
 };
 
 }  // namespace gpuaccept::cli

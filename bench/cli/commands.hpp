@@ -6,17 +6,24 @@
 
 namespace gpuaccept::cli {
 
+Command run_command();
+Command selftest_command();
+
 Command judge_command();
 Command baseline_command();
 Command policy_command();
 
 /// Every command, in the order that `--help` lists them.
 inline std::vector<Command> all_commands() {
+  // clang-format off
   return {
+      run_command(),
+      selftest_command(),
       judge_command(),
       baseline_command(),
       policy_command(),
   };
+  // clang-format on
 }
 
 }  // namespace gpuaccept::cli

@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 
 #include "bench/cli/commands.hpp"
+#include "bench/cli/devices.hpp"
+#include "bench/runtime/launcher.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/spelling.hpp"
 
@@ -13,20 +15,29 @@ namespace {
 
 void print_overview(const std::vector<Command>& commands) {
   fmt::print("gpuaccept tells whether a GPU cluster is fit for production, and which part is not.\n\n");
-  fmt::print("Usage: gpuaccept COMMAND [FLAGS]    ('run' is implied when only flags are given)\n\n");
+  fmt::print("Usage: [mpirun -np N | srun --mpi=pmix] gpuaccept COMMAND [FLAGS]\n\n");
   for (const Command& command : commands) fmt::print("  {:<12}{}\n", command.name, command.summary);
-  fmt::print("\n'gpuaccept COMMAND --help' lists a command's flags; '--version' gives the version.\n");
+  fmt::print("\n'run' is implied when only flags are given. Start one rank for each GPU.\n");
+  fmt::print("'gpuaccept COMMAND --help' lists a command's flags, and 'gpuaccept --version' the versions.\n");
   fmt::print("Exit codes: 0 PASS or WARN, 1 the program broke, 2 bad flag or input, 3 FAIL, 4 INCOMPLETE.\n");
 }
 
-int dispatch(std::vector<std::string> words) {
+void print_versions() {
+  std::map<std::string, std::string> versions = library_versions();
+  fmt::print("gpuaccept {}\n", versions.extract("gpuaccept").mapped());
+  for (const auto& [library, version] : versions) fmt::print("  {} {}\n", library, version);
+  if (!versions.contains("cuda")) fmt::print("  built without CUDA\n");
+}
+
+/// `speaks` starts true for the launcher's rank 0 alone, so that a message comes once however many ranks there are.
+int dispatch(std::vector<std::string> words, bool& speaks) {
   const std::vector<Command> commands = all_commands();
   if (words.empty() || words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
-    print_overview(commands);
-    return exit_ok;
+    if (speaks) print_overview(commands);
+    return words.empty() && speaks ? exit_bad_input : exit_ok;  // 0 would read as a pass
   }
   if (words[0] == "--version") {
-    fmt::print("gpuaccept {}\n", GPUACCEPT_VERSION);
+    if (speaks) print_versions();
     return exit_ok;
   }
   if (words[0].starts_with('-')) words.insert(words.begin(), "run");
@@ -37,10 +48,13 @@ int dispatch(std::vector<std::string> words) {
     std::ranges::transform(commands, names.begin(), &Command::name);
     throw InputError(fmt::format("unknown command '{}'.{}", words[0], did_you_mean(words[0], names)));
   }
+  speaks = speaks || !command->parallel;
   words.erase(words.begin());
   if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
-    fmt::print("{}\n\nUsage: gpuaccept {} [FLAGS] {}\n\n{}\nExample: {}\n", command->summary, command->name,
-               command->operands, describe(command->flags), command->example);
+    if (speaks) {
+      fmt::print("{}\n\nUsage: gpuaccept {} [FLAGS] {}\n\n{}\nExample: {}\n", command->summary, command->name,
+                 command->operands, describe(command->flags), command->example);
+    }
     return exit_ok;
   }
   const Arguments arguments(words, command->flags);
@@ -55,13 +69,17 @@ int dispatch(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   using namespace gpuaccept;
+  bool speaks = true;
   try {
-    return cli::dispatch({argv + 1, argv + argc});
+    speaks = runtime::launcher_rank(runtime::current_environment()) == 0;
+    return cli::dispatch({argv + 1, argv + argc}, speaks);
   } catch (const InputError& error) {
+    // Rank 0 has the same words, and fails for all. Were another rank to fail first, the launcher would silence it.
+    if (!speaks) return exit_ok;
     std::fprintf(stderr, "gpuaccept: %s\n", error.what());
-    return cli::exit_bad_input;
+    return exit_bad_input;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "gpuaccept: %s\n", error.what());
-    return cli::exit_broken;
+    return exit_broken;
   }
 }

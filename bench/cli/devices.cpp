@@ -1,0 +1,122 @@
+#include "bench/cli/devices.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "bench/runtime/affinity.hpp"
+#include "bench/runtime/progress.hpp"
+#include "collectives/nccl/nccl_communicator.hpp"
+#include "collectives/packing.hpp"
+#include "models/backend/cpu/cpu_backend.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+std::vector<Rank> gather_ranks(runtime::Job& job, const Rank& own) {
+  const std::string bytes = collectives::pack({own.host, std::to_string(own.local_rank), own.device, own.no_gpu_reason,
+                                               own.gpu_name, own.gpu_uuid, own.pci_address,
+                                               std::to_string(own.memory_bytes), own.compute_capability, own.cpu_set});
+  std::vector<Rank> ranks;
+  for (const std::string& packed : job.control().all_gather(bytes)) {
+    const std::vector<std::string> field = collectives::unpack(packed);
+    ranks.push_back({.host = field.at(0),
+                     .local_rank = std::stoi(field.at(1)),
+                     .device = field.at(2),
+                     .no_gpu_reason = field.at(3),
+                     .gpu_name = field.at(4),
+                     .gpu_uuid = field.at(5),
+                     .pci_address = field.at(6),
+                     .memory_bytes = std::stoll(field.at(7)),
+                     .compute_capability = field.at(8),
+                     .cpu_set = field.at(9)});
+  }
+  return ranks;
+}
+
+std::optional<models::Gpu> take_gpu(runtime::Job& job, const std::vector<models::Gpu>& gpus) {
+  std::vector<std::string> uuids(gpus.size());
+  std::ranges::transform(gpus, uuids.begin(), &models::Gpu::uuid);
+  std::vector<std::vector<std::string>> visible;
+  for (const std::string& bytes : job.gather_on_host(collectives::pack(uuids))) {
+    visible.push_back(collectives::unpack(bytes));
+  }
+  if (gpus.empty()) return std::nullopt;
+  return gpus[runtime::choose_gpu(visible, job.local_rank())];
+}
+
+bool each_has_its_own_gpu(const std::vector<Rank>& ranks) {
+  std::set<std::string> uuids;
+  return std::ranges::all_of(ranks,
+                             [&](const Rank& rank) { return rank.has_gpu() && uuids.insert(rank.gpu_uuid).second; });
+}
+
+}  // namespace
+
+Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
+  models::GpuSearch search{.why_none = "--device cpu was given"};
+  job.together([&] {
+    if (spec.device != JobSpec::Device::cpu) search = models::find_gpus();
+  });
+  Assignment assignment{.gpu = take_gpu(job, search.gpus)};
+  const bool any_gpu = job.control().largest(assignment.gpu ? 1 : 0) > 0;
+
+  Rank own{.host = job.hosts()[job.rank()], .local_rank = job.local_rank(), .no_gpu_reason = search.why_none};
+  if (any_gpu) {
+    if (spec.bind) runtime::bind_near_gpu(job, assignment.gpu ? assignment.gpu->pci_address : "");
+  } else if (spec.device == JobSpec::Device::cuda) {
+    throw runtime::AgreedError(fmt::format("--device cuda, but {} has no usable GPU: {}", own.host, search.why_none),
+                               true);
+  } else {
+    if (spec.device == JobSpec::Device::automatic && job.leads()) {
+      job.warn(fmt::format("no GPU: {}. Running on the CPU, so the verdict cannot be PASS.", search.why_none));
+    }
+    own.device = "cpu";
+    assignment.cpu_threads = runtime::fair_thread_count(job);
+  }
+  if (const std::optional<models::Gpu>& gpu = assignment.gpu) {
+    own.device = fmt::format("cuda:{}", gpu->ordinal);
+    own.gpu_name = gpu->name;
+    own.gpu_uuid = gpu->uuid;
+    own.pci_address = gpu->pci_address;
+    own.memory_bytes = gpu->memory_bytes;
+    own.compute_capability = fmt::format("{}.{}", gpu->compute_capability / 10, gpu->compute_capability % 10);
+  }
+  own.cpu_set = runtime::cpu_list_text(runtime::current_cpus());
+  assignment.ranks = gather_ranks(job, own);
+  assignment.usable = !any_gpu || each_has_its_own_gpu(assignment.ranks);
+  return assignment;
+}
+
+void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assignment, runtime::Device& device) {
+  job.together([&] {
+    const auto make_cpu = [threads = assignment.cpu_threads] { return models::make_cpu_backend(threads); };
+    if (!assignment.gpu) {
+      device.backend = make_cpu();
+      device.make_plain_backend = make_cpu;
+      return;
+    }
+    device.backend = models::make_cuda_backend(*assignment.gpu, {.use_graph = spec.use_graph});
+    device.make_plain_backend = [gpu = *assignment.gpu, use_graph = spec.use_graph] {
+      return models::make_cuda_backend(gpu, {.use_graph = use_graph, .fuse_epilogues = false, .deterministic = true});
+    };
+    device.make_reference = make_cpu;
+  });
+}
+
+void open_communicator(runtime::Job& job, const Assignment& assignment, runtime::Device& device) {
+  const runtime::Progress progress(job, fmt::format("connecting {} rank{}", job.size(), job.size() == 1 ? "" : "s"));
+  device.communicator =
+      assignment.gpu ? collectives::make_nccl_communicator(job.control()) : job.control().make_communicator();
+}
+
+std::map<std::string, std::string> library_versions() {
+  std::map<std::string, std::string> versions = models::cuda_versions();
+  versions.insert(
+      {{"gpuaccept", GPUACCEPT_VERSION}, {"mpi", collectives::mpi_version()}, {"onednn", models::onednn_version()}});
+  if (const std::string nccl = collectives::nccl_version(); !nccl.empty()) versions["nccl"] = nccl;
+  return versions;
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "bench/cli/job_flags.hpp"
+#include "bench/runtime/device.hpp"
+#include "models/backend/cuda/cuda_backend.hpp"
+#include "reporting/results/results.hpp"
+
+// The only place that names a concrete back end. Every rank makes each call together.
+namespace gpuaccept::cli {
+
+struct Assignment {
+  std::vector<Rank> ranks;
+  std::optional<models::Gpu> gpu;  ///< this rank's
+  int cpu_threads = 1;
+  /// False when some ranks lack a GPU or two share one. Nothing can then be measured, and `gpu_present` says why.
+  bool usable = true;
+};
+
+/// Gives each rank a GPU and the CPUs near it, or else gives them all the CPU. It opens nothing yet.
+Assignment assign_devices(runtime::Job& job, const JobSpec& spec);
+
+void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assignment, runtime::Device& device);
+void open_communicator(runtime::Job& job, const Assignment& assignment, runtime::Device& device);
+
+/// Of this program and of the libraries that it has loaded.
+std::map<std::string, std::string> library_versions();
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "bench/cli/flags.hpp"
+#include "bench/runtime/job.hpp"
+
+namespace gpuaccept::cli {
+
+/// What every command that runs under a launcher is told.
+struct JobSpec {
+  enum class Device : std::uint8_t { automatic, cuda, cpu };
+
+  Device device = Device::automatic;
+  bool bind = true;
+  bool use_graph = true;
+  double timeout_seconds = 600;
+};
+
+std::vector<Flag> job_flags();
+JobSpec job_spec(const Arguments& arguments);
+
+/// Starts the job, and returns what `work` does on rank 0. The other ranks exit with 0: were one to fail first, the
+/// launcher would kill rank 0 before it had spoken.
+int as_job(const std::function<int(runtime::Job&)>& work);
+
+}  // namespace gpuaccept::cli

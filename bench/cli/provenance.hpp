@@ -1,0 +1,13 @@
+#pragma once
+
+#include "bench/runtime/job.hpp"
+
+namespace gpuaccept::cli {
+
+/// How and when this job was started, and with what.
+Provenance provenance_of(const runtime::Job& job, const std::string& command);
+
+/// "gpuaccept-20260131-094500-job123.h5", with a number added if a file has that name.
+std::string default_output_name(const Provenance& provenance);
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,91 @@
+#include "bench/cli/run_spec.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "bench/cli/verdict_output.hpp"
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+/// The one of `all` that the flag names.
+template <typename Choices, typename Name>
+auto chosen(const Arguments& arguments, const std::string& flag, const Choices& all, const Name& name_of_choice) {
+  std::vector<std::string> names;
+  names.reserve(std::size(all));
+  for (const auto& choice : all) names.emplace_back(name_of_choice(choice));
+  const std::optional<std::string> name = arguments.choice(flag, names);
+  return name ? std::optional(all[std::ranges::find(names, *name) - names.begin()]) : std::nullopt;
+}
+
+training::WorkloadRequest workload_request(const Arguments& arguments) {
+  training::WorkloadRequest request{
+      .model = chosen(arguments, "model", models::all_models(), [](const models::Model& model) { return model.name; })
+                   .value_or(models::resnet50()),
+      .batch = arguments.integer("batch-size", 1, 16384),
+      .seq_length = arguments.integer("seq-length", 1, 16384),
+      .classes = arguments.integer("num-classes", 2, 1'000'000),
+      .precision = chosen(arguments, "precision", models::all_precisions,
+                          [](models::Precision precision) { return name_of(precision); }),
+      .fixed_batch = arguments.has("fixed-batch")};
+  if (const auto size = arguments.choice("size", {"full", "tiny"})) request.tiny = size == "tiny";
+  request.learning_rate = arguments.positive("learning-rate", 100).value_or(request.learning_rate);
+  request.seed = arguments.integer("seed", 0, std::numeric_limits<std::int64_t>::max()).value_or(0);
+  if (request.seq_length && request.model.full.seq_length == 0) {
+    throw InputError("--seq-length does not apply to " + request.model.name + "; try --model transformer");
+  }
+  return request;
+}
+
+training::Timing timing_of(const Arguments& arguments) {
+  constexpr std::int64_t most_steps = 10'000'000;
+  constexpr double longest_seconds = 7 * 24 * 3600;
+  if (arguments.has("duration") && arguments.has("active-iterations")) {
+    throw InputError("give --duration or --active-iterations, not both");
+  }
+  training::Timing timing;
+  timing.warmup_steps = arguments.integer("warmup-iterations", 1, most_steps).value_or(timing.warmup_steps);
+  timing.active_steps = arguments.integer("active-iterations", 1, most_steps).value_or(timing.active_steps);
+  timing.repeats = static_cast<int>(arguments.integer("repeats", 1, 1000).value_or(timing.repeats));
+  timing.duration_seconds = arguments.duration_seconds("duration", longest_seconds);
+  return timing;
+}
+
+}  // namespace
+
+std::vector<Flag> run_flags() {
+  std::vector<Flag> flags{
+      {"model", "resnet50|transformer", "(resnet50)"},
+      {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
+      {"batch-size", "N", "per GPU (64 for resnet50, 32 for transformer; less on small cards)"},
+      {"seq-length", "N", "tokens in each of the transformer's samples (512)"},
+      {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
+      {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, bf16 for transformer; fp16 before Ampere)"},
+      {"learning-rate", "RATE", "(0.01)"},
+      {"seed", "N", "of the weights and the data (0)"},
+      {"fixed-batch", "", "train on one batch, so that the loss must fall"},
+      {"warmup-iterations", "N", "steps before any are timed (50)"},
+      {"active-iterations", "N", "timed steps in each repeat (100)"},
+      {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
+      {"repeats", "N", "(3)"},
+      {"memory-fraction", "F", "the most of a GPU's memory that the model may take"},
+      {"dry-run", "", "print the plan and stop; needs no GPU"},
+      {"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
+      {"overwrite", "", "replace the output if it exists"}};
+  for (const std::vector<Flag>& shared : {job_flags(), verdict_flags()}) {
+    flags.insert(flags.end(), shared.begin(), shared.end());
+  }
+  return flags;
+}
+
+RunSpec run_spec(const Arguments& arguments) {
+  return {.job = job_spec(arguments),
+          .workload = workload_request(arguments),
+          .timing = timing_of(arguments),
+          .memory_fraction = arguments.positive("memory-fraction", 1),
+          .output = arguments.text("output"),
+          .overwrite = arguments.has("overwrite")};
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "bench/cli/job_flags.hpp"
+#include "bench/training/trainer.hpp"
+
+namespace gpuaccept::cli {
+
+struct RunSpec {
+  JobSpec job;
+  training::WorkloadRequest workload;
+  training::Timing timing;
+  std::optional<double> memory_fraction;
+  std::optional<std::string> output;
+  bool overwrite = false;
+};
+
+std::vector<Flag> run_flags();
+/// Throws InputError.
+RunSpec run_spec(const Arguments& arguments);
+
+}  // namespace gpuaccept::cli

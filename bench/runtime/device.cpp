@@ -1,0 +1,16 @@
+#include "bench/runtime/device.hpp"
+
+#include <chrono>
+#include <thread>
+
+namespace gpuaccept::runtime {
+
+// Sleeping costs the GPU nothing, since several steps are queued behind the one that is awaited.
+void Device::wait_for(models::Event& event) const {
+  while (!event.happened()) {
+    communicator->check_queued_work();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+}  // namespace gpuaccept::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "collectives/communicator.hpp"
+#include "models/backend/executor.hpp"
+
+namespace gpuaccept::runtime {
+
+/// What one rank computes and communicates with.
+struct Device {
+  std::unique_ptr<models::Backend> backend;
+  std::unique_ptr<collectives::Communicator> communicator;
+  /// A second back end on the same device that is deterministic, and fuses no epilogue.
+  std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
+  /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
+  std::function<std::unique_ptr<models::Backend>()> make_reference;
+
+  models::SumOverRanks sum_over_ranks() const {
+    return [link = communicator.get()](float* values, models::Index count, void* stream) {
+      link->all_reduce(values, count, stream);
+    };
+  }
+
+  /// Returns when the event has happened. Throws if the device or a queued collective has failed.
+  void wait_for(models::Event& event) const;
+};
+
+}  // namespace gpuaccept::runtime

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "bench/runtime/launcher.hpp"
+#include "bench/runtime/watchdog.hpp"
+
+namespace gpuaccept::runtime {
+
+/// Thrown on every rank at once, so that they can all leave in good order. Only rank 0 need tell the user.
+class AgreedError : public std::runtime_error {
+ public:
+  AgreedError(const std::string& message, bool is_bad_input) : std::runtime_error(message), bad_input(is_bad_input) {}
+  bool bad_input;  ///< else the program or its libraries are at fault
+};
+
+/// The ranks of one launch: who they are, their common clock, and how they fail together.
+class Job {
+ public:
+  /// Starts MPI. Throws InputError for a launch whose tasks are not one job.
+  Job();
+
+  collectives::ControlPlane& control() { return *control_; }
+  int rank() const { return control_->rank(); }
+  int size() const { return control_->size(); }
+  bool leads() const { return rank() == 0; }
+  const std::vector<std::string>& hosts() const { return hosts_; }
+  int local_rank() const;
+  int local_size() const;
+  const Environment& environment() const { return environment_; }
+
+  /// The run's clock starts at the same moment on every rank, to within a barrier.
+  Clock::time_point origin() const { return origin_; }
+  double seconds() const { return seconds_since(origin_); }
+
+  /// The bytes of this host's ranks, by local rank. Every rank calls this together.
+  std::vector<std::string> gather_on_host(const std::string& bytes);
+
+  /// Runs `work` under a watchdog, then waits for every rank. Any error but an AgreedError ends the whole job through
+  /// `handler`, with no return. So keep device resources outside `work`: freeing them could wait for a dead peer.
+  void supervise(double timeout_seconds, FailureHandler handler, const std::function<void()>& work);
+  /// Inside `supervise`: an error in `work` ends the job from here, before the caller's resources are freed.
+  void before_unwinding(const std::function<void()>& work);
+  void note_progress();
+
+  /// Runs work that waits for no other rank, then compares outcomes. Bad input anywhere becomes an AgreedError, and so
+  /// does an error on every rank, which no one host is to blame for. An error on only some ends the job, naming them.
+  void together(const std::function<void()>& work);
+
+  void warn(const std::string& message) const;
+
+ private:
+  Environment environment_ = current_environment();
+  std::unique_ptr<collectives::ControlPlane> control_;
+  std::vector<std::string> hosts_;
+  Clock::time_point origin_;
+  Watchdog* watchdog_ = nullptr;  ///< during `supervise`
+};
+
+/// What a run has measured so far. The watchdog's thread stores it if the job fails, so every use takes a lock.
+class SharedResults {
+ public:
+  template <typename Use>
+  auto with(const Use& use) {
+    const std::lock_guard lock(mutex_);
+    return use(results_);
+  }
+
+ private:
+  std::mutex mutex_;
+  Results results_;
+};
+
+}  // namespace gpuaccept::runtime

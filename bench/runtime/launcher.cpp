@@ -1,0 +1,57 @@
+#include "bench/runtime/launcher.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::runtime {
+namespace {
+
+/// The first of these variables that holds a number.
+std::optional<int> first_number(const Environment& environment, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const auto found = environment.find(name);
+    if (found == environment.end()) continue;
+    const std::string& text = found->second;
+    int number = 0;
+    if (std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc()) return number;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string_view::npos) environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+// Slurm's variables come last: under mpirun in an allocation they describe mpirun's daemons, not the ranks.
+int launcher_rank(const Environment& environment) {
+  return first_number(environment, {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}).value_or(0);
+}
+
+bool launched_by_mpirun(const Environment& environment) { return environment.contains("OMPI_COMM_WORLD_SIZE"); }
+
+void check_launch(const Environment& environment, std::optional<int> world_size) {
+  const int tasks = first_number(environment, {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+  const bool can_meet = first_number(environment, {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}).has_value();
+  if (tasks <= 1 || (world_size ? *world_size > 1 : can_meet)) return;
+  const bool by_srun = environment.contains("SLURM_STEP_NUM_TASKS") && !launched_by_mpirun(environment);
+  throw InputError(fmt::format(
+      "{} tasks were started as {} separate programs, each rank 0 of 1, so no link between them would be tested. {}",
+      tasks, tasks,
+      by_srun ? "Launch with 'srun --mpi=pmix' ('srun --mpi=list' shows what this Slurm offers), or with mpirun."
+              : "Launch with the mpirun of the MPI that gpuaccept was built with; 'gpuaccept --version' names it."));
+}
+
+}  // namespace gpuaccept::runtime

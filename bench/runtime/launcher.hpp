@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+// What mpirun or srun says of this process, in its environment.
+namespace gpuaccept::runtime {
+
+using Environment = std::map<std::string, std::string>;
+
+/// Read it before MPI starts, since MPI adds variables of its own.
+Environment current_environment();
+
+/// 0 with no launcher.
+int launcher_rank(const Environment& environment);
+
+bool launched_by_mpirun(const Environment& environment);
+
+/// Throws InputError, with the fix, if the launcher started several tasks that will not form one MPI job.
+/// `world_size` is absent before MPI starts: Open MPI 4 would abort in its start-up, with less to say.
+void check_launch(const Environment& environment, std::optional<int> world_size);
+
+}  // namespace gpuaccept::runtime

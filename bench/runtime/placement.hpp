@@ -1,0 +1,26 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+// Which GPU and which CPUs a rank takes. These decide; they read and change nothing.
+namespace gpuaccept::runtime {
+
+/// `visible` holds, for each of a host's ranks, the UUIDs of the GPUs that it can see. Ranks that see the same GPUs
+/// take them in turn. That is the local rank where all see all, and device 0 where each is shown only its own. With
+/// more ranks than GPUs some will share one, which `gpu_present` then reports.
+std::size_t choose_gpu(const std::vector<std::vector<std::string>>& visible, std::size_t local_rank);
+
+using CpuSet = std::set<int>;
+
+/// "0-3,8", as Linux writes it. Text that is no such list gives the empty set.
+CpuSet parse_cpu_list(const std::string& text);
+std::string cpu_list_text(const CpuSet& cpus);
+
+/// `cores` holds each core's hardware threads, and `near_gpu` the CPUs near each of the host's ranks' GPUs. Ranks with
+/// the same neighbourhood split its usable cores evenly. Empty if the job may use none of them.
+CpuSet choose_cpus(const std::vector<CpuSet>& cores, const CpuSet& usable, const std::vector<CpuSet>& near_gpu,
+                   std::size_t local_rank);
+
+}  // namespace gpuaccept::runtime

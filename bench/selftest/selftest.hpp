@@ -1,0 +1,36 @@
+#pragma once
+
+#include "bench/runtime/device.hpp"
+#include "bench/runtime/job.hpp"
+#include "bench/training/workload.hpp"
+#include "models/verify/checks.hpp"
+
+namespace gpuaccept::selftest {
+
+/// One op or step, in one precision.
+struct Item {
+  enum class Outcome : std::uint8_t { passed, failed, skipped };
+
+  std::string name;
+  std::string precision;
+  Outcome outcome = Outcome::failed;
+  double error = 0;  ///< infinite if there was no result to compare
+  double tolerance = 0;
+  std::string detail;  ///< which result was the worst; the library's message; or why it was skipped
+
+  std::string describe() const;
+};
+
+/// Every op and model in every precision that the device offers. A failure never stops the rest.
+/// The CPU is the reference itself, so there the ops are checked against finite differences.
+std::vector<Item> check_everything(runtime::Job& job, const runtime::Device& device,
+                                   const training::Capabilities& capabilities);
+
+/// Only what `spec` will use. Throws unless it all passes.
+void require_working_build(runtime::Job& job, const runtime::Device& device, const training::Capabilities& capabilities,
+                           const models::ProgramSpec& spec);
+
+/// Every rank calls this together. It throws if the communicator does, since its peers could then not go on.
+Item check_all_reduce(runtime::Job& job, const runtime::Device& device);
+
+}  // namespace gpuaccept::selftest

@@ -1,0 +1,84 @@
+#include "bench/training/workload.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <fmt/format.h>
+
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::training {
+
+using models::Precision;
+
+bool Capabilities::offers(Precision precision) const {
+  if (precision == Precision::fp32) return true;
+  return gpu && (ampere_or_later || precision == Precision::fp16);
+}
+
+bool Capabilities::flash_attention(Precision precision) const {
+  return !gpu || (ampere_or_later && models::storage_type(precision) != models::DType::f32);
+}
+
+Capabilities capabilities_of(const std::vector<Rank>& ranks) {
+  constexpr int ampere = 8;
+  Capabilities all{.gpu = std::ranges::all_of(ranks, &Rank::has_gpu), .ampere_or_later = true};
+  for (const Rank& rank : ranks) {
+    all.ampere_or_later = all.ampere_or_later && std::atoi(rank.compute_capability.c_str()) >= ampere;
+    if (const auto batch = acceptance::recommended_batch(rank.gpu_name)) {
+      all.recommended_batch = std::min(*batch, all.recommended_batch.value_or(*batch));
+    }
+  }
+  return all;
+}
+
+ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities) {
+  const models::Model& model = request.model;
+  const models::ModelShape& defaults = request.tiny.value_or(!capabilities.gpu) ? model.tiny : model.full;
+  const models::Index default_batch =
+      std::min<models::Index>(defaults.batch, capabilities.recommended_batch.value_or(defaults.batch));
+  const models::ModelShape shape{defaults.tiny, request.batch.value_or(default_batch),
+                                 request.classes.value_or(defaults.classes),
+                                 request.seq_length.value_or(defaults.seq_length)};
+
+  const Precision default_precision = capabilities.offers(model.default_precision) ? model.default_precision
+                                      : capabilities.gpu                           ? Precision::fp16
+                                                                                   : Precision::fp32;
+  const Precision precision = capabilities.gpu ? request.precision.value_or(default_precision) : Precision::fp32;
+  if (!capabilities.offers(precision)) {
+    throw InputError(fmt::format("--precision {} needs Ampere or later GPUs; use fp16 or fp32", name_of(precision)));
+  }
+
+  return {.spec = {.model = model,
+                   .shape = shape,
+                   .precision = precision,
+                   .fused_attention = capabilities.flash_attention(precision),
+                   .reserve_workspace = capabilities.gpu,
+                   .learning_rate = static_cast<float>(request.learning_rate),
+                   .seed = request.seed},
+          .record = {.model = model.name,
+                     .size = shape.tiny ? "tiny" : "full",
+                     .precision = std::string(name_of(precision)),
+                     .batch_size_per_gpu = static_cast<int>(shape.batch),
+                     .seq_length = static_cast<int>(shape.seq_length),
+                     .num_classes = static_cast<int>(shape.classes),
+                     .default_batch_size = static_cast<int>(defaults.batch),
+                     .default_shape = shape.classes == defaults.classes && shape.seq_length == defaults.seq_length,
+                     .default_precision = precision == default_precision,
+                     .learning_rate = request.learning_rate,
+                     .seed = request.seed,
+                     .fixed_batch = request.fixed_batch}};
+}
+
+models::ProgramSpec with_supported_attention(models::ProgramSpec spec, models::Backend& backend) {
+  const models::Program program = models::build_program(spec);
+  for (const models::Op& op : program.graph.ops) {
+    const bool attention =
+        std::holds_alternative<models::Attention>(op) || std::holds_alternative<models::AttentionBackward>(op);
+    if (attention && spec.fused_attention) spec.fused_attention = backend.supports(op, program.workspace.bytes());
+  }
+  return spec;
+}
+
+}  // namespace gpuaccept::training

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "models/backend/backend.hpp"
+#include "reporting/results/results.hpp"
+
+namespace gpuaccept::training {
+
+/// What the user asked to train. What is left open depends on the devices.
+struct WorkloadRequest {
+  models::Model model;
+  std::optional<bool> tiny;
+  std::optional<models::Index> batch, seq_length, classes;
+  std::optional<models::Precision> precision;
+  double learning_rate = 0.01;
+  std::uint64_t seed = 0;
+  bool fixed_batch = false;
+};
+
+/// What every one of the job's devices can do.
+struct Capabilities {
+  bool gpu = false;
+  bool ampere_or_later = false;
+  std::optional<int> recommended_batch;  ///< for a small card
+
+  bool offers(models::Precision precision) const;
+  bool flash_attention(models::Precision precision) const;
+};
+
+Capabilities capabilities_of(const std::vector<Rank>& ranks);
+
+struct ResolvedWorkload {
+  models::ProgramSpec spec;
+  Workload record;
+};
+
+/// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32.
+ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
+
+/// Turns to unfused attention if this back end has no fused kernel for the shape.
+models::ProgramSpec with_supported_attention(models::ProgramSpec spec, models::Backend& backend);
+
+}  // namespace gpuaccept::training
