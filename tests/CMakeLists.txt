@@ -9,17 +9,31 @@ else()
   target_link_libraries(gpuaccept_test_main INTERFACE gpuaccept_settings Catch2::Catch2WithMain)
 endif()
 
-# gpuaccept_test(NAME SOURCES file... LIBRARIES lib... [LAUNCHER word...]) makes the Catch2 program and test NAME.
+# Ranks may outnumber cores, CI runs as root, and no test's traffic leaves this machine.
+set(mpirun ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -np)
+set(test_environment
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+  OMPI_MCA_oob_tcp_if_include=lo NCCL_SOCKET_IFNAME=lo)
+
+# gpuaccept_test(NAME SOURCES file... LIBRARIES lib... [LAUNCHER word...] [ARGUMENTS word...]) makes the Catch2
+# program and test NAME.
 function(gpuaccept_test name)
-  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LAUNCHER" ${ARGN})
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LAUNCHER;ARGUMENTS" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE gpuaccept_test_main ${arg_LIBRARIES})
   # Optimising Catch2's macros takes far longer than running them.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-  add_test(NAME ${name} COMMAND ${arg_LAUNCHER} $<TARGET_FILE:${name}>)
+  add_test(NAME ${name} COMMAND ${arg_LAUNCHER} $<TARGET_FILE:${name}> ${arg_ARGUMENTS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
 endfunction()
 
+if(GPUACCEPT_HAS_CUDA)
+  add_subdirectory(support/cuda)
+endif()
+add_subdirectory(bench)
+add_subdirectory(collectives)
+add_subdirectory(models)
 add_subdirectory(reporting)
 
 add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/e2e)

@@ -34,7 +34,7 @@ Discrepancy check_op(const OpCase& op_case, Precision precision, Backend& device
 /// Every gradient of the case against central differences of its forward pass, in fp32.
 Discrepancy check_gradients(const OpCase& op_case, Backend& backend);
 
-/// The losses and first gradients of two training steps on `device`, against fp32 on `reference`.
+/// The losses and first gradients of three training steps on `device`, against fp32 on `reference`.
 Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& reference,
                            const SumOverRanks& device_sum = {}, const SumOverRanks& reference_sum = {}, int rank = 0,
                            int ranks = 1);

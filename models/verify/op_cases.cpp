@@ -114,7 +114,7 @@ std::vector<OpCase> row_cases() {
       {"unfused attention", "transformer", attention(13, 3, 2, 8)},
       {"unfused attention, long", "", attention(261, 1, 1, 8)},
       {"flash attention", "transformer", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
-      {"flash attention, odd length", "", attention(77, 1, 2, 64), flash},
+      {"flash attention, odd length", "", attention(77, 2, 2, 64), flash},
       {"cross-entropy", "*", cross_entropy(5, 301)},
       {"cross-entropy, many rows", "", cross_entropy(267, 3)},
   };

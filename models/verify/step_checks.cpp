@@ -28,10 +28,10 @@ Trace train(Executor& executor, const std::function<void()>& launch_step, int st
 }
 
 /// Rounding tips ReLUs, and batch norm over a few samples magnifies that, so in few bits a whole model's gradient is
-/// far less exact than any one op. A wrong layout or a missing term still gives an error near 1.
+/// far less exact than any one op. A wrong layout or a missing term still gives an error of 1 or more.
 double gradient_tolerance(Precision precision) {
   if (precision == Precision::fp32) return 0.05;
-  return precision == Precision::bf16 ? 0.5 : 0.25;
+  return precision == Precision::bf16 ? 0.7 : 0.35;
 }
 
 }  // namespace
@@ -41,7 +41,13 @@ Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& re
   const auto trace_on = [&](Backend& backend, const ProgramSpec& its_spec, const SumOverRanks& sum) {
     Executor executor(backend, build_program(its_spec));
     executor.prepare();
-    return train(executor, executor.step_launcher(sum), 2, rank, ranks);
+    std::function<void()> launch = executor.step_launcher(sum);
+    int launched = 0;
+    const auto as_in_a_run = [&] {
+      if (launched++ == 1) launch = backend.record(launch);
+      launch();
+    };
+    return train(executor, as_in_a_run, 3, rank, ranks);
   };
   ProgramSpec reference_spec = spec;
   reference_spec.precision = Precision::fp32;

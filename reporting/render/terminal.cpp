@@ -122,7 +122,9 @@ void add_checks(Page& page, const Verdict& verdict) {
     rows.push_back({check.id, check.test, quantity(check.value, check.unit), threshold,
                     std::string(name_of(check.status)), told_below ? "" : check.detail});
   }
-  const bool one_test = verdict.tests.size() <= 1;
+  const bool one_test = verdict.tests.size() <= 1 && std::ranges::all_of(verdict.checks, [&](const Check& check) {
+                          return check.test.empty() || (!verdict.tests.empty() && check.test == verdict.tests[0].name);
+                        });
   if (one_test) {
     for (Row& row : rows) row.erase(row.begin() + 1);
   }

@@ -23,6 +23,6 @@ int main(int argc, char** argv) {
     return output.store_and_report(testing::example_results(run), path, arguments.has("overwrite"));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
-    return dynamic_cast<const InputError*>(&error) != nullptr ? cli::exit_bad_input : cli::exit_broken;
+    return dynamic_cast<const InputError*>(&error) != nullptr ? exit_bad_input : exit_broken;
   }
 }

@@ -148,6 +148,11 @@ CudnnGraph::CudnnGraph(const Attention& op, const CudnnTarget& target)
 CudnnGraph::CudnnGraph(const AttentionBackward& op, const CudnnTarget& target)
     : frontend_(std::make_unique<Frontend>(op.qkv.type, target)) {
   Frontend& f = *frontend_;
+  // The frontend puts one float for each query, unpadded, in front of the engine's workspace, which must stay aligned.
+  if (op.log_sum_exp.bytes() % 16 != 0) {
+    f.refusal = "batch x heads x positions is not a multiple of 4";
+    return;
+  }
   const auto heads = [&](std::int64_t id, Index parts) { return f.input(position_major(id, op.shape, parts)); };
   const GraphTensor log_sum_exp = f.input(one_per_query(op.shape));
   log_sum_exp->set_data_type(fe::DataType_t::FLOAT);

@@ -1,0 +1,63 @@
+// Runs on three ranks.
+#include "collectives/packing.hpp"
+#include "models/backend/cpu/cpu_backend.hpp"
+#include "models/verify/checks.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/program_specs.hpp"
+#include "tests/support/shared_control_plane.hpp"
+
+using namespace gpuaccept;
+using namespace gpuaccept::models;
+
+TEST_CASE("the control plane moves bytes of any length") {
+  collectives::ControlPlane& control = testing::control_plane();
+  REQUIRE(control.size() == 3);
+  const std::vector<std::string> all{"", std::string(100'000, '\0'), "two"};
+  CHECK(control.all_gather(all[control.rank()]) == all);
+  CHECK(control.gather(all[control.rank()]) == (control.rank() == 0 ? all : std::vector<std::string>{}));
+  CHECK(control.broadcast(std::to_string(control.rank())) == "0");
+  CHECK(control.largest(control.rank() == 1 ? 2.5 : -1) == 2.5);
+
+  control.post((control.rank() + 1) % 3, 7, all[control.rank()]);
+  std::optional<collectives::ControlPlane::Message> message;
+  while (!message) message = control.take_message();
+  CHECK((message->sender == (control.rank() + 2) % 3 && message->kind == 7 && message->bytes == all[message->sender]));
+  control.barrier();
+}
+
+TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
+  collectives::ControlPlane& control = testing::control_plane();
+  const auto communicator = control.make_communicator();
+  const auto cpu = make_cpu_backend(1);
+  const auto ranks = static_cast<float>(control.size());
+  for (const Model& model : all_models()) {
+    Executor executor(*cpu, build_program(testing::tiny_spec(model)));
+    executor.prepare();
+    const Program& program = executor.program();
+
+    std::vector<float> mean(program.gradients.count);
+    for (int shard = 0; shard < control.size(); ++shard) {
+      executor.reset(shard, false, 1);
+      executor.step_launcher({})();
+      const std::vector<float> gradients = executor.read(program.gradients);
+      for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += gradients[i] / ranks;
+    }
+
+    executor.reset(control.rank(), false, control.size());
+    const std::vector<float> before = executor.read(program.weights);
+    executor.step_launcher(
+        [&](float* values, Index count, void* stream) { communicator->all_reduce(values, count, stream); })();
+    std::vector<float> reduced = executor.read(program.gradients);
+    const std::vector<float> after = executor.read(program.weights);
+    std::vector<float> applied(mean.size());
+    for (std::size_t i = 0; i < mean.size(); ++i) {
+      reduced[i] /= ranks;
+      applied[i] = (before[i] - after[i]) / ProgramSpec{}.learning_rate;
+    }
+    CAPTURE(model.name);
+    CHECK(largest_error(reduced, mean) < 1e-6);
+    CHECK(largest_error(applied, mean) < 1e-3);
+    const std::vector<std::string> replicas = control.all_gather(collectives::to_bytes<float>(after));
+    CHECK((replicas[0] == replicas[1] && replicas[1] == replicas[2]));
+  }
+}

@@ -1,0 +1,60 @@
+"""Starts the program under mpirun, with all traffic on this machine."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from conftest import BUILD, PROGRAM
+
+EMULATED = BUILD / "tests" / "gpuaccept_emulated"
+needs_cuda_build = pytest.mark.skipif(not EMULATED.exists(), reason="built without CUDA")
+
+LOCAL_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NO_COLOR": "1",
+}
+BRIEF = ("--warmup-iterations", 2, "--active-iterations", 3)
+
+
+def start(folder, ranks, *words, program=PROGRAM, **variables):
+    """With ranks=None there is no launcher."""
+    launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", ranks] if ranks else []
+    environment = os.environ | LOCAL_MPI | {name: str(value) for name, value in variables.items()}
+    command = [str(word) for word in (*launcher, program, *words)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes)
+
+
+def finish(process, seconds=300):
+    try:
+        out, err = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        process.terminate()  # mpirun then ends its ranks
+        raise
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def launch(folder, ranks, *words, **options):
+    return finish(start(folder, ranks, *words, **options))
+
+
+def emulate(folder, ranks, *words, **variables):
+    """On imaginary GPUs: see tests/support/cuda/machine.hpp."""
+    return launch(folder, ranks, *words, program=EMULATED, **variables)
+
+
+def checks_in(done):
+    """By id, from the output of --json -."""
+    assert done.stdout.startswith("{"), done.stderr
+    return {check["id"]: check for check in json.JSONDecoder().raw_decode(done.stdout)[0]["checks"]}
+
+
+def messages_in(done):
+    """The program's own errors, without its progress and warnings or mpirun's remarks."""
+    return [line for line in done.stderr.splitlines() if line.startswith("gpuaccept: ") and "warning:" not in line]

@@ -1,0 +1,22 @@
+gpuaccept_test(cuda_kernels_test SOURCES doubles_test.cpp kernels_test.cpp step_test.cpp
+  LIBRARIES gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_emulated_cuda ARGUMENTS "~[ranks]")
+add_test(NAME cuda_step_test COMMAND ${mpirun} 2 $<TARGET_FILE:cuda_kernels_test> "[ranks]")
+set_tests_properties(cuda_step_test PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600 PROCESSORS 2)
+
+# To compile attention, cuDNN wants a driver that loads code. This one has every function that the toolkit's stub has:
+# those for loading succeed, and the others fail as the stub's do.
+execute_process(COMMAND ${CMAKE_NM} -D --defined-only ${CUDA_cuda_driver_LIBRARY} OUTPUT_VARIABLE symbols
+  COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " cu[A-Za-z0-9_]+" functions "${symbols}")
+list(FILTER functions EXCLUDE REGEX " (cuLibraryLoadData|cuLibraryGetKernel|cuLibraryUnload|cuGetErrorString)$")
+list(JOIN functions "(void) { return 34; }\nint" functions)
+file(CONFIGURE OUTPUT refusing_driver.c CONTENT "int${functions}(void) { return 34; }\n")
+add_library(loading_driver SHARED ../../support/cuda/loading_driver.cpp ${CMAKE_CURRENT_BINARY_DIR}/refusing_driver.c)
+target_link_libraries(loading_driver PRIVATE gpuaccept_settings gpuaccept_cuda_headers)
+set_target_properties(loading_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD OFF
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+
+gpuaccept_test(cudnn_plans_test SOURCES cudnn_plans_test.cpp LIBRARIES gpuaccept_cuda_backend gpuaccept_cuda_headers)
+add_dependencies(cudnn_plans_test loading_driver)
+set_tests_properties(cudnn_plans_test PROPERTIES
+  ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/driver")

@@ -1,0 +1,74 @@
+// The real cuDNN, with no GPU, compiles a plan for each graph that the production code makes.
+#include <fstream>
+#include <sstream>
+
+#include "models/backend/cuda/cudnn_ops.hpp"
+#include "models/verify/op_cases.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/program_specs.hpp"
+
+using namespace gpuaccept::models;
+
+namespace {
+
+cuda::CudnnTarget described(const std::string& gpu, bool deterministic = false) {
+  std::ostringstream description;
+  description << std::ifstream(GPUACCEPT_FIXTURES "/devices/" + gpu + ".json").rdbuf();
+  return {nullptr, description.str(), gpu == "h100" ? 90 : 80, deterministic};
+}
+
+void require_plans(cuda::CudnnPlans& plans, const std::vector<Op>& ops, Index workspace_bytes) {
+  for (const Op& op : ops) {
+    if (plans.can_build(op, workspace_bytes)) continue;
+    std::visit(
+        [&]<typename Alternative>(const Alternative& failed) {
+          if constexpr (cuda::CudnnOp<Alternative>) {
+            FAIL_CHECK(cuda::problem_of(failed) << ": " << plans.graph_for(failed)->last_refusal());
+          }
+        },
+        op);
+  }
+}
+
+std::size_t plan_program(const cuda::CudnnTarget& target, const ProgramSpec& spec) {
+  cuda::CudnnPlans plans(target);
+  const Program program = build_program(spec);
+  require_plans(plans, program.graph.ops, program.workspace.bytes());
+  return plans.graph_count();
+}
+
+}  // namespace
+
+TEST_CASE("cuDNN plans every graph of the full-size models") {
+  const std::string gpu = GENERATE("h100", "a100");
+  CAPTURE(gpu);
+  for (const Precision precision : all_precisions) {
+    CAPTURE(name_of(precision));
+    // 23 shapes in three passes, less the gradient of the images.
+    CHECK(plan_program(described(gpu), gpuaccept::testing::full_spec(resnet50(), precision)) == 68);
+  }
+  CHECK(plan_program(described(gpu), gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
+}
+
+TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm") {
+  const std::string gpu = GENERATE("h100", "a100");
+  cuda::CudnnPlans plans(described(gpu));
+  for (const Precision precision : all_precisions) {
+    CAPTURE(gpu, name_of(precision));
+    for (const OpCase& op_case : op_cases()) {
+      // Flash attention takes seconds to compile, and fp16 differs from bf16 in no way that a plan could refuse.
+      if (op_case.needs == OpCase::Needs::flash_attention && precision != Precision::bf16) continue;
+      require_plans(plans, op_case.build(precision).graph.ops, case_workspace_bytes);
+    }
+    for (const bool deterministic : {false, true}) {
+      CHECK(plan_program(described(gpu, deterministic), gpuaccept::testing::tiny_spec(resnet50(), precision)) > 20);
+    }
+  }
+}
+
+TEST_CASE("cuDNN refuses a graph that it has no engine for") {
+  cuda::CudnnPlans plans(described("h100"));
+  const Attention ragged_heads{.shape = {64, 2, 2, 20}, .qkv = {.type = DType::bf16}};
+  CHECK_FALSE(plans.can_build(ragged_heads, case_workspace_bytes));
+  CHECK_THAT(plans.graph_for(ragged_heads)->last_refusal(), contains_text("multiple of 8"));
+}

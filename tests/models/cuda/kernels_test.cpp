@@ -1,0 +1,67 @@
+// The table of op cases through the CUDA back end: our kernels from their own source, and the libraries as doubles.
+#include "models/backend/cpu/cpu_backend.hpp"
+#include "models/backend/cuda/cuda_backend.hpp"
+#include "models/verify/checks.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/program_specs.hpp"
+#include "tests/support/scoped_variable.hpp"
+
+using namespace gpuaccept::models;
+using gpuaccept::testing::ScopedVariable;
+
+namespace {
+
+void check_table(const CudaOptions& options, Index guard_bytes, const std::string& prefix = "") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), options);
+  const auto cpu = make_cpu_backend(1);
+  for (const Precision precision : all_precisions) {
+    for (const OpCase& op_case : op_cases()) {
+      const bool lacks_flash = op_case.needs == OpCase::Needs::flash_attention && storage_type(precision) == DType::f32;
+      if (lacks_flash || !op_case.name.starts_with(prefix)) continue;
+      CAPTURE(op_case.name, name_of(precision));
+      const Discrepancy worst = check_op(op_case, precision, *gpu, *cpu, guard_bytes);
+      CAPTURE(worst.what);
+      // The self-test's tolerances must leave room for a real GPU's other orders of summation.
+      CHECK(worst.error <= worst.tolerance / 3);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("every op matches the reference on a GPU so small that kernels loop", "[kernels]") {
+  const ScopedVariable multiprocessors("FAKE_GPU_SMS", "1");
+  check_table({}, 256);
+}
+
+TEST_CASE("every op matches the reference on 132 SMs, run backwards, with no slack around buffers", "[kernels]") {
+  const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
+  const ScopedVariable reversed("FAKE_REVERSED", "1");
+  check_table({}, 0);
+}
+
+TEST_CASE("our kernels do the epilogues that cuBLASLt refuses", "[kernels]") {
+  const ScopedVariable fault("FAKE_FAULT", "no_epilogues");
+  check_table({}, 0, "linear");
+}
+
+TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = true});
+  for (const Model& model : all_models()) {
+    const Discrepancy worst = check_replay(gpuaccept::testing::tiny_spec(model, Precision::bf16), *gpu);
+    CAPTURE(model.name, worst.what);
+    CHECK(worst.error == 0);
+  }
+}
+
+TEST_CASE("tuning times each distinct problem once, and keeps the fastest algorithm", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  Executor executor(*gpu, build_program(gpuaccept::testing::tiny_spec(transformer(), Precision::bf16)));
+  executor.tune([] { return true; });
+  // Two layers of four linear ones, a head and an attention, with three passes or two, would make 31 problems.
+  CHECK(gpu->tuning().size() == 17);
+  for (const auto& [problem, choice] : gpu->tuning()) {
+    CAPTURE(problem);
+    CHECK(choice == 1);  // the doubles' second offer
+  }
+}

@@ -1,0 +1,102 @@
+#include <algorithm>
+
+#include "models/graph/op_traits.hpp"
+#include "models/plan/cost.hpp"
+#include "models/plan/hazards.hpp"
+#include "models/plan/memory_plan.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/program_specs.hpp"
+
+using namespace gpuaccept::models;
+using gpuaccept::testing::full_spec;
+using gpuaccept::testing::tiny_spec;
+
+TEST_CASE("the full models have the published numbers of parameters") {
+  CHECK(build_program(full_spec(resnet50(), Precision::tf32)).parameter_count() == 25'557'032);
+  CHECK(build_program(full_spec(transformer(), Precision::bf16)).parameter_count() == 153'203'688);
+}
+
+TEST_CASE("ResNet-50's forward pass takes the published 4.09 billion multiply-adds for each image") {
+  const StepCost cost = count_cost(build_program(full_spec(resnet50(), Precision::tf32)));
+  const Cost& forward = *std::ranges::find(cost.by_kind, "convolution", &Cost::kind);
+  CHECK(static_cast<double>(forward.flops) / 2 / 64 == Approx(4.09e9).epsilon(0.002));
+}
+
+TEST_CASE("no schedule has a hazard") {
+  for (const Model& model : all_models()) {
+    for (const Precision precision : all_precisions) {
+      CAPTURE(model.name, name_of(precision));
+      CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("") == "");
+      CHECK(find_hazard(build_program(full_spec(model, precision))).value_or("") == "");
+    }
+  }
+}
+
+TEST_CASE("the hazard check fails when any one wait or signal is removed") {
+  for (const Model& model : all_models()) {
+    const Program whole = build_program(tiny_spec(model, Precision::bf16));
+    int removed = 0;
+    for (std::ptrdiff_t at = 0; at < std::ssize(whole.step); ++at) {
+      const auto& action = whole.step[at].action;
+      if (!std::holds_alternative<Await>(action) && !std::holds_alternative<Signal>(action)) continue;
+      Program broken = whole;
+      broken.step.erase(broken.step.begin() + at);
+      CAPTURE(model.name, at);
+      CHECK(find_hazard(broken).has_value());
+      ++removed;
+    }
+    CHECK(removed >= 6);
+  }
+}
+
+TEST_CASE("buckets are reduced while backward still runs, cover every gradient once, and end small") {
+  for (const Model& model : all_models()) {
+    const Program program = build_program(full_spec(model, Precision::bf16));
+    Index covered = 0;
+    Index flops_after_first_bucket = 0;
+    for (const Instruction& instruction : program.step) {
+      if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
+        CHECK(instruction.lane == Lane::communication);
+        CHECK(reduce->gradients.first == covered);
+        covered += reduce->gradients.count;
+      } else if (const Op* op = std::get_if<Op>(&instruction.action); op != nullptr && covered > 0) {
+        flops_after_first_bucket += traits_of(*op).flops;
+      }
+    }
+    const StepCost cost = count_cost(program);
+    CHECK(covered == program.gradients.count);
+    CHECK(flops_after_first_bucket > cost.total.flops / 2);
+    CHECK(cost.bucket_bytes.back() < program.gradients.bytes() / 50);
+  }
+}
+
+TEST_CASE("buffers that are alive together never share memory, whatever the shape") {
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    ProgramSpec spec = tiny_spec(all_models()[seed % 2], all_precisions[random_below(seed, 0, 4)]);
+    spec.shape.batch = 1 + random_below(seed, 1, 9);
+    spec.shape.classes = 2 + random_below(seed, 2, 300);
+    spec.shape.seq_length = 1 + random_below(seed, 3, 70);
+    Builder builder(spec.precision, spec.fused_attention);
+    spec.model.define(builder, spec.shape);
+    builder.differentiate();
+    const Graph& graph = builder.graph();
+    const MemoryPlan plan = plan_memory(graph, {});
+    const std::vector<Lifetime> lives = lifetimes_of(graph);
+
+    Index unshared_bytes = 0;
+    int faults = 0;
+    for (std::size_t a = 0; a < graph.buffers.size(); ++a) {
+      const Index end = plan.offsets[a] + graph.buffers[a].bytes;
+      unshared_bytes += round_up(graph.buffers[a].bytes, buffer_alignment_bytes);
+      faults += plan.offsets[a] % buffer_alignment_bytes != 0 || end > plan.bytes ? 1 : 0;
+      for (std::size_t b = 0; b < a; ++b) {
+        const bool overlap = plan.offsets[b] < end && plan.offsets[a] < plan.offsets[b] + graph.buffers[b].bytes;
+        const bool apart = lives[a].last_op < lives[b].first_op || lives[b].last_op < lives[a].first_op;
+        faults += overlap && (!apart || graph.buffers[a].persistent || graph.buffers[b].persistent) ? 1 : 0;
+      }
+    }
+    CAPTURE(seed);
+    CHECK(faults == 0);
+    CHECK(plan.bytes < unshared_bytes);
+  }
+}

@@ -1,0 +1,287 @@
+// cuBLASLt's matmul as its documentation gives it: column-major D = epilogue(alpha op(A) op(B) + beta C).
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include <cublasLt.h>
+
+#include "tests/support/cuda/machine.hpp"
+#include "tests/support/cuda/numbers.hpp"
+
+namespace gpuaccept::fake {
+namespace {
+
+using std::int64_t;
+
+struct Layout {
+  cudaDataType type;
+  int64_t rows, columns, leading;
+  std::int32_t batches = 1;
+  int64_t batch_stride = 0;
+
+  int64_t at(int64_t batch, int64_t row, int64_t column) const { return batch * batch_stride + column * leading + row; }
+  std::size_t bytes() const { return (at(batches - 1, rows - 1, columns - 1) + 1) * element_bytes(type); }
+};
+
+struct Operation {
+  cublasComputeType_t compute;
+  cudaDataType scale_type;
+  std::int32_t transpose_a = CUBLAS_OP_N;
+  std::int32_t transpose_b = CUBLAS_OP_N;
+  std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  void* bias = nullptr;
+  void* mask = nullptr;
+  int64_t mask_leading = 0;  ///< in bits
+
+  bool adds_bias() const { return epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_RELU_AUX_BIAS; }
+  bool rectifies() const {
+    return epilogue == CUBLASLT_EPILOGUE_RELU_AUX || epilogue == CUBLASLT_EPILOGUE_RELU_AUX_BIAS;
+  }
+  bool gates() const { return epilogue == CUBLASLT_EPILOGUE_DRELU; }
+  bool sums_b() const { return epilogue == CUBLASLT_EPILOGUE_BGRADB; }
+};
+
+/// An algorithm is simply the promises that were made to get it.
+struct Promises {
+  std::uint64_t workspace_bytes = 0;
+  std::uint32_t alignment[4] = {256, 256, 256, 256};
+  std::uint32_t reduction_mask = 0;
+  std::uint32_t rank = 0;
+};
+static_assert(sizeof(Promises) <= sizeof(cublasLtMatmulAlgo_t));
+
+template <typename Field>
+cublasStatus_t set_field(Field& field, const void* value, std::size_t bytes) {
+  if (value == nullptr || bytes != sizeof(Field)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&field, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename Object, typename Handle>
+Object& object_of(Handle handle) {
+  return *reinterpret_cast<Object*>(handle);
+}
+
+template <typename Handle, typename Object>
+cublasStatus_t create(Handle* handle, const Object& object) {
+  *handle = reinterpret_cast<Handle>(new Object(object));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename Object, typename Handle>
+cublasStatus_t destroy(Handle handle) {
+  delete &object_of<Object>(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+struct Problem {
+  Operation operation;
+  Layout a, b, c, d;
+
+  Problem(cublasLtMatmulDesc_t description, cublasLtMatrixLayout_t a_layout, cublasLtMatrixLayout_t b_layout,
+          cublasLtMatrixLayout_t c_layout, cublasLtMatrixLayout_t d_layout)
+      : operation(object_of<Operation>(description)),
+        a(object_of<Layout>(a_layout)),
+        b(object_of<Layout>(b_layout)),
+        c(object_of<Layout>(c_layout)),
+        d(object_of<Layout>(d_layout)) {}
+
+  bool a_transposed() const { return operation.transpose_a == CUBLAS_OP_T; }
+  bool b_transposed() const { return operation.transpose_b == CUBLAS_OP_T; }
+  int64_t depth() const { return a_transposed() ? a.rows : a.columns; }
+
+  cublasStatus_t validate() const {
+    for (const Layout* layout : {&a, &b, &c, &d}) {
+      if (layout->leading < layout->rows || layout->batches != d.batches) return CUBLAS_STATUS_INVALID_VALUE;
+    }
+    const bool shapes_agree =
+        (a_transposed() ? a.columns : a.rows) == d.rows && (b_transposed() ? b.rows : b.columns) == d.columns &&
+        (b_transposed() ? b.columns : b.rows) == depth() && c.rows == d.rows && c.columns == d.columns;
+    const bool masked = operation.rectifies() || operation.gates();
+    if (!shapes_agree || (masked && (operation.mask_leading % 128 != 0 || operation.mask_leading < d.rows))) {
+      return CUBLAS_STATUS_INVALID_VALUE;
+    }
+    const bool fast = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F;
+    const bool types_agree = (operation.compute == CUBLAS_COMPUTE_32F || fast) && operation.scale_type == CUDA_R_32F &&
+                             a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F);
+    const bool plain = operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT;
+    const bool known = plain || operation.adds_bias() || masked || (operation.sums_b() && b_transposed());
+    const bool too_old = a.type == CUDA_R_16BF && compute_capability() < 80;
+    if (!types_agree || !known || too_old || (!plain && has_fault("no_epilogues"))) return CUBLAS_STATUS_NOT_SUPPORTED;
+    return CUBLAS_STATUS_SUCCESS;
+  }
+
+  /// op(matrix) as rows of `depth` values: the rows of op(A), or the columns of op(B).
+  std::vector<float> along_depth(const void* data, const Layout& layout, int64_t batch, bool depth_is_row) const {
+    const int64_t count = depth_is_row ? layout.columns : layout.rows;
+    std::vector<float> values(count * depth());
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t k = 0; k < depth(); ++k) {
+        const float value =
+            read_element(data, layout.type, depth_is_row ? layout.at(batch, k, i) : layout.at(batch, i, k));
+        values[i * depth() + k] = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? to_tf32(value) : value;
+      }
+    }
+    return values;
+  }
+
+  float finish(float value, int64_t row, int64_t column) const {
+    if (operation.adds_bias()) value += read_element(operation.bias, d.type, row);
+    if (!operation.rectifies() && !operation.gates()) return value;
+    auto& byte = static_cast<std::uint8_t*>(operation.mask)[(column * operation.mask_leading + row) / 8];
+    const unsigned bit = 1U << row % 8;
+    if (operation.rectifies()) byte = value > 0 ? byte | bit : byte & ~bit;
+    return (byte & bit) != 0 ? value : 0;
+  }
+
+  void multiply(float alpha, const void* a_data, const void* b_data, float beta, const void* c_data,
+                void* d_data) const {
+    if (has_fault("wrong_product")) alpha *= 1.25F;
+    for (int64_t batch = 0; batch < d.batches; ++batch) {
+      const std::vector<float> left = along_depth(a_data, a, batch, a_transposed());
+      const std::vector<float> right = along_depth(b_data, b, batch, !b_transposed());
+      for (int64_t column = 0; column < d.columns; ++column) {
+        const auto factors = right.begin() + column * depth();
+        for (int64_t row = 0; row < d.rows; ++row) {
+          float value = alpha * std::inner_product(factors, factors + depth(), left.begin() + row * depth(), 0.0F);
+          if (beta != 0) value += beta * read_element(c_data, c.type, c.at(batch, row, column));
+          write_element(d_data, d.type, d.at(batch, row, column), finish(value, row, column));
+        }
+        if (operation.sums_b()) write_element(operation.bias, d.type, column, std::reduce(factors, factors + depth()));
+      }
+    }
+  }
+};
+
+void require_matrix(const void* data, const Layout& layout, std::uint32_t alignment, const std::string& name) {
+  require_device_range(data, layout.bytes(), alignment, "cublasLtMatmul's " + name);
+  if (layout.batch_stride * element_bytes(layout.type) % alignment != 0) violation(name + "'s batches are misaligned");
+}
+
+}  // namespace
+}  // namespace gpuaccept::fake
+
+namespace fake = gpuaccept::fake;
+
+std::size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) { return fake::create(handle, 0); }
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return fake::destroy<int>(handle); }
+
+const char* cublasLtGetStatusName(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return "CUBLAS_STATUS_NOT_SUPPORTED";
+  return status == CUBLAS_STATUS_INVALID_VALUE ? "CUBLAS_STATUS_INVALID_VALUE" : "CUBLAS_STATUS_EXECUTION_FAILED";
+}
+
+const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "the double refused"; }
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* description, cublasComputeType_t compute,
+                                        cudaDataType_t scale_type) {
+  return fake::create(description, fake::Operation{compute, scale_type});
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, std::uint64_t rows,
+                                          std::uint64_t columns, std::int64_t leading) {
+  return fake::create(layout,
+                      fake::Layout{type, static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns), leading});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  return fake::create(preference, fake::Promises{});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) { return fake::destroy<fake::Operation>(handle); }
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
+  return fake::destroy<fake::Layout>(handle);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+  return fake::destroy<fake::Promises>(handle);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cublasLtMatmulDescAttributes_t name,
+                                              const void* value, std::size_t bytes) {
+  auto& operation = fake::object_of<fake::Operation>(handle);
+  if (name == CUBLASLT_MATMUL_DESC_TRANSA) return fake::set_field(operation.transpose_a, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_TRANSB) return fake::set_field(operation.transpose_b, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE) return fake::set_field(operation.epilogue, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return fake::set_field(operation.bias, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return fake::set_field(operation.mask, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return fake::set_field(operation.mask_leading, value, bytes);
+  fake::violation("the double does not know this matmul attribute");
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle, cublasLtMatrixLayoutAttribute_t name,
+                                                const void* value, std::size_t bytes) {
+  auto& layout = fake::object_of<fake::Layout>(handle);
+  if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return fake::set_field(layout.batches, value, bytes);
+  if (name == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET) return fake::set_field(layout.batch_stride, value, bytes);
+  fake::violation("the double does not know this layout attribute");
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t name, const void* value,
+                                                    std::size_t bytes) {
+  auto& promises = fake::object_of<fake::Promises>(handle);
+  if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) return fake::set_field(promises.workspace_bytes, value, bytes);
+  if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) return fake::set_field(promises.reduction_mask, value, bytes);
+  if (name >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES && name <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) {
+    return fake::set_field(promises.alignment[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES], value, bytes);
+  }
+  fake::violation("the double does not know this preference");
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t results[], int* count) {
+  if (const cublasStatus_t status = fake::Problem(description, a, b, c, d).validate();
+      status != CUBLAS_STATUS_SUCCESS) {
+    return status;
+  }
+  auto promises = fake::object_of<fake::Promises>(preference);
+  *count = std::min(wanted, 2);
+  for (int i = 0; i < *count; ++i, ++promises.rank) {
+    results[i] = {.workspaceSize = promises.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(&results[i].algo, &promises, sizeof promises);
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description, const void* alpha,
+                              const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                              cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace, std::size_t workspace_bytes,
+                              cudaStream_t stream) {
+  const fake::Problem problem(description, a_layout, b_layout, c_layout, d_layout);
+  if (const cublasStatus_t status = problem.validate(); status != CUBLAS_STATUS_SUCCESS) return status;
+  fake::Promises promises;
+  std::memcpy(static_cast<void*>(&promises), algorithm, sizeof promises);
+  if (workspace_bytes < promises.workspace_bytes) return CUBLAS_STATUS_INVALID_VALUE;
+  fake::require_device_range(workspace, workspace_bytes, 256, "cublasLtMatmul's workspace");
+  fake::require_matrix(a, problem.a, promises.alignment[0], "A");
+  fake::require_matrix(b, problem.b, promises.alignment[1], "B");
+  fake::require_matrix(c, problem.c, promises.alignment[2], "C");
+  fake::require_matrix(d, problem.d, promises.alignment[3], "D");
+  if (d == a || d == b) fake::violation("cublasLtMatmul's result overwrites a factor");
+  const fake::Operation& operation = problem.operation;
+  if (operation.adds_bias() || operation.sums_b()) {
+    const std::int64_t length = operation.sums_b() ? problem.d.columns : problem.d.rows;
+    fake::require_device_range(operation.bias, length * fake::element_bytes(problem.d.type), 16, "the bias");
+  }
+  if (operation.rectifies() || operation.gates()) {
+    fake::require_device_range(operation.mask, operation.mask_leading / 8 * problem.d.columns, 16, "the ReLU mask");
+  }
+  if (fake::on_device(alpha) || fake::on_device(beta))
+    fake::violation("alpha and beta are read on the host by default");
+
+  // The heuristic's first choice is not the fastest, so that tuning has something to find.
+  const double seconds = promises.rank == 1 ? 10e-6 : 20e-6;
+  const auto run = [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+    std::memset(workspace, 0xff, std::min<std::size_t>(workspace_bytes, 4096));
+    problem.multiply(alpha, a, b, beta, c, d);
+  };
+  return fake::enqueue(stream, seconds, run) == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}

@@ -1,0 +1,59 @@
+#pragma once
+
+// Included ahead of a .cu file, this lets the host's compiler build it unchanged.
+#include <bit>
+#include <cmath>
+#include <type_traits>
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "tests/support/cuda/fibers.hpp"
+#include "tests/support/cuda/machine.hpp"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
+#undef __shared__
+#define __shared__ static  // blocks run one at a time
+
+inline void __syncthreads() { gpuaccept::fake::block_barrier(); }
+inline int __ffs(int bits) { return bits == 0 ? 0 : std::countr_zero(static_cast<unsigned>(bits)) + 1; }
+
+inline float __shfl_xor_sync(unsigned lanes, float value, int distance) {
+  const std::uint32_t* values = gpuaccept::fake::warp_exchange(lanes, std::bit_cast<std::uint32_t>(value));
+  return std::bit_cast<float>(values[threadIdx.x % 32 ^ distance]);
+}
+
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+  const std::uint32_t* votes = gpuaccept::fake::warp_exchange(lanes, vote ? 1 : 0);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
+  return bits;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace gpuaccept::fake {
+
+template <typename Argument>
+void require_reachable(const Argument& argument) {
+  if constexpr (std::is_pointer_v<Argument>) {
+    if (argument != nullptr && !on_device(argument)) violation("a kernel was given a pointer to the host's memory");
+  }
+}
+
+/// The arguments are copied now, as a real launch or capture copies them.
+template <typename... Parameters>
+cudaError_t launch_kernel(const cudaLaunchConfig_t* configuration, void (*kernel)(Parameters...),
+                          std::type_identity_t<Parameters>... arguments) {
+  const dim3 blocks = configuration->gridDim;
+  const dim3 threads = configuration->blockDim;
+  if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535 || threads.x == 0 || threads.x > 1024) {
+    return remember(cudaErrorInvalidConfiguration);
+  }
+  (require_reachable(arguments), ...);
+  return enqueue(configuration->stream, 5e-6, [=] { run_grid(blocks, threads, [&] { kernel(arguments...); }); });
+}
+
+}  // namespace gpuaccept::fake
+
+#define cudaLaunchKernelEx gpuaccept::fake::launch_kernel

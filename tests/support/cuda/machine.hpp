@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include <cuda_runtime_api.h>
+
+// The imaginary GPU host behind the doubles of CUDA, cuBLASLt, cuDNN and NCCL. The environment describes it:
+//   FAKE_GPUS (2), FAKE_GPU_NAME, FAKE_GPU_CAPABILITY (90), FAKE_GPU_MIB (81,000), FAKE_GPU_SMS (1),
+//   CUDA_VISIBLE_DEVICES, and FAKE_FAULT, which FAKE_FAULT_GPU limits to one GPU and FAKE_FAULT_AFTER delays by a
+//   number of graph launches. docs/testing.md lists the faults.
+namespace gpuaccept::fake {
+
+long setting(const char* variable, long otherwise);
+bool has_fault(const std::string& name);
+int compute_capability();
+/// The current GPU's number on the host, whatever CUDA_VISIBLE_DEVICES calls it.
+int physical_gpu();
+void count_graph_launch();
+
+/// For what a real library would not report, and would simply get wrong. It ends the test.
+[[noreturn]] void violation(const std::string& what);
+
+/// A violation unless all of the range lies inside one live allocation on the device, aligned as stated.
+void require_device_range(const void* first, std::size_t bytes, std::size_t alignment, const std::string& what);
+bool on_device(const void* address);
+
+/// Queued work. It may move `seconds`, the imaginary time at which it starts, and returns false if it must be tried
+/// again.
+using Work = std::function<bool(double& seconds)>;
+
+/// Work runs only when the host waits for something that depends on it, and other streams' work goes first. So a
+/// missing wait makes it run too early, or not at all. While the stream is capturing, it is kept for replay instead.
+cudaError_t enqueue(cudaStream_t stream, Work work);
+/// For work that always finishes, and takes this long on the imaginary clock.
+cudaError_t enqueue(cudaStream_t stream, double duration_seconds, std::function<void()> run);
+
+bool capturing(cudaStream_t stream);
+/// Calls that allocate or wait are illegal during a capture, and spoil it.
+cudaError_t outside_capture();
+/// Runs all queued work, as cudaFree does.
+cudaError_t finish_all_streams();
+cudaError_t device_status();
+/// Keeps an error for cudaGetLastError.
+cudaError_t remember(cudaError_t status);
+
+}  // namespace gpuaccept::fake

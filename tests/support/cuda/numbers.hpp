@@ -1,0 +1,34 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <library_types.h>
+
+// Elements of the three types that the doubles compute on.
+namespace gpuaccept::fake {
+
+inline std::size_t element_bytes(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
+
+inline float read_element(const void* data, cudaDataType type, std::int64_t at) {
+  if (type == CUDA_R_16BF) return __bfloat162float(static_cast<const __nv_bfloat16*>(data)[at]);
+  if (type == CUDA_R_16F) return __half2float(static_cast<const __half*>(data)[at]);
+  return static_cast<const float*>(data)[at];
+}
+
+inline void write_element(void* data, cudaDataType type, std::int64_t at, float value) {
+  if (type == CUDA_R_16BF) {
+    static_cast<__nv_bfloat16*>(data)[at] = __float2bfloat16(value);
+  } else if (type == CUDA_R_16F) {
+    static_cast<__half*>(data)[at] = __float2half(value);
+  } else {
+    static_cast<float*>(data)[at] = value;
+  }
+}
+
+/// Tensor cores may simply drop the 13 bits that TF32 lacks, which is the worst that they do.
+inline float to_tf32(float value) { return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xffffe000U); }
+
+}  // namespace gpuaccept::fake
