@@ -1,4 +1,5 @@
 include(cli/offline.cmake)
+add_subdirectory(telemetry)
 
 gpuaccept_library(bench
   SOURCES

@@ -1,5 +1,5 @@
 gpuaccept_library(results
-  SOURCES results/names.cpp results/spelling.cpp results/utf8.cpp results/verdict.cpp
+  SOURCES results/finding.cpp results/names.cpp results/spelling.cpp results/utf8.cpp results/verdict.cpp
   PRIVATE fmt::fmt)
 
 gpuaccept_library(store
@@ -10,8 +10,10 @@ gpuaccept_library(store
     store/input_file.cpp
     store/pending_file.cpp
     store/read_results.cpp
+    store/read_telemetry.cpp
     store/summaries.cpp
     store/write_results.cpp
+    store/write_telemetry.cpp
   PUBLIC gpuaccept_results
   PRIVATE hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json)
 
@@ -28,6 +30,9 @@ gpuaccept_library(acceptance
     acceptance/combine.cpp
     acceptance/decision_tree.cpp
     acceptance/expectations.cpp
+    acceptance/fault_rules.cpp
+    acceptance/findings.cpp
+    acceptance/gpu_rules.cpp
     acceptance/hardware.cpp
     acceptance/inputs.cpp
     acceptance/judge.cpp
@@ -37,10 +42,12 @@ gpuaccept_library(acceptance
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp
     acceptance/toml_document.cpp
+    acceptance/transport_rule.cpp
+    analysis/gpu_activity.cpp
     analysis/performance.cpp
     analysis/statistics.cpp
   PUBLIC gpuaccept_results
-  PRIVATE fmt::fmt tomlplusplus::tomlplusplus)
+  PRIVATE gpuaccept_diagnosis fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(render
   SOURCES render/json.cpp render/terminal.cpp

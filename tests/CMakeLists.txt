@@ -35,6 +35,7 @@ add_subdirectory(bench)
 add_subdirectory(collectives)
 add_subdirectory(models)
 add_subdirectory(reporting)
+add_subdirectory(bench/telemetry)
 
 add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
 set_tests_properties(e2e PROPERTIES ENVIRONMENT "GPUACCEPT_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")

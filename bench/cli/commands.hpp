@@ -10,6 +10,7 @@ Command run_command();
 Command selftest_command();
 
 Command judge_command();
+Command diagnose_command();
 Command baseline_command();
 Command policy_command();
 
@@ -20,6 +21,7 @@ inline std::vector<Command> all_commands() {
       run_command(),
       selftest_command(),
       judge_command(),
+      diagnose_command(),
       baseline_command(),
       policy_command(),
   };

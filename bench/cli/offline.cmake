@@ -4,6 +4,7 @@ gpuaccept_library(offline_commands
     cli/baseline_command.cpp
     cli/crash_guard.cpp
     cli/criteria_flags.cpp
+    cli/diagnose_command.cpp
     cli/evidence_files.cpp
     cli/flags.cpp
     cli/judge_command.cpp

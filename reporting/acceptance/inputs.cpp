@@ -1,9 +1,14 @@
 #include "reporting/acceptance/inputs.hpp"
 
+#include <cmath>
 #include <map>
 
 namespace gpuaccept::acceptance {
 namespace {
+
+std::optional<double> to_hundredths(std::optional<double> value) {
+  return value ? std::optional(std::round(*value * 100) / 100) : std::nullopt;
+}
 
 Input input_of(const InputSummary& log) {
   Input input{log.file, log.kind, {}};
@@ -17,7 +22,7 @@ Input input_of(const InputSummary& log) {
     input.values.insert(input.values.end(), {{"gpus", table->gpus.size()},
                                              {"samples", table->samples},
                                              {"max_temp_c", table->max_temp_c},
-                                             {"mean_power_w", table->mean_power_w}});
+                                             {"mean_power_w", to_hundredths(table->mean_power_w)}});
   }
   return input;
 }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "reporting/acceptance/combine.hpp"
+#include "reporting/acceptance/findings.hpp"
 #include "reporting/acceptance/inputs.hpp"
 #include "reporting/acceptance/rules.hpp"
 
@@ -23,8 +24,8 @@ struct Rule {
 constexpr std::array all_rules{
     Rule{"gpu_present", Need::for_acceptance, check_gpu_present},
     Rule{"representative", Need::optional, check_representative},
-    Rule{"completion", Need::for_acceptance, check_completion},
-    Rule{"communication", Need::for_acceptance, check_communication},
+    Rule{"completion", Need::for_acceptance, check_completion_and_logs},
+    Rule{"communication", Need::for_acceptance, check_communication_and_logs},
     Rule{"throughput", Need::optional, check_throughput},
     Rule{"scaling_efficiency", Need::for_acceptance, check_scaling_efficiency},
     Rule{"step_time", Need::optional, check_step_time},
@@ -32,11 +33,13 @@ constexpr std::array all_rules{
     Rule{"step_drift", Need::for_acceptance, check_step_drift},
     Rule{"step_jitter", Need::optional, check_step_jitter},
     Rule{"input_consistency", Need::optional, check_input_consistency},
-    Rule{"utilization", Need::for_acceptance, nullptr},
-    Rule{"temperature", Need::for_acceptance, nullptr},
-    Rule{"hardware_errors", Need::for_acceptance, nullptr},
+    Rule{"utilization", Need::for_acceptance, check_utilization},
+    Rule{"temperature", Need::for_acceptance, check_temperature},
+    Rule{"hardware_errors", Need::for_acceptance, check_hardware_errors},
+    Rule{"memory_growth", Need::optional, check_memory_growth},
+    Rule{"transport", Need::optional, check_transport},
     Rule{"straggler", Need::for_acceptance, nullptr},
-    Rule{"integrity", Need::for_acceptance, check_integrity},
+    Rule{"integrity", Need::for_acceptance, check_integrity_and_logs},
 };
 
 bool was_judged(const Check& check) {
@@ -137,7 +140,7 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
 Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
   const Case the_case{evidence, criteria, combine_tests(evidence, criteria.policy)};
   Verdict verdict{.scope = scope_of(evidence),
-                  .findings = evidence.logs.findings,
+                  .findings = findings_of(evidence),
                   .inputs = inputs_of(evidence),
                   .overrides = criteria.policy.overrides()};
   for (const Rule& rule : all_rules) apply_rule(rule, the_case, verdict);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "reporting/acceptance/evidence.hpp"
@@ -36,6 +38,25 @@ Checks check_communication(const Case& the_case);
 Checks check_integrity(const Case& the_case);
 /// Gives a check only for evidence that must never pass: a drill, a tiny model, a mix of GPU models.
 Checks check_representative(const Case& the_case);
+
+// gpu_rules.cpp, fault_rules.cpp and transport_rule.cpp: checks for each run, then for the given logs and tables.
+Checks check_utilization(const Case& the_case);
+Checks check_temperature(const Case& the_case);
+Checks check_memory_growth(const Case& the_case);
+Checks check_hardware_errors(const Case& the_case);
+Checks check_transport(const Case& the_case);
+Checks check_completion_and_logs(const Case& the_case);
+Checks check_communication_and_logs(const Case& the_case);
+Checks check_integrity_and_logs(const Case& the_case);
+
+inline constexpr std::string_view nvml_advice =
+    "Check that nvidia-smi works inside the job. A container needs 'utility' in NVIDIA_DRIVER_CAPABILITIES.";
+
+/// The `not_measured` check of a run that has no telemetry; nothing if it has some.
+std::optional<Check> without_telemetry(const Results& results);
+
+/// Among several runs, starts a check's detail with its run's file.
+void name_the_run(Check& check, const Case& the_case, const Run& run);
 
 /// Adds these ranks, and their hosts, to a check's culprits.
 void blame(Check& check, const Results& results, const std::vector<int>& ranks);

@@ -18,8 +18,7 @@ void naming_the_file(const std::string& file, Action action) {
     action();
   } catch (const InputError& error) {
     const std::string_view cause = error.what();
-    throw InputError(
-        fmt::format("{}{} {}", file == "-" ? "standard input" : file, cause.starts_with("line ") ? "," : "", cause));
+    throw InputError(fmt::format("{}{} {}", file, cause.starts_with("line ") ? "," : "", cause));
   }
 }
 
@@ -51,13 +50,12 @@ void Diagnoser::end() {
 }
 
 void Diagnoser::read_file(const std::string& path) {
+  const std::string name = path == "-" ? "standard input" : path;
   const auto close = [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); };
-  const auto unreadable = [&] {
-    return InputError(fmt::format("cannot read {}: {}", logs::printable(path), std::strerror(errno)));
-  };
+  const auto unreadable = [&] { return InputError(fmt::format("cannot read {}: {}", name, std::strerror(errno))); };
   const std::unique_ptr<std::FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), close);
   if (!file) throw unreadable();
-  begin(path);
+  begin(name);
   std::vector<char> buffer(std::size_t{1} << 18);
   while (const std::size_t size = std::fread(buffer.data(), 1, buffer.size(), file.get())) feed({buffer.data(), size});
   if (std::ferror(file.get()) != 0) throw unreadable();

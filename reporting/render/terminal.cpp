@@ -132,8 +132,9 @@ void add_checks(Page& page, const Verdict& verdict) {
   page.table(rows, one_test ? "<><*<" : "<<><*<");
 }
 
-void add_advice(Page& page, const std::vector<Check>& checks) {
+void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<Finding>& findings) {
   std::set<std::string> given;
+  for (const Finding& finding : findings) given.insert(finding.advice);  // it stands with the finding
   for (const Status status : {Status::fail, Status::warn, Status::not_measured, Status::not_applicable}) {
     for (const Check& check : checks) {
       const bool repeated = given.contains(check.advice);
@@ -159,8 +160,8 @@ void add_findings(Page& page, const std::vector<Finding>& findings) {
     if (!finding.ranks.empty()) page.paragraph("Ranks: " + short_list(finding.ranks), "  ");
     if (!finding.parts.empty()) page.paragraph("Parts: " + short_list(finding.parts), "  ");
     if (!finding.reporters.empty()) page.paragraph("Reported by: " + short_list(finding.reporters), "  ");
-    if (finding.line_number > 0)
-      page.paragraph(fmt::format("{}:{}: {}", finding.file, finding.line_number, finding.line), "  ");
+    const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
+    if (!finding.line.empty()) page.paragraph(fmt::format("{}{}: {}", finding.file, number, finding.line), "  ");
     page.paragraph(finding.advice, "  ");
   }
 }
@@ -196,7 +197,7 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   Page page(colour);
   add_tests(page, verdict.tests);
   add_checks(page, verdict);
-  add_advice(page, verdict.checks);
+  add_advice(page, verdict.checks, verdict.findings);
   add_findings(page, verdict.findings);
   if (!verdict.overrides.empty() || !verdict.notes.empty()) page.blank_line();
   for (const Override& changed : verdict.overrides) {

@@ -25,6 +25,9 @@ struct Finding {
   bool operator==(const Finding&) const = default;
 };
 
+/// Adds a finding to a list that is sorted by id, joining it to any that has its id. The first quotation stays.
+void merge_finding(std::vector<Finding>& findings, const Finding& finding);
+
 /// How NCCL moved data, by its own log. All false, and `network` empty, when the log does not tell.
 struct NcclTransport {
   std::string network;            ///< the one that it chose for data between hosts: "IB", "Socket", a plugin's name

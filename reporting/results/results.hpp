@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "reporting/results/telemetry.hpp"
+
 // The raw record of one job: what bench/ fills in and the results file holds. Nothing here is derived.
 // Times "on the run's clock" are seconds since Provenance::start_time.
 
@@ -118,7 +120,9 @@ struct Results {
   std::vector<Rank> ranks;
   std::vector<TrainingTest> training;
   std::vector<Event> events;
-  bool complete = false;  ///< the job did everything that it planned
+  std::vector<RankTelemetry> telemetry;  ///< one for each rank, or none
+  std::vector<Finding> findings;         ///< in the ranks' NCCL and kernel logs, sorted by id
+  bool complete = false;                 ///< the job did everything that it planned
 };
 
 }  // namespace gpuaccept

@@ -9,6 +9,7 @@
 #include "reporting/store/hdf5_reader.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
+#include "reporting/store/telemetry_groups.hpp"
 
 namespace gpuaccept::store {
 namespace {
@@ -173,6 +174,7 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
                     .complete = root.flag_attribute("complete")};
     results.training = read_training(root.group("training"), results.ranks.size());
     results.events = read_events(root.group("events"), results.ranks.size());
+    read_telemetry_groups(root, results);
     const h5::Reader policy = root.group("policy");
     return {std::move(results), {policy.text_attribute("policy_toml"), policy.text_attribute("baseline_toml")}};
   } catch (const h5::Error& error) {

@@ -7,6 +7,7 @@
 #include "reporting/store/hdf5_writer.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
+#include "reporting/store/telemetry_groups.hpp"
 
 namespace gpuaccept::store {
 namespace {
@@ -129,6 +130,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     write_provenance(root, results.provenance);
     write_ranks(root.group("ranks"), results.ranks);
     write_events(root.group("events"), results.events);
+    write_telemetry_groups(root, results);
 
     const h5::Writer training = root.group("training");
     int position = 0;

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "reporting/results/telemetry.hpp"
+
+namespace gpuaccept::telemetry {
+
+/// NVML numbers GPUs unlike CUDA and ignores CUDA_VISIBLE_DEVICES, so a GPU is never named by an index.
+struct GpuAddress {
+  std::string uuid;         ///< "GPU-..." or "MIG-..."; tried first
+  std::string pci_address;  ///< "0000:18:00.0"
+
+  bool empty() const { return uuid.empty() && pci_address.empty(); }
+};
+
+/// One GPU's sensors, for one thread. Any call may block for good if the GPU or its driver has hung.
+class GpuSensors {
+ public:
+  virtual ~GpuSensors() = default;
+
+  /// Sets the record's flags that tell what the GPU is and how it is doing. It asks the driver nothing.
+  virtual void describe(RankTelemetry& record) const = 0;
+  /// The caller sets the times.
+  virtual GpuSample sample() = 0;
+  virtual GpuCounters counters() = 0;
+  /// The Xids since the last call.
+  virtual std::vector<int> take_xids() = 0;
+};
+
+/// Throws std::runtime_error with the reason when there is no NVML, or it does not know the GPU.
+std::unique_ptr<GpuSensors> open_gpu_sensors(const GpuAddress& gpu);
+
+}  // namespace gpuaccept::telemetry

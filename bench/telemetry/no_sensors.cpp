@@ -1,0 +1,11 @@
+#include <stdexcept>
+
+#include "bench/telemetry/gpu_sensors.hpp"
+
+namespace gpuaccept::telemetry {
+
+std::unique_ptr<GpuSensors> open_gpu_sensors(const GpuAddress& /*gpu*/) {
+  throw std::runtime_error("this program was built without nvml.h");
+}
+
+}  // namespace gpuaccept::telemetry

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <string>
+
+#include <nvml.h>
+
+namespace gpuaccept::telemetry {
+
+/// A function that an older driver may lack. Calling a missing one fails like any other call.
+template <typename Signature>
+class NvmlFunction {
+ public:
+  explicit NvmlFunction(void* symbol) : function_(reinterpret_cast<Signature*>(symbol)) {}
+
+  template <typename... Arguments>
+  nvmlReturn_t operator()(Arguments... arguments) const {
+    return function_ == nullptr ? NVML_ERROR_FUNCTION_NOT_FOUND : function_(arguments...);
+  }
+
+ private:
+  Signature* function_;
+};
+
+/// The driver's libnvidia-ml.so.1, opened and initialised. Throws std::runtime_error if either fails.
+class NvmlLibrary {
+  void* handle_;  // first, since the functions are looked up in it
+
+  void* find(const char* name, const char* older_name = nullptr) const;
+
+ public:
+  NvmlLibrary();
+  ~NvmlLibrary();
+  NvmlLibrary(const NvmlLibrary&) = delete;
+  NvmlLibrary& operator=(const NvmlLibrary&) = delete;
+
+  std::string explain(nvmlReturn_t status) const;
+
+// Each member has the name and the type that nvml.h declares.
+#define GPUACCEPT_NVML(name) \
+  const NvmlFunction<decltype(::name)> name { find(#name) }
+  GPUACCEPT_NVML(nvmlInit_v2);
+  GPUACCEPT_NVML(nvmlShutdown);
+  GPUACCEPT_NVML(nvmlDeviceGetHandleByUUID);
+  GPUACCEPT_NVML(nvmlDeviceGetHandleByPciBusId_v2);
+  GPUACCEPT_NVML(nvmlDeviceGetDeviceHandleFromMigDeviceHandle);
+  GPUACCEPT_NVML(nvmlDeviceGetMigMode);
+  GPUACCEPT_NVML(nvmlDeviceGetArchitecture);
+  GPUACCEPT_NVML(nvmlDeviceGetUtilizationRates);
+  GPUACCEPT_NVML(nvmlDeviceGetClockInfo);
+  GPUACCEPT_NVML(nvmlDeviceGetPowerUsage);
+  GPUACCEPT_NVML(nvmlDeviceGetTotalEnergyConsumption);
+  GPUACCEPT_NVML(nvmlDeviceGetMemoryInfo);
+  GPUACCEPT_NVML(nvmlDeviceGetCurrPcieLinkGeneration);
+  GPUACCEPT_NVML(nvmlDeviceGetCurrPcieLinkWidth);
+  GPUACCEPT_NVML(nvmlDeviceGetPcieReplayCounter);
+  GPUACCEPT_NVML(nvmlDeviceGetEccMode);
+  GPUACCEPT_NVML(nvmlDeviceGetTotalEccErrors);
+  GPUACCEPT_NVML(nvmlDeviceGetRemappedRows);
+  GPUACCEPT_NVML(nvmlDeviceGetNvLinkState);
+  GPUACCEPT_NVML(nvmlDeviceGetNvLinkErrorCounter);
+  GPUACCEPT_NVML(nvmlDeviceGetNvLinkRemoteDeviceType);
+  GPUACCEPT_NVML(nvmlDeviceGetFieldValues);
+  GPUACCEPT_NVML(nvmlEventSetCreate);
+  GPUACCEPT_NVML(nvmlEventSetFree);
+  GPUACCEPT_NVML(nvmlDeviceRegisterEvents);
+  GPUACCEPT_NVML(nvmlEventSetWait_v2);
+#undef GPUACCEPT_NVML
+
+  // Spelled out, since some versions of nvml.h lack these or deprecate them.
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned*)> temperature{
+      find("nvmlDeviceGetTemperature")};
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned long long*)> slowdown_reasons{
+      find("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")};
+};
+
+}  // namespace gpuaccept::telemetry

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <csignal>
+#include <thread>
+#include <utility>
+
+namespace gpuaccept::telemetry {
+
+/// Starts a thread that takes no signals: they are for the job's own threads, and a closed pipe must not end the job.
+template <typename Body>
+std::thread quiet_thread(Body body) {
+  return std::thread([body = std::move(body)]() mutable {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    body();
+  });
+}
+
+}  // namespace gpuaccept::telemetry

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+
+#include "bench/telemetry/rank_evidence.hpp"
+#include "bench/telemetry/sampler.hpp"
+
+namespace gpuaccept::telemetry {
+
+struct MonitorOptions {
+  Sampling sampling;
+  std::filesystem::path root = "/";  ///< under which dev/kmsg, sys and etc/nccl.conf are read
+  int console = 1;                   ///< the descriptor for the NCCL lines that the user asked for on standard output
+};
+
+/// Everything that one rank watches during a run: its GPU, the kernel log and NCCL's log.
+///
+///   RankMonitor monitor({uuid, pci_address}, origin);       // before NCCL starts
+///   ...
+///   merge_into(results, gather(to_bytes(monitor.stop())));  // on the rank that writes the results
+///
+/// What cannot be watched is recorded as missing; nothing here fails a run by throwing.
+class RankMonitor {
+ public:
+  /// `origin` is the zero of the run's clock. With an empty `gpu`, as on a CPU, nothing is watched.
+  RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const MonitorOptions& options = {});
+  ~RankMonitor();
+
+  /// Any thread may call it, also at once or again. A hung driver holds it up for `patience` at most.
+  RankEvidence stop(std::chrono::milliseconds patience = std::chrono::seconds(5));
+
+ private:
+  struct Watchers;
+  std::unique_ptr<Watchers> watchers_;
+};
+
+}  // namespace gpuaccept::telemetry

@@ -1,0 +1,117 @@
+#include "bench/telemetry/sampler.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include "bench/telemetry/quiet_thread.hpp"
+#include "bench/telemetry/sample_series.hpp"
+
+namespace gpuaccept::telemetry {
+
+class Sampler::Shared {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  Shared(Clock::time_point origin, const Sampling& sampling)
+      : origin_(origin), interval_(sampling.interval), series_(sampling.most_samples) {}
+
+  void run(const GpuAddress& gpu) {
+    std::string problem;
+    try {
+      watch(*open_gpu_sensors(gpu));
+    } catch (const std::exception& error) {
+      problem = error.what();
+    }
+    const std::lock_guard lock(mutex_);
+    if (!problem.empty()) record_.problem = problem;
+    started_ = finished_ = true;
+    changed_.notify_all();
+  }
+
+  void wait_for_start() {
+    // Without persistence mode the driver takes some seconds for each GPU.
+    constexpr std::chrono::seconds patience(60);
+    std::unique_lock lock(mutex_);
+    if (!changed_.wait_for(lock, patience, [this] { return started_; })) record_.problem = "NVML did not start in time";
+  }
+
+  RankTelemetry stop(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    const bool given_up_on = std::exchange(stopping_, true) && !record_.problem.empty();
+    changed_.notify_all();
+    if (!given_up_on && !changed_.wait_for(lock, patience, [this] { return finished_; })) {
+      record_.problem = "NVML stopped answering";
+    }
+    RankTelemetry record = record_;
+    record.samples = series_.samples();
+    return record;
+  }
+
+ private:
+  void watch(GpuSensors& sensors) {
+    const GpuCounters before = sensors.counters();
+    std::unique_lock lock(mutex_);
+    record_.before = before;
+    started_ = true;
+    changed_.notify_all();
+    for (Clock::time_point due = Clock::now(); !stopping_;) {
+      lock.unlock();
+      take_sample(sensors);
+      lock.lock();
+      // After a slow reading the missed ones are not made up for, which would crowd the driver.
+      due = std::max(due + interval_, Clock::now() + interval_ / 2);
+      changed_.wait_until(lock, due, [this] { return stopping_; });
+    }
+    lock.unlock();
+    const GpuCounters after = sensors.counters();
+    take_sample(sensors);
+    lock.lock();
+    record_.after = after;
+  }
+
+  void take_sample(GpuSensors& sensors) {
+    // Xids come first: the reading that follows may be the call that never returns.
+    const std::vector<int> xids = sensors.take_xids();
+    const double seconds = std::chrono::duration<double>(Clock::now() - origin_).count();
+    note_xids(xids, seconds);
+    GpuSample sample = sensors.sample();
+    sample.start_seconds = sample.end_seconds = seconds;
+    const std::lock_guard lock(mutex_);
+    series_.add(sample);
+    sensors.describe(record_);
+  }
+
+  /// In a storm of one Xid, room is left for the first of each other kind.
+  void note_xids(const std::vector<int>& xids, double seconds) {
+    constexpr std::size_t most_repeats = 64;
+    constexpr std::size_t most_xids = 256;
+    const std::lock_guard lock(mutex_);
+    for (const int xid : xids) {
+      const bool is_new = std::ranges::count(record_.xids, xid, &XidEvent::xid) == 0;
+      if (record_.xids.size() < (is_new ? most_xids : most_repeats)) record_.xids.push_back({seconds, xid});
+    }
+  }
+
+  const Clock::time_point origin_;
+  const Clock::duration interval_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  SampleSeries series_;
+  RankTelemetry record_;
+  bool started_ = false;
+  bool stopping_ = false;
+  bool finished_ = false;
+};
+
+Sampler::Sampler(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const Sampling& sampling)
+    : shared_(std::make_shared<Shared>(origin, sampling)) {
+  quiet_thread([shared = shared_, gpu] { shared->run(gpu); }).detach();
+  shared_->wait_for_start();
+}
+
+Sampler::~Sampler() { shared_->stop(std::chrono::seconds(1)); }
+
+RankTelemetry Sampler::stop(std::chrono::milliseconds patience) { return shared_->stop(patience); }
+
+}  // namespace gpuaccept::telemetry

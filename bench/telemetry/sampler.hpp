@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "bench/telemetry/gpu_sensors.hpp"
+
+namespace gpuaccept::telemetry {
+
+struct Sampling {
+  std::chrono::milliseconds interval{100};
+  std::size_t most_samples = 1024;  ///< 72 bytes each, on every rank, and all gathered on one
+};
+
+/// Reads one GPU on a thread of its own. Only that thread calls NVML, so a hung driver cannot hang the caller.
+/// It does not throw for a missing driver or GPU: the record's `problem` says so.
+class Sampler {
+ public:
+  /// Returns once the counters have been read, so that everything after it counts as part of the run.
+  /// Times are in seconds since `origin`.
+  Sampler(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const Sampling& sampling = {});
+  ~Sampler();
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+
+  /// Takes a last sample and the counters, or gives up on those after `patience`. Any thread may call it, and again.
+  RankTelemetry stop(std::chrono::milliseconds patience);
+
+ private:
+  class Shared;
+  std::shared_ptr<Shared> shared_;  ///< the thread holds it too, since it may outlive this object
+};
+
+}  // namespace gpuaccept::telemetry

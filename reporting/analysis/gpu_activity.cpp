@@ -1,0 +1,78 @@
+#include "reporting/analysis/gpu_activity.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+namespace gpuaccept::analysis {
+namespace {
+
+GpuSummary identity_of(const Results& results, int rank) {
+  const Rank& own = results.ranks[rank];
+  const std::string& place = own.pci_address.empty() ? own.device : own.pci_address;
+  return {.host = own.host, .label = fmt::format("rank {} ({})", rank, place), .name = own.gpu_name};
+}
+
+/// Whether the sample lies wholly in one of the rank's repeats, `lag_seconds` or more after its start.
+bool in_a_repeat(const GpuSample& sample, const TrainingTest& test, std::size_t place, double lag_seconds) {
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    const std::size_t row = repeat * test.ranks.size() + place;
+    const bool after_start = sample.start_seconds >= test.repeat_start_seconds[row] + lag_seconds;
+    if (after_start && sample.end_seconds <= test.repeat_end_seconds[row]) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Count GpuCounters::*counter) {
+  const GpuCounters::Count before = telemetry.before.*counter;
+  const GpuCounters::Count after = telemetry.after.*counter;
+  if (!before || !after) return std::nullopt;
+  // A counter that fell was cleared during the run, so all that it holds is new.
+  return *after >= *before ? *after - *before : *after;
+}
+
+GpuSummary summarize_run(const Results& results, int rank) {
+  const RankTelemetry& telemetry = results.telemetry[rank];
+  GpuSummary gpu = identity_of(results, rank);
+  for (const GpuSample& sample : telemetry.samples) {
+    if (!std::isnan(sample.temperature_c)) {
+      gpu.max_temp_c = std::max<double>(gpu.max_temp_c.value_or(0), sample.temperature_c);
+    }
+    if (sample.slowdown_reasons >= 0) gpu.slowdown_reasons = gpu.slowdown_reasons.value_or(0) | sample.slowdown_reasons;
+  }
+  // A row is remapped for an error, even one that the ECC counters missed.
+  gpu.corrected_ecc =
+      std::max(rise(telemetry, &GpuCounters::corrected_ecc), rise(telemetry, &GpuCounters::corrected_remaps));
+  gpu.uncorrected_ecc =
+      std::max({rise(telemetry, &GpuCounters::uncorrected_ecc), rise(telemetry, &GpuCounters::uncorrected_remaps),
+                rise(telemetry, &GpuCounters::remap_failed)});
+  gpu.pcie_replays = rise(telemetry, &GpuCounters::pcie_replays);
+  for (const XidEvent& event : telemetry.xids) gpu.xids.insert(event.xid);
+  gpu.lost = telemetry.lost;
+  return gpu;
+}
+
+GpuSummary summarize_test(const Results& results, const TrainingTest& test, std::size_t place) {
+  GpuSummary gpu = identity_of(results, test.ranks[place]);
+  double busy_readings = 0;
+  double readings = 0;
+  std::optional<double> first_bytes;
+  for (const GpuSample& sample : results.telemetry[test.ranks[place]].samples) {
+    if (!std::isnan(sample.utilization) && in_a_repeat(sample, test, place, utilization_lag_seconds)) {
+      // NVML gives whole percents, which a float holds inexactly: 90% must not come out as just under or over it.
+      busy_readings += std::round(1e6 * sample.utilization) / 1e6 * sample.readings;
+      readings += sample.readings;
+    }
+    if (sample.memory_used_bytes > 0 && in_a_repeat(sample, test, place, 0)) {
+      if (first_bytes) gpu.memory_growth = sample.memory_used_bytes / *first_bytes - 1;
+      first_bytes = first_bytes.value_or(sample.memory_used_bytes);
+    }
+  }
+  if (readings > 0) gpu.utilization = busy_readings / readings;
+  return gpu;
+}
+
+}  // namespace gpuaccept::analysis

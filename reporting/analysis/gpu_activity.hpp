@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "reporting/diagnosis/diagnosis.hpp"
+#include "reporting/results/results.hpp"
+
+// A run's telemetry in the form that the rules share with imported tables. `results.telemetry` must not be empty.
+
+namespace gpuaccept::analysis {
+
+/// NVML's utilisation is a mean over up to this long, so it still shows the time before a repeat.
+inline constexpr double utilization_lag_seconds = 1;
+
+/// A rank's peaks and errors over the whole run.
+GpuSummary summarize_run(const Results& results, int rank);
+
+/// Its utilisation and memory growth in one test. `place` is its index in `test.ranks`.
+GpuSummary summarize_test(const Results& results, const TrainingTest& test, std::size_t place);
+
+/// How far a counter rose; empty unless it was read both before and after.
+std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Count GpuCounters::*counter);
+
+}  // namespace gpuaccept::analysis

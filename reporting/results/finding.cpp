@@ -1,0 +1,36 @@
+#include "reporting/results/finding.hpp"
+
+#include <algorithm>
+
+namespace gpuaccept {
+namespace {
+
+/// Keeps `sorted` sorted and free of repeats.
+template <typename Value>
+void insert_all(std::vector<Value>& sorted, const std::vector<Value>& more) {
+  for (const Value& value : more) {
+    const auto place = std::ranges::lower_bound(sorted, value);
+    if (place == sorted.end() || *place != value) sorted.insert(place, value);
+  }
+}
+
+}  // namespace
+
+void merge_finding(std::vector<Finding>& findings, const Finding& finding) {
+  const auto place = std::ranges::lower_bound(findings, finding.id, {}, &Finding::id);
+  if (place == findings.end() || place->id != finding.id) {
+    findings.insert(place, finding);
+    return;
+  }
+  if (finding.fails && !place->fails) {
+    place->fails = true;
+    place->check = finding.check;
+  }
+  place->count += finding.count;
+  insert_all(place->hosts, finding.hosts);
+  insert_all(place->ranks, finding.ranks);
+  insert_all(place->reporters, finding.reporters);
+  insert_all(place->parts, finding.parts);
+}
+
+}  // namespace gpuaccept

@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Measures `gpuaccept diagnose` on large generated logs: benchmark.py PROGRAM [MEGABYTES].
+
+Each log is piped in, so it needs no disk. Speed is bytes / the program's own CPU time, user and system, which other load
+on the machine hardly changes. Every log ends in an Xid that must be found. Exits with 1 if a log is read at under
+200 MB/s or takes 100 MB of memory. It needs GNU time, since a child of Python reports its parent's peak memory.
+"""
+
+import itertools
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CASES = Path(__file__).resolve().parents[2] / "fixtures" / "cases"
+LAST_LINE = b"\nNVRM: Xid (PCI:0000:03:00): 79, GPU has fallen off the bus.\n"
+
+
+def repeated(block, start=b""):
+    return itertools.chain([start], itertools.repeat(block * (1 + 1_000_000 // len(block))))
+
+
+def numbered(template):
+    """Every line has a number of its own wherever the template has {n}."""
+    block = "".join(template.format(n=f"@{low:04}", low=low) for low in range(10_000)).encode()
+    return (block.replace(b"@", str(high).encode()) for high in itertools.count(1))
+
+
+def logs():
+    healthy = (CASES / "nccl" / "healthy-ib-2.23.log").read_bytes()
+    collective = (
+        b"hgx-201:303430:303430 [0] NCCL INFO AllReduce: opCount 1f3 sendbuff 0x7f2a4c000000 recvbuff 0x7f2a4c000000 "
+        b"count 6553600 datatype 7 op 0 root 0 comm 0x55de01f50570 [nranks=32] stream 0x55de02a1b3c0\n"
+    )
+    header, rows = (CASES / "telemetry" / "smi-units.csv").read_bytes().split(b"\n", 1)
+    return {
+        "NCCL collectives": repeated(collective, healthy),
+        "NCCL start-ups": repeated(healthy),
+        "kernel log": repeated((CASES / "kernel" / "healthy-lookalikes-dmesg.log").read_bytes()),
+        "nvidia-smi table": repeated(rows, header + b"\n"),
+        "one endless line": repeated(b"step 12 of 100 NCCL loss 6.9 ", healthy),
+        "binary bytes": repeated(random.Random(1).randbytes(1_000_000), healthy),
+        "distinct hosts starting": numbered(
+            "node{n}:{low}:7 [0] NCCL INFO ncclCommInitRank comm 0x55de01f50570 rank {low} nranks 10000 cudaDev 0 "
+            "nvmlDev 0 busId 18000 commId 0x3bd768ae815b7649 - Init START\n"
+        ),
+        "distinct hosts failing": numbered(
+            "node{n}:5:7 [0] transport/net_ib.cc:1295 NCCL WARN NET/IB : Got completion from peer peer{n}<47302> "
+            "with error 12, opcode 0, len 0, vendor err 129 (Send)\n"
+        ),
+        "distinct Xids": itertools.chain(
+            [LAST_LINE],
+            numbered("Jun 17 02:44:19 node{n} kernel: NVRM: Xid (PCI:0000:db:00): {n}, pid=7, name=python3, Ch 08\n"),
+        ),
+    }
+
+
+def measure(program, blocks, size):
+    """MB/s of CPU time, and peak memory in MB."""
+    with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as usage:
+        command = ["time", "-q", "-f", "%U %S %M", "-o", usage.name, program, "diagnose", "-", "--json", "-"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output) as process:
+            written = 0
+            while written < size:
+                written += process.stdin.write(next(blocks))
+            process.stdin.write(LAST_LINE)
+        output.seek(0)
+        assert process.returncode == 3 and b'"xid.79"' in output.read(), "the Xid was not found"
+        user, system, kibibytes = map(float, usage.read().split())
+    return written / 1e6 / (user + system), kibibytes * 1024 / 1e6
+
+
+def main():
+    size = int(sys.argv[2] if len(sys.argv) > 2 else 1000) * 1_000_000
+    missed = False
+    for name, blocks in logs().items():
+        speed, memory = measure(sys.argv[1], blocks, size)
+        print(f"{name:<26}{speed:6.0f} MB/s {memory:5.0f} MB", flush=True)
+        missed |= speed < 200 or memory >= 100
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

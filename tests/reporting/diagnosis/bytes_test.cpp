@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <random>
+
+#include "reporting/results/input_error.hpp"
+#include "tests/reporting/diagnosis/diagnosing.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+const std::string xid_line = "NVRM: Xid (PCI:0000:03:00): 79, GPU has fallen off the bus.";
+
+Words all_sample_cases() {
+  Words names;
+  for (const char* kind : {"kernel", "nccl", "nccl-tests", "telemetry"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(GPUACCEPT_FIXTURES "/cases/" + std::string(kind))) {
+      names.push_back(kind + ("/" + entry.path().filename().string()));
+    }
+  }
+  std::ranges::sort(names);
+  std::ranges::transform(names, names.begin(), sample_case);
+  return names;
+}
+
+std::string respelled(const std::string& text, const std::string& line_end, const std::string& mark, int zero_at) {
+  std::string bytes = mark;
+  for (const char letter : text) {
+    for (const char unit : letter == '\n' ? line_end : std::string(1, letter)) {
+      bytes.append(zero_at == 0 ? 1 : 0, '\0').append(1, unit).append(zero_at == 1 ? 1 : 0, '\0');
+    }
+  }
+  return bytes;
+}
+
+TEST_CASE("encodings, line ends and the size of the pieces change nothing") {
+  std::mt19937 random(1);
+  for (const std::string& text : all_sample_cases()) {
+    const Diagnosis clean = diagnose(text);
+    for (const std::string& bytes :
+         {text, respelled(text, "\r\n", "\xef\xbb\xbf", -1), respelled(text, "\r", "", -1),
+          respelled(text, "\r\n", "\xff\xfe", 1), respelled(text, "\n", "\xfe\xff", 0), respelled(text, "\n", "", 1)}) {
+      Diagnoser diagnoser;
+      diagnoser.begin("job.log");
+      for (std::size_t at = 0, size = 0; at < bytes.size(); at += size) {
+        size = 1 + random() % 9;
+        diagnoser.feed(std::string_view(bytes).substr(at, size));
+      }
+      diagnoser.end();
+      const Diagnosis found = diagnoser.diagnosis();
+      CHECK((found.findings == clean.findings && found.inputs[0].kind == clean.inputs[0].kind));
+      CHECK(found.inputs[0].telemetry.value_or(TelemetryTable{}).mean_power_w ==
+            clean.inputs[0].telemetry.value_or(TelemetryTable{}).mean_power_w);
+    }
+  }
+}
+
+TEST_CASE("a fault is found anywhere in an endless line") {
+  for (const std::size_t offset : {0, 65'500, 65'540, 200'000}) {
+    for (const char filler : {'\0', '#', '\xff'}) {
+      const std::string before(offset, filler);
+      const std::string after(200'000, filler);
+      CHECK(blames(std::string(before).append(xid_line).append(after)) == "xid.79@");
+      CHECK(blames(std::string(before).append("n1:1:1 [0] a.cc:1 NCCL WARN Call to ibv_reg_mr failed").append(after)) ==
+            "nccl.memlock@n1");
+    }
+  }
+}
+
+TEST_CASE("a warning that is glued to another process's line is found") {
+  CHECK(blames("n1:1:1 [0] NCCL INFO Trees [0] n2:1:1 [0] a.cc:1 NCCL WARN Call to ibv_reg_mr failed") ==
+        "nccl.memlock@n2");
+}
+
+TEST_CASE("a quoted line is valid UTF-8 and cannot steer a terminal") {
+  CHECK(diagnose(xid_line + " \x1b]0;title\x07 \xff \xc2\x9b \xc3\xa9").findings.at(0).line ==
+        xid_line + " \\x1b]0;title\\x07 \\xff \\xc2\\x9b \xc3\xa9");
+}
+
+TEST_CASE("empty, foreign and compressed files are refused with the cause") {
+  CHECK_THROWS_WITH(diagnose(""), "job.log is empty");
+  CHECK_THROWS_WITH(diagnose(" \r\n\n"), "job.log is empty");
+  CHECK_THROWS_WITH(diagnose("name,price\napple,3\n"), contains_text("is not an NCCL log"));
+  CHECK_THROWS_WITH(diagnose("Link down\nthe busbw of NCCL is fine\n"), contains_text("is not an NCCL log"));
+  CHECK_THROWS_WITH(diagnose("\x1f\x8b\x08 anything"), contains_text("zcat"));
+}
+
+TEST_CASE("past the limit of distinct faults they are still counted") {
+  std::string text;
+  for (int number = 0; number < 1000; ++number) text += "NVRM: Xid (PCI:0000:03:00): " + std::to_string(number) + ",\n";
+  const Diagnosis diagnosis = diagnose(text);
+  std::int64_t count = 0;
+  for (const Finding& finding : diagnosis.findings) count += finding.count;
+  CHECK(diagnosis.findings.size() < 300);
+  CHECK(count == 1000);
+}
+
+// GPUACCEPT_FUZZ_ROUNDS makes it a longer search, best under sanitizers.
+TEST_CASE("damaged files are read or refused, and never hide a fault that follows") {
+  const char* asked = std::getenv("GPUACCEPT_FUZZ_ROUNDS");
+  const Words cases = all_sample_cases();
+  const Words tokens{"\n",         ",",   " ",    "\"", "|", ":", "<", "[", "]", "-", "#", "99999999999999999999",
+                     "2147483647", "N/A", "\x1b["};
+  std::mt19937 random(2);
+  int read = 0;
+  for (int round = asked == nullptr ? 3000 : std::stoi(asked); round > 0; --round) {
+    std::string text = cases[random() % cases.size()];
+    for (int edits = 1 + static_cast<int>(random() % 12); edits > 0; --edits) {
+      const std::string& donor = cases[random() % cases.size()];
+      const Words pieces{"", tokens[random() % tokens.size()], std::string(1, static_cast<char>(random())),
+                         donor.substr(random() % donor.size(), random() % 200)};
+      const std::size_t at = random() % (text.size() + 1);
+      text.replace(at, random() % 2 == 0 ? 0 : random() % 40, pieces[random() % pieces.size()]);
+    }
+    try {
+      const std::string found =
+          blames(std::string("a title line\n").append(text).append("\nNVRM: Xid (PCI:0000:03:00): 777,"));
+      if (found.find("xid.777") == std::string::npos) FAIL(text);
+      ++read;
+    } catch (const InputError& error) {
+      if (!std::string_view(error.what()).starts_with("job.log, line ")) FAIL(error.what());
+    }
+  }
+  CHECK(read > 1000);
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing

@@ -1,0 +1,286 @@
+// A stand-in for libnvidia-ml.so.1. GPU i is at 0000:(0x10 + i):00.0, and every byte of its UUID is 0xA0 + i.
+//
+// NVML_DOUBLE lists scenarios, each for all GPUs or for one: "hot", "hot:2", "renumbered,ecc:1". Unset, all are
+// healthy. Faults start at a GPU's third sample, so that they fall within a run and do not depend on the machine's
+// speed.
+//
+//   hot         88 C                           lost        every call says that the GPU is lost
+//   throttled   thermal slowdown at 70 C       hung        a call never returns
+//   idle        35% utilisation                mig         no utilisation; the UUID is a slice's
+//   leaking     1% more memory each sample     geforce     no ECC, NVLink, energy or memory temperature
+//   ecc         an uncorrected error           old_driver  the newer functions are missing
+//   xid         one Xid 79 event               renumbered  NVML's indices run against CUDA's
+//   replays     PCIe replays rise              no_events   registering for events is refused
+//   nvlink      an NVLink is retrained         no_driver   nvmlInit fails
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include <nvml.h>
+#include <strings.h>
+
+struct nvmlDevice_st {
+  int number = 0;  ///< CUDA's
+  bool is_slice = false;
+  std::atomic<int> samples = 0;
+};
+
+struct nvmlEventSet_st {
+  nvmlDevice_t device = nullptr;
+  bool delivered = false;
+};
+
+namespace {
+
+constexpr int gpu_count = 16;
+constexpr unsigned power_mw = 600'000;
+std::array<nvmlDevice_st, gpu_count> gpus;
+std::array<nvmlDevice_st, gpu_count> slices;
+std::atomic<int> users = 0;
+
+bool in_scenario(const std::string& name, int gpu = -1) {
+  const char* variable = std::getenv("NVML_DOUBLE");
+  const std::string list = std::string(",") + (variable == nullptr ? "" : variable) + ",";
+  const auto lists = [&](const std::string& entry) { return list.find("," + entry + ",") != std::string::npos; };
+  return lists(name) || lists(name + ":" + std::to_string(gpu));
+}
+
+bool is(nvmlDevice_t device, const char* name) { return in_scenario(name, device->number); }
+bool suffers(nvmlDevice_t device, const char* name) { return device->samples >= 3 && is(device, name); }
+
+/// Like the real library, it leaves the value alone unless it succeeds.
+template <typename Value>
+nvmlReturn_t answer(nvmlDevice_t device, Value* out, std::type_identity_t<Value> value, bool supported = true) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  if (device->is_slice) return NVML_ERROR_INVALID_ARGUMENT;
+  if (suffers(device, "hung")) std::this_thread::sleep_for(std::chrono::hours(24));
+  if (suffers(device, "lost")) return NVML_ERROR_GPU_IS_LOST;
+  if (!supported) return NVML_ERROR_NOT_SUPPORTED;
+  *out = value;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t handle_of(std::array<nvmlDevice_st, gpu_count>& devices, int number, nvmlDevice_t* device) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  if (number < 0 || number >= gpu_count) return NVML_ERROR_NOT_FOUND;
+  *device = &devices[number];
+  return NVML_SUCCESS;
+}
+
+std::string uuid_of(int number) {
+  std::array<char, 3> byte{};
+  std::snprintf(byte.data(), byte.size(), "%02x", static_cast<unsigned char>(0xA0 + number));
+  std::string uuid;
+  for (int at = 0; at < 16; ++at) uuid.append(at == 4 || at == 6 || at == 8 || at == 10 ? "-" : "").append(byte.data());
+  return uuid;
+}
+
+nvmlReturn_t slowdown_reasons(nvmlDevice_t device, unsigned long long* reasons) {
+  constexpr unsigned long long power_cap = 0x4;
+  constexpr unsigned long long thermal = 0x20;
+  return answer(device, reasons, suffers(device, "throttled") ? power_cap | thermal : power_cap);
+}
+
+nvmlReturn_t remapped_rows(nvmlDevice_t device, unsigned* corrected, unsigned* uncorrected, unsigned* pending,
+                           unsigned* failed) {
+  *corrected = 1;
+  *failed = 0;
+  *pending = suffers(device, "ecc") ? 1 : 0;
+  return answer(device, uncorrected, *pending, !is(device, "geforce"));
+}
+
+nvmlReturn_t remote_device_type(nvmlDevice_t device, unsigned /*link*/, nvmlIntNvLinkDeviceType_t* type) {
+  return answer(device, type, NVML_NVLINK_DEVICE_TYPE_SWITCH, !is(device, "geforce"));
+}
+
+}  // namespace
+
+extern "C" {
+
+// dlsym() asks these resolvers for the address, and null is what it gives for a symbol that a library lacks.
+static auto* find_event_reasons() { return in_scenario("old_driver") ? nullptr : slowdown_reasons; }
+static auto* find_remapped_rows() { return in_scenario("old_driver") ? nullptr : remapped_rows; }
+static auto* find_remote_device_type() { return in_scenario("old_driver") ? nullptr : remote_device_type; }
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t, unsigned long long*)
+    __attribute__((ifunc("find_event_reasons")));
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t, unsigned*, unsigned*, unsigned*, unsigned*)
+    __attribute__((ifunc("find_remapped_rows")));
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t*)
+    __attribute__((ifunc("find_remote_device_type")));
+
+const char* nvmlErrorString(nvmlReturn_t status) {
+  return status == NVML_ERROR_DRIVER_NOT_LOADED ? "Driver Not Loaded"
+         : status == NVML_ERROR_NOT_FOUND       ? "Not Found"
+                                                : "Unknown Error";
+}
+
+nvmlReturn_t nvmlInit_v2() {
+  if (in_scenario("no_driver")) return NVML_ERROR_DRIVER_NOT_LOADED;
+  static std::once_flag numbered;
+  std::call_once(numbered, [] {
+    for (int number = 0; number < gpu_count; ++number) {
+      gpus[number].number = slices[number].number = number;
+      slices[number].is_slice = true;
+    }
+  });
+  ++users;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlShutdown() { return users-- > 0 ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED; }
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  const int number = static_cast<int>(index);
+  return handle_of(gpus, in_scenario("renumbered") ? gpu_count - 1 - number : number, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  for (int number = 0; number < gpu_count; ++number) {
+    const bool sliced = in_scenario("mig", number);
+    if (::strcasecmp(uuid, ((sliced ? "MIG-" : "GPU-") + uuid_of(number)).c_str()) != 0) continue;
+    return handle_of(sliced ? slices : gpus, number, device);
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* address, nvmlDevice_t* device) {
+  unsigned domain = 0;
+  unsigned bus = 0;
+  if (std::sscanf(address, "%x:%x:00.0", &domain, &bus) != 2 || domain != 0) return NVML_ERROR_NOT_FOUND;
+  return handle_of(gpus, static_cast<int>(bus) - 0x10, device);
+}
+
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t slice, nvmlDevice_t* device) {
+  return slice->is_slice ? handle_of(gpus, slice->number, device) : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length) {
+  std::snprintf(name, length, "%s", is(device, "geforce") ? "NVIDIA GeForce RTX 4090" : "NVIDIA H100 80GB HBM3");
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsigned* pending) {
+  device->samples = 0;  // each sampler asks this once, at its start
+  *pending = is(device, "mig") ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+  return answer(device, current, *pending, !is(device, "geforce"));
+}
+
+nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t device, nvmlDeviceArchitecture_t* architecture) {
+  return answer(device, architecture, is(device, "geforce") ? NVML_DEVICE_ARCH_ADA : NVML_DEVICE_ARCH_HOPPER);
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
+  ++device->samples;
+  return answer(device, rates, {is(device, "idle") ? 35U : 99U, 40}, !is(device, "mig"));
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  if (is(device, "mig") && !device->is_slice) return NVML_ERROR_NO_PERMISSION;
+  device = &gpus[device->number];
+  constexpr unsigned long long total = 80ULL << 30U;
+  const double leak = std::pow(1.01, is(device, "leaking") ? device->samples.load() : 0);
+  const auto used = static_cast<unsigned long long>(std::min<double>(total, leak * (256 << 20)));
+  return answer(device, memory, {total, total - used, used});
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t /*sensor*/, unsigned* degrees) {
+  return answer(device, degrees, suffers(device, "hot") ? 88 : suffers(device, "throttled") ? 70 : 55 + device->number);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long* reasons) {
+  return slowdown_reasons(device, reasons);
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned* mhz) {
+  return answer(device, mhz, type == NVML_CLOCK_MEM ? 2619 : suffers(device, "throttled") ? 1200 : 1980);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* mw) { return answer(device, mw, power_mw); }
+
+nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* mj) {
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  return answer(device, mj, static_cast<unsigned long long>(seconds * power_mw), !is(device, "geforce"));
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* value) {
+  return answer(device, value, 5);
+}
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* value) { return answer(device, value, 16); }
+
+// Healthy counters are above 0, as a real GPU's may be: only a rise is a fault.
+nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* count) {
+  return answer(device, count, suffers(device, "replays") ? 19 : 7);
+}
+
+nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* current, nvmlEnableState_t* pending) {
+  *pending = NVML_FEATURE_ENABLED;
+  return answer(device, current, NVML_FEATURE_ENABLED, !is(device, "geforce"));
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
+                                         unsigned long long* count) {
+  const bool withheld = is(device, "geforce") || (is(device, "mig") && counter == NVML_VOLATILE_ECC);
+  return answer(device, count,
+                type == NVML_MEMORY_ERROR_TYPE_CORRECTED ? 3
+                : suffers(device, "ecc")                 ? 1
+                                                         : 0,
+                !withheld);
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t* state) {
+  return answer(device, state, NVML_FEATURE_ENABLED, link < 18 && !is(device, "geforce"));
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned /*link*/,
+                                             nvmlNvLinkErrorCounter_t /*counter*/, unsigned long long* count) {
+  return answer(device, count, 2, is(device, "old_driver"));
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
+  for (nvmlFieldValue_t* field = fields; field != fields + count; ++field) {
+    const unsigned id = field->fieldId;
+    if (id == NVML_FI_DEV_MEMORY_TEMP) {
+      field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+      field->nvmlReturn = answer(device, &field->value.uiVal, 68, !is(device, "geforce"));
+    } else {
+      const bool retrained =
+          id == NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY && field->scopeId == 5 && suffers(device, "nvlink");
+      const bool known = id >= NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY && id <= NVML_FI_DEV_NVLINK_ERROR_DL_CRC;
+      field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+      field->nvmlReturn = answer(device, &field->value.ullVal, retrained ? 3 : 2, known);
+    }
+  }
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  *set = new nvmlEventSet_st;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+  delete set;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+  const bool wants_xids = (types & nvmlEventTypeXidCriticalError) != 0;
+  return answer(device, &set->device, wants_xids ? device : nullptr, !is(device, "no_events"));
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* event, unsigned /*timeout_ms*/) {
+  if (set->device == nullptr || set->delivered || !suffers(set->device, "xid")) return NVML_ERROR_TIMEOUT;
+  set->delivered = true;
+  *event = {.device = set->device, .eventType = nvmlEventTypeXidCriticalError, .eventData = 79};
+  return NVML_SUCCESS;
+}
+
+}  // extern "C"
