@@ -44,6 +44,7 @@ gpuaccept_library(acceptance
     acceptance/toml_document.cpp
     acceptance/transport_rule.cpp
     analysis/gpu_activity.cpp
+    analysis/outliers.cpp
     analysis/performance.cpp
     analysis/statistics.cpp
   PUBLIC gpuaccept_results
