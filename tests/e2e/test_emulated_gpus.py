@@ -110,7 +110,11 @@ def test_a_wrong_build_is_not_blamed_on_the_hardware(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "machine", "cause"),
     [
-        ((), {"FAKE_GPU_MIB": 4096}, r"needs 6\.\d GiB of memory, but cuda:0 on \S+ has 4\.0 GiB free\. --batch-size \d+"),
+        (
+            (),
+            {"FAKE_GPU_MIB": 4096},
+            r"needs 6\.\d GiB of memory, but cuda:0 on \S+ has 4\.0 GiB free\. --batch-size \d+",
+        ),
         (("--memory-fraction", 0.05), {}, r"--memory-fraction allows 4\.0 GiB\. --batch-size \d+ would fit"),
         (("--precision", "bf16"), {"FAKE_GPU_CAPABILITY": 75}, "needs Ampere"),
     ],
@@ -130,7 +134,9 @@ def test_selftest_passes_a_healthy_gpu(tmp_path):
     done = emulate(tmp_path, None, "selftest", "--json", "-")
     checks = selftest_statuses(done)
     assert (done.returncode, {check["status"] for check in checks.values()}) == (0, {"pass"}), done.stdout
-    assert {"flash attention", "resnet50 training step", "transformer replay against eager", "nccl all-reduce"} < set(checks)
+    assert {"flash attention", "resnet50 training step", "transformer replay against eager", "nccl all-reduce"} < set(
+        checks
+    )
 
 
 def test_selftest_goes_on_past_a_failure_and_names_each_op(tmp_path):

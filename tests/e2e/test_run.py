@@ -151,7 +151,9 @@ def test_tasks_that_srun_started_without_mpi_are_refused(tmp_path, task, code, m
 
 
 def rank_process(mpirun, rank):
-    children = [pid for task in Path(f"/proc/{mpirun.pid}/task").iterdir() for pid in (task / "children").read_text().split()]
+    children = [
+        pid for task in Path(f"/proc/{mpirun.pid}/task").iterdir() for pid in (task / "children").read_text().split()
+    ]
     mark = f"OMPI_COMM_WORLD_RANK={rank}".encode()
     [found] = [pid for pid in children if mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")]
     return int(found)

@@ -1,0 +1,141 @@
+# shellcheck shell=bash
+# Sourced by quickstart: finds what the build needs, and installs what is missing.
+# It uses what is installed; else apt; else a conda-forge environment in the build folder; else it lists what is missing.
+: "${build:?the build folder}"
+conda_prefix=$build/conda
+package_cmake_arguments=()
+
+say() { echo "quickstart: $*" >&2; }
+
+has_program() { command -v "$1" >/dev/null; }
+
+# Whether the compiler finds any of these headers, or one of CMake's prefixes holds it.
+has_header() {
+  local header prefix prefixes
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
+  for header; do
+    for prefix in "${prefixes[@]}" /usr /usr/local; do [[ -e $prefix/include/$header ]] && return; done
+    "${CXX:-c++}" -std=c++20 -x c++ -M - <<<"#include <$header>" &>/dev/null && return
+  done
+  return 1
+}
+
+has_compiler() {
+  "${CXX:-c++}" -std=c++20 -x c++ -fsyntax-only - <<<$'#include <stop_token>\n#include <source_location>' &>/dev/null
+}
+
+has_cmake() {
+  has_program cmake && printf '3.24\n%s\n' "$(cmake --version | awk 'NR == 1 { print $3 }')" | sort -C -V
+}
+
+has_mpi() { has_program mpirun && has_program mpicc && mpicc -x c -M - <<<'#include <mpi.h>' &>/dev/null; }
+has_builder() { has_program ninja || has_program make; }
+has_pip() { has_program pip3 || has_program pip; }
+
+has_toolkit() {
+  [[ ${CMAKE_ARGS:-} != *GPUACCEPT_CUDA=OFF* ]] &&
+    { has_program nvcc || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc || -x ${CUDACXX:-} ]]; }
+}
+
+# Prints a Python that can run the end-to-end tests.
+test_python() {
+  local python
+  for python in "$(command -v python3)" /usr/bin/python3; do
+    "$python" -c 'import h5py, pytest' 2>/dev/null && echo "$python" && return
+  done
+  return 1
+}
+
+# need WHAT APT_PACKAGES CONDA_PACKAGES TEST...
+need() {
+  "${@:4}" >/dev/null && return
+  local apt conda
+  read -ra apt <<<"$2"
+  read -ra conda <<<"$3"
+  missing+=("$1 (apt: $2; conda-forge: $3)")
+  apt_packages+=("${apt[@]}")
+  conda_packages+=("${conda[@]}")
+}
+
+find_missing() {
+  missing=() apt_packages=() conda_packages=()
+  need "a C++20 compiler (GCC 11 or later)" g++ cxx-compiler has_compiler
+  need "CMake 3.24 or later" cmake cmake has_cmake
+  need "Ninja or make" ninja-build ninja has_builder
+  need "Open MPI" "openmpi-bin libopenmpi-dev" "openmpi>=5" has_mpi
+  need "HDF5" libhdf5-dev hdf5 has_header hdf5.h hdf5/serial/hdf5.h
+  need "oneDNN" libdnnl-dev onednn has_header oneapi/dnnl/dnnl.hpp
+  need "Boost.Program_options" libboost-program-options-dev libboost-devel has_boost program_options
+  need "fmt" libfmt-dev fmt has_header fmt/format.h
+  need "nlohmann_json" nlohmann-json3-dev nlohmann_json has_header nlohmann/json.hpp
+  need "toml++" libtomlplusplus-dev tomlplusplus has_header toml++/toml.h
+  need "hwloc" libhwloc-dev libhwloc has_header hwloc.h
+  if has_toolkit; then need "pip, to fetch NVIDIA's cudnn-frontend and NVML headers" python3-pip pip has_pip; fi
+  if [[ $1 == bundle ]]; then
+    need "patchelf" patchelf patchelf has_program patchelf
+    need "xz" xz-utils xz has_program xz
+  fi
+  [[ $1 == test ]] || return 0
+  need "Catch2" catch2 catch2 has_header catch2/catch.hpp catch2/catch_all.hpp
+  need "Python with pytest and h5py" "python3-pytest python3-h5py" "pytest h5py" test_python
+  if has_toolkit; then need "Boost.Context" libboost-context-dev libboost-devel has_boost context; fi
+}
+
+# Debian packs all of Boost's headers together, and each library apart.
+has_boost() {
+  local prefix prefixes
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
+  for prefix in "${prefixes[@]}"; do compgen -G "$prefix/lib*/libboost_$1.*" >/dev/null && return; done
+  "${CXX:-c++}" -x c++ - -o /dev/null "-lboost_$1" <<<'int main() {}' &>/dev/null
+}
+
+install_with_apt() {
+  local as_root=()
+  has_program apt-get || return 1
+  if ((EUID != 0)); then
+    has_program sudo && { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; } || return 1
+    as_root=(sudo)
+  fi
+  say "installing with apt: ${apt_packages[*]}"
+  "${as_root[@]}" apt-get update -qq &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${apt_packages[@]}"
+}
+
+use_conda_environment() {
+  [[ -d $conda_prefix/conda-meta ]] || return 0
+  export PATH=$conda_prefix/bin:$PATH CMAKE_PREFIX_PATH=$conda_prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  # Its libraries need its own, newer libstdc++.
+  # shellcheck disable=SC2034
+  package_cmake_arguments=("-DCMAKE_EXE_LINKER_FLAGS=-L$conda_prefix/lib -Wl,-rpath,$conda_prefix/lib")
+  hash -r
+}
+
+install_with_conda() {
+  local tool verb=create
+  for tool in micromamba mamba conda ""; do has_program "$tool" && break; done
+  [[ -n $tool ]] || return 1
+  if [[ -d $conda_prefix/conda-meta ]]; then verb=install; fi
+  say "installing from conda-forge into $conda_prefix: ${conda_packages[*]}"
+  "$tool" "$verb" --yes --quiet --prefix "$conda_prefix" --override-channels --channel conda-forge "${conda_packages[@]}" &&
+    use_conda_environment
+}
+
+# provide_packages build|test|bundle
+provide_packages() {
+  local source sources
+  read -ra sources <<<"${GPUACCEPT_PACKAGES:-apt conda}"
+  use_conda_environment
+  find_missing "$1"
+  for source in "${sources[@]}"; do
+    ((${#missing[@]} > 0)) || break
+    case $source in
+    apt) install_with_apt || continue ;;
+    conda) install_with_conda || continue ;;
+    esac
+    find_missing "$1"
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "these are missing, and could not be installed with apt (as root) or with micromamba, mamba or conda:"
+  printf '  %s\n' "${missing[@]}" >&2
+  exit 1
+}
