@@ -49,9 +49,13 @@ static_assert(std::endian::native == std::endian::little, "an element is taken t
 }  // namespace
 
 std::vector<float> read_tensor(Backend& backend, const Addresses& addresses, const Tensor& tensor) {
+  std::vector<float> values(tensor.count);
+  if (tensor.type == DType::f32) {
+    backend.download(values.data(), addresses.of(tensor), tensor.bytes());
+    return values;
+  }
   std::vector<std::byte> raw(tensor.bytes());
   backend.download(raw.data(), addresses.of(tensor), tensor.bytes());
-  std::vector<float> values(tensor.count);
   for (Index i = 0; i < tensor.count; ++i) {
     std::uint32_t bits = 0;
     std::memcpy(&bits, &raw[i * size_of(tensor.type)], size_of(tensor.type));

@@ -113,7 +113,8 @@ std::vector<OpCase> row_cases() {
        [](CaseBuilder& c) { c.result(c.net.embedding("words", c.net.random_integers(45, 11), 5, 11, 264)); }},
       {"unfused attention", "transformer", attention(13, 3, 2, 8)},
       {"unfused attention, long", "", attention(261, 1, 1, 8)},
-      {"flash attention", "transformer", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
+      {"flash attention", "", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
+      {"flash attention, whole tiles", "transformer", attention(128, 1, 2, 64), flash},  // all that old cuDNNs take
       {"flash attention, odd length", "", attention(77, 2, 2, 64), flash},
       {"cross-entropy", "*", cross_entropy(5, 301)},
       {"cross-entropy, many rows", "", cross_entropy(267, 3)},

@@ -57,6 +57,7 @@ def test_a_rank_without_a_gpu_fails_and_never_trains_on_its_cpu(tmp_path):
         ({"FAKE_GPU_CAPABILITY": 70, "FAKE_GPU_NAME": "Tesla V100-SXM2-32GB"}, "fp16"),
         ({"FAKE_FAULT": "no_flash_attention"}, "bf16"),
         ({"FAKE_FAULT": "no_epilogues"}, "bf16"),
+        ({"FAKE_FAULT": "refused_algorithm", "FAKE_CUDNN_VERSION": 91002}, "bf16"),
     ],
 )
 def test_a_gpu_that_lacks_a_feature_trains_without_it(tmp_path, machine, precision):

@@ -18,16 +18,49 @@ double time_kernel(const Kernel& kernel, Backend& backend) {
   return end->seconds_since(*start);
 }
 
+/// Runs its first choice, and moves on to the next candidate if the library refuses that one. A step's first launch is
+/// never captured, so this has settled by the time that one is.
+class ChosenKernel {
+ public:
+  ChosenKernel(Candidates candidates, Kernel first_choice)
+      : candidates_(std::move(candidates)), kernel_(std::move(first_choice)) {
+    if (!kernel_) take_next("");
+  }
+
+  void operator()(void* stream) {
+    for (;;) {
+      try {
+        return kernel_(stream);
+      } catch (const AlgorithmRefused& refusal) {
+        take_next(std::string(": ") + refusal.what());
+      }
+    }
+  }
+
+ private:
+  void take_next(const std::string& last_refusal) {
+    do {
+      if (next_ == candidates_.count) {
+        throw std::runtime_error("this GPU's libraries have no algorithm for " + candidates_.problem + last_refusal);
+      }
+      kernel_ = candidates_.bind(next_++);
+    } while (!kernel_);
+  }
+
+  Candidates candidates_;
+  Kernel kernel_;
+  int next_ = 0;
+};
+
 }  // namespace
 
 Kernel choose(const Candidates& candidates, const Tuning& tuning) {
-  if (const auto tuned = tuning.find(candidates.problem); tuned != tuning.end() && tuned->second < candidates.count) {
-    if (Kernel kernel = candidates.bind(tuned->second)) return kernel;
-  }
-  for (int candidate = 0; candidate < candidates.count; ++candidate) {
-    if (Kernel kernel = candidates.bind(candidate)) return kernel;
-  }
-  throw std::runtime_error("this GPU and its libraries have no algorithm for " + candidates.problem);
+  const auto tuned = tuning.find(candidates.problem);
+  const bool has_choice = tuned != tuning.end() && tuned->second < candidates.count;
+  // Shared, so that every copy of the kernel learns of a refusal.
+  const auto chosen =
+      std::make_shared<ChosenKernel>(candidates, has_choice ? candidates.bind(tuned->second) : Kernel{});
+  return [chosen](void* stream) { (*chosen)(stream); };
 }
 
 int find_fastest(const Candidates& candidates, Backend& backend) {

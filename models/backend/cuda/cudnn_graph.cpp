@@ -51,6 +51,21 @@ Attributes causal_attention(const AttentionShape& shape) {
   return attributes;
 }
 
+/// Cases that cuDNN would plan and then get wrong. Unfused attention takes their place.
+std::string known_hazard(const AttentionBackward& op, const CudnnTarget& target) {
+  // The frontend puts one float for each query, unpadded, in front of the engine's workspace, which must stay aligned.
+  if (op.log_sum_exp.bytes() % 16 != 0) return "batch x heads x positions is not a multiple of 4";
+  // For these the frontend uploads a padding mask from a temporary, which a captured graph would read once it is freed.
+  if (cudnnGetVersion() <= 91500 && op.shape.positions % 128 != 0) {
+    return "before cuDNN 9.15.1, only multiples of 128 positions can be captured";
+  }
+  // NVIDIA's Transformer Engine avoids these too.
+  if (target.compute_capability == 120 && (cudnnGetVersion() < 91801 || target.deterministic)) {
+    return "on sm_120, training needs cuDNN 9.18.1 and cannot be deterministic";
+  }
+  return "";
+}
+
 template <typename Attributes>
 Attributes sliding(const Window& window) {
   Attributes attributes;
@@ -148,11 +163,8 @@ CudnnGraph::CudnnGraph(const Attention& op, const CudnnTarget& target)
 CudnnGraph::CudnnGraph(const AttentionBackward& op, const CudnnTarget& target)
     : frontend_(std::make_unique<Frontend>(op.qkv.type, target)) {
   Frontend& f = *frontend_;
-  // The frontend puts one float for each query, unpadded, in front of the engine's workspace, which must stay aligned.
-  if (op.log_sum_exp.bytes() % 16 != 0) {
-    f.refusal = "batch x heads x positions is not a multiple of 4";
-    return;
-  }
+  f.refusal = known_hazard(op, target);
+  if (!f.refusal.empty()) return;
   const auto heads = [&](std::int64_t id, Index parts) { return f.input(position_major(id, op.shape, parts)); };
   const GraphTensor log_sum_exp = f.input(one_per_query(op.shape));
   log_sum_exp->set_data_type(fe::DataType_t::FLOAT);

@@ -89,6 +89,7 @@ class Product {
   Product(cublasLtHandle_t handle, const Matmul& op, const Addresses& addresses, bool with_epilogue)
       : handle_(handle),
         op_(op),
+        with_epilogue_(with_epilogue),
         a_layout_(layout_of(op.a, op.m, op.k, op.batches)),
         b_layout_(layout_of(op.b, op.k, op.n, op.batches)),
         out_layout_(layout_of(op.out, op.m, op.n, op.batches)),
@@ -125,7 +126,8 @@ class Product {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_, description_.get(), b_layout_.get(), a_layout_.get(), out_layout_.get(),
                                        out_layout_.get(), preference.get(), most, results.data(), &count);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+    // Some releases call an epilogue that they lack for a shape an invalid value.
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && with_epilogue_)) return {};
     check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
     std::vector<cublasLtMatmulAlgo_t> usable;
     for (int i = 0; i < count; ++i) {
@@ -145,6 +147,7 @@ class Product {
  private:
   cublasLtHandle_t handle_;
   Matmul op_;
+  bool with_epilogue_;
   Description description_;
   MatrixLayout a_layout_, b_layout_, out_layout_;
   void *a_, *b_, *out_, *addend_, *workspace_;

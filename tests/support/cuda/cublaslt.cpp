@@ -259,6 +259,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (const cublasStatus_t status = problem.validate(); status != CUBLAS_STATUS_SUCCESS) return status;
   fake::Promises promises;
   std::memcpy(static_cast<void*>(&promises), algorithm, sizeof promises);
+  if (promises.rank == 0 && fake::has_fault("refused_algorithm")) return CUBLAS_STATUS_NOT_SUPPORTED;
   if (workspace_bytes < promises.workspace_bytes) return CUBLAS_STATUS_INVALID_VALUE;
   fake::require_device_range(workspace, workspace_bytes, 256, "cublasLtMatmul's workspace");
   fake::require_matrix(a, problem.a, promises.alignment[0], "A");

@@ -47,7 +47,7 @@ void offer_engines(Descriptor& heuristic) {
 
 namespace fake = gpuaccept::fake;
 
-std::size_t cudnnGetVersion() { return CUDNN_VERSION; }
+std::size_t cudnnGetVersion() { return fake::setting("FAKE_CUDNN_VERSION", CUDNN_VERSION); }
 void cudnnGetLastErrorString(char* message, std::size_t /*size*/) { *message = '\0'; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
