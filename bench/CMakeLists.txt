@@ -30,7 +30,7 @@ gpuaccept_library(program
     cli/run_command.cpp
     cli/run_spec.cpp
     cli/selftest_command.cpp
-  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands fmt::fmt
+  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands gpuaccept_telemetry fmt::fmt
           nlohmann_json::nlohmann_json
   OBJECTS)
 target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
@@ -8,6 +9,7 @@
 #include "bench/cli/provenance.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/selftest/selftest.hpp"
+#include "bench/telemetry/rank_monitor.hpp"
 #include "bench/training/memory_fit.hpp"
 #include "collectives/packing.hpp"
 #include "reporting/store/pending_file.hpp"
@@ -22,14 +24,16 @@ class TrainingRun {
       : job_(job), spec_(spec), arguments_(arguments) {}
 
   int execute() {
-    const auto conclude = [this](const std::vector<Event>& causes, const std::vector<std::string>& /*evidence*/) {
+    constexpr std::chrono::milliseconds hurried{1500};  // well within the watchdog's roll call
+    const auto conclude = [this](const std::vector<Event>& causes, const std::vector<std::string>& evidence) {
       results_.with([&](Results& results) {
         results.events.insert(results.events.end(), causes.begin(), causes.end());
         results.complete = false;
+        if (output_) add_evidence(results, evidence);
       });
       return output_ ? report() : exit_broken;
     };
-    job_.supervise(spec_.job.timeout_seconds, {.conclude = conclude}, [this] { measure(); });
+    job_.supervise(spec_.job.timeout_seconds, {[&] { return stop_monitor(hurried); }, conclude}, [this] { measure(); });
     return job_.leads() ? report() : exit_ok;
   }
 
@@ -48,7 +52,7 @@ class TrainingRun {
     job_.together([&] {
       if (job_.leads()) prepare_output();
     });
-    const Assignment assignment = assign_devices(job_, spec_.job);
+    Assignment assignment = assign_devices(job_, spec_.job);
     results_.with([&](Results& results) { results.ranks = assignment.ranks; });
     if (!assignment.usable) return;
 
@@ -59,8 +63,11 @@ class TrainingRun {
       job_.warn("the CPU computes in fp32, whatever --precision says");
     }
 
-    open_backend(job_, spec_.job, assignment, device_);
+    if (workload.spec.shape.tiny) assignment.cpu_threads = 1;  // its ops are too small to share out
+
     const Rank& own = assignment.ranks[job_.rank()];
+    start_monitor(own);
+    open_backend(job_, spec_.job, assignment, device_);
     // Early as well as exactly, so that an absurd batch is refused at once and no library is asked to plan it.
     job_.together([&, budget = memory_budget(own)] { training::require_fit(workload.spec, budget); });
     if (device_.make_reference) {
@@ -77,9 +84,29 @@ class TrainingRun {
     trainer_->set_up(workload, kind, memory_budget(own));
     trainer_->measure(spec_.timing, results_);
 
+    const std::vector<std::string> evidence = job_.control().gather(stop_monitor(std::chrono::seconds(5)));
+    if (job_.leads()) results_.with([&](Results& results) { add_evidence(results, evidence); });
     trainer_.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
     device_.communicator.reset();
     results_.with([](Results& results) { results.complete = true; });
+  }
+
+  void start_monitor(const Rank& own) {
+    // NCCL's lines go where NCCL would put them, unless standard output is kept for the JSON.
+    const int console = arguments_.text("json") == "-" ? STDERR_FILENO : STDOUT_FILENO;
+    if (!own.has_gpu()) return;
+    monitor_.emplace(telemetry::GpuAddress{own.gpu_uuid, own.pci_address}, job_.origin(),
+                     telemetry::MonitorOptions{.console = console});
+    monitoring_ = true;
+  }
+
+  /// The watchdog's thread calls this too.
+  std::string stop_monitor(std::chrono::milliseconds patience) {
+    return monitoring_ ? telemetry::to_bytes(monitor_->stop(patience)) : "";
+  }
+
+  void add_evidence(Results& results, const std::vector<std::string>& bytes_by_rank) const {
+    if (monitoring_) telemetry::merge_into(results, bytes_by_rank);
   }
 
   /// That of the rank with the least, so that the batch which an error suggests fits them all.
@@ -109,6 +136,8 @@ class TrainingRun {
   std::string path_;
   std::optional<VerdictOutput> output_;
   runtime::SharedResults results_;
+  std::optional<telemetry::RankMonitor> monitor_;
+  std::atomic<bool> monitoring_ = false;
   runtime::Device device_;
   std::optional<training::Trainer> trainer_;
 };

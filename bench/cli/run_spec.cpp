@@ -46,7 +46,7 @@ training::Timing timing_of(const Arguments& arguments) {
   }
   training::Timing timing;
   timing.warmup_steps = arguments.integer("warmup-iterations", 1, most_steps).value_or(timing.warmup_steps);
-  timing.active_steps = arguments.integer("active-iterations", 1, most_steps).value_or(timing.active_steps);
+  timing.active_steps = arguments.integer("active-iterations", 1, most_steps);
   timing.repeats = static_cast<int>(arguments.integer("repeats", 1, 1000).value_or(timing.repeats));
   timing.duration_seconds = arguments.duration_seconds("duration", longest_seconds);
   return timing;
@@ -66,7 +66,7 @@ std::vector<Flag> run_flags() {
       {"seed", "N", "of the weights and the data (0)"},
       {"fixed-batch", "", "train on one batch, so that the loss must fall"},
       {"warmup-iterations", "N", "steps before any are timed (50)"},
-      {"active-iterations", "N", "timed steps in each repeat (100)"},
+      {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
       {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
       {"repeats", "N", "(3)"},
       {"memory-fraction", "F", "the most of a GPU's memory that the model may take"},

@@ -105,7 +105,8 @@ class SelfTestRun {
     job_.together([&] {
       if (job_.leads()) output_.emplace(arguments_, std::vector<std::string>{});
     });
-    const Assignment assignment = assign_devices(job_, spec);
+    Assignment assignment = assign_devices(job_, spec);
+    assignment.cpu_threads = 1;  // the cases are too small to share out
     if (job_.leads()) keep({gpu_present(assignment.ranks)});
     if (!assignment.usable) return;
     open_backend(job_, spec, assignment, device_);

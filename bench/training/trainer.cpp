@@ -18,6 +18,9 @@ using collectives::to_bytes;
 /// After this many steps the weights return to their seeded values, and rank 0 gets the times so far. Left alone for
 /// hours, the weights would decay or diverge, and zeros and NaNs draw less power than real work.
 constexpr std::int64_t steps_per_segment = 1000;
+constexpr std::int64_t default_steps = 100;
+/// Utilisation is not judged in a repeat's first second, so a shorter repeat could never pass.
+constexpr double least_repeat_seconds = 2;
 constexpr std::int64_t most_solo_steps = 200;
 constexpr double most_tuning_seconds = 15;
 /// 16 GiB of times and losses on rank 0, which is 24 hours of 20 ms steps on 500 GPUs.
@@ -72,9 +75,13 @@ void Trainer::tune(const std::string& kind) {
   const double deadline = job_.seconds() + most_tuning_seconds;
   job_.together([&] {
     if (tuner != job_.rank()) return;
+    executor_->reset(0, false, 1);
+    executor_->step_launcher({})();  // so that the algorithms are timed on numbers, not on zeros
     executor_->tune([&] {
       progress.advance();
-      return job_.seconds() < deadline;
+      const bool in_time = job_.seconds() < deadline;
+      if (!in_time) job_.warn("tuning ran out of time, so some layers keep their library's first choice");
+      return in_time;
     });
   });
   tuning = tuning_from(job_.control().all_gather(tuner == job_.rank() ? tuning_bytes(tuning) : "")[tuner]);
@@ -102,7 +109,8 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   for (std::int64_t done = 1; done < timing.warmup_steps; done += std::ssize(samples)) {
     samples = run_steps(true, std::min(steps_per_segment, timing.warmup_steps - done), progress);
   }
-  if (!timing.duration_seconds) return timing.active_steps;
+  if (timing.active_steps) return *timing.active_steps;
+  if (!timing.duration_seconds && workload_.spec.shape.tiny) return default_steps;
 
   // The first step is far slower than the rest, so it is no guide to how many will fill the time.
   constexpr std::int64_t least_trial_steps = 3;
@@ -113,7 +121,9 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   const auto middle = samples.begin() + std::ssize(samples) / 2;
   std::ranges::nth_element(samples, middle, {}, &StepSample::seconds);
   const double step_seconds = job_.control().largest(middle->seconds);
-  return static_cast<std::int64_t>(std::ceil(*timing.duration_seconds / timing.repeats / step_seconds));
+  const auto steps_in = [&](double seconds) { return static_cast<std::int64_t>(std::ceil(seconds / step_seconds)); };
+  if (timing.duration_seconds) return steps_in(*timing.duration_seconds / timing.repeats);
+  return std::max(default_steps, steps_in(least_repeat_seconds));
 }
 
 TrainingTest Trainer::empty_test(int repeats, std::int64_t steps) const {
@@ -185,7 +195,7 @@ void Trainer::measure(const Timing& timing, runtime::SharedResults& results) {
                     timing.repeats, steps, job_.size(), most_samples),
         true);
   };
-  if (!timing.duration_seconds) require_storable(timing.active_steps);
+  require_storable(timing.active_steps.value_or(0));
   const std::int64_t steps = warm_up(timing);
   require_storable(steps);
   if (job_.leads()) results.with([&](Results& all) { all.training.push_back(empty_test(timing.repeats, steps)); });

@@ -9,7 +9,7 @@ namespace gpuaccept::training {
 
 struct Timing {
   std::int64_t warmup_steps = 50;
-  std::int64_t active_steps = 100;
+  std::optional<std::int64_t> active_steps;  ///< by default 100, or more where those would be too brief to judge
   int repeats = 3;
   std::optional<double> duration_seconds;  ///< of all the repeats together, in place of `active_steps`
 };
