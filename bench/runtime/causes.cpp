@@ -19,7 +19,8 @@ std::vector<Event> find_causes(std::vector<Event> alarms, const std::vector<Stan
   if (std::ranges::any_of(alarms, is_own_fault)) {
     // A rank that fails takes its connections with it, so the errors that its peers then see are no news.
     for (Event& event : alarms) event.kind = is_own_fault(event) ? event.kind : EventKind::note;
-    std::ranges::stable_partition(alarms, [](const Event& event) { return event.kind != EventKind::note; });
+    std::stable_partition(alarms.begin(), alarms.end(),
+                          [](const Event& event) { return event.kind != EventKind::note; });
   }
   if (!alarms.empty()) return alarms;
 

@@ -1,6 +1,7 @@
 #include "models/plan/buckets.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "models/plan/memory_plan.hpp"
@@ -77,7 +78,8 @@ ParameterLayout lay_out_parameters(Graph& graph) {
   };
   for (const std::span<FinishedParameter> members : cut_into_buckets(order, total)) {
     Bucket bucket{.first = next, .last_op = members.back().last_op};
-    std::ranges::stable_partition(members, &FinishedParameter::narrow);  // so that one pass widens them all
+    std::stable_partition(members.begin(), members.end(),
+                          std::mem_fn(&FinishedParameter::narrow));  // so that one pass widens them all
     for (const FinishedParameter& member : members) {
       const Parameter& parameter = *member.parameter;
       for (const Tensor& tensor : {parameter.master, parameter.working}) {

@@ -26,8 +26,8 @@ TEST_CASE("no schedule has a hazard") {
   for (const Model& model : all_models()) {
     for (const Precision precision : all_precisions) {
       CAPTURE(model.name, name_of(precision));
-      CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("") == "");
-      CHECK(find_hazard(build_program(full_spec(model, precision))).value_or("") == "");
+      CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("none") == "none");
+      CHECK(find_hazard(build_program(full_spec(model, precision))).value_or("none") == "none");
     }
   }
 }

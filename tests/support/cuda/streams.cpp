@@ -108,9 +108,10 @@ CUgraph_st copy_of(const CUgraph_st& graph) {
 /// Whether every captured node comes before the origin stream's last.
 bool all_joined() {
   std::set<Node*> reached{capture.origin->last.get()};
-  for (auto node = capture.graph.nodes.rbegin(); node != capture.graph.nodes.rend(); ++node) {
-    if (!reached.contains(node->get())) return false;
-    for (const NodePointer& earlier : (*node)->after) reached.insert(earlier.get());
+  for (std::size_t left = capture.graph.nodes.size(); left > 0; --left) {
+    const NodePointer& node = capture.graph.nodes[left - 1];
+    if (!reached.contains(node.get())) return false;
+    for (const NodePointer& earlier : node->after) reached.insert(earlier.get());
   }
   return true;
 }
