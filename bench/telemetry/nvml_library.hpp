@@ -36,6 +36,7 @@ class NvmlLibrary {
   std::string explain(nvmlReturn_t status) const;
 
 // Each member has the name and the type that nvml.h declares.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared
 #define GPUACCEPT_NVML(name) \
   const NvmlFunction<decltype(::name)> name { find(#name) }
   GPUACCEPT_NVML(nvmlInit_v2);
@@ -65,6 +66,7 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceRegisterEvents);
   GPUACCEPT_NVML(nvmlEventSetWait_v2);
 #undef GPUACCEPT_NVML
+  // NOLINTEND(bugprone-macro-parentheses)
 
   // Spelled out, since some versions of nvml.h lack these or deprecate them.
   const NvmlFunction<nvmlReturn_t(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned*)> temperature{

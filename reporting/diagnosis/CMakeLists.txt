@@ -6,4 +6,6 @@ gpuaccept_library(diagnosis
     table_reader.cpp text.cpp
   PRIVATE fmt::fmt)
 # It reads every byte of logs that run to gigabytes.
-target_compile_options(gpuaccept_diagnosis PRIVATE $<$<CONFIG:Release>:-O3>)
+# Vector copies of its many string views stall on the stores that have just made them.
+target_compile_options(gpuaccept_diagnosis PRIVATE
+  "$<$<CONFIG:Release>:-O3;-fno-semantic-interposition;-fno-tree-slp-vectorize>")

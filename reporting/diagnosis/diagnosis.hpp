@@ -27,7 +27,6 @@ struct GpuSummary {
   std::string name;   ///< "NVIDIA H100 80GB HBM3"
   std::optional<double> max_temp_c;
   std::optional<std::uint64_t> slowdown_reasons;  ///< every bit that was ever set
-  bool idle = false;                              ///< its utilisation was read, and shows no spell of work
   std::optional<double> utilization;              ///< the mean while it worked, as a fraction
   std::optional<double> memory_growth;            ///< while it worked, as a fraction
   std::optional<std::int64_t> corrected_ecc;

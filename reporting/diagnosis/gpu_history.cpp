@@ -72,7 +72,6 @@ void GpuHistory::add_utilization(double percent) {
   const bool ramps_up = busy && !started_ && idle_now_;  // this sample covers some of the idle time before it
   started_ |= busy;
   idle_now_ = !busy;
-  summary_.idle = true;
   if (!started_ || ramps_up) return;
   since_start_ = {since_start_.total + percent, since_start_.count + 1};
   if (busy) {
@@ -95,7 +94,6 @@ GpuSummary GpuHistory::summary() const {
   Sum work = until_last_busy_;
   if (idle_now_ && work.count > 0) work = {work.total - last_busy_percent_, work.count - 1};  // it ramped down
   if (work.count >= 2) {
-    summary.idle = false;
     summary.utilization = work.total / static_cast<double>(work.count) / 100;
   }
   // The first quarter is left to the warm-up. A leak grows in each of the others; a new job or a new buffer does not.

@@ -98,13 +98,14 @@ void Input::read(const Line& line) {
   const std::uint64_t routes = router.find(line.text);
   ++lines_;
   if (routes & to_nccl) {
-    const std::string_view cut_row = log_.read_nccl_line(line);
-    if (tests_.in_table() && !cut_row.empty()) tests_.read_row(cut_row, line);
+    log_.read_nccl_line(line);
+    if (tests_.in_table()) tests_.read_row(log_.before_nccl(line), line);
     if ((routes & (to_kernel | to_plain_fault)) == 0 || line.text.size() < longest_single_line_bytes) return;
   }
   nccl_banner_ |= (routes & to_nccl_banner) != 0;
   const bool kernels = (routes & to_kernel) && job_.kernel.read(line);
-  kernel_lines_ = kernel_lines_ || kernels || has_kernel_stamp(line.text);
+  // Within a table, the cost of looking for a stamp on each row buys nothing.
+  kernel_lines_ = kernel_lines_ || kernels || (!tables_.saw_header() && has_kernel_stamp(line.text));
   if (routes & to_plain_fault) log_.read_plain_fault(line);
   if (routes & to_launcher) log_.read_launcher_line(line);
   if (routes & to_nccl_tests) tests_.read_comment(line);

@@ -14,7 +14,7 @@ constexpr std::size_t longest_nccl_message_bytes = 1024;
 std::size_t find_level(std::string_view text, std::size_t from) {
   for (std::size_t at = text.find("NCCL ", from); at != npos; at = text.find("NCCL ", at + 1)) {
     const std::string_view level = text.substr(at + 5);
-    if (level.starts_with("INFO") || level.starts_with("WARN") || level.starts_with("ERROR")) return at;
+    if (begins(level, "INFO") || begins(level, "WARN") || begins(level, "ERROR")) return at;
   }
   return npos;
 }
@@ -52,13 +52,15 @@ NcclJob::Speaker JobLogReader::speaker_of(std::string_view source) {
   return {host, stamp->pid};
 }
 
-std::string_view JobLogReader::read_nccl_line(const Line& line) {
+std::string_view JobLogReader::before_nccl(const Line& line) const {
+  const std::optional<NcclStamp> stamp = stamp_in(line.text.substr(0, find_level(line.text, 0)));
+  return stamp ? stamp->before : std::string_view();
+}
+
+void JobLogReader::read_nccl_line(const Line& line) {
   recognised_ = true;
   const std::string_view text = line.text;
   std::size_t level = find_level(text, 0);
-  if (level == npos) return {};
-  const std::optional<NcclStamp> first = stamp_in(text.substr(0, level));
-
   // Processes that share an output may glue their lines together.
   for (std::size_t start = 0; level != npos;) {
     const std::size_t next = find_level(text, level + 1);
@@ -70,7 +72,6 @@ std::string_view JobLogReader::read_nccl_line(const Line& line) {
     start = level;
     level = next;
   }
-  return first ? first->before : std::string_view();
 }
 
 void JobLogReader::read_message(std::string_view source, std::string_view text, const Line& line) {
@@ -91,7 +92,7 @@ void JobLogReader::read_message(std::string_view source, std::string_view text, 
 void JobLogReader::record(const Fault& fault, Name origin, std::string_view message, const Line& line) {
   const Name peer = fault.blames_peer ? names_.peer(before(peer_in(message), "%")) : no_name;
   const bool names_adapter = fault.id == "nccl.ib_completion_error";
-  ledger_.add({fault, origin, peer, names_adapter ? first_word(after(message, " hca ")) : std::string_view()}, line);
+  ledger_.add({fault, origin, peer, names_adapter ? first_word(after(message, "hca ")) : std::string_view()}, line);
 }
 
 void JobLogReader::read_plain_fault(const Line& line) {

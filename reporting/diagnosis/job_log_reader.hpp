@@ -15,8 +15,9 @@ class JobLogReader {
   JobLogReader(Names& names, Ledger& ledger, NcclJob& job, int file)
       : names_(names), ledger_(ledger), job_(job), file_(names.file(file)) {}
 
-  /// Returns the text before NCCL's own, which may be the start of another program's line.
-  std::string_view read_nccl_line(const Line& line);
+  void read_nccl_line(const Line& line);
+  /// The text before NCCL's own, which may be the start of another program's line.
+  std::string_view before_nccl(const Line& line) const;
   void read_plain_fault(const Line& line);
   void read_launcher_line(const Line& line);
 

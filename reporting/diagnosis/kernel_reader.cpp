@@ -21,6 +21,12 @@ bool starts_like(std::string_view text, std::string_view shape) {
          });
 }
 
+/// Where syslog's " kernel: " starts. Searching for its space would stop at every word.
+std::size_t find_kernel_tag(std::string_view line) {
+  const std::size_t at = line.find("kernel: ", 1);
+  return at != npos && line[at - 1] == ' ' ? at - 1 : npos;
+}
+
 /// The last "0000:3a:00.0" in the text.
 std::string_view last_pci_address(std::string_view text) {
   constexpr std::size_t size = 12;
@@ -44,9 +50,9 @@ std::pair<std::string_view, std::string_view> split_xid(std::string_view message
 
 bool has_kernel_stamp(std::string_view line) {
   line = line.substr(0, longest_stamp_bytes);
-  if (contains(line, " kernel: ")) return true;
+  if (find_kernel_tag(line) != npos) return true;
   line = split_prefix(line).rest;
-  if (line.starts_with("kern  :")) return true;                        // dmesg -x
+  if (begins(line, "kern  :")) return true;                            // dmesg -x
   if (starts_like(line, "9999-99-99T99:99:99,999999")) return true;    // dmesg --time-format iso
   if (starts_like(line, "[aaa aaa 89 99:99:99 9999] ")) return true;   // dmesg -T
   if (starts_like(line, "9,9") && contains(line, ",-;")) return true;  // /dev/kmsg
@@ -58,8 +64,8 @@ bool has_kernel_stamp(std::string_view line) {
 }
 
 void KernelReader::add_phrases(PhraseFinder& finder, std::uint64_t tag) {
-  for (const std::string_view phrase :
-       {"NVRM: ", "SXid (", "AER: ", "PCIe Bus Error", "[Hardware Error]", "Linux version "}) {
+  for (const std::string_view phrase : {"NVRM: ", "SXid (", "AER: Corr", "AER: Uncorr", "AER: Multiple",
+                                        "PCIe Bus Error", "[Hardware Error]", "Linux version "}) {
     finder.add(phrase, tag);
   }
   for (const std::string_view phrase : link_up_phrases) finder.add(phrase, tag);
@@ -68,7 +74,7 @@ void KernelReader::add_phrases(PhraseFinder& finder, std::uint64_t tag) {
 
 Name KernelReader::host_of(std::string_view line) {
   line = line.substr(0, longest_stamp_bytes);
-  if (const std::size_t tag = line.find(" kernel: "); tag != npos) {
+  if (const std::size_t tag = find_kernel_tag(line); tag != npos) {
     // With `journalctl --no-hostname` the word is the time, which is no valid name.
     if (const Name host = names_.host(last_word(line.substr(0, tag)))) return host;
   }
@@ -109,7 +115,7 @@ void KernelReader::read_driver(std::string_view message, const Line& line) {
     const std::string_view address = before(last_pci_address(message), ".");
     ledger_.add({{"xid.79"}, host_of(line.text), no_name, address, after_xid_79_ ? 0 : 1}, line);
     after_xid_79_ = false;
-  } else if (message.starts_with("API mismatch")) {
+  } else if (begins(message, "API mismatch")) {
     ledger_.add({{"cuda.driver_mismatch"}, host_of(line.text)}, line);
   } else if (contains(message, "RmInitAdapter failed")) {
     ledger_.add({{"gpu.lost"}, host_of(line.text), no_name, last_pci_address(message)}, line);
@@ -120,7 +126,7 @@ void KernelReader::read_switch(std::string_view message, const Line& line) {
   const auto [address, rest] = split_xid(message);
   const std::optional<int> number = leading_integer(rest);
   const std::string_view detail = after(rest, ", ");
-  const int count = detail.starts_with("Severity") || detail.starts_with("Data") ? 0 : 1;
+  const int count = begins(detail, "Severity") || begins(detail, "Data") ? 0 : 1;
   const std::string id = number ? "sxid." + std::to_string(*number) : "xid.other";
   ledger_.add({{id}, host_of(line.text), no_name, address, count}, line);
 }
@@ -143,8 +149,8 @@ bool KernelReader::read_pcie(const Line& line) {
     skip(severity, "Multiple ");
     if (!contains(severity, "received")) return false;
   }
-  if (!severity.starts_with("Correct") && !severity.starts_with("Uncorrect")) return false;
-  const std::string_view id = id_for(severity.starts_with("Correct"));
+  if (!begins(severity, "Correct") && !begins(severity, "Uncorrect")) return false;
+  const std::string_view id = id_for(begins(severity, "Correct"));
   const int count = !announces && announced_pcie_error_ == id ? 0 : 1;
   announced_pcie_error_ = announces ? id : "";
   ledger_.add({{id}, host_of(line.text), no_name, last_pci_address(line.text), count}, line);

@@ -1,6 +1,7 @@
 #include "reporting/diagnosis/ledger.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "reporting/diagnosis/diagnosis.hpp"
 
@@ -10,7 +11,7 @@ namespace {
 constexpr std::size_t most_ids = 256;
 constexpr std::size_t most_parts = 64;  // of one finding
 // Over all findings; each may have `fewest_witnesses` whatever the others took.
-constexpr std::size_t most_witnesses = 65'536;
+constexpr std::size_t most_witnesses = 16'384;
 constexpr std::size_t fewest_witnesses = 64;
 
 using Accusations = std::map<std::string, std::set<std::string>>;  // the accused host -> who accuses it
@@ -62,7 +63,7 @@ void Ledger::add(const Sighting& sighting, const Line& line) {
     witnesses_ += tally.witnesses.insert(std::uint64_t{sighting.origin} << 32 | culprit).second ? 1 : 0;
   }
   if (!sighting.part.empty() && tally.parts.size() < most_parts) {
-    tally.parts.emplace(sighting.origin, sighting.part.substr(0, 64));
+    tally.parts.insert({sighting.origin, std::string(sighting.part.substr(0, 64))});
   }
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -56,7 +56,10 @@ class Ledger {
     std::unordered_set<std::uint64_t> witnesses;  ///< origin << 32 | peer
     std::set<std::pair<Name, std::string>> parts;
   };
-  using Tallies = std::map<std::string, Tally, std::less<>>;
+  struct IdHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+  using Tallies = std::unordered_map<std::string, Tally, IdHash, std::equal_to<>>;
 
   const Tallies& tallies(Weight weight) const { return tallies_[static_cast<std::size_t>(weight)]; }
   static void name_culprits(const Tally& tally, const Names& names, Finding& finding);

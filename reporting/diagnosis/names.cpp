@@ -8,6 +8,7 @@ namespace gpuaccept::logs {
 namespace {
 
 constexpr std::size_t longest_name_bytes = 128;
+constexpr std::uint32_t hash_bits = ~static_cast<std::uint32_t>(Names::most_names);
 
 bool is_host_name(std::string_view text) {
   return std::ranges::all_of(text, is_host_character) && std::ranges::any_of(text, is_letter);
@@ -15,20 +16,28 @@ bool is_host_name(std::string_view text) {
 
 }  // namespace
 
+std::size_t Names::slot_of(std::string_view text, std::size_t hash) const {
+  for (std::size_t at = hash >> 32U;; ++at) {
+    at &= slots_.size() - 1;
+    const std::uint32_t slot = slots_[at];
+    if (slot == 0 || ((slot & hash_bits) == (hash & hash_bits) && entries_[slot & ~hash_bits].text == text)) return at;
+  }
+}
+
 Name Names::find(std::string_view text) const {
-  const auto found = index_.find(text);
-  return found == index_.end() ? no_name : found->second;
+  return slots_[slot_of(text, std::hash<std::string_view>()(text))] & ~hash_bits;
 }
 
 Name Names::intern(std::string_view text) {
   if (text.empty() || text.size() > longest_name_bytes) return no_name;
-  if (const Name known = find(text)) return known;
-  if (entries_.size() > most_names) {
-    overflowed_ = true;
-    return no_name;
+  const std::size_t hash = std::hash<std::string_view>()(text);
+  std::uint32_t& slot = slots_[slot_of(text, hash)];
+  if (slot == 0 && entries_.size() <= most_names) {
+    slot = (hash & hash_bits) | entries_.size();
+    entries_.push_back({std::string(text)});
   }
-  entries_.push_back({std::string(text)});
-  return index_[entries_.back().text] = static_cast<Name>(entries_.size() - 1);
+  overflowed_ |= slot == 0;
+  return slot & ~hash_bits;
 }
 
 Name Names::host(std::string_view text) {

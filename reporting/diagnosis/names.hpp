@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
 
 namespace gpuaccept::logs {
 
@@ -17,9 +16,9 @@ inline constexpr Name no_name = 0;
 /// Past `most_names`, new ones become `no_name`: their faults still count, but name nobody.
 class Names {
  public:
-  static constexpr std::size_t most_names = 100'000;
+  static constexpr std::size_t most_names = 65'535;
 
-  Names() : entries_(1) {}
+  Names() : entries_(1), slots_(2 * (most_names + 1)) {}
 
   Name host(std::string_view text);
   /// The other end of a connection, by address or by a host name of any length.
@@ -33,6 +32,7 @@ class Names {
 
   bool is_host(Name name) const { return entries_[name].is_host; }
   bool is_known_host(std::string_view text) const { return is_host(find(text)); }
+  /// Valid until the next name is made.
   const std::string& text(Name name) const { return entries_[name].text; }
   std::optional<int> rank_number(Name name) const;
   /// The host that a name stands for, or "".
@@ -49,9 +49,13 @@ class Names {
 
   Name intern(std::string_view text);
   Name find(std::string_view text) const;
+  /// The slot that holds the text, or the empty one where it belongs.
+  std::size_t slot_of(std::string_view text, std::size_t hash) const;
 
-  std::deque<Entry> entries_;  ///< a deque, since `index_` points into it
-  std::unordered_map<std::string_view, Name> index_;
+  std::vector<Entry> entries_;
+  /// A hash table with open addressing, of a name's hash above its number. A log of endless new names is mostly
+  /// look-ups that fail, and here those seldom touch anything but this array.
+  std::vector<std::uint32_t> slots_;
   bool overflowed_ = false;
 };
 

@@ -7,13 +7,17 @@
 namespace gpuaccept::logs {
 namespace {
 
-constexpr std::size_t most_processes = 131'072;
-constexpr std::size_t most_job_hosts = 32'768;
+constexpr std::size_t most_processes = 65'536;
+constexpr std::size_t most_job_hosts = 16'384;
 constexpr std::size_t most_kept_bytes = 4'000'000;
 constexpr int most_gpus_in_a_host = 16;
 
 int number_after(std::string_view message, std::string_view marker) {
-  return leading_integer(after(message, marker)).value_or(-1);
+  // Searching for the marker's leading space would stop at every word.
+  for (std::size_t at = message.find(marker.substr(1)); at != npos; at = message.find(marker.substr(1), at + 1)) {
+    if (at > 0 && message[at - 1] == ' ') return leading_integer(message.substr(at + marker.size() - 1)).value_or(-1);
+  }
+  return -1;
 }
 
 /// Adds sightings in the order of their lines, so that the quoted line does not depend on a hash table.
@@ -58,19 +62,20 @@ void NcclJob::keep(KeptLine& kept, const Line& line) {
 }
 
 bool NcclJob::is_telling(std::string_view message) {
-  for (const std::string_view start :
-       {"Bootstrap", "NET/", "Using network", "comm ", "ncclComm", "[Rank ", "NVLS multicast", "Failed to bind NVL"}) {
-    if (message.starts_with(start)) return true;
+  if (begins(message, "Bootstrap") || begins(message, "NET/") || begins(message, "Using network") ||
+      begins(message, "comm ") || begins(message, "ncclComm") || begins(message, "[Rank ") ||
+      begins(message, "NVLS multicast") || begins(message, "Failed to bind NVL")) {
+    return true;
   }
-  if (message.starts_with("Channel ")) return contains(message, "via ");
-  if (message.starts_with("misc/socket.cc")) return message.ends_with("-> 2") || message.ends_with("-> 6");
+  if (begins(message, "Channel ")) return contains(message, "via ");
+  if (begins(message, "misc/socket.cc")) return message.ends_with("-> 2") || message.ends_with("-> 6");
   return !message.empty() && is_digit(message.front()) && contains(message, " nvls channels");
 }
 
 void NcclJob::read_info(const Speaker& speaker, std::string_view message, const Line& line, Ledger& ledger) {
-  if (message.starts_with("Channel ")) {
+  if (begins(message, "Channel ")) {
     read_channel(speaker.origin, message, line);
-  } else if (message.starts_with("Bootstrap")) {
+  } else if (begins(message, "Bootstrap")) {
     if (!contains(message, "Using")) return;
     claim_addresses(speaker.origin, message);
     advance(speaker, Stage::bootstrapped, line);
@@ -79,19 +84,19 @@ void NcclJob::read_info(const Speaker& speaker, std::string_view message, const 
     if (trim(message) == "Socket" && !host(speaker.origin).chose_sockets)
       keep(host(speaker.origin).chose_sockets, line);
     advance(speaker, Stage::chose_network, line);
-  } else if (message.starts_with("NET/")) {
+  } else if (begins(message, "NET/")) {
     Host& here = host(speaker.origin);
     if (contains(message, ": Using")) claim_addresses(speaker.origin, message);
-    here.has_rdma_adapters |= message.starts_with("NET/IB") && contains(message, "Using [");
-    if (contains(message, "RDMA Disabled for HCA") && !message.starts_with("NET/Socket") && !here.gpu_direct_off) {
+    here.has_rdma_adapters |= begins(message, "NET/IB") && contains(message, "Using [");
+    if (contains(message, "RDMA Disabled for HCA") && !begins(message, "NET/Socket") && !here.gpu_direct_off) {
       keep(here.gpu_direct_off, line);
     }
-  } else if (message.starts_with("misc/socket.cc")) {
+  } else if (begins(message, "misc/socket.cc")) {
     process(speaker).socket_failed = true;
-  } else if (message.starts_with("Failed to bind")) {
+  } else if (begins(message, "Failed to bind")) {
     transport_.nvls_unavailable = true;
     ledger.add({{.id = "nccl.nvls", .fails = false}, speaker.origin}, line);
-  } else if (message.starts_with("NVLS multicast")) {
+  } else if (begins(message, "NVLS multicast")) {
     transport_.nvls_unavailable |= contains(message, "not available");
   } else if (is_digit(message.front())) {
     const bool has_channels = last_word(before(message, " nvls channels")) != "0";
@@ -137,14 +142,14 @@ void NcclJob::read_communicator(const Speaker& speaker, std::string_view message
   if (rank >= 0 && rank < 64 && world_size == here.world_size) here.ranks |= std::uint64_t{1} << rank;
 
   const std::string_view event = message.substr(std::min(message.size(), message.rfind("- ")));
-  if (event.starts_with("- Init START")) {
+  if (begins(event, "- Init START")) {
     ++self.starts;
     advance(speaker, Stage::starting, line);
     return;
   }
-  if (event.starts_with("- Init COMPLETE")) {
+  if (begins(event, "- Init COMPLETE")) {
     ++self.completions;
-  } else if (event.starts_with("- Destroy COMPLETE")) {
+  } else if (begins(event, "- Destroy COMPLETE")) {
     self.completions = std::max({self.completions, self.starts, 1});
   } else {
     return;
@@ -160,11 +165,11 @@ void NcclJob::read_communicator(const Speaker& speaker, std::string_view message
 
 void NcclJob::read_channel(Name origin, std::string_view message, const Line& line) {
   const std::string_view route = after(message, "via ");
-  if (route.starts_with("P2P")) {
+  if (begins(route, "P2P")) {
     transport_.peer_to_peer = true;
-  } else if (!route.starts_with("NET/")) {
+  } else if (!begins(route, "NET/")) {
     transport_.shared_memory = true;
-  } else if (Host& here = host(origin); route.starts_with("NET/Socket")) {
+  } else if (Host& here = host(origin); begins(route, "NET/Socket")) {
     transport_.sockets = here.socket_channel = true;
     if (!here.chose_sockets) keep(here.chose_sockets, line);
   } else if (contains(route, "/GDRDMA")) {

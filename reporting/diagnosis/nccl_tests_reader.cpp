@@ -33,7 +33,8 @@ bool starts_row(const std::vector<std::string_view>& words) {
 }  // namespace
 
 void NcclTestsReader::add_phrases(PhraseFinder& finder, std::uint64_t tag) {
-  for (const std::string_view phrase : {"nThread ", " Pid ", "busbw", "Out of bounds values"}) finder.add(phrase, tag);
+  for (const std::string_view phrase : {"nThread ", " Rank ", " busbw", "\tbusbw", "Out of bounds values"})
+    finder.add(phrase, tag);
 }
 
 void NcclTestsReader::read_comment(const Line& line) {

@@ -9,11 +9,11 @@ namespace {
 
 /// Whether the word before ": " is a host, and not "RuntimeError", "NVRM", "srun" or a driver's name.
 bool is_host_label(std::string_view word, std::string_view rest) {
-  if (word.starts_with("nvidia") || word.starts_with("mlx") || word.starts_with("python") || word.ends_with(".py")) {
+  if (begins(word, "nvidia") || begins(word, "mlx") || begins(word, "python") || word.ends_with(".py")) {
     return false;
   }
   if (std::ranges::any_of(word, is_digit)) return true;
-  return word != "kernel" && word != "NVRM" && (rest.starts_with('[') || rest.starts_with("Test "));
+  return word != "kernel" && word != "NVRM" && (rest.starts_with('[') || begins(rest, "Test "));
 }
 
 bool take_bracketed_label(Prefix& prefix) {
@@ -30,7 +30,7 @@ bool take_bracketed_label(Prefix& prefix) {
   } else if (skip(label, "rank") || skip(label, "Rank ")) {
     prefix.rank = leading_integer(trim(label));
     skip(text, ":");
-  } else if (label.starts_with("default") && skip(text, ":")) {
+  } else if (begins(label, "default") && skip(text, ":")) {
     // torchrun's local rank, which every host has.
   } else if (!label.empty() && std::ranges::all_of(label, is_digit) && skip(text, " ")) {
     prefix.task = leading_integer(label);  // MPICH and Intel MPI

@@ -87,8 +87,8 @@ Column look_up(std::string_view title, std::string_view key, std::span<const Kno
 
 /// "[N/A]", "[Not Supported]", "[Unknown Error]" and the like; dmon's "-"; the summary table's "ERR!".
 bool is_missing(std::string_view cell) {
+  if (!cell.empty() && is_digit(cell.front())) return false;
   if (cell.empty() || cell == "-" || cell.front() == '[') return true;
-  if (is_digit(cell.front())) return false;
   const std::string key = key_of(cell);
   return key == "na" || key == "notsupported" || key == "err" || key == "off" || key == "null" || key == "none";
 }
@@ -105,23 +105,32 @@ std::string plain_digits(std::string_view digits, bool whole_number) {
   return plain;
 }
 
-std::optional<double> number_with_unit(std::string_view cell, Role role) {
+bool is_known_unit(std::string_view unit) {
+  if (unit.size() <= 1) return unit.empty() || unit[0] == '%' || unit[0] == 'C' || unit[0] == 'W' || unit[0] == 'w';
+  return unit == "MiB" || unit == "MIB" || unit == "mib" || unit == "\u00b0C";
+}
+
+/// NaN for a cell that holds no number.
+double number_with_unit(std::string_view cell, Role role) {
   if (std::uint64_t mask = 0; role == Role::reasons && (skip(cell, "0x") || skip(cell, "0X"))) {
+    while (cell.size() > 1 && cell.front() == '0') cell.remove_prefix(1);  // nvidia-smi pads it to 16 digits
     const auto parsed = std::from_chars(cell.data(), cell.data() + cell.size(), mask, 16);
-    return parsed.ec == std::errc() ? std::optional<double>(mask & 0xffffffffU) : std::nullopt;
+    return parsed.ec == std::errc() ? static_cast<double>(mask & 0xffffffffU) : NAN;
+  }
+  // Most cells are a whole number, alone or with its unit.
+  const std::string_view whole = leading(cell, is_digit);
+  if (!whole.empty() && whole.size() <= 9 && is_known_unit(trim(cell.substr(whole.size())))) {
+    return leading_integer(whole).value_or(0);
   }
   skip(cell, "+");
   const std::string_view digits =
       trim(leading(cell, [](char c) { return is_digit(c) || c == '.' || c == ',' || c == ' ' || c == '\''; }));
   const std::string_view unit = trim(cell.substr(digits.size()));
-  if (unit.empty() && digits.size() <= 3)
-    return to_number(digits.find(',') == npos ? digits : plain_digits(digits, false));
-  const bool known_unit = unit.empty() || unit == "W" || unit == "%" || unit == "MiB" || unit == "C" ||
-                          unit == "\u00b0C" || key_of(unit) == "mib" || key_of(unit) == "w";
-  if (!known_unit) return to_number(cell);
+  if (!is_known_unit(unit)) return to_number(cell).value_or(NAN);
   const bool whole_number = role != Role::power && role != Role::temperature && role != Role::utilization;
   const std::optional<double> value = to_number(digits);
-  return value && !(whole_number && contains(digits, ".")) ? value : to_number(plain_digits(digits, whole_number));
+  if (value && !(whole_number && contains(digits, "."))) return *value;
+  return to_number(plain_digits(digits, whole_number)).value_or(NAN);
 }
 
 }  // namespace
@@ -144,6 +153,7 @@ Column monitor_column(std::string_view title) {
 }
 
 bool says_gpu_is_lost(std::string_view cell) {
+  if (cell.empty() || is_digit(cell.front())) return false;
   return cell == "[GPU requires reset]" || cell == "[GPU is lost]" || cell == "ERR!";
 }
 
@@ -153,9 +163,9 @@ std::optional<double> read_cell(std::string_view cell, const Column& column) {
     const std::string key = key_of(cell);
     if (key == "active" || key == "notactive") return key == "active" ? 1 : 0;
   }
-  const std::optional<double> value = number_with_unit(cell, column.role);
+  const double value = number_with_unit(cell, column.role);
   const double most = column.role == Role::utilization ? 100 : column.role == Role::xid ? 1e6 : 1e15;
-  if (!value || std::isnan(*value) || *value < 0 || *value > most) {
+  if (std::isnan(value) || value < 0 || value > most) {
     throw InputError(fmt::format("'{}' is not a possible value of {}", printable(cell, 40), column.title));
   }
   return value;

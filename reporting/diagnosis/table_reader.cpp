@@ -16,15 +16,18 @@ constexpr std::size_t longest_table_line_bytes = 16'384;
 /// Cells without their padding and quotes. No cell that we read holds a quote of its own.
 void split_cells(std::string_view text, char delimiter, std::vector<std::string_view>& cells) {
   cells.clear();
-  bool quoted = false;
-  std::size_t start = 0;
-  for (std::size_t at = 0; at <= text.size(); ++at) {
-    if (at < text.size() && text[at] == '"') quoted = !quoted;
-    if (at < text.size() && (quoted || text[at] != delimiter)) continue;
-    std::string_view cell = trim(text.substr(start, at - start));
+  const bool has_quotes = text.find('"') != npos;
+  for (bool more = true; more;) {
+    std::size_t end = text.find(delimiter);
+    while (has_quotes && end != npos && std::ranges::count(text.substr(0, end), '"') % 2 == 1) {
+      end = text.find('"', end);
+      if (end != npos) end = text.find(delimiter, end);
+    }
+    std::string_view cell = trim(text.substr(0, end));
     if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"') cell = trim(cell.substr(1, cell.size() - 2));
     cells.push_back(cell);
-    start = at + 1;
+    more = end != npos;
+    if (more) text.remove_prefix(end + 1);
   }
 }
 
@@ -76,8 +79,10 @@ bool TableReader::adopt(Layout layout, std::vector<Column> columns) {
 }
 
 bool TableReader::read_delimited_header(std::string_view text) {
-  const char delimiter =
-      std::ranges::max({',', ';', '\t', '|'}, {}, [&](char c) { return std::ranges::count(text, c); });
+  char delimiter = ',';
+  for (const char other : {';', '\t', '|'}) {
+    if (std::ranges::count(text, other) > std::ranges::count(text, delimiter)) delimiter = other;
+  }
   split_cells(text, delimiter, cells_);
   while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
   std::vector<Column> columns(cells_.size());
@@ -207,7 +212,8 @@ GpuHistory& TableReader::gpu_of_row(const Prefix& prefix) {
   key_.clear();
   if (prefix.task) key_ = std::to_string(*prefix.task);
   for (const std::string_view part : {host, index, identity, index.empty() && identity.empty() ? name : ""}) {
-    (key_ += '\n') += part.substr(0, 128);
+    key_.push_back('\n');
+    if (!part.empty()) key_ += part.substr(0, 128);
   }
   if (const auto found = places_.find(key_); found != places_.end()) return gpus_[found->second];
 

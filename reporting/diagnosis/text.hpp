@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,10 +14,14 @@ namespace gpuaccept::logs {
 
 inline constexpr std::size_t npos = std::string_view::npos;
 
-inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
-inline bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-inline bool is_blank(char c) { return c == ' ' || c == '\t'; }
-inline bool is_host_character(char c) { return is_letter(c) || is_digit(c) || c == '-' || c == '.' || c == '_'; }
+// Objects, so that the scanners that take them inline them.
+inline constexpr auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+inline constexpr auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+inline constexpr auto is_blank = [](char c) { return c == ' ' || c == '\t'; };
+inline constexpr auto is_host_character = [](char c) {
+  return is_letter(c) || is_digit(c) || c == '-' || c == '.' || c == '_';
+};
+
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != npos; }
 
 /// The longest start of `text` whose characters all pass `test`.
@@ -41,9 +46,14 @@ inline std::string_view trim(std::string_view text) {
   return text;
 }
 
+/// As `starts_with`, but with a literal it compiles to a few comparisons, where that calls memcmp.
+[[gnu::always_inline]] inline bool begins(std::string_view text, std::string_view start) {
+  return text.size() >= start.size() && std::memcmp(text.data(), start.data(), start.size()) == 0;
+}
+
 /// Removes `start` from the text, if it is there.
-inline bool skip(std::string_view& text, std::string_view start) {
-  if (!text.starts_with(start)) return false;
+[[gnu::always_inline]] inline bool skip(std::string_view& text, std::string_view start) {
+  if (!begins(text, start)) return false;
   text.remove_prefix(start.size());
   return true;
 }
@@ -67,12 +77,15 @@ inline std::string_view last_word(std::string_view text) {
   return trailing(trim(text), [](char c) { return !is_blank(c); });
 }
 
-/// The digits at the start of `text`, if they make an int.
+/// The digits at the start of `text`, if there are one to nine.
 inline std::optional<int> leading_integer(std::string_view text) {
-  if (text.empty() || !is_digit(text.front())) return std::nullopt;
   int value = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
-  return parsed.ec == std::errc() ? std::optional(value) : std::nullopt;
+  std::size_t size = 0;
+  for (; size < text.size() && is_digit(text[size]); ++size) {
+    if (size == 9) return std::nullopt;
+    value = 10 * value + (text[size] - '0');
+  }
+  return size == 0 ? std::nullopt : std::optional(value);
 }
 
 /// The number that is the whole of `text`. It may be negative, infinite or NaN.

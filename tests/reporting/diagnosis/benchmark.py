@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures `gpuaccept diagnose` on large generated logs: benchmark.py PROGRAM [MEGABYTES].
 
-Each log is piped in, so it needs no disk. Speed is bytes / the program's own CPU time, user and system, which other load
-on the machine hardly changes. Every log ends in an Xid that must be found. Exits with 1 if a log is read at under
+Each log is piped in, so it needs no disk. Speed is bytes / the program's own CPU time, so that waiting
+for a busy machine is left out. Every log ends in an Xid that must be found. Exits with 1 if a log is read at under
 200 MB/s or takes 100 MB of memory. It needs GNU time, since a child of Python reports its parent's peak memory.
 """
 

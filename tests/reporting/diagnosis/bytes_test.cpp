@@ -72,6 +72,11 @@ TEST_CASE("a warning that is glued to another process's line is found") {
         "nccl.memlock@n2");
 }
 
+TEST_CASE("no-break spaces read as spaces") {
+  CHECK(blames("NVRM:\xc2\xa0Xid (PCI:0000:03:00):\xc2\xa0"
+               "79,") == "xid.79@");
+}
+
 TEST_CASE("a quoted line is valid UTF-8 and cannot steer a terminal") {
   CHECK(diagnose(xid_line + " \x1b]0;title\x07 \xff \xc2\x9b \xc3\xa9").findings.at(0).line ==
         xid_line + " \\x1b]0;title\\x07 \\xff \\xc2\\x9b \xc3\xa9");
