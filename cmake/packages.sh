@@ -86,7 +86,7 @@ has_boost() {
   local prefix prefixes
   IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
   for prefix in "${prefixes[@]}"; do compgen -G "$prefix/lib*/libboost_$1.*" >/dev/null && return; done
-  "${CXX:-c++}" -x c++ - -o /dev/null "-lboost_$1" <<<'int main() {}' &>/dev/null
+  "${CXX:-c++}" -x c++ - -o /dev/null "-lboost_$1" <<<$'#include <boost/version.hpp>\nint main() {}' &>/dev/null
 }
 
 install_with_apt() {
@@ -104,6 +104,7 @@ install_with_apt() {
 use_conda_environment() {
   [[ -d $conda_prefix/conda-meta ]] || return 0
   export PATH=$conda_prefix/bin:$PATH CMAKE_PREFIX_PATH=$conda_prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export OMPI_CC=${CC:-cc} # its mpicc would ask for conda's own compiler
   # Its libraries need its own, newer libstdc++.
   # shellcheck disable=SC2034
   package_cmake_arguments=("-DCMAKE_EXE_LINKER_FLAGS=-L$conda_prefix/lib -Wl,-rpath,$conda_prefix/lib")
