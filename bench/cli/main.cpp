@@ -6,6 +6,7 @@
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
+#include "bench/cli/verdict_output.hpp"
 #include "bench/runtime/launcher.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/spelling.hpp"
@@ -61,6 +62,7 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
   if (command->operands.empty() && !arguments.operands().empty()) {
     throw InputError(fmt::format("'{}' takes only flags, not '{}'", command->name, arguments.operands().front()));
   }
+  if (command->parallel && arguments.text("json") == "-") keep_standard_output_for_results();
   return command->execute(arguments);
 }
 

@@ -6,10 +6,12 @@
 #include <cstring>
 #include <fstream>
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include "bench/cli/command.hpp"
+#include "bench/runtime/terminal.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/render/terminal.hpp"
@@ -20,12 +22,14 @@
 namespace gpuaccept::cli {
 namespace {
 
+std::FILE* result_stream = stdout;
+
 bool wants_colour() {
   const auto variable = [](const char* name) {
     const char* value = std::getenv(name);
     return std::string_view(value == nullptr ? "" : value);
   };
-  return ::isatty(STDOUT_FILENO) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return runtime::reaches_terminal(STDOUT_FILENO) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
 }
 
 /// A pipe or a device, such as /dev/null or a shell's >(...), which is written to and never replaced.
@@ -55,8 +59,15 @@ std::vector<Flag> verdict_flags() {
   return flags;
 }
 
+void keep_standard_output_for_results() {
+  if (std::FILE* copy = ::fdopen(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w")) {
+    result_stream = copy;
+    ::dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
+}
+
 void print_result(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+  if (std::fwrite(text.data(), 1, text.size(), result_stream) != text.size() || std::fflush(result_stream) != 0) {
     throw InputError(fmt::format("cannot write standard output: {}", std::strerror(errno)));
   }
 }

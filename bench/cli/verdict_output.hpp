@@ -15,6 +15,9 @@ namespace gpuaccept::cli {
 /// --json, --policy, --baseline, --gpu, --strict and --exit-zero: the flags of every command that gives a verdict.
 std::vector<Flag> verdict_flags();
 
+/// From now on, whatever a library prints on standard output goes to standard error, so that it cannot spoil the JSON.
+void keep_standard_output_for_results();
+
 /// Writes to standard output. Throws InputError if that fails, as it does on a full disk.
 void print_result(std::string_view text);
 

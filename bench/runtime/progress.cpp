@@ -2,12 +2,12 @@
 
 #include <cstdio>
 
-#include <unistd.h>
+#include "bench/runtime/terminal.hpp"
 
 namespace gpuaccept::runtime {
 
 Progress::Progress(Job& job, std::string phase, std::int64_t total)
-    : job_(job), phase_(std::move(phase)), total_(total), on_terminal_(isatty(STDERR_FILENO) != 0) {
+    : job_(job), phase_(std::move(phase)), total_(total), on_terminal_(reaches_terminal(STDERR_FILENO)) {
   job_.note_progress();
   show();
 }

@@ -17,7 +17,6 @@ LOCAL_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    "NO_COLOR": "1",
 }
 BRIEF = ("--warmup-iterations", 2, "--active-iterations", 3)
 

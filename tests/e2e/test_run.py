@@ -194,6 +194,12 @@ def test_a_dry_run_follows_the_named_device(gpuaccept):
     assert plan("--device", "cpu") == ("tiny", "fp32", 4)
 
 
+def test_json_on_standard_output_is_not_mixed_with_what_libraries_print(tmp_path):
+    done = launch(tmp_path, 2, "--device", "cpu", *BRIEF, "--json", "-", DNNL_VERBOSE=1)
+    assert json.loads(done.stdout)["verdict"] == "INCOMPLETE"
+    assert "dnn_verbose" in done.stderr
+
+
 def test_help_and_version_come_once(tmp_path):
     assert launch(tmp_path, 2, "run", "--help").stdout.count("Example: mpirun") == 1
     assert len(re.findall(r"gpuaccept \d+\.\d+\.\d+", launch(tmp_path, 2, "--version").stdout)) == 1
