@@ -3,6 +3,7 @@ project(gpuaccept VERSION 0.1.0 LANGUAGES C CXX)
 
 set(GPUACCEPT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (whenever nvcc is found)")
 option(GPUACCEPT_TESTS "Build the tests" OFF)
+option(CMAKE_UNITY_BUILD "Compile each library as one file; several times faster for a whole build" ON)
 option(GPUACCEPT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

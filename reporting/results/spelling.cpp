@@ -29,8 +29,9 @@ std::string did_you_mean(std::string_view typed, const std::vector<std::string>&
   const std::string* nearest = nullptr;
   std::size_t least = std::max<std::size_t>(2, typed.size() / 3) + 1;
   for (const std::string& word : known) {
-    const bool abbreviated = typed.size() >= 4 && word.starts_with(typed);
-    const std::size_t distance = abbreviated ? 1 : edit_distance(typed, word);
+    std::size_t distance = edit_distance(typed, word);
+    // Cutting a word short counts as one slip.
+    if (typed.size() >= 4) distance = std::min(distance, 1 + edit_distance(typed, word.substr(0, typed.size())));
     if (distance < least) {
       least = distance;
       nearest = &word;

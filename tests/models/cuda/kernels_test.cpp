@@ -1,4 +1,6 @@
 // The table of op cases through the CUDA back end: our kernels from their own source, and the libraries as doubles.
+#include <cuda_runtime_api.h>
+
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/backend/cuda/cuda_backend.hpp"
 #include "models/verify/checks.hpp"
@@ -51,6 +53,31 @@ TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
     const Discrepancy worst = check_replay(gpuaccept::testing::tiny_spec(model, Precision::bf16), *gpu);
     CAPTURE(model.name, worst.what);
     CHECK(worst.error == 0);
+  }
+}
+
+TEST_CASE("every launch of a full-size step is legal", "[kernels]") {
+  const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  for (const Model& model : all_models()) {
+    for (const Precision precision : {Precision::tf32, Precision::bf16}) {
+      ProgramSpec spec = gpuaccept::testing::full_spec(model, precision);
+      if (model.name == "transformer" && precision == Precision::tf32) spec.shape.batch = 8;  // for the host's sake
+      const Program program = build_program(spec);
+      // Captured work is checked and never run, so this memory is never touched.
+      void* arena = nullptr;
+      REQUIRE(cudaMalloc(&arena, program.arena_bytes) == cudaSuccess);
+      Addresses addresses{.workspace = program.workspace};
+      for (const Index offset : program.buffer_offsets)
+        addresses.buffers.push_back(static_cast<std::byte*>(arena) + offset);
+      std::vector<Kernel> kernels;
+      for (const Op& op : program.step_ops()) kernels.push_back(gpu->prepare(op, addresses));
+      CAPTURE(model.name, name_of(precision));
+      CHECK_NOTHROW(gpu->record([&] {
+        for (const Kernel& kernel : kernels) gpu->launch(Lane::compute, kernel);
+      }));
+      cudaFree(arena);
+    }
   }
 }
 
