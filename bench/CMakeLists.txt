@@ -3,6 +3,9 @@ add_subdirectory(telemetry)
 
 gpuaccept_library(bench
   SOURCES
+    probes/exchanger.cpp
+    probes/fabric.cpp
+    probes/rdma_ports.cpp
     runtime/affinity.cpp
     runtime/causes.cpp
     runtime/device.cpp
@@ -17,16 +20,18 @@ gpuaccept_library(bench
     training/trainer.cpp
     training/workload.cpp
   PUBLIC gpuaccept_acceptance gpuaccept_models gpuaccept_mpi
-  PRIVATE fmt::fmt hwloc::hwloc Threads::Threads)
+  PRIVATE gpuaccept_telemetry fmt::fmt hwloc::hwloc Threads::Threads)
 
 # All of the program but its CUDA back end, for which the tests have an emulated one.
 gpuaccept_library(program
   SOURCES
+    cli/collectives_command.cpp
     cli/devices.cpp
     cli/dry_run.cpp
     cli/job_flags.cpp
     cli/main.cpp
     cli/provenance.cpp
+    cli/recorded_job.cpp
     cli/run_command.cpp
     cli/run_spec.cpp
     cli/selftest_command.cpp

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace gpuaccept::collectives {
 
@@ -12,7 +13,24 @@ class CommunicationError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Moves device buffers between all the ranks. Every rank makes the same calls in the same order.
+/// Some of the job's ranks. Every member gives the same list; a rank that sits out gives an empty one.
+struct Group {
+  std::vector<int> ranks;  ///< by their numbers in the job. The first is the root of a broadcast or a reduce
+  bool ring_only = false;  ///< so that every byte crosses each link, which no switch may then save
+};
+
+/// With n ranks, and blocks of `count` floats:
+enum class Operation : std::uint8_t {
+  all_reduce,      ///< one block in; their sum out
+  all_gather,      ///< one block in; every rank's out
+  reduce_scatter,  ///< n blocks in; the sum of every rank's i-th out on rank i
+  broadcast,       ///< one block in; the root's out
+  reduce,          ///< one block in; their sum out on the root alone
+  all_to_all,      ///< n blocks in; every rank's i-th out on rank i
+  send_receive,    ///< one block in; the previous rank's out
+};
+
+/// Moves device buffers between the ranks of a group. Every one makes the same calls in the same order.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -21,6 +39,8 @@ class Communicator {
   virtual std::string name() const = 0;
   /// Sums in place. With a stream it is only queued; with none it has finished on return.
   virtual void all_reduce(float* values, std::int64_t count, void* stream) = 0;
+  /// Queued likewise. The buffers must not overlap, and `from` is left as it was.
+  virtual void exchange(Operation operation, const float* from, float* to, std::int64_t count, void* stream) = 0;
   /// Throws if queued work has failed. Such work never ends, so whoever waits for it must keep asking.
   virtual void check_queued_work() = 0;
 };

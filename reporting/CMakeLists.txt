@@ -1,5 +1,6 @@
 gpuaccept_library(results
-  SOURCES results/finding.cpp results/names.cpp results/spelling.cpp results/utf8.cpp results/verdict.cpp
+  SOURCES results/fabric.cpp results/finding.cpp results/names.cpp results/spelling.cpp results/utf8.cpp
+          results/verdict.cpp
   PRIVATE fmt::fmt)
 
 gpuaccept_library(store
@@ -9,9 +10,11 @@ gpuaccept_library(store
     store/hdf5_writer.cpp
     store/input_file.cpp
     store/pending_file.cpp
+    store/read_collectives.cpp
     store/read_results.cpp
     store/read_telemetry.cpp
     store/summaries.cpp
+    store/write_collectives.cpp
     store/write_results.cpp
     store/write_telemetry.cpp
   PUBLIC gpuaccept_results
@@ -27,9 +30,12 @@ gpuaccept_library(acceptance
   SOURCES
     ${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp
     acceptance/baseline.cpp
+    acceptance/collective_integrity.cpp
     acceptance/combine.cpp
     acceptance/decision_tree.cpp
     acceptance/expectations.cpp
+    acceptance/fabric_rule.cpp
+    acceptance/fabric_wording.cpp
     acceptance/fault_rules.cpp
     acceptance/findings.cpp
     acceptance/gpu_rules.cpp
@@ -44,14 +50,17 @@ gpuaccept_library(acceptance
     acceptance/toml_document.cpp
     acceptance/transport_rule.cpp
     analysis/gpu_activity.cpp
+    analysis/host_analysis.cpp
     analysis/outliers.cpp
+    analysis/pair_analysis.cpp
+    analysis/pair_schedule.cpp
     analysis/performance.cpp
     analysis/statistics.cpp
   PUBLIC gpuaccept_results
   PRIVATE gpuaccept_diagnosis fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(render
-  SOURCES render/json.cpp render/terminal.cpp
+  SOURCES render/fabric_tables.cpp render/json.cpp render/terminal.cpp
   PUBLIC gpuaccept_results
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
 

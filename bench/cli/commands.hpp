@@ -7,6 +7,7 @@
 namespace gpuaccept::cli {
 
 Command run_command();
+Command collectives_command();
 Command selftest_command();
 
 Command judge_command();
@@ -19,6 +20,7 @@ inline std::vector<Command> all_commands() {
   // clang-format off
   return {
       run_command(),
+      collectives_command(),
       selftest_command(),
       judge_command(),
       diagnose_command(),

@@ -107,8 +107,10 @@ void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assi
 
 void open_communicator(runtime::Job& job, const Assignment& assignment, runtime::Device& device) {
   const runtime::Progress progress(job, fmt::format("connecting {} rank{}", job.size(), job.size() == 1 ? "" : "s"));
-  device.communicator =
-      assignment.gpu ? collectives::make_nccl_communicator(job.control()) : job.control().make_communicator();
+  device.connect = [&control = job.control(), on_gpu = assignment.gpu.has_value()](const collectives::Group& group) {
+    return on_gpu ? collectives::make_nccl_communicator(control, group) : control.make_communicator(group);
+  };
+  device.communicator = device.connect(job.control().everyone());
 }
 
 std::map<std::string, std::string> library_versions() {

@@ -21,11 +21,11 @@ po::options_description to_options(const std::vector<Flag>& flags) {
   constexpr unsigned line_width = 110;
   po::options_description options(line_width);
   for (const Flag& flag : flags) {
+    const std::string names = flag.letter == 0 ? flag.name : flag.name + ',' + flag.letter;
     if (flag.value_name.empty()) {
-      options.add_options()(flag.name.c_str(), flag.help.c_str());
+      options.add_options()(names.c_str(), flag.help.c_str());
     } else {
-      options.add_options()(flag.name.c_str(), po::value<std::string>()->value_name(flag.value_name),
-                            flag.help.c_str());
+      options.add_options()(names.c_str(), po::value<std::string>()->value_name(flag.value_name), flag.help.c_str());
     }
   }
   return options;
@@ -116,6 +116,25 @@ std::optional<double> Arguments::duration_seconds(const std::string& name, doubl
                                  most_seconds / 3600, *given));
   }
   return seconds;
+}
+
+std::optional<std::int64_t> Arguments::size_bytes(const std::string& name, std::int64_t least,
+                                                  std::int64_t most_gib) const {
+  const auto given = text(name);
+  if (!given) return std::nullopt;
+  const std::size_t digits = std::min(given->find_first_not_of("0123456789."), given->size());
+  std::string unit = given->substr(digits);
+  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  double unit_bytes = unit.empty() || unit == "b" ? 1 : 0;
+  for (const auto& [prefix, bytes] : {std::pair<std::string, double>{"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}}) {
+    if (unit == prefix || unit == prefix + "b" || unit == prefix + "ib") unit_bytes = bytes;
+  }
+  const double bytes = whole_text_as<double>(given->substr(0, digits)).value_or(0) * unit_bytes;
+  if (!(bytes >= static_cast<double>(least) && bytes <= static_cast<double>(most_gib) * 0x1p30)) {
+    throw InputError(fmt::format("--{} takes a size such as 512, 64K, 4M or 8G, from {} bytes to {}G, not '{}'", name,
+                                 least, most_gib, *given));
+  }
+  return static_cast<std::int64_t>(bytes);
 }
 
 std::optional<std::string> Arguments::choice(const std::string& name, const std::vector<std::string>& choices) const {

@@ -15,6 +15,7 @@ struct Flag {
   std::string value_name;
   std::string help;
   bool repeatable = false;
+  char letter = 0;  ///< 'b' also allows `-b VALUE`
 };
 
 /// A command's arguments, split by its flags. Every accessor throws InputError that names the flag and what it takes.
@@ -30,6 +31,8 @@ class Arguments {
   std::optional<double> positive(const std::string& name, double most) const;
   /// "90", "90s", "15m" or "24h", in seconds.
   std::optional<double> duration_seconds(const std::string& name, double most_seconds) const;
+  /// "512", "64K", "1.5M" or "8GiB", in bytes. K, M and G are powers of 1,024, as in nccl-tests.
+  std::optional<std::int64_t> size_bytes(const std::string& name, std::int64_t least, std::int64_t most_gib) const;
   /// One of `choices`, in any letter case.
   std::optional<std::string> choice(const std::string& name, const std::vector<std::string>& choices) const;
   /// The words that belong to no flag.

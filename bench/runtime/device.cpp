@@ -6,11 +6,13 @@
 namespace gpuaccept::runtime {
 
 // Sleeping costs the GPU nothing, since several steps are queued behind the one that is awaited.
-void Device::wait_for(models::Event& event) const {
+void wait_for(models::Event& event, collectives::Communicator& communicator) {
   while (!event.happened()) {
-    communicator->check_queued_work();
+    communicator.check_queued_work();
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }
+
+void Device::wait_for(models::Event& event) const { runtime::wait_for(event, *communicator); }
 
 }  // namespace gpuaccept::runtime

@@ -12,6 +12,9 @@ namespace gpuaccept::runtime {
 struct Device {
   std::unique_ptr<models::Backend> backend;
   std::unique_ptr<collectives::Communicator> communicator;
+  /// A further communicator, over some of the ranks. Every rank of the job calls it together, each with its own group,
+  /// so disjoint groups are made at once. Null for a rank that sits out.
+  std::function<std::unique_ptr<collectives::Communicator>(const collectives::Group&)> connect;
   /// A second back end on the same device that is deterministic, and fuses no epilogue.
   std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
   /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
@@ -26,5 +29,8 @@ struct Device {
   /// Returns when the event has happened. Throws if the device or a queued collective has failed.
   void wait_for(models::Event& event) const;
 };
+
+/// The same, for collectives that were queued on another communicator than the device's own.
+void wait_for(models::Event& event, collectives::Communicator& communicator);
 
 }  // namespace gpuaccept::runtime

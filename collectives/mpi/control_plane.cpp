@@ -5,8 +5,10 @@
 #include <cstdlib>
 #include <limits>
 #include <list>
+#include <numeric>
 
 #include "collectives/mpi/calls.hpp"
+#include "collectives/mpi/mpi_communicator.hpp"
 #include "collectives/packing.hpp"
 
 namespace gpuaccept::collectives {
@@ -16,22 +18,6 @@ int as_count(std::size_t count) {
   if (count > std::numeric_limits<int>::max()) throw std::length_error("a message is too large for MPI");
   return static_cast<int>(count);
 }
-
-class MpiCommunicator final : public Communicator {
- public:
-  explicit MpiCommunicator(MPI_Comm ranks) : ranks_(ranks) {}
-
-  std::string name() const override { return "mpi"; }
-  void all_reduce(float* values, std::int64_t count, void* /*stream*/) override {
-    mpi::complete("MPI_Iallreduce", [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, values, as_count(count), MPI_FLOAT, MPI_SUM, ranks_, request);
-    });
-  }
-  void check_queued_work() override {}  // nothing is ever queued
-
- private:
-  MPI_Comm ranks_;
-};
 
 /// Where each rank's bytes lie in one buffer.
 struct Concatenation {
@@ -78,6 +64,7 @@ struct ControlPlane::State {
   int rank = 0;
   int size = 1;
   MPI_Comm data = MPI_COMM_NULL;  ///< the Communicator's collectives come from another thread, in an order of their own
+  int communicators_made = 0;
   std::atomic<bool> waiting = false;
   std::list<Transfer> outgoing, incoming;  ///< lists, since MPI holds pointers into them
 };
@@ -185,12 +172,21 @@ void ControlPlane::abort(int exit_code) {
   std::_Exit(exit_code);
 }
 
-std::unique_ptr<Communicator> ControlPlane::make_communicator() {
+Group ControlPlane::everyone() const {
+  Group group{std::vector<int>(size())};
+  std::iota(group.ranks.begin(), group.ranks.end(), 0);
+  return group;
+}
+
+std::unique_ptr<Communicator> ControlPlane::make_communicator(const Group& group) {
   if (state_->data == MPI_COMM_NULL) {
     state_->collective("MPI_Comm_idup",
                        [&](MPI_Request* request) { return MPI_Comm_idup(MPI_COMM_WORLD, &state_->data, request); });
   }
-  return std::make_unique<MpiCommunicator>(state_->data);
+  constexpr int tags_in_any_mpi = 32768;
+  const int tag = state_->communicators_made++ % tags_in_any_mpi;
+  if (group.ranks.empty()) return nullptr;
+  return mpi::make_communicator({.job = state_->data, .job_size = size(), .own_rank = rank(), .tag = tag}, group);
 }
 
 std::string mpi_version() {

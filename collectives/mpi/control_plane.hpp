@@ -42,8 +42,11 @@ class ControlPlane {
   /// Ends every rank of the job.
   [[noreturn]] void abort(int exit_code);
 
-  /// For buffers in the host's memory.
-  std::unique_ptr<Communicator> make_communicator();
+  Group everyone() const;
+  /// For buffers in the host's memory. Every rank of the job calls this together, each with its own group, so disjoint
+  /// groups are made at once. Null for a rank that sits out.
+  std::unique_ptr<Communicator> make_communicator(const Group& group);
+  std::unique_ptr<Communicator> make_communicator() { return make_communicator(everyone()); }
 
  private:
   struct State;

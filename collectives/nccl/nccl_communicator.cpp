@@ -1,9 +1,12 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 
+#include <algorithm>
+#include <optional>
 #include <thread>
 
 #include <nccl.h>
 
+#include "collectives/nccl/forced_variable.hpp"
 #include "collectives/packing.hpp"
 
 namespace gpuaccept::collectives {
@@ -19,11 +22,8 @@ void check_nccl(ncclResult_t status, const char* call) {
 class NcclCommunicator final : public Communicator {
  public:
   // Blocking calls, whose deadline is the job's watchdog: it also covers hangs that NCCL itself would never report.
-  explicit NcclCommunicator(ControlPlane& control) {
-    ncclUniqueId id{};
-    if (control.rank() == 0) check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
-    id = from_bytes<ncclUniqueId>(control.broadcast(to_bytes<ncclUniqueId>({&id, 1}))).at(0);
-    settle(ncclCommInitRank(&communicator_, control.size(), id, control.rank()), "ncclCommInitRank");
+  NcclCommunicator(const ncclUniqueId& id, int size, int position) : size_(size), position_(position) {
+    settle(ncclCommInitRank(&communicator_, size, id, position), "ncclCommInitRank");
   }
 
   ~NcclCommunicator() override {
@@ -42,9 +42,50 @@ class NcclCommunicator final : public Communicator {
            "ncclAllReduce");
   }
 
+  void exchange(Operation operation, const float* from, float* to, std::int64_t count, void* stream) override {
+    auto* const lane = static_cast<cudaStream_t>(stream);
+    constexpr ncclDataType_t type = ncclFloat32;
+    constexpr int root = 0;
+    switch (operation) {
+      case Operation::all_reduce:
+        return settle(ncclAllReduce(from, to, count, type, ncclSum, communicator_, lane), "ncclAllReduce");
+      case Operation::all_gather:
+        return settle(ncclAllGather(from, to, count, type, communicator_, lane), "ncclAllGather");
+      case Operation::reduce_scatter:
+        return settle(ncclReduceScatter(from, to, count, type, ncclSum, communicator_, lane), "ncclReduceScatter");
+      case Operation::broadcast:
+        return settle(ncclBroadcast(from, to, count, type, root, communicator_, lane), "ncclBroadcast");
+      case Operation::reduce:
+        return settle(ncclReduce(from, to, count, type, ncclSum, root, communicator_, lane), "ncclReduce");
+      case Operation::all_to_all:
+        return as_one_call([&] {
+          for (int peer = 0; peer < size_; ++peer) {
+            add(ncclSend(from + peer * count, count, type, peer, communicator_, lane), "ncclSend");
+            add(ncclRecv(to + peer * count, count, type, peer, communicator_, lane), "ncclRecv");
+          }
+        });
+      case Operation::send_receive:
+        return as_one_call([&] {
+          add(ncclSend(from, count, type, (position_ + 1) % size_, communicator_, lane), "ncclSend");
+          add(ncclRecv(to, count, type, (position_ + size_ - 1) % size_, communicator_, lane), "ncclRecv");
+        });
+    }
+  }
+
   void check_queued_work() override { settle(state(), "a queued NCCL collective"); }
 
  private:
+  /// Sends and receives wait for each other, so they must start together.
+  template <typename Calls>
+  void as_one_call(const Calls& calls) {
+    add(ncclGroupStart(), "ncclGroupStart");
+    calls();
+    settle(ncclGroupEnd(), "ncclGroupEnd");
+  }
+
+  /// Inside a group of calls nothing has started, so there is nothing to wait for yet.
+  void add(ncclResult_t status, const char* call) { settle(status == ncclInProgress ? ncclSuccess : status, call); }
+
   ncclResult_t state() {
     ncclResult_t state = ncclSuccess;
     check_nccl(ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
@@ -62,14 +103,34 @@ class NcclCommunicator final : public Communicator {
     check_nccl(status, call);
   }
 
+  int size_;
+  int position_;
   ncclComm_t communicator_ = nullptr;
   bool failed_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control) {
-  return std::make_unique<NcclCommunicator>(control);
+std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control, const Group& group) {
+  const auto size = static_cast<int>(group.ranks.size());
+  const auto position = static_cast<int>(std::ranges::find(group.ranks, control.rank()) - group.ranks.begin());
+
+  // NCCL_COMM_ID names one address on rank 0's host, where other groups cannot meet.
+  std::optional<ForcedVariable> own_address;
+  if (size < control.size()) own_address.emplace("NCCL_COMM_ID", nullptr);
+  // NCCL reads NCCL_ALGO anew as each communicator starts (ncclTopoTuneModel), and keeps the choice in that one alone.
+  std::optional<ForcedVariable> ring;
+  if (group.ring_only) ring.emplace("NCCL_ALGO", "Ring");
+
+  std::string own_id;
+  if (size > 0 && position == 0) {
+    ncclUniqueId id{};
+    check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
+    own_id = to_bytes<ncclUniqueId>({&id, 1});
+  }
+  const std::vector<std::string> ids = control.all_gather(own_id);
+  if (size == 0) return nullptr;
+  return std::make_unique<NcclCommunicator>(from_bytes<ncclUniqueId>(ids.at(group.ranks[0])).at(0), size, position);
 }
 
 std::string nccl_version() {

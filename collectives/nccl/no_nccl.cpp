@@ -2,7 +2,7 @@
 
 namespace gpuaccept::collectives {
 
-std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& /*control*/) {
+std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& /*control*/, const Group& /*group*/) {
   throw std::runtime_error("this gpuaccept was built without NCCL");
 }
 

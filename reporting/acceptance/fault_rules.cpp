@@ -125,6 +125,7 @@ Checks check_completion_and_logs(const Case& the_case) {
 
 Checks check_integrity_and_logs(const Case& the_case) {
   Checks checks = check_integrity(the_case);
+  for (Check& check : check_collective_results(the_case)) checks.push_back(std::move(check));
   for (const InputSummary& input : the_case.evidence.logs.inputs) {
     if (!input.nccl_tests) continue;
     const NcclTestsTable& table = *input.nccl_tests;

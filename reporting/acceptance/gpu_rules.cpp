@@ -168,6 +168,7 @@ Checks for_each_test_and_the_tables(const Case& the_case, FleetRule rule) {
   Checks checks;
   for (const Run& run : the_case.evidence.runs) {
     const Results& results = run.results;
+    if (results.sweeps_only()) continue;
     const std::size_t earlier = checks.size();
     if (const std::optional<Check> unwatched = without_telemetry(results)) {
       checks.push_back(*unwatched);

@@ -36,7 +36,8 @@ GpuModel to_gpu(const toml::table& table) {
                .names = strings_of(*table["names"].as_array()),
                .share_of_h100 = table["share_of_h100"].value<double>(),
                .least_batch = table["batch_size"][0].value_or(0),
-               .most_batch = table["batch_size"][1].value_or(0)};
+               .most_batch = table["batch_size"][1].value_or(0),
+               .all_reduce_of_8_gb_per_second = table["all_reduce_of_8_gb_per_second"].value_or(0.0)};
   gpu.names.push_back(gpu.row);
   if (const auto peak = table["peak"]) {
     gpu.peak = Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0),

@@ -26,6 +26,7 @@ struct GpuModel {
   std::optional<double> share_of_h100;  ///< for the GPUs that have no table
   int least_batch = 0;                  ///< the recommended range, for the same GPUs
   int most_batch = 0;
+  double all_reduce_of_8_gb_per_second = 0;  ///< a published floor for the bus bandwidth; 0 where there is none
 };
 
 /// Null for a GPU that the playbook does not list.

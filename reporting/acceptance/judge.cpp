@@ -38,6 +38,7 @@ constexpr std::array all_rules{
     Rule{"hardware_errors", Need::for_acceptance, check_hardware_errors},
     Rule{"memory_growth", Need::optional, check_memory_growth},
     Rule{"transport", Need::optional, check_transport},
+    Rule{"fabric", Need::optional, check_fabric},
     Rule{"straggler", Need::for_acceptance, nullptr},
     Rule{"integrity", Need::for_acceptance, check_integrity_and_logs},
 };
@@ -47,7 +48,7 @@ bool was_judged(const Check& check) {
 }
 
 Scope scope_of(const Evidence& evidence) {
-  if (!evidence.runs.empty()) return Scope::acceptance;
+  if (!std::ranges::all_of(evidence.runs, &Results::sweeps_only, &Run::results)) return Scope::acceptance;
   return evidence.summaries.empty() ? Scope::partial : Scope::performance;
 }
 
@@ -74,6 +75,9 @@ void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
   }
   for (Check& check : checks) {
     check.id = rule.id;
+    // In no scope may a job pass that ran on CPUs, or did not finish.
+    const bool of_the_job = rule.id == "gpu_present" || rule.id == "completion" || rule.id == "communication";
+    if (of_the_job && verdict.scope != Scope::acceptance && !the_case.evidence.runs.empty()) check.required = true;
     verdict.checks.push_back(std::move(check));
   }
 }

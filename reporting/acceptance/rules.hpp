@@ -58,6 +58,10 @@ std::optional<Check> without_telemetry(const Results& results);
 /// Among several runs, starts a check's detail with its run's file.
 void name_the_run(Check& check, const Case& the_case, const Run& run);
 
+// fabric_rule.cpp and collective_integrity.cpp: one check for each pass over the fabric.
+Checks check_fabric(const Case& the_case);
+Checks check_collective_results(const Case& the_case);
+
 /// Adds these ranks, and their hosts, to a check's culprits.
 void blame(Check& check, const Results& results, const std::vector<int>& ranks);
 

@@ -128,6 +128,11 @@ Check completion_of(const Results& results) {
                        "Look in the scheduler's and the kernel's logs for a time limit, a node failure or an "
                        "out-of-memory kill, and rerun.");
   }
+  if (results.sweeps_only()) {
+    const bool swept = !results.fabric.empty() && std::ranges::all_of(results.fabric, &FabricTest::complete);
+    return swept ? plain_check(Status::pass, "every rank ran every collective")
+                 : plain_check(Status::not_measured, "the collectives were not all run");
+  }
   const std::string missing = missing_steps(results);
   return missing.empty() ? plain_check(Status::pass, "every rank ran every step")
                          : plain_check(Status::not_measured, missing, "Rerun: a verdict needs every step.");
@@ -140,10 +145,11 @@ Check communication_of(const Results& results) {
     return *failure;
   }
   if (results.ranks.size() == 1) return plain_check(Status::not_applicable, "one rank");
-  const bool exchanged =
-      std::ranges::any_of(results.training, [](const TrainingTest& test) { return test.world_size() > 1; });
+  const bool exchanged = results.sweeps_only() || std::ranges::any_of(results.training, [](const TrainingTest& test) {
+                           return test.world_size() > 1;
+                         });
   if (!exchanged || completion_of(results).status != Status::pass) {
-    return plain_check(Status::not_measured, "no error, but the gradient exchanges did not all take place");
+    return plain_check(Status::not_measured, "no error, but the exchanges did not all take place");
   }
   return plain_check(Status::pass, "no error or time-out");
 }
@@ -223,7 +229,16 @@ Checks check_gpu_present(const Case& the_case) {
 
 Checks check_completion(const Case& the_case) { return for_each_run(the_case, completion_of); }
 Checks check_communication(const Case& the_case) { return for_each_run(the_case, communication_of); }
-Checks check_integrity(const Case& the_case) { return for_each_run(the_case, integrity_of); }
+
+Checks check_integrity(const Case& the_case) {
+  Checks checks;
+  for (const Run& run : the_case.evidence.runs) {
+    if (run.results.sweeps_only()) continue;
+    checks.push_back(integrity_of(run.results));
+    if (the_case.evidence.runs.size() > 1) checks.back().detail.insert(0, run.file + ": ");
+  }
+  return checks;
+}
 
 Checks check_representative(const Case& the_case) {
   Checks checks;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "reporting/results/fabric.hpp"
 #include "reporting/results/telemetry.hpp"
 
 // The raw record of one job: what bench/ fills in and the results file holds. Nothing here is derived.
@@ -123,6 +124,10 @@ struct Results {
   std::vector<RankTelemetry> telemetry;  ///< one for each rank, or none
   std::vector<Finding> findings;         ///< in the ranks' NCCL and kernel logs, sorted by id
   bool complete = false;                 ///< the job did everything that it planned
+  std::vector<FabricTest> fabric;
+
+  /// Such results train nothing, and are no acceptance.
+  bool sweeps_only() const { return provenance.command == "collectives"; }
 };
 
 }  // namespace gpuaccept

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "reporting/results/input_error.hpp"
+#include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_reader.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
@@ -174,6 +175,7 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
                     .complete = root.flag_attribute("complete")};
     results.training = read_training(root.group("training"), results.ranks.size());
     results.events = read_events(root.group("events"), results.ranks.size());
+    read_collectives(root, results);
     read_telemetry_groups(root, results);
     const h5::Reader policy = root.group("policy");
     return {std::move(results), {policy.text_attribute("policy_toml"), policy.text_attribute("baseline_toml")}};

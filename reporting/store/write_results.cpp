@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "reporting/results/input_error.hpp"
+#include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_writer.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
@@ -130,6 +131,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     write_provenance(root, results.provenance);
     write_ranks(root.group("ranks"), results.ranks);
     write_events(root.group("events"), results.events);
+    write_collectives(root, results);
     write_telemetry_groups(root, results);
 
     const h5::Writer training = root.group("training");

@@ -25,6 +25,16 @@ TEST_CASE("the control plane moves bytes of any length") {
   control.barrier();
 }
 
+TEST_CASE("disjoint groups sum at once, and a rank may sit out") {
+  collectives::ControlPlane& control = testing::control_plane();
+  const bool middle = control.rank() == 1;
+  const auto split = control.make_communicator({middle ? std::vector{1} : std::vector{2, 0}});
+  std::vector<float> values(5, static_cast<float>(control.rank() + 1));
+  split->all_reduce(values.data(), std::ssize(values), nullptr);
+  CHECK(values == std::vector<float>(5, middle ? 2 : 4));
+  CHECK((control.make_communicator({middle ? std::vector<int>{} : std::vector{0, 2}}) == nullptr) == middle);
+}
+
 TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
   collectives::ControlPlane& control = testing::control_plane();
   const auto communicator = control.make_communicator();

@@ -6,4 +6,8 @@ gpuaccept_test(reporting_test
 add_executable(example_run ../support/example_run.cpp)
 target_link_libraries(example_run PRIVATE gpuaccept_offline_commands)
 
+gpuaccept_test(fabric_test SOURCES fabric_test.cpp LIBRARIES gpuaccept_acceptance gpuaccept_render)
+add_executable(fabric_curve EXCLUDE_FROM_ALL ../support/fabric_curve.cpp)
+target_link_libraries(fabric_curve PRIVATE gpuaccept_acceptance)
+
 add_subdirectory(diagnosis)

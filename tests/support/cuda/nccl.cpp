@@ -1,11 +1,18 @@
 // NCCL between the processes of one machine, through a shared file that the unique id names.
+//
+// FAKE_NVLINK_MB_PER_SECOND and FAKE_NETWORK_MB_PER_SECOND give a process's links a rate, inside its host and to other
+// hosts; a collective goes at the pace of its slowest rank. The faults nccl_bad_sender and nccl_bad_receiver flip a
+// bit. FAKE_NCCL_TRACE=1 prints the size and the algorithm of each new communicator.
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <nccl.h>
@@ -17,13 +24,65 @@
 namespace gpuaccept::fake {
 
 constexpr std::size_t most_floats = std::size_t{4} << 20;
+constexpr int most_ranks = 64;
+
+/// A send or a receive.
+struct Leg {
+  int peer;
+  float* values;
+  std::size_t count;
+};
+
+/// One call, or one group of sends and receives, which the double takes to involve every rank.
+struct Call {
+  enum class Kind : std::uint8_t { all_reduce, all_gather, reduce_scatter, broadcast, reduce, point_to_point };
+
+  Kind kind = Kind::point_to_point;
+  const float* from = nullptr;
+  float* to = nullptr;
+  std::size_t count = 0;
+  int root = 0;
+  std::vector<Leg> sends, receives;
+
+  std::size_t floats_in(int rank, int size) const {
+    if (kind == Kind::broadcast && rank != root) return 0;
+    return kind == Kind::reduce_scatter ? count * size : count;
+  }
+  std::size_t floats_out(int rank, int size) const {
+    if (kind == Kind::reduce && rank != root) return 0;
+    return kind == Kind::all_gather ? count * size : count;
+  }
+  /// Through each rank's link, in each direction.
+  double floats_moved(int rank, int size) const {
+    const auto block = static_cast<double>(count);
+    if (kind == Kind::all_reduce) return block * 2 * (size - 1) / size;
+    if (kind == Kind::all_gather || kind == Kind::reduce_scatter) return block * (size - 1);
+    double moved = block;
+    for (const Leg& send : sends) moved += send.peer == rank ? 0 : static_cast<double>(send.count);
+    return moved;
+  }
+};
+
+/// Between ncclGroupStart and ncclGroupEnd.
+struct OpenGroup {
+  bool open = false;
+  Call call;
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+} open_group;
+
+void flip_a_bit(float& value) { *reinterpret_cast<unsigned char*>(&value) ^= 1U; }
 
 /// What one rank shows the others. The counters say how many collectives it has put in, and taken out.
 struct Mailbox {
   std::atomic<int> gpu_plus_one;
   std::atomic<long> entered, left;
+  char host[256];
+  Call::Kind kind;
   std::size_t count;
-  double start_seconds;
+  int root;
+  std::size_t sent_first[most_ranks], sent_count[most_ranks];  ///< where in `values` each peer's message lies
+  double start_seconds, transfer_seconds;
   float values[most_floats];
 };
 
@@ -55,29 +114,120 @@ struct ncclComm {
     return std::all_of(mailboxes, mailboxes + size, holds);
   }
 
-  /// One try at an all-reduce. Like the real one, it never ends if a peer never comes.
-  bool try_all_reduce(const float* from, float* to, std::size_t count, double& seconds) const {
+  bool shares_my_host(const fake::Mailbox& other) const { return std::strcmp(other.host, mailboxes[rank].host) == 0; }
+
+  void put_in(const fake::Call& call, fake::Mailbox& own) const {
+    std::size_t used = call.floats_in(rank, size);
+    std::copy_n(call.from, used, own.values);
+    if (used > 0 && fake::has_fault("nccl_bad_sender")) fake::flip_a_bit(own.values[used - 1]);
+    std::fill_n(own.sent_count, size, 0);
+    for (const fake::Leg& send : call.sends) {
+      std::copy_n(send.values, send.count, own.values + used);
+      own.sent_first[send.peer] = used;
+      own.sent_count[send.peer] = send.count;
+      used += send.count;
+    }
+    own.kind = call.kind;
+    own.count = call.count;
+    own.root = call.root;
+    const bool one_host = everyone([&](const fake::Mailbox& other) { return shares_my_host(other); });
+    const long rate = fake::setting(one_host ? "FAKE_NVLINK_MB_PER_SECOND" : "FAKE_NETWORK_MB_PER_SECOND", 0);
+    own.transfer_seconds = rate == 0 ? 0 : call.floats_moved(rank, size) * 4 / (1e6 * static_cast<double>(rate));
+  }
+
+  void take_out(const fake::Call& call) const {
+    using Kind = fake::Call::Kind;
+    const std::size_t count = call.floats_out(rank, size);
+    std::fill_n(call.to, count, 0.0F);
+    for (int peer = 0; peer < size && count > 0; ++peer) {
+      if (call.kind == Kind::broadcast && peer != call.root) continue;
+      const float* from = mailboxes[peer].values + (call.kind == Kind::reduce_scatter ? rank * call.count : 0);
+      float* to = call.to + (call.kind == Kind::all_gather ? peer * call.count : 0);
+      for (std::size_t i = 0; i < call.count; ++i) to[i] += from[i];
+    }
+    if (count > 0 && fake::has_fault("nccl_bad_receiver")) fake::flip_a_bit(call.to[count - 1]);
+
+    const auto sends_to_me = [&](const fake::Mailbox& other) { return other.sent_count[rank] > 0; };
+    if (std::count_if(mailboxes, mailboxes + size, sends_to_me) != std::ssize(call.receives)) {
+      fake::violation("the sends to a rank are not as many as its receives");
+    }
+    for (const fake::Leg& receive : call.receives) {
+      const fake::Mailbox& sender = mailboxes[receive.peer];
+      if (sender.sent_count[rank] != receive.count) fake::violation("a receive has no send of its size");
+      std::copy_n(sender.values + sender.sent_first[rank], receive.count, receive.values);
+    }
+  }
+
+  /// One try at a collective. Like the real one, it never ends if a peer never comes.
+  bool try_call(const fake::Call& call, double& seconds) const {
     fake::Mailbox& own = mailboxes[rank];
     if (fake::has_fault("nccl_error") || fake::has_fault("nccl_stall")) return false;
     if (own.entered == own.left) {
       if (!everyone([&](const fake::Mailbox& other) { return other.left >= own.left; })) return false;
-      std::memcpy(own.values, from, count * sizeof(float));
-      own.count = count;
+      put_in(call, own);
       own.start_seconds = seconds;
       ++own.entered;
     }
     if (!everyone([&](const fake::Mailbox& other) { return other.entered >= own.entered; })) return false;
-    std::fill_n(to, count, 0.0F);
+    double transfer_seconds = 0;
     for (const fake::Mailbox* other = mailboxes; other < mailboxes + size; ++other) {
-      if (other->count != count) fake::violation("the ranks' collectives differ, or come in different orders");
-      for (std::size_t i = 0; i < count; ++i) to[i] += other->values[i];
+      if (other->kind != call.kind || other->count != call.count || other->root != call.root) {
+        fake::violation("the ranks' collectives differ, or come in different orders");
+      }
       seconds = std::max(seconds, other->start_seconds);
+      transfer_seconds = std::max(transfer_seconds, other->transfer_seconds);
     }
-    seconds += 2e-6;
+    take_out(call);
+    seconds += 2e-6 + transfer_seconds;
     ++own.left;
     return true;
   }
+
+  ncclResult_t enqueue(const fake::Call& call, ncclDataType_t type, ncclRedOp_t operation, cudaStream_t stream) {
+    std::size_t floats = call.floats_in(rank, size);
+    const auto require_floats = [](const float* first, std::size_t count, const char* what) {
+      if (count > 0) fake::require_device_range(first, count * sizeof(float), sizeof(float), what);
+    };
+    require_floats(call.from, floats, "a collective's source");
+    require_floats(call.to, call.floats_out(rank, size), "a collective's target");
+    for (const fake::Leg& send : call.sends) floats += send.count;
+    if (type != ncclFloat32 || operation != ncclSum || floats > fake::most_floats || fake::open_group.open) {
+      fake::violation("the double knows only sums and copies of up to 4M floats, and groups of sends and receives");
+    }
+    if (call.root < 0 || call.root >= size) return ncclInvalidArgument;
+    if (!std::exchange(connected, true) && fake::outside_capture() != cudaSuccess) return ncclUnhandledCudaError;
+    return perhaps_later([this, call, stream] {
+      const auto work = [this, call, user = users](double& seconds) { return try_call(call, seconds); };
+      return fake::enqueue(stream, work) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+    });
+  }
 };
+
+namespace gpuaccept::fake {
+namespace {
+
+Call collective_call(Call::Kind kind, const void* from, void* to, std::size_t count, int root = 0) {
+  return {kind, static_cast<const float*>(from), static_cast<float*>(to), count, root};
+}
+
+ncclResult_t add_leg(std::vector<Leg>& legs, const Leg& leg, ncclDataType_t type, ncclComm_t communicator,
+                     cudaStream_t stream) {
+  if (!open_group.open) violation("a send or a receive outside a group would wait for its peer's for ever");
+  if (leg.peer < 0 || leg.peer >= communicator->size) return ncclInvalidArgument;
+  const bool another =
+      open_group.communicator != nullptr && (open_group.communicator != communicator || open_group.stream != stream);
+  if (type != ncclFloat32 || another || std::ranges::count(legs, leg.peer, &Leg::peer) > 0) {
+    violation("the double's groups hold one message of floats for each peer, on one communicator and stream");
+  }
+  require_device_range(leg.values, leg.count * sizeof(float), sizeof(float), "a send's or a receive's buffer");
+  open_group.communicator = communicator;
+  open_group.stream = stream;
+  legs.push_back(leg);
+  return ncclSuccess;
+}
+
+}  // namespace
+}  // namespace gpuaccept::fake
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
@@ -102,20 +252,26 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId id, int rank) {
   ncclComm* self = *communicator = new ncclComm{rank, size};
+  if (rank < 0 || rank >= size || size > fake::most_ranks) return ncclInvalidArgument;
   return self->perhaps_later([=] {
+    // The real one reads NCCL_ALGO here too: after the call has returned, if the communicator does not block.
+    if (const char* algorithm = std::getenv("NCCL_ALGO"); rank == 0 && fake::setting("FAKE_NCCL_TRACE", 0) != 0) {
+      std::fprintf(stderr, "communicator of %d ranks uses %s\n", size, algorithm == nullptr ? "any" : algorithm);
+    }
     const std::size_t bytes = size * sizeof(fake::Mailbox);
     const int file = open(id.internal, O_RDWR);
     if (file < 0 || ftruncate(file, static_cast<off_t>(bytes)) != 0) return ncclSystemError;
     self->mailboxes = static_cast<fake::Mailbox*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
     close(file);
+    gethostname(self->mailboxes[rank].host, sizeof self->mailboxes[rank].host - 1);
     self->mailboxes[rank].gpu_plus_one = fake::physical_gpu() + 1;
     while (!self->everyone([](const fake::Mailbox& other) { return other.gpu_plus_one > 0; })) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     unlink(id.internal);
     if (fake::has_fault("nccl_init_error")) return ncclSystemError;
-    const auto shares_my_gpu = [](const fake::Mailbox& other) {
-      return other.gpu_plus_one == fake::physical_gpu() + 1;
+    const auto shares_my_gpu = [self](const fake::Mailbox& other) {
+      return self->shares_my_host(other) && other.gpu_plus_one == fake::physical_gpu() + 1;
     };
     return std::count_if(self->mailboxes, self->mailboxes + size, shares_my_gpu) == 1 ? ncclSuccess : ncclInvalidUsage;
   });
@@ -132,20 +288,56 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type, ncclRedOp_t operation,
                            ncclComm_t communicator, cudaStream_t stream) {
-  if (type != ncclFloat32 || operation != ncclSum || count > fake::most_floats) {
-    fake::violation("the double knows only sums of up to 4M floats");
-  }
-  fake::require_device_range(from, count * sizeof(float), sizeof(float), "ncclAllReduce's source");
-  fake::require_device_range(to, count * sizeof(float), sizeof(float), "ncclAllReduce's target");
-  if (!std::exchange(communicator->connected, true) && fake::outside_capture() != cudaSuccess) {
-    return ncclUnhandledCudaError;
-  }
-  return communicator->perhaps_later([=] {
-    const cudaError_t status = fake::enqueue(stream, [=, user = communicator->users](double& seconds) {
-      return communicator->try_all_reduce(static_cast<const float*>(from), static_cast<float*>(to), count, seconds);
-    });
-    return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
-  });
+  return communicator->enqueue(fake::collective_call(fake::Call::Kind::all_reduce, from, to, count), type, operation,
+                               stream);
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count, ncclDataType_t type, ncclComm_t communicator,
+                           cudaStream_t stream) {
+  return communicator->enqueue(fake::collective_call(fake::Call::Kind::all_gather, from, to, count), type, ncclSum,
+                               stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
+  return communicator->enqueue(fake::collective_call(fake::Call::Kind::reduce_scatter, from, to, count), type,
+                               operation, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDataType_t type, int root,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return communicator->enqueue(fake::collective_call(fake::Call::Kind::broadcast, from, to, count, root), type, ncclSum,
+                               stream);
+}
+
+ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataType_t type, ncclRedOp_t operation,
+                        int root, ncclComm_t communicator, cudaStream_t stream) {
+  return communicator->enqueue(fake::collective_call(fake::Call::Kind::reduce, from, to, count, root), type, operation,
+                               stream);
+}
+
+ncclResult_t ncclGroupStart() {
+  if (std::exchange(fake::open_group.open, true)) fake::violation("the double does not nest groups");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  const fake::Leg leg{peer, static_cast<float*>(const_cast<void*>(from)), count};
+  return fake::add_leg(fake::open_group.call.sends, leg, type, communicator, stream);
+}
+
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return fake::add_leg(fake::open_group.call.receives, {peer, static_cast<float*>(to), count}, type, communicator,
+                       stream);
+}
+
+ncclResult_t ncclGroupEnd() {
+  const fake::OpenGroup group = std::exchange(fake::open_group, {});
+  if (!group.open) return ncclInvalidUsage;
+  if (group.communicator == nullptr) return ncclSuccess;
+  return group.communicator->enqueue(group.call, ncclFloat32, ncclSum, group.stream);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {

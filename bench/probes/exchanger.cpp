@@ -1,0 +1,157 @@
+#include "bench/probes/exchanger.hpp"
+
+#include <algorithm>
+
+namespace gpuaccept::probes {
+namespace {
+
+using models::Index;
+
+/// A prime, so that data which lands a power of two away from its place is noticed.
+constexpr Index pattern_period = 65521;
+constexpr Index float_bytes = sizeof(float);
+
+float* floats_in(const models::Memory& memory) { return static_cast<float*>(static_cast<void*>(memory.get())); }
+
+collectives::Operation operation_of(Collective collective) {
+  using collectives::Operation;
+  constexpr std::array in_the_order_of_collectives{
+      Operation::all_reduce, Operation::all_gather, Operation::reduce_scatter, Operation::broadcast,
+      Operation::reduce,     Operation::all_to_all, Operation::send_receive};
+  return in_the_order_of_collectives.at(static_cast<std::size_t>(collective));
+}
+
+}  // namespace
+
+Exchanger::Exchanger(runtime::Job& job, runtime::Device& device, Index most_bytes)
+    : job_(job),
+      device_(device),
+      backend_(*device.backend),
+      source_(backend_.allocate(most_bytes)),
+      target_(backend_.allocate(most_bytes)),
+      rendezvous_(backend_.allocate(float_bytes)),
+      // Whole periods, and at most 16 MiB: the host never holds a whole buffer.
+      staging_floats_(std::min(models::round_up(most_bytes / float_bytes, pattern_period), 64 * pattern_period)),
+      staging_(backend_.allocate_staging(staging_floats_ * float_bytes)) {}
+
+void Exchanger::join(const collectives::Group& group, Index bytes) {
+  leave();
+  const bool all_in_one = std::ssize(group.ranks) == job_.size() && !group.ring_only;
+  if (!all_in_one) own_communicator_ = device_.connect(group);
+  communicator_ = all_in_one ? device_.communicator.get() : own_communicator_.get();
+  members_ = group.ranks;
+  if (!members_.empty()) fill_source(bytes / float_bytes);
+  job_.note_progress();
+}
+
+void Exchanger::fill_source(Index count) {
+  position_ = static_cast<int>(std::ranges::find(members_, job_.rank()) - members_.begin());
+  // A value is under twice this, and a float holds every whole number up to 2^24.
+  value_limit_ = static_cast<std::int32_t>((1 << 23) / std::ssize(members_));
+  pattern_.resize(pattern_period);
+  for (Index i = 0; i < pattern_period; ++i) pattern_[i] = static_cast<float>(models::random_below(1, i, value_limit_));
+  float* const staged = floats_in(staging_);
+  const float offset = offset_of(position_);
+  for (Index i = 0; i < staging_floats_; ++i) staged[i] = pattern_[i % pattern_period] + offset;
+  for (Index first = 0; first < count; first += staging_floats_) {
+    backend_.upload(floats_in(source_) + first, staged, std::min(staging_floats_, count - first) * float_bytes);
+  }
+}
+
+float Exchanger::offset_of(int position) const { return static_cast<float>(position % value_limit_ + 1); }
+
+std::vector<float> Exchanger::time(Collective collective, Index count, const Repetitions& repetitions) {
+  constexpr models::Lane lane = models::Lane::compute;
+  // No result is negative, so a value that a collective fails to write cannot pass for an earlier one's.
+  const Index written = std::max<Index>(1, std::ssize(blocks_of(collective, count))) * count;
+  const models::Kernel spoil = backend_.prepare(
+      models::RandomUniform{.out = {.buffer = 0, .count = written}, .centre = -1}, {{target_.get()}, {}});
+  const models::Kernel meet = [&](void* stream) { communicator_->all_reduce(floats_in(rendezvous_), 1, stream); };
+  const models::Kernel exchange = [&](void* stream) {
+    communicator_->exchange(operation_of(collective), floats_in(source_), floats_in(target_), count, stream);
+    job_.note_progress();
+  };
+  std::vector<std::unique_ptr<models::Event>> marks(repetitions.batches + 1);
+  for (auto& mark : marks) mark = backend_.make_event(true);
+
+  for (int i = 0; i < repetitions.warmups; ++i) backend_.launch(lane, exchange);
+  backend_.launch(lane, spoil);
+  backend_.launch(lane, meet);  // so that no rank's clock starts while another is still on its way
+  marks[0]->signal(lane);
+  for (int batch = 0; batch < repetitions.batches; ++batch) {
+    for (int i = 0; i < repetitions.in_each_batch; ++i) backend_.launch(lane, exchange);
+    marks[batch + 1]->signal(lane);
+  }
+
+  std::vector<float> seconds(repetitions.batches);
+  for (const auto& mark : marks) runtime::wait_for(*mark, *communicator_);
+  for (int batch = 0; batch < repetitions.batches; ++batch) {
+    seconds[batch] = static_cast<float>(marks[batch + 1]->seconds_since(*marks[batch]) / repetitions.in_each_batch);
+  }
+  job_.note_progress();
+  return seconds;
+}
+
+std::vector<Exchanger::Block> Exchanger::blocks_of(Collective collective, Index count) const {
+  const auto size = static_cast<int>(members_.size());
+  Block sum{.scale = static_cast<float>(size)};
+  for (int position = 0; position < size; ++position) sum.offset += offset_of(position);
+  const auto copy_from = [&](int sender, Index first) { return Block{first, 1, offset_of(sender), sender}; };
+  std::vector<Block> blocks;
+  switch (collective) {
+    case Collective::all_reduce:
+      return {sum};
+    case Collective::reduce:
+      return position_ == 0 ? std::vector{sum} : blocks;
+    case Collective::reduce_scatter:
+      sum.first = position_ * count;
+      return {sum};
+    case Collective::broadcast:
+      return {copy_from(0, 0)};
+    case Collective::send_receive:
+      return {copy_from((position_ + size - 1) % size, 0)};
+    case Collective::all_gather:
+    case Collective::all_to_all:
+      break;
+  }
+  const Index first = collective == Collective::all_to_all ? position_ * count : 0;
+  blocks.reserve(size);
+  for (int sender = 0; sender < size; ++sender) blocks.push_back(copy_from(sender, first));
+  return blocks;
+}
+
+std::int64_t Exchanger::count_wrong(const Block& block, const float* on_device, Index count) {
+  float* const staged = floats_in(staging_);
+  std::int64_t wrong = 0;
+  for (Index done = 0; done < count; done += staging_floats_) {
+    const Index staged_count = std::min(staging_floats_, count - done);
+    backend_.download(staged, on_device + done, staged_count * float_bytes);
+    // A period at a time, so that the inner loop has no division and vectorises.
+    for (Index at = 0; at < staged_count;) {
+      const Index phase = (block.first + done + at) % pattern_period;
+      const Index run = std::min(pattern_period - phase, staged_count - at);
+      int wrong_in_run = 0;
+      for (Index i = 0; i < run; ++i)
+        wrong_in_run += staged[at + i] == block.scale * pattern_[phase + i] + block.offset ? 0 : 1;
+      wrong += wrong_in_run;
+      at += run;
+    }
+  }
+  return wrong;
+}
+
+Exchanger::Mistakes Exchanger::check(Collective collective, Index count) {
+  Mistakes mistakes;
+  const float* on_device = floats_in(target_);
+  for (const Block& block : blocks_of(collective, count)) {
+    if (const std::int64_t wrong = count_wrong(block, on_device, count); wrong > 0) {
+      mistakes.sender = mistakes.values == 0 && block.sender >= 0 ? members_[block.sender] : -1;
+      mistakes.values += wrong;
+    }
+    on_device += count;
+  }
+  job_.note_progress();
+  return mistakes;
+}
+
+}  // namespace gpuaccept::probes

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "bench/runtime/device.hpp"
+#include "bench/runtime/job.hpp"
+#include "reporting/results/fabric.hpp"
+
+namespace gpuaccept::probes {
+
+/// Runs, times and checks one rank's collectives, out of place.
+///
+/// The rank at position p of its group sends pattern[i % period] + p + 1 as its i-th value. These are whole numbers,
+/// small enough for any sum of them to be exact in any order, so every value of every result is known.
+class Exchanger {
+ public:
+  /// Takes two buffers of `most_bytes` on the device.
+  Exchanger(runtime::Job& job, runtime::Device& device, models::Index most_bytes);
+
+  /// Leaves the last group, and fills the first `bytes` of the source for this one. Every rank calls this together; one
+  /// that sits out gives an empty group. The whole job uses the device's own communicator.
+  void join(const collectives::Group& group, models::Index bytes);
+  void leave() { own_communicator_.reset(); }
+  const std::vector<int>& members() const { return members_; }
+
+  struct Repetitions {
+    int warmups = 0;
+    int batches = 1;
+    int in_each_batch = 1;
+  };
+  /// The mean time of a collective in each batch, on the device's clock. The group's ranks call this together.
+  std::vector<float> time(Collective collective, models::Index count, const Repetitions& repetitions);
+
+  struct Mistakes {
+    std::int64_t values = 0;
+    int sender = -1;  ///< the job's rank that they all came from, if there is one
+  };
+  /// Compares every value that `time` has just left in the target.
+  Mistakes check(Collective collective, models::Index count);
+
+ private:
+  /// A run of the target that must hold scale x pattern[(first + i) % period] + offset.
+  struct Block {
+    models::Index first = 0;
+    float scale = 1;
+    float offset = 0;
+    int sender = -1;  ///< a position in the group; -1 for a sum
+  };
+
+  void fill_source(models::Index count);
+  float offset_of(int position) const;
+  std::vector<Block> blocks_of(Collective collective, models::Index count) const;
+  std::int64_t count_wrong(const Block& block, const float* on_device, models::Index count);
+
+  runtime::Job& job_;
+  runtime::Device& device_;
+  models::Backend& backend_;
+  models::Memory source_, target_, rendezvous_;
+  models::Index staging_floats_;
+  models::Memory staging_;
+
+  std::vector<int> members_;
+  int position_ = 0;
+  std::int32_t value_limit_ = 1;
+  std::vector<float> pattern_;
+  std::unique_ptr<collectives::Communicator> own_communicator_;
+  collectives::Communicator* communicator_ = nullptr;
+};
+
+}  // namespace gpuaccept::probes

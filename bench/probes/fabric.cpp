@@ -1,0 +1,275 @@
+#include "bench/probes/fabric.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include <fmt/format.h>
+
+#include "bench/probes/exchanger.hpp"
+#include "bench/probes/rdma_ports.hpp"
+#include "bench/runtime/progress.hpp"
+#include "bench/training/memory_fit.hpp"
+#include "collectives/packing.hpp"
+#include "reporting/acceptance/fabric_limits.hpp"
+#include "reporting/analysis/pair_schedule.hpp"
+
+namespace gpuaccept::probes {
+namespace {
+
+/// A rank's part in a round of pair tests.
+struct PairSeat {
+  analysis::RankPair pair{};
+  int turn = -1;  ///< -1 when it sits the round out
+};
+
+/// One rank's part in `measure_fabric`. Only rank 0 has the record, so it chooses what to retest, and tells the others.
+class FabricStage {
+ public:
+  FabricStage(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
+              const acceptance::Policy& policy, runtime::SharedResults& results)
+      : job_(job),
+        control_(job.control()),
+        device_(device),
+        ranks_(ranks),
+        spec_(spec),
+        limits_(acceptance::fabric_limits(policy, ranks)),
+        results_(results) {}
+
+  void run() {
+    choose_sizes();
+    job_.together([&] { exchanger_.emplace(job_, device_, most_bytes_); });
+    begin_record();
+    const bool one_host = job_.local_size() == job_.size();
+    if (job_.size() == 1 || control_.largest(job_.local_size()) > 1) sweep_inside_hosts();
+    if (!one_host) sweep_all(SweepScope::job, control_.everyone());
+    if (!one_host && spec_.pairs != FabricSpec::Pairs::none) test_pairs();
+    exchanger_->leave();
+    end_record();
+  }
+
+ private:
+  template <typename Use>
+  void record(const Use& use) {
+    if (job_.leads()) results_.with([&](Results& results) { use(results.fabric.back()); });
+  }
+
+  void choose_sizes() {
+    const int sharers = ranks_[job_.rank()].has_gpu() ? 1 : 2 * job_.local_size();  // MPI's sums need as much again
+    const double free_bytes = static_cast<double>(device_.backend->free_bytes()) / sharers;
+    const double room = -control_.largest(-free_bytes * std::min(spec_.memory_fraction / 2, 1.0 / 3));
+    most_bytes_ = spec_.most_bytes;
+    if (static_cast<double>(most_bytes_) > room) {
+      most_bytes_ = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(room)));
+      const std::string limit = "memory allows messages of at most " + training::memory_text(most_bytes_);
+      if (most_bytes_ < spec_.least_bytes) throw runtime::AgreedError(limit + "; give a smaller -b", true);
+      if (job_.leads()) job_.warn(limit);
+    }
+    for (std::int64_t bytes = spec_.least_bytes; bytes <= most_bytes_; bytes *= spec_.size_factor)
+      sizes_.push_back(bytes);
+  }
+
+  void begin_record() {
+    const Adapter own = nearest_adapter(spec_.root, ranks_[job_.rank()].pci_address);
+    FabricTest test{.name = spec_.name, .backend = device_.communicator->name()};
+    for (const std::string& bytes : control_.gather(collectives::pack({own.port, fmt::format("{}", own.rate_gbps)}))) {
+      const std::vector<std::string> field = collectives::unpack(bytes);
+      test.adapters.push_back({field.at(0), std::stof(field.at(1))});
+    }
+    test.counters = gather_counters();
+    if (job_.leads()) results_.with([&](Results& results) { results.fabric.push_back(std::move(test)); });
+  }
+
+  void end_record() {
+    control_.barrier();
+    std::map<std::array<std::string, 3>, std::int64_t> now;
+    for (const PortCounter& counter : gather_counters())
+      now[{counter.host, counter.port, counter.name}] = counter.before;
+    record([&](FabricTest& test) {
+      for (PortCounter& counter : test.counters) {
+        const auto found = now.find({counter.host, counter.port, counter.name});
+        if (found != now.end()) counter.after = found->second;
+      }
+      test.complete = true;
+    });
+  }
+
+  std::vector<PortCounter> gather_counters() {
+    std::vector<std::string> own;
+    if (job_.local_rank() == 0) {
+      for (const PortCounter& counter : read_error_counters(spec_.root)) {
+        own.insert(own.end(), {counter.port, counter.name, std::to_string(counter.before)});
+      }
+    }
+    const std::vector<std::string> by_rank = control_.gather(collectives::pack(own));
+    std::vector<PortCounter> all;
+    for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
+      const std::vector<std::string> field = collectives::unpack(by_rank[rank]);
+      for (std::size_t at = 0; at < field.size(); at += 3) {
+        all.push_back({ranks_[rank].host, field[at], field.at(at + 1), std::stoll(field.at(at + 2))});
+      }
+    }
+    return all;
+  }
+
+  void sweep_inside_hosts() {
+    collectives::Group host;
+    for (int rank = 0; rank < job_.size(); ++rank) {
+      if (job_.hosts()[rank] == job_.hosts()[job_.rank()]) host.ranks.push_back(rank);
+    }
+    if (host.ranks.size() == 1 && job_.size() > 1) host.ranks.clear();
+    sweep_all(SweepScope::host, host);
+
+    std::vector<int> doubtful;
+    record([&](const FabricTest& test) { doubtful = analysis::analyse_hosts(test, ranks_, limits_).retests; });
+    doubtful = collectives::from_bytes<int>(control_.broadcast(collectives::to_bytes<int>(doubtful)));
+    if (doubtful.empty()) return;
+    const bool retested = std::ranges::count(doubtful, job_.rank()) > 0;
+    sweep(Collective::all_reduce, SweepScope::host_retest, {sizes_.back()}, retested);
+  }
+
+  void sweep_all(SweepScope scope, const collectives::Group& group) {
+    exchanger_->join(group, most_bytes_);
+    for (const Collective collective : spec_.collectives) sweep(collective, scope, sizes_, !group.ranks.empty());
+  }
+
+  void sweep(Collective collective, SweepScope scope, const std::vector<std::int64_t>& sizes, bool takes_part) {
+    constexpr std::array where{"inside each host", "again inside the slow hosts", "across all hosts"};
+    runtime::Progress progress(
+        job_, fmt::format("{} {}", name_of(collective), where.at(static_cast<std::size_t>(scope))), std::ssize(sizes));
+    const auto members = static_cast<int>(exchanger_->members().size());
+    Sweep empty{.collective = collective, .scope = scope};
+    for (const std::string& first : control_.gather(std::to_string(takes_part ? exchanger_->members()[0] : -1))) {
+      empty.group.push_back(std::stoi(first));
+    }
+    record([&](FabricTest& test) { test.sweeps.push_back(std::move(empty)); });
+    for (const std::int64_t bytes : sizes) {
+      const models::Index count = takes_part ? block_floats(collective, bytes, members) : 0;
+      if (control_.largest(static_cast<double>(count)) > 0) measure_size(collective, count);
+      progress.advance();
+    }
+  }
+
+  /// All groups go through this in step, and take as many iterations. A rank with no `count` only keeps them company.
+  void measure_size(Collective collective, models::Index count) {
+    SweepCell cell;
+    const auto measure = [&](int warmups, int iterations) {
+      if (count == 0) return 0.0;
+      cell.seconds = exchanger_->time(collective, count, {.warmups = warmups, .in_each_batch = iterations}).front();
+      return static_cast<double>(cell.seconds);
+    };
+    int iterations = spec_.iterations;
+    if (!spec_.seconds_for_each_size) {
+      measure(spec_.warmups, iterations);
+    } else {
+      // After a warm-up, since NCCL connects each algorithm at its first use. If time is short, this trial is the
+      // result.
+      const double affordable = *spec_.seconds_for_each_size / control_.largest(measure(std::min(spec_.warmups, 1), 1));
+      iterations = static_cast<int>(std::clamp<double>(affordable, 1, iterations));
+      if (iterations > 1) measure(std::clamp(spec_.warmups - 2, 0, iterations / 4), iterations);
+    }
+    if (count > 0) {
+      const Exchanger::Mistakes mistakes = exchanger_->check(collective, count);
+      const std::int64_t blocks = has_block_for_each_rank(collective) ? std::ssize(exchanger_->members()) : 1;
+      cell = {count * blocks * std::int64_t{sizeof(float)}, mistakes.values, cell.seconds, mistakes.sender};
+    }
+    const std::vector<std::string> by_rank = control_.gather(collectives::to_bytes<SweepCell>({&cell, 1}));
+    record([&](FabricTest& test) {
+      Sweep& sweep = test.sweeps.back();
+      sweep.iterations.push_back(iterations);
+      for (const std::string& bytes : by_rank) sweep.cells.push_back(collectives::from_bytes<SweepCell>(bytes).at(0));
+    });
+  }
+
+  void test_pairs() {
+    const std::int64_t bytes = std::min(most_bytes_, spec_.most_pair_bytes) / 4 * 4;
+    record([&](FabricTest& test) { test.pair_bytes = bytes; });
+    analysis::PairSchedule schedule(ranks_, limits_, spec_.pairs == FabricSpec::Pairs::all);
+    for (int number = 0;; ++number) {
+      std::vector<PairSeat> seats(job_.size());
+      record([&](const FabricTest& test) {
+        const analysis::PairRound round = schedule.next(test);
+        for (int turn = 0; turn < std::ssize(round.turns); ++turn) {
+          for (const analysis::RankPair& pair : round.turns[turn]) seats[pair[0]] = seats[pair[1]] = {pair, turn};
+        }
+      });
+      seats = collectives::from_bytes<PairSeat>(control_.broadcast(collectives::to_bytes<PairSeat>(seats)));
+      const int turns = std::ranges::max(seats, {}, &PairSeat::turn).turn + 1;
+      if (turns == 0) return;
+      const int screening = schedule.screening_rounds();
+      runtime::Progress progress(job_,
+                                 number < screening
+                                     ? fmt::format("pairs of hosts, round {} of {}", number + 1, screening)
+                                     : "pairs of hosts, retesting the slow ones",
+                                 turns);
+      const std::vector<std::string> by_rank = control_.gather(play_round(seats[job_.rank()], turns, bytes, progress));
+      record([&](FabricTest& test) {
+        for (int rank = 0; rank < job_.size(); ++rank) {
+          if (seats[rank].turn < 0 || seats[rank].pair[0] != rank) continue;
+          test.pairs.push_back({.round = number, .retest = number >= screening, .ranks = seats[rank].pair});
+          add_both_ends(test.pairs.back(), by_rank);
+        }
+      });
+    }
+  }
+
+  /// Returns this rank's times and its count of wrong values.
+  std::string play_round(const PairSeat& seat, int turns, std::int64_t bytes, runtime::Progress& progress) {
+    collectives::Group pair{.ring_only = true};
+    if (seat.turn >= 0) pair.ranks = {seat.pair[0], seat.pair[1]};
+    exchanger_->join(pair, bytes);
+    const models::Index count = block_floats(Collective::all_reduce, bytes, 2);
+    std::vector<float> seconds;
+    for (int turn = 0; turn < turns; ++turn) {
+      control_.barrier();
+      if (turn == seat.turn)
+        seconds = exchanger_->time(Collective::all_reduce, count, {.warmups = 1, .batches = spec_.pair_iterations});
+      progress.advance();
+    }
+    control_.barrier();  // the check's copies would disturb a turn that is still being timed
+    const std::int64_t wrong = seat.turn < 0 ? 0 : exchanger_->check(Collective::all_reduce, count).values;
+    return collectives::pack({collectives::to_bytes<float>(seconds), std::to_string(wrong)});
+  }
+
+  static void add_both_ends(PairTest& pair, const std::vector<std::string>& by_rank) {
+    for (const int end : {0, 1}) {
+      const std::vector<std::string> field = collectives::unpack(by_rank[pair.ranks[end]]);
+      const std::vector<float> seconds = collectives::from_bytes<float>(field.at(0));
+      pair.seconds.insert(pair.seconds.end(), seconds.begin(), seconds.end());
+      pair.wrong_values[end] = std::stoll(field.at(1));
+    }
+  }
+
+  runtime::Job& job_;
+  collectives::ControlPlane& control_;
+  runtime::Device& device_;
+  const std::vector<Rank>& ranks_;
+  const FabricSpec& spec_;
+  analysis::FabricLimits limits_;
+  runtime::SharedResults& results_;
+  std::int64_t most_bytes_ = 0;
+  std::vector<std::int64_t> sizes_;
+  std::optional<Exchanger> exchanger_;
+};
+
+}  // namespace
+
+FabricSpec default_fabric_spec(bool on_gpus) {
+  constexpr std::int64_t mib = 1 << 20;
+  FabricSpec spec{.most_bytes = on_gpus ? 8192 * mib : 4 * mib,
+                  .warmups = on_gpus ? 5 : 0,
+                  .iterations = on_gpus ? 20 : 5,
+                  .seconds_for_each_size = on_gpus ? 1 : 0.05,
+                  .most_pair_bytes = on_gpus ? 512 * mib : 2 * mib,
+                  .pair_iterations = on_gpus ? 9 : 3};
+  for (std::size_t i = 0; i < collective_names.size(); ++i) spec.collectives.push_back(static_cast<Collective>(i));
+  return spec;
+}
+
+void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
+                    const acceptance::Policy& policy, runtime::SharedResults& results) {
+  FabricStage stage(job, device, ranks, spec, policy, results);
+  job.before_unwinding([&] { stage.run(); });
+}
+
+}  // namespace gpuaccept::probes

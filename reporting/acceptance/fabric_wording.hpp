@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reporting/analysis/fabric.hpp"
+
+namespace gpuaccept::acceptance {
+
+/// "46.1 GB/s"
+std::string rate_text(double bytes_per_second);
+
+/// "node09's link runs at a quarter of its rate (11.5 GB/s, where its peers reach 46.1 GB/s)"
+std::string describe_fault(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks);
+std::string_view advice_on(analysis::LinkFault::Kind kind);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,251 @@
+// A pair runs at the pace of its slower end. So one good result clears both ends, and a rank with none is a suspect.
+#include <numeric>
+
+#include "reporting/analysis/fabric.hpp"
+#include "reporting/analysis/statistics.hpp"
+
+namespace gpuaccept::analysis {
+namespace {
+
+/// A fault must show in this many retests: for a rank, each with another good partner.
+constexpr int retests_to_settle = 2;
+/// Two hosts have but one result between them, so neither is the other's peer.
+constexpr std::size_t least_peer_hosts = 3;
+
+/// All the tests of one pair.
+struct PathHistory {
+  double best_rate = 0;
+  double screening_rate = 0;  ///< 0 when it was not screened
+  int tests = 0;
+  int retests = 0;
+};
+
+struct Endpoint {
+  double best_rate = 0;
+  std::map<int, PathHistory> paths;  ///< by partner
+};
+
+class PairAnalysis {
+ public:
+  PairAnalysis(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits)
+      : test_(test), ranks_(ranks), limits_(limits), ends_(ranks.size()), busy_(ranks.size()) {
+    for (const PairTest& pair : test.pairs) add(pair);
+  }
+
+  PairFindings run() {
+    std::vector<std::vector<int>> rails;
+    std::map<double, std::vector<double>> best_by_line_rate;
+    std::vector<double> all_best;
+    for (auto& [number, members] : rails_of(ranks_)) {
+      const auto untested =
+          std::ranges::stable_partition(members, [&](int rank) { return !ends_[rank].paths.empty(); });
+      found_.untested.insert(found_.untested.end(), untested.begin(), untested.end());
+      members.erase(untested.begin(), untested.end());
+      if (members.empty()) continue;
+      std::vector<double>& like = best_by_line_rate[line_rate(members)];
+      for (const int rank : members) {
+        like.push_back(ends_[rank].best_rate);
+        all_best.push_back(ends_[rank].best_rate);
+      }
+      rails.push_back(std::move(members));
+    }
+    if (rails.empty()) return found_;
+
+    for (const std::vector<int>& rail : rails) judge_rail(rail, best_by_line_rate.at(line_rate(rail)));
+    found_.usual_rate = median(all_best);
+    if (!known_rates_.empty()) found_.known_rate = median(known_rates_);
+    merge_adapters_into_hosts();
+    return found_;
+  }
+
+ private:
+  void add(const PairTest& pair) {
+    const std::vector<double> seconds = pair.sorted_seconds();
+    if (seconds.empty() || !(seconds.front() > 0)) return;
+    // Between two ranks, an all-reduce's bus bandwidth is its algorithm bandwidth.
+    const double rate =
+        static_cast<double>(test_.pair_bytes) / (limits_.shared_cpus ? seconds.front() : median(seconds));
+    for (const int end : {0, 1}) {
+      Endpoint& endpoint = ends_[pair.ranks[end]];
+      PathHistory& path = endpoint.paths[pair.ranks[1 - end]];
+      endpoint.best_rate = std::max(endpoint.best_rate, rate);
+      path.best_rate = std::max(path.best_rate, rate);
+      ++path.tests;
+      if (pair.retest) {
+        ++path.retests;
+      } else {
+        path.screening_rate = rate;
+      }
+    }
+  }
+
+  /// That of the rail's usual port, so that one which came up slow does not lower its own bar. 0 when unknown.
+  double line_rate(const std::vector<int>& rail) const {
+    std::vector<double> rates;
+    rates.reserve(rail.size());
+    for (const int rank : rail) rates.push_back(test_.adapters.at(rank).rate_gbps * 1e9 / 8);
+    return upper_quartile(rates);
+  }
+
+  bool falls_short(double rate, double expected) const { return rate < expected * (1 - limits_.suspect_shortfall); }
+
+  /// Slow partners drag good ranks down, so with many faults even the upper quartile may be slow. A pair that is far
+  /// faster then shows what the links can do, up to what their ports allow.
+  double healthy_rate(const std::vector<double>& best, double known) const {
+    const double quartile = upper_quartile(best);
+    const double fastest = known > 0 ? std::min(std::ranges::max(best), known) : std::ranges::max(best);
+    return falls_short(quartile, fastest) ? fastest : quartile;
+  }
+
+  void judge_rail(const std::vector<int>& rail, const std::vector<double>& best_of_like_rails) {
+    const bool rate_applies =
+        !limits_.shared_cpus && static_cast<double>(test_.pair_bytes) >= limits_.least_bytes_for_rates;
+    const double known = rate_applies ? limits_.share_of_line_rate * line_rate(rail) : 0;
+    if (known > 0) known_rates_.push_back(known);
+    if (rail.size() < least_peer_hosts) {
+      // The other rails can show that this one is slow, but not that it is well: they may share its fault.
+      if (known == 0) found_.uncompared.insert(found_.uncompared.end(), rail.begin(), rail.end());
+      const double peers = upper_quartile(best_of_like_rails);
+      return judge_lone_pair(rail, std::max(peers, known), peers > known);
+    }
+
+    std::vector<double> best;
+    best.reserve(rail.size());
+    for (const int rank : rail) best.push_back(ends_[rank].best_rate);
+    const double peers = healthy_rate(best, known);
+    // Were a whole rail held to a rate that none of it reaches, no partner would be good. Its rounds are its retests.
+    const bool all_slow = falls_short(peers, known);
+    if (all_slow) found_.faults.push_back({LinkFault::Kind::rail, rail, peers, known, false});
+    const double bar = all_slow ? peers : std::max(peers, known);
+
+    std::vector<int> good;
+    std::ranges::copy_if(rail, std::back_inserter(good),
+                         [&](int rank) { return !falls_short(ends_[rank].best_rate, bar); });
+    std::ranges::stable_sort(good, std::greater{}, [&](int rank) { return ends_[rank].best_rate; });
+    for (const int rank : rail) {
+      if (!falls_short(ends_[rank].best_rate, bar)) continue;
+      judge_suspect({LinkFault::Kind::adapter, {rank}, ends_[rank].best_rate, std::max(peers, known), peers > known},
+                    good, bar);
+    }
+    for (const int rank : good) {
+      found_.worst_shortfall = std::max(found_.worst_shortfall, 1 - ends_[rank].best_rate / bar);
+      for (const auto& [partner, path] : ends_[rank].paths) {
+        if (partner < rank || falls_short(ends_[partner].best_rate, bar)) continue;
+        found_.screened += path.screening_rate > 0 ? 1 : 0;
+        // An end that barely cleared the bar misses it with some partners, and neither they nor the path are at fault.
+        const double slower_end = std::min(ends_[rank].best_rate, ends_[partner].best_rate);
+        const bool ends_explain_it = path.best_rate > slower_end * (1 - limits_.suspect_shortfall / 2);
+        if (falls_short(path.best_rate, bar)) {
+          if (ends_explain_it) continue;
+          judge_slow_path({LinkFault::Kind::path, {rank, partner}, path.best_rate, bar, bar == peers}, path);
+        } else if (path.screening_rate > 0 && falls_short(path.screening_rate, bar)) {
+          ++found_.slow_only_in_company;
+        }
+      }
+    }
+  }
+
+  void judge_lone_pair(const std::vector<int>& rail, double bar, bool against_peers) {
+    const auto& [partner, path] = *ends_[rail.front()].paths.begin();
+    if (!falls_short(path.best_rate, bar)) {
+      found_.worst_shortfall = std::max(found_.worst_shortfall, 1 - path.best_rate / bar);
+      return;
+    }
+    judge_slow_path({LinkFault::Kind::either_end, {rail.front(), partner}, path.best_rate, bar, against_peers}, path);
+  }
+
+  void judge_slow_path(LinkFault fault, const PathHistory& path) {
+    if (path.retests < retests_to_settle) plan_retest(fault.ranks[0], fault.ranks[1]);
+    if (path.retests == 0 || path.tests < 2) {
+      found_.unconfirmed.insert(found_.unconfirmed.end(), fault.ranks.begin(), fault.ranks.end());
+      return;
+    }
+    // With no third host to tell the ends apart, a port that came up slower than the other one does.
+    const auto port_rate = [&](int rank) { return test_.adapters.at(rank).rate_gbps; };
+    const auto [slower, faster] = std::ranges::minmax(fault.ranks, {}, port_rate);
+    if (fault.kind == LinkFault::Kind::either_end && port_rate(slower) > 0 && port_rate(slower) < port_rate(faster)) {
+      fault.kind = LinkFault::Kind::adapter;
+      fault.ranks = {slower};
+    }
+    found_.faults.push_back(std::move(fault));
+  }
+
+  void judge_suspect(LinkFault fault, const std::vector<int>& good, double bar) {
+    const int suspect = fault.ranks.front();
+    const std::map<int, PathHistory>& paths = ends_[suspect].paths;
+    const auto witnesses = std::ranges::count_if(paths, [&](const auto& entry) {
+      return entry.second.retests > 0 && !falls_short(ends_[entry.first].best_rate, bar);
+    });
+    if (witnesses == 0) {
+      found_.unconfirmed.push_back(suspect);
+    } else {
+      found_.faults.push_back(std::move(fault));
+    }
+    if (witnesses >= retests_to_settle) return;
+    // A stranger first: it brings a new path as well.
+    for (const int partner : good) {
+      if (!paths.contains(partner) && plan_retest(suspect, partner)) return;
+    }
+    for (const int partner : good) {
+      if (paths.contains(partner) && paths.at(partner).retests == 0 && plan_retest(suspect, partner)) return;
+    }
+  }
+
+  bool plan_retest(int one, int other) {
+    if (busy_[one] || busy_[other]) return false;
+    busy_[one] = busy_[other] = true;
+    found_.retests.push_back({one, other});
+    return true;
+  }
+
+  void merge_adapters_into_hosts() {
+    std::map<std::string, std::size_t> tested;
+    for (std::size_t rank = 0; rank < ranks_.size(); ++rank)
+      tested[ranks_[rank].host] += ends_[rank].paths.empty() ? 0 : 1;
+    std::map<std::string, std::vector<LinkFault>> adapters_by_host;
+    std::vector<LinkFault> merged;
+    for (const LinkFault& fault : found_.faults) {
+      (fault.kind == LinkFault::Kind::adapter ? adapters_by_host[ranks_[fault.ranks[0]].host] : merged)
+          .push_back(fault);
+    }
+    for (const auto& [host, adapters] : adapters_by_host) {
+      if (adapters.size() < tested.at(host)) {
+        merged.insert(merged.end(), adapters.begin(), adapters.end());
+        continue;
+      }
+      LinkFault whole = std::ranges::max(adapters, {}, &LinkFault::shortfall);
+      whole.kind = LinkFault::Kind::host;
+      whole.ranks.clear();
+      for (const LinkFault& adapter : adapters) whole.ranks.push_back(adapter.ranks[0]);
+      merged.push_back(std::move(whole));
+    }
+    found_.faults = std::move(merged);
+  }
+
+  const FabricTest& test_;
+  const std::vector<Rank>& ranks_;
+  const FabricLimits& limits_;
+  std::vector<Endpoint> ends_;  ///< [rank]
+  std::vector<bool> busy_;      ///< [rank]: it is in the next round already
+  std::vector<double> known_rates_;
+  PairFindings found_;
+};
+
+}  // namespace
+
+std::map<int, std::vector<int>> rails_of(const std::vector<Rank>& ranks) {
+  std::map<int, std::vector<int>> rails;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank)
+    rails[ranks[rank].local_rank].push_back(static_cast<int>(rank));
+  return rails;
+}
+
+PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits) {
+  if (static_cast<double>(test.pair_bytes) >= limits.least_bytes) return PairAnalysis(test, ranks, limits).run();
+  PairFindings nothing;
+  nothing.untested.resize(ranks.size());
+  std::iota(nothing.untested.begin(), nothing.untested.end(), 0);
+  return nothing;
+}
+
+}  // namespace gpuaccept::analysis

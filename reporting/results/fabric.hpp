@@ -1,0 +1,113 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// The raw record of collective sweeps and pair tests, and nccl-tests' definitions of their sizes and bandwidths.
+
+namespace gpuaccept {
+
+enum class Collective : std::uint8_t {
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  broadcast,
+  reduce,
+  all_to_all,
+  send_receive
+};
+inline constexpr std::array<std::string_view, 7> collective_names{
+    "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"};
+
+enum class SweepScope : std::uint8_t { host, host_retest, job };
+inline constexpr std::array<std::string_view, 3> sweep_scope_names{"host", "host_retest", "job"};
+
+inline std::string_view name_of(Collective collective) {
+  return collective_names.at(static_cast<std::size_t>(collective));
+}
+inline std::string_view name_of(SweepScope scope) { return sweep_scope_names.at(static_cast<std::size_t>(scope)); }
+
+/// What one rank saw of one collective at one size.
+struct SweepCell {
+  std::int64_t bytes = 0;  ///< of the larger buffer, which is nccl-tests' "size"; 0 where the rank took no part
+  std::int64_t wrong_values = 0;
+  float seconds = std::numeric_limits<float>::quiet_NaN();  ///< the mean over the iterations
+  int wrong_sender = -1;  ///< the one rank that all the wrong values came from, if there is one
+};
+
+/// One collective at rising sizes, on disjoint groups of ranks at once.
+struct Sweep {
+  Collective collective = Collective::all_reduce;
+  SweepScope scope = SweepScope::job;
+  std::vector<int> group;        ///< [rank]: the first rank of its group, or -1 when it sat out
+  std::vector<int> iterations;   ///< [size]
+  std::vector<SweepCell> cells;  ///< [size, rank]
+
+  std::size_t sizes() const { return iterations.size(); }
+  std::span<const SweepCell> row(std::size_t size) const {
+    return std::span(cells).subspan(size * group.size(), group.size());
+  }
+  /// The ranks of each group.
+  std::vector<std::vector<int>> groups() const;
+};
+
+/// A ring all-reduce between the ranks of one rail on two hosts.
+struct PairTest {
+  int round = 0;
+  bool retest = false;
+  std::array<int, 2> ranks{};
+  std::array<std::int64_t, 2> wrong_values{};
+  std::vector<float> seconds;  ///< [end, iteration]
+
+  /// Each iteration's time on the slower end, from the fastest to the slowest.
+  std::vector<double> sorted_seconds() const;
+};
+
+/// The active RDMA port nearest to a rank's GPU.
+struct Adapter {
+  std::string port;     ///< "mlx5_0:1"; empty when there is none
+  float rate_gbps = 0;  ///< Gbit/s; 0 when unknown
+};
+
+struct PortCounter {
+  std::string host;
+  std::string port;
+  std::string name;  ///< as in sysfs
+  std::int64_t before = 0;
+  std::int64_t after = -1;  ///< -1 when it was not read again
+};
+
+/// One pass over the fabric.
+struct FabricTest {
+  std::string name;     ///< unique in a run, and free of '/'
+  std::string backend;  ///< "nccl" or "mpi"
+  std::vector<Sweep> sweeps;
+  std::int64_t pair_bytes = 0;
+  std::vector<PairTest> pairs;    ///< all with the same number of iterations
+  std::vector<Adapter> adapters;  ///< [rank]
+  std::vector<PortCounter> counters;
+  bool complete = false;
+};
+
+/// Whether a collective's size counts one block for each rank.
+bool has_block_for_each_rank(Collective collective);
+/// The floats in each block at a size that was asked for; 0 when it is too small for that many ranks.
+std::int64_t block_floats(Collective collective, std::int64_t bytes, int ranks);
+
+/// A group's result at one size. Bandwidths are in bytes per second.
+struct GroupResult {
+  std::int64_t bytes = 0;  ///< 0 when some rank has no time
+  double seconds = 0;      ///< of the slowest rank
+  double algorithm_bandwidth = 0;
+  double bus_bandwidth = 0;  ///< what each rank's link carries, which can be compared with its rate
+  std::int64_t wrong_values = 0;
+};
+
+GroupResult result_of(const Sweep& sweep, std::size_t size, const std::vector<int>& ranks);
+
+}  // namespace gpuaccept

@@ -1,0 +1,55 @@
+"""A real Slurm cluster of four nodes, n1 to n4, in network namespaces on this machine."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+from conftest import PROGRAM, ROOT
+
+SCRIPT = ROOT / "tests" / "support" / "virtual-cluster"
+
+
+def why_no_cluster():
+    if os.geteuid() != 0:
+        return "the virtual cluster needs root"
+    if missing := [tool for tool in ("slurmctld", "slurmd", "srun", "munged", "ip", "tc") if not shutil.which(tool)]:
+        return f"the virtual cluster needs {', '.join(missing)}"
+    if subprocess.run(["unshare", "--net", "--mount", "--uts", "true"], capture_output=True).returncode != 0:
+        return "the virtual cluster needs namespaces, which this machine does not allow"
+    return ""
+
+
+needs_cluster = pytest.mark.skipif(bool(why_no_cluster()), reason=why_no_cluster())
+
+
+class Cluster:
+    def __init__(self, state):
+        self.state = state
+
+    def control(self, verb, *words):
+        # To a file, since the daemons would keep a pipe open.
+        with tempfile.TemporaryFile("w+") as log:
+            done = subprocess.run([SCRIPT, verb, self.state, *words], stdout=log, stderr=log, timeout=120)
+            log.seek(0)
+            assert done.returncode == 0, log.read()
+
+    def srun(self, folder, options, *words):
+        command = [str(word) for word in (SCRIPT, "exec", self.state, "srun", *options, PROGRAM, *words)]
+        return subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
+        )
+
+
+@contextlib.contextmanager
+def running_cluster():
+    # Not under pytest's folder, whose path can be too long for the daemons' sockets.
+    with tempfile.TemporaryDirectory(prefix="cluster-", ignore_cleanup_errors=True) as state:
+        cluster = Cluster(state)
+        try:
+            cluster.control("up")
+            yield cluster
+        finally:
+            cluster.control("down")

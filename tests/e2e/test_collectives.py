@@ -1,0 +1,148 @@
+"""The collectives command on one machine: on CPUs, and on imaginary GPUs and hosts."""
+
+import json
+import shutil
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from launching import EMULATED, checks_in, emulate, launch, messages_in, needs_cuda_build
+
+NAMES = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"]
+SMALL = ("collectives", "-e", "4K", "-f", 8, "-n", 2, "-w", 1, "--output", "r.h5", "--json", "-")
+needs_host_names = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode != 0,
+    reason="giving ranks host names of their own needs root",
+)
+
+
+def test_every_collective_is_timed_checked_and_stored(tmp_path, gpuaccept):
+    done = launch(tmp_path, 5, "collectives", "--device", "cpu", "-b", 8, "-e", "2MiB", "-f", 8, "--output", "r.h5")
+    assert done.returncode == 4, done.stderr  # a run on CPUs never passes
+    tables = {block.split()[1]: block.splitlines()[3:] for block in done.stdout.split("\n\n")[1:8]}
+    assert list(tables) == NAMES
+    with h5py.File(tmp_path / "r.h5") as file:
+        for name, factor in zip(NAMES, [1.6, 0.8, 0.8, 1, 1, 0.8, 1], strict=True):
+            sweep = file[f"collectives/fabric/sweeps/host-{name}"]
+            size, _, _, microseconds, algbw, busbw, wrong = np.loadtxt(tables[name]).T
+            assert sweep["seconds"].shape == (len(size), 5) and not wrong.any()
+            assert size[-1] == (2097120 if factor == 0.8 else 2097152)
+            slowest = sweep["seconds"][...].max(axis=1)
+            np.testing.assert_allclose(microseconds, slowest * 1e6, atol=0.06)
+            np.testing.assert_allclose([algbw, busbw], np.outer([1, factor], size / slowest / 1e9), atol=0.006)
+        stored = json.loads(file["verdict"].attrs["json"])
+    again = gpuaccept("judge", "r.h5", "--json", "-")
+    assert (stored["scope"], stored["checks"]) == ("partial", json.loads(again.stdout)["checks"])
+    assert {checks_in(again)[name]["status"] for name in ("completion", "communication", "integrity")} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("-e", "4X"), "takes a size such as"),
+        (("-b", "2"), "from 4 bytes"),
+        (("-b", "1M", "-e", "1.5k"), "more than the 1536 of -e"),
+        (("-f", "1"), "--step-factor takes a whole number"),
+        (("--only", "AllReduce,broadcats"), "Did you mean 'broadcast'"),
+        (("--all-pairs", "--no-pairs"), "not both"),
+        (("-b", "1024G"), "memory allows messages of at most"),
+    ],
+)
+def test_bad_flags_are_refused(tmp_path, flags, message):
+    done = launch(tmp_path, None, "collectives", "--device", "cpu", *flags)
+    assert done.returncode == 2 and message in done.stderr
+    assert not list(tmp_path.glob("*.h5"))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "value"), [("group", 1), ("wrong_sender", 7), ("seconds", -1), ("wrong_values", -1)]
+)
+def test_impossible_values_in_a_file_are_refused(tmp_path, gpuaccept, dataset, value):
+    launch(tmp_path, None, *SMALL, "--device", "cpu", "--only", "reduce")
+    with h5py.File(tmp_path / "r.h5", "r+") as file:
+        file[f"collectives/fabric/sweeps/host-reduce/{dataset}"][0] = value
+    done = gpuaccept("judge", "r.h5")
+    assert done.returncode == 2 and dataset in done.stderr
+
+
+@needs_cuda_build
+@pytest.mark.parametrize("blocking", [1, 0])
+def test_healthy_gpus_pass_and_are_timed_on_their_own_clock(tmp_path, blocking):
+    done = emulate(tmp_path, 3, *SMALL, FAKE_GPUS=3, FAKE_NVLINK_MB_PER_SECOND=1, NCCL_COMM_BLOCKING=blocking)
+    assert checks_in(done)["integrity"]["status"] == "pass"
+    assert checks_in(done)["fabric"]["status"] == "not_measured"  # such small messages show nothing of the links
+    with h5py.File(tmp_path / "r.h5") as file:
+        seconds = file["collectives/fabric/sweeps/host-all_reduce/seconds"][-1]
+    np.testing.assert_allclose(seconds, 2e-6 + 4096 * 4 / 3 / 1e6, rtol=1e-3)
+
+
+@needs_cuda_build
+@pytest.mark.parametrize("fault", ["nccl_bad_sender", "nccl_bad_receiver"])
+def test_one_flipped_bit_names_its_rank(tmp_path, fault):
+    done = emulate(tmp_path, 3, *SMALL, FAKE_GPUS=3, FAKE_FAULT=fault, FAKE_FAULT_GPU=1)
+    integrity = checks_in(done)["integrity"]
+    assert (done.returncode, integrity["status"], integrity["ranks"]) == (3, "fail", [1])
+
+
+@needs_cuda_build
+@pytest.mark.parametrize("fault", ["nccl_error", "nccl_stall"])
+def test_a_failure_ends_the_job_and_leaves_results(tmp_path, gpuaccept, fault):
+    done = emulate(tmp_path, 2, *SMALL, "--timeout", 3, FAKE_FAULT=fault, FAKE_FAULT_GPU=1)
+    assert (done.returncode, checks_in(done)["communication"]["status"]) == (3, "fail")
+    assert len(messages_in(done)) == 1 and gpuaccept("judge", "r.h5").returncode == 3
+
+
+def make_sysfs(root, first_gpu, rates_gbps):
+    """Each GPU shares a PCI bridge with an adapter; they are numbered in opposite orders."""
+    (gpus := root / "sys/bus/pci/devices").mkdir(parents=True)
+    for gpu, rate in enumerate(rates_gbps):
+        bridge = root / f"sys/devices/pci0000:0{gpu}"
+        adapter = root / f"sys/class/infiniband/mlx5_{len(rates_gbps) - 1 - gpu}"
+        for folder in (bridge / "gpu", bridge / "adapter", adapter / "ports/1/counters"):
+            folder.mkdir(parents=True)
+        (gpus / f"0000:1{first_gpu + gpu}:00.0").symlink_to(bridge / "gpu")
+        (adapter / "device").symlink_to(bridge / "adapter")
+        (adapter / "ports/1/state").write_text("4: ACTIVE\n")
+        (adapter / "ports/1/rate").write_text(f"{rate} Gb/sec (4X)\n")
+        (adapter / "ports/1/counters/symbol_error").write_text("3\n")
+
+
+def on_three_hosts(folder, setup="", rates_of_h1=(8, 8), **variables):
+    """Two GPUs on each of h0, h1 and h2, whose links carry 950 MB/s. `setup` is shell, and sees $rank."""
+    for host in range(3):
+        make_sysfs(folder / f"h{host}", 2 * host, rates_of_h1 if host == 1 else (8, 8))
+    (folder / "p.toml").write_text("[fabric]\nleast_mib_count = 1\nknown_rate_least_mib_count = 1\n")
+    script = f"""rank=$OMPI_COMM_WORLD_RANK; host=h$((rank / 2)); hostname $host
+                 export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$rank; {setup}
+                 exec "{EMULATED}" "$@" --root $host"""
+    flags = ("--only", "all_reduce", "-b", "1M", "-e", "1M", "-n", 1, "-w", 0, "--policy", "p.toml", "--no-bind")
+    words = ("--uts", "sh", "-c", script, "sh", "collectives", *flags, "--output", "r.h5", "--json", "-")
+    rates = {"FAKE_NETWORK_MB_PER_SECOND": 950, "FAKE_NVLINK_MB_PER_SECOND": 4000}
+    return launch(folder, 6, *words, program="unshare", **rates, **variables)
+
+
+@needs_cuda_build
+@needs_host_names
+def test_a_healthy_fabric_passes_and_only_its_pairs_are_forced_onto_rings(tmp_path):
+    done = on_three_hosts(tmp_path, FAKE_NCCL_TRACE=1, NCCL_COMM_BLOCKING=0)
+    fabric = checks_in(done)["fabric"]
+    assert fabric["status"] == "pass" and "where the line rate allows 920.0 MB/s" in fabric["detail"]
+    made = sorted(line.removeprefix("communicator of ") for line in done.stderr.splitlines() if " uses " in line)
+    assert made == ["2 ranks uses Ring"] * 6 + ["2 ranks uses any"] * 3 + ["6 ranks uses any"]
+    with h5py.File(tmp_path / "r.h5") as file:
+        assert file["collectives/fabric/adapters/port"].asstr()[...].tolist() == ["mlx5_1:1", "mlx5_0:1"] * 3
+        counters = file["collectives/fabric/port_counters"]
+        assert counters["before"][...].tolist() == counters["after"][...].tolist() == [3] * 6
+
+
+@needs_cuda_build
+@needs_host_names
+def test_a_slow_adapter_and_a_slow_host_are_retested_and_named(tmp_path):
+    setup = """[ $rank != 3 ] || export FAKE_NETWORK_MB_PER_SECOND=237
+               [ $rank != 4 ] || export FAKE_NVLINK_MB_PER_SECOND=2000"""
+    done = on_three_hosts(tmp_path, setup, rates_of_h1=(8, 2))
+    fabric = checks_in(done)["fabric"]
+    assert (done.returncode, fabric["status"], fabric["ranks"]) == (3, "fail", [3, 4, 5])
+    assert "h1's adapter on rail 1 (nearest port: mlx5_0:1) runs at a quarter of its rate" in fabric["detail"]
+    assert "came up at 2 Gbit/s, not 8" in fabric["detail"] and "inside h2 runs at half" in fabric["detail"]
