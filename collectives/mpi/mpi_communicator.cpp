@@ -64,11 +64,11 @@ class MpiCommunicator final : public Communicator {
         return tree_reduce(Source(from, count), Target(to, count));
       case Operation::all_to_all:
         for (int step = 0; step < size_; ++step) {
-          swap(block(Source(from, all), own_ + step), own_ + step, block(Target(to, all), own_ - step), own_ - step);
+          trade(block(Source(from, all), own_ + step), own_ + step, block(Target(to, all), own_ - step), own_ - step);
         }
         return;
       case Operation::send_receive:
-        return swap(Source(from, count), own_ + 1, Target(to, count), own_ - 1);
+        return trade(Source(from, count), own_ + 1, Target(to, count), own_ - 1);
     }
   }
 
@@ -85,7 +85,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   /// Sends and receives at once. Either may be empty.
-  void swap(Source outgoing, int receiver, Target incoming, int sender) const {
+  void trade(Source outgoing, int receiver, Target incoming, int sender) const {
     while (!outgoing.empty() || !incoming.empty()) {
       MPI_Request receiving = MPI_REQUEST_NULL;
       if (const Target piece = take_piece(incoming); !piece.empty()) {
@@ -115,7 +115,7 @@ class MpiCommunicator final : public Communicator {
   /// Each rank starts with its own block in place.
   void ring_all_gather(Target all) const {
     for (int step = 0; step < size_ - 1; ++step) {
-      swap(block(all, own_ - step), own_ + 1, block(all, own_ - step - 1), own_ - 1);
+      trade(block(all, own_ - step), own_ + 1, block(all, own_ - step - 1), own_ - 1);
     }
   }
 
@@ -124,7 +124,7 @@ class MpiCommunicator final : public Communicator {
     std::ranges::copy(block(all, own_ - 1), sum.begin());
     for (int step = 1; step < size_; ++step) {
       const Target partial = scratch(sum.size());
-      swap(sum, own_ + 1, partial, own_ - 1);
+      trade(sum, own_ + 1, partial, own_ - 1);
       std::ranges::transform(partial, block(all, own_ - step - 1), sum.begin(), std::plus{});
     }
   }
@@ -133,7 +133,7 @@ class MpiCommunicator final : public Communicator {
     for (int step = 1; step < size_; ++step) {
       const Target sums = block(values, own_ - step - 1);
       const Target partial = scratch(sums.size());
-      swap(block(values, own_ - step), own_ + 1, partial, own_ - 1);
+      trade(block(values, own_ - step), own_ + 1, partial, own_ - 1);
       add_into(sums, partial);
     }
     ring_all_gather(values);
@@ -146,10 +146,10 @@ class MpiCommunicator final : public Communicator {
     if (own_ == 0) {
       std::ranges::copy(from, to.begin());
     } else {
-      swap({}, own_, to, own_ - reach());
+      trade({}, own_, to, own_ - reach());
     }
     for (int distance = reach() / 2; distance > 0; distance /= 2) {
-      if (own_ + distance < size_) swap(to, own_ + distance, {}, own_);
+      if (own_ + distance < size_) trade(to, own_ + distance, {}, own_);
     }
   }
 
@@ -159,10 +159,10 @@ class MpiCommunicator final : public Communicator {
     const Target sums = own_ == 0 ? to : both.last(from.size());
     std::ranges::copy(from, sums.begin());
     for (int distance = 1; distance < reach() && own_ + distance < size_; distance *= 2) {
-      swap({}, own_, partial, own_ + distance);
+      trade({}, own_, partial, own_ + distance);
       add_into(sums, partial);
     }
-    if (own_ != 0) swap(sums, own_ - reach(), {}, own_);
+    if (own_ != 0) trade(sums, own_ - reach(), {}, own_);
   }
 
   Channel channel_;

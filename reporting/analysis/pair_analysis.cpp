@@ -37,10 +37,9 @@ class PairAnalysis {
     std::map<double, std::vector<double>> best_by_line_rate;
     std::vector<double> all_best;
     for (auto& [number, members] : rails_of(ranks_)) {
-      const auto untested =
-          std::ranges::stable_partition(members, [&](int rank) { return !ends_[rank].paths.empty(); });
-      found_.untested.insert(found_.untested.end(), untested.begin(), untested.end());
-      members.erase(untested.begin(), untested.end());
+      const auto untested = [&](int rank) { return ends_[rank].paths.empty(); };
+      std::ranges::copy_if(members, std::back_inserter(found_.untested), untested);
+      std::erase_if(members, untested);
       if (members.empty()) continue;
       std::vector<double>& like = best_by_line_rate[line_rate(members)];
       for (const int rank : members) {

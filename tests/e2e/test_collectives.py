@@ -35,6 +35,8 @@ def test_every_collective_is_timed_checked_and_stored(tmp_path, gpuaccept):
     again = gpuaccept("judge", "r.h5", "--json", "-")
     assert (stored["scope"], stored["checks"]) == ("partial", json.loads(again.stdout)["checks"])
     assert {checks_in(again)[name]["status"] for name in ("completion", "communication", "integrity")} == {"pass"}
+    # Beside a run, a check of training that this file left unmeasured would hold that run back.
+    assert not {"straggler", "utilization", "memory_growth"} & set(checks_in(again))
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,7 @@ def test_a_healthy_fabric_passes_and_only_its_pairs_are_forced_onto_rings(tmp_pa
     done = on_three_hosts(tmp_path, FAKE_NCCL_TRACE=1, NCCL_COMM_BLOCKING=0)
     fabric = checks_in(done)["fabric"]
     assert fabric["status"] == "pass" and "where the line rate allows 920.0 MB/s" in fabric["detail"]
+    assert done.returncode == 0
     made = sorted(line.removeprefix("communicator of ") for line in done.stderr.splitlines() if " uses " in line)
     assert made == ["2 ranks uses Ring"] * 6 + ["2 ranks uses any"] * 3 + ["6 ranks uses any"]
     with h5py.File(tmp_path / "r.h5") as file:
