@@ -37,5 +37,13 @@ add_subdirectory(models)
 add_subdirectory(reporting)
 add_subdirectory(bench/telemetry)
 
-add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
-set_tests_properties(e2e PROPERTIES ENVIRONMENT "GPUACCEPT_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+# One test for each file, so that they run side by side. Exit code 77 is conftest.py's way to report skips.
+file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(file ${e2e_files})
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
+  add_test(NAME ${name} COMMAND Python3::Interpreter -m pytest -q -rs -p no:cacheprovider ${file})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200
+    ENVIRONMENT "GPUACCEPT_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1;${test_environment}")
+endforeach()
+# Its links are as fast as the CPUs are free.
+set_tests_properties(e2e_on_slurm PROPERTIES RUN_SERIAL ON)

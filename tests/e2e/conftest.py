@@ -23,3 +23,9 @@ def gpuaccept(tmp_path):
         return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
 
     return run
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """CTest hides the output of a test that passes, so a file with a skip in it is reported as skipped."""
+    if exitstatus == 0 and session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+        session.exitstatus = 77
