@@ -5,10 +5,14 @@ gpuaccept_library(bench
   SOURCES
     probes/exchanger.cpp
     probes/fabric.cpp
+    probes/fingerprint.cpp
+    probes/gpu_probes.cpp
     probes/rdma_ports.cpp
+    probes/rounds.cpp
     runtime/affinity.cpp
     runtime/causes.cpp
     runtime/device.cpp
+    runtime/drill.cpp
     runtime/job.cpp
     runtime/launcher.cpp
     runtime/placement.cpp
@@ -16,6 +20,7 @@ gpuaccept_library(bench
     runtime/watchdog.cpp
     selftest/selftest.cpp
     training/memory_fit.cpp
+    training/shared_tuning.cpp
     training/step_timer.cpp
     training/trainer.cpp
     training/workload.cpp

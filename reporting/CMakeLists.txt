@@ -10,6 +10,7 @@ gpuaccept_library(store
     store/hdf5_writer.cpp
     store/input_file.cpp
     store/pending_file.cpp
+    store/probe_groups.cpp
     store/read_collectives.cpp
     store/read_results.cpp
     store/read_telemetry.cpp
@@ -32,6 +33,8 @@ gpuaccept_library(acceptance
     acceptance/baseline.cpp
     acceptance/collective_integrity.cpp
     acceptance/combine.cpp
+    acceptance/corruption.cpp
+    acceptance/culprits.cpp
     acceptance/decision_tree.cpp
     acceptance/expectations.cpp
     acceptance/fabric_rule.cpp
@@ -44,9 +47,11 @@ gpuaccept_library(acceptance
     acceptance/judge.cpp
     acceptance/limits.cpp
     acceptance/policy.cpp
+    acceptance/probe_rules.cpp
     acceptance/run_rules.cpp
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp
+    acceptance/suspects.cpp
     acceptance/toml_document.cpp
     acceptance/transport_rule.cpp
     analysis/gpu_activity.cpp
@@ -55,6 +60,8 @@ gpuaccept_library(acceptance
     analysis/pair_analysis.cpp
     analysis/pair_schedule.cpp
     analysis/performance.cpp
+    analysis/probe_rates.cpp
+    analysis/slow_causes.cpp
     analysis/statistics.cpp
   PUBLIC gpuaccept_results
   PRIVATE gpuaccept_diagnosis fmt::fmt tomlplusplus::tomlplusplus)

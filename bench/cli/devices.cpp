@@ -1,6 +1,7 @@
 #include "bench/cli/devices.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <set>
 
 #include <fmt/format.h>
@@ -50,6 +51,14 @@ bool each_has_its_own_gpu(const std::vector<Rank>& ranks) {
   std::set<std::string> uuids;
   return std::ranges::all_of(ranks,
                              [&](const Rank& rank) { return rank.has_gpu() && uuids.insert(rank.gpu_uuid).second; });
+}
+
+std::string cpu_model() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    if (line.starts_with("model name") || line.starts_with("CPU part")) return line.substr(line.find(':') + 1);
+  }
+  return "";
 }
 
 }  // namespace
@@ -119,6 +128,16 @@ std::map<std::string, std::string> library_versions() {
       {{"gpuaccept", GPUACCEPT_VERSION}, {"mpi", collectives::mpi_version()}, {"onednn", models::onednn_version()}});
   if (const std::string nccl = collectives::nccl_version(); !nccl.empty()) versions["nccl"] = nccl;
   return versions;
+}
+
+std::string kind_of(const Assignment& assignment) {
+  std::string kind =
+      assignment.gpu ? assignment.gpu->name : fmt::format("{} threads of{}", assignment.cpu_threads, cpu_model());
+  const std::map<std::string, std::string> versions = library_versions();
+  for (const char* library : {"gpuaccept", "onednn", "cuda", "cuda_driver", "cudnn", "cublaslt"}) {
+    if (versions.contains(library)) kind += fmt::format(", {} {}", library, versions.at(library));
+  }
+  return kind;
 }
 
 }  // namespace gpuaccept::cli

@@ -25,4 +25,7 @@ void open_communicator(runtime::Job& job, const Assignment& assignment, runtime:
 /// Of this program and of the libraries that it has loaded.
 std::map<std::string, std::string> library_versions();
 
+/// Ranks of one kind have the same algorithms, and get the same bits from the deterministic ones.
+std::string kind_of(const Assignment& assignment);
+
 }  // namespace gpuaccept::cli

@@ -21,6 +21,16 @@ JobSpec job_spec(const Arguments& arguments) {
   return spec;
 }
 
+Flag inject_flag() {
+  return {"inject", "DRILL", "a fault on purpose: slow:rank=R,factor=F or corrupt:rank=R. Never a pass", true};
+}
+
+std::vector<runtime::Drill> drills_of(const Arguments& arguments) {
+  std::vector<runtime::Drill> drills;
+  for (const std::string& text : arguments.texts("inject")) drills.push_back(runtime::parse_drill(text));
+  return drills;
+}
+
 int as_job(const std::function<int(runtime::Job&)>& work) {
   runtime::Job job;
   try {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "bench/cli/flags.hpp"
+#include "bench/runtime/drill.hpp"
 #include "bench/runtime/job.hpp"
 
 namespace gpuaccept::cli {
@@ -19,6 +20,10 @@ struct JobSpec {
 
 std::vector<Flag> job_flags();
 JobSpec job_spec(const Arguments& arguments);
+
+/// --inject, for the commands that put runtime::Faults in their device.
+Flag inject_flag();
+std::vector<runtime::Drill> drills_of(const Arguments& arguments);
 
 /// Starts the job, and returns what `work` does on rank 0. The other ranks exit with 0: were one to fail first, the
 /// launcher would kill rank 0 before it had spoken.

@@ -20,7 +20,7 @@ int execute_policy(const Arguments& arguments) {
     print_result(criteria.policy.to_toml());
   } else if (shown == "hardware") {
     print_result(acceptance::hardware_toml);
-  } else if (criteria.site.tables.empty()) {
+  } else if (criteria.site.empty()) {
     print_result(acceptance::baselines_toml);
   } else {
     print_result("# The site's baseline. The playbook's still applies to whatever this does not cover.\n" +

@@ -8,6 +8,8 @@
 #include "bench/cli/dry_run.hpp"
 #include "bench/cli/provenance.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "bench/probes/fingerprint.hpp"
+#include "bench/probes/gpu_probes.hpp"
 #include "bench/selftest/selftest.hpp"
 #include "bench/telemetry/rank_monitor.hpp"
 #include "bench/training/memory_fit.hpp"
@@ -52,6 +54,7 @@ class TrainingRun {
     job_.together([&] {
       if (job_.leads()) prepare_output();
     });
+    device_.faults = runtime::Faults(job_, spec_.drills, results_);
     Assignment assignment = assign_devices(job_, spec_.job);
     results_.with([&](Results& results) { results.ranks = assignment.ranks; });
     if (!assignment.usable) return;
@@ -77,18 +80,32 @@ class TrainingRun {
     const selftest::Item sum = selftest::check_all_reduce(job_, device_);
     if (sum.outcome != selftest::Item::Outcome::passed) throw collectives::CommunicationError(sum.describe());
 
-    trainer_.emplace(job_, device_);
-    const std::map<std::string, std::string> versions = library_versions();
-    std::string kind = own.gpu_name;
-    for (const auto& [library, version] : versions) kind += " " + version;
-    trainer_->set_up(workload, kind, memory_budget(own));
-    trainer_->measure(spec_.timing, results_);
+    probe_and_train(workload, capabilities, kind_of(assignment), own);
 
     const std::vector<std::string> evidence = job_.control().gather(stop_monitor(std::chrono::seconds(5)));
     if (job_.leads()) results_.with([&](Results& results) { add_evidence(results, evidence); });
-    trainer_.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
-    device_.communicator.reset();
+    device_.communicator.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
     results_.with([](Results& results) { results.complete = true; });
+  }
+
+  /// The probes, the fingerprint and the training each have the memory to themselves.
+  void probe_and_train(const training::ResolvedWorkload& workload, const training::Capabilities& capabilities,
+                       const std::string& kind, const Rank& own) {
+    const acceptance::Criteria criteria = output_ ? output_->criteria().choose() : acceptance::Criteria{};
+    const models::Index allowed_bytes = memory_budget(own).allowed_bytes;
+    probes::probe_gpus(job_, device_, {capabilities, workload.spec.shape.tiny, allowed_bytes, kind}, criteria,
+                       results_);
+    fingerprinter_.emplace(job_, device_, workload, kind, allowed_bytes);
+    fingerprinter_->take(results_);
+
+    trainer_.emplace(job_, device_);
+    trainer_->set_up(workload, kind, memory_budget(own));
+    trainer_->measure(spec_.timing, results_);
+    probes::retest_solo_steps(job_, *trainer_, criteria, results_);
+    trainer_.reset();
+
+    fingerprinter_->take(results_);
+    fingerprinter_.reset();
   }
 
   void start_monitor(const Rank& own) {
@@ -139,6 +156,7 @@ class TrainingRun {
   std::optional<telemetry::RankMonitor> monitor_;
   std::atomic<bool> monitoring_ = false;
   runtime::Device device_;
+  std::optional<probes::Fingerprinter> fingerprinter_;
   std::optional<training::Trainer> trainer_;
 };
 

@@ -69,7 +69,8 @@ std::vector<Flag> run_flags() {
       {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
       {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
       {"repeats", "N", "(3)"},
-      {"memory-fraction", "F", "the most of a GPU's memory that the model may take"},
+      {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
+      inject_flag(),
       {"dry-run", "", "print the plan and stop; needs no GPU"},
       {"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
       {"overwrite", "", "replace the output if it exists"}};
@@ -84,6 +85,7 @@ RunSpec run_spec(const Arguments& arguments) {
           .workload = workload_request(arguments),
           .timing = timing_of(arguments),
           .memory_fraction = arguments.positive("memory-fraction", 1),
+          .drills = drills_of(arguments),
           .output = arguments.text("output"),
           .overwrite = arguments.has("overwrite")};
 }

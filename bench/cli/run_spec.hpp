@@ -10,6 +10,7 @@ struct RunSpec {
   training::WorkloadRequest workload;
   training::Timing timing;
   std::optional<double> memory_fraction;
+  std::vector<runtime::Drill> drills;
   std::optional<std::string> output;
   bool overwrite = false;
 };

@@ -13,6 +13,9 @@ void wait_for(models::Event& event, collectives::Communicator& communicator) {
   }
 }
 
-void Device::wait_for(models::Event& event) const { runtime::wait_for(event, *communicator); }
+void Device::wait_for(models::Event& event) const {
+  if (communicator) return runtime::wait_for(event, *communicator);
+  while (!event.happened()) std::this_thread::sleep_for(std::chrono::microseconds(200));
+}
 
 }  // namespace gpuaccept::runtime

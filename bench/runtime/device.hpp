@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "bench/runtime/drill.hpp"
 #include "collectives/communicator.hpp"
 #include "models/backend/executor.hpp"
 
@@ -19,6 +20,7 @@ struct Device {
   std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
   /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
   std::function<std::unique_ptr<models::Backend>()> make_reference;
+  Faults faults;
 
   models::SumOverRanks sum_over_ranks() const {
     return [link = communicator.get()](float* values, models::Index count, void* stream) {

@@ -45,6 +45,7 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceGetHandleByPciBusId_v2);
   GPUACCEPT_NVML(nvmlDeviceGetDeviceHandleFromMigDeviceHandle);
   GPUACCEPT_NVML(nvmlDeviceGetMigMode);
+  GPUACCEPT_NVML(nvmlDeviceGetSerial);
   GPUACCEPT_NVML(nvmlDeviceGetArchitecture);
   GPUACCEPT_NVML(nvmlDeviceGetUtilizationRates);
   GPUACCEPT_NVML(nvmlDeviceGetClockInfo);

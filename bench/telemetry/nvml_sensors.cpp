@@ -42,6 +42,7 @@ class NvmlSensors final : public GpuSensors {
     record.xid_events_watched = watching_;
     record.without_ecc = without_ecc_;
     record.mig = mig_;
+    record.serial = serial_.data();
     record.nvls_capable = nvls_capable_;
     record.lost = lost_;
   }
@@ -149,6 +150,8 @@ class NvmlSensors final : public GpuSensors {
     unsigned pending_mig_mode = 0;
     mig_ = ok(nvml_.nvmlDeviceGetMigMode(device_, &mig_mode, &pending_mig_mode)) && mig_mode == NVML_DEVICE_MIG_ENABLE;
 
+    if (!ok(nvml_.nvmlDeviceGetSerial(device_, serial_.data(), NVML_DEVICE_SERIAL_BUFFER_SIZE))) serial_ = {};
+
     nvmlEnableState_t ecc{};
     nvmlEnableState_t pending_ecc{};
     const nvmlReturn_t status = nvml_.nvmlDeviceGetEccMode(device_, &ecc, &pending_ecc);
@@ -187,6 +190,7 @@ class NvmlSensors final : public GpuSensors {
   nvmlEventSet_t events_{};
   nvmlEccCounterType_t ecc_counter_ = NVML_VOLATILE_ECC;
   Count first_energy_mj_;
+  std::array<char, NVML_DEVICE_SERIAL_BUFFER_SIZE + 1> serial_{};
   bool watching_ = false;
   bool without_ecc_ = false;
   bool mig_ = false;

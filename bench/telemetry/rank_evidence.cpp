@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <type_traits>
+#include <utility>
 
 #include "reporting/diagnosis/diagnosis.hpp"
 
@@ -54,7 +55,7 @@ void transfer(Archive& archive, Value& value) {
     transfer_each(archive, value.telemetry, value.kernel_findings);
   } else if constexpr (std::is_same_v<Plain, RankTelemetry>) {
     transfer_each(archive, value.problem, value.samples, value.before, value.after, value.xids, value.transport.network,
-                  value.nccl_variables, value.nccl_log, value.ports);
+                  value.nccl_variables, value.nccl_log, value.ports, value.serial);
     for (const auto& [name, flag] : telemetry_flags) transfer(archive, value.*flag);
     for (const auto& [name, flag] : transport_flags) transfer(archive, value.transport.*flag);
   } else if constexpr (std::is_same_v<Plain, NetworkPort>) {
@@ -124,6 +125,7 @@ void merge_into(Results& results, const std::vector<std::string>& bytes_by_rank)
   for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
     RankEvidence evidence = from_bytes(rank < bytes_by_rank.size() ? bytes_by_rank[rank] : std::string_view());
     const std::string& host = results.ranks[rank].host;
+    if (!evidence.telemetry.serial.empty()) results.ranks[rank].serial = std::exchange(evidence.telemetry.serial, "");
     std::vector<NetworkPort>& ports = evidence.telemetry.ports;
     if (!ports.empty() && !hosts_with_ports.insert(host).second) ports.clear();
     for (Finding& finding : evidence.kernel_findings) {

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "bench/probes/rounds.hpp"
+#include "bench/training/shared_tuning.hpp"
 #include "collectives/packing.hpp"
 #include "models/plan/cost.hpp"
 
@@ -25,19 +27,6 @@ constexpr std::int64_t most_solo_steps = 200;
 constexpr double most_tuning_seconds = 15;
 /// 16 GiB of times and losses on rank 0, which is 24 hours of 20 ms steps on 500 GPUs.
 constexpr std::int64_t most_samples = std::int64_t{1} << 31;
-
-std::string tuning_bytes(const models::Tuning& tuning) {
-  std::vector<std::string> parts;
-  for (const auto& [problem, choice] : tuning) parts.insert(parts.end(), {problem, std::to_string(choice)});
-  return collectives::pack(parts);
-}
-
-models::Tuning tuning_from(const std::string& bytes) {
-  const std::vector<std::string> parts = collectives::unpack(bytes);
-  models::Tuning tuning;
-  for (std::size_t i = 0; i < parts.size(); i += 2) tuning[parts[i]] = std::stoi(parts.at(i + 1));
-  return tuning;
-}
 
 }  // namespace
 
@@ -66,31 +55,42 @@ void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const M
   });
 }
 
-// If each GPU timed its own algorithms, the noise in that would look like a difference between the GPUs.
 void Trainer::tune(const std::string& kind) {
   runtime::Progress progress(job_, "choosing algorithms");
-  const std::vector<std::string> kinds = job_.control().all_gather(kind);
-  const auto tuner = std::ranges::find(kinds, kind) - kinds.begin();
-  models::Tuning& tuning = device_.backend->tuning();
-  const double deadline = job_.seconds() + most_tuning_seconds;
-  job_.together([&] {
-    if (tuner != job_.rank()) return;
-    executor_->reset(0, false, 1);
-    executor_->step_launcher({})();  // so that the algorithms are timed on numbers, not on zeros
+  tune_once_per_kind(job_, *device_.backend, kind, [&] {
+    const double deadline = job_.seconds() + most_tuning_seconds;
     executor_->tune([&] {
       progress.advance();
-      const bool in_time = job_.seconds() < deadline;
-      if (!in_time) job_.warn("tuning ran out of time, so some layers keep their library's first choice");
-      return in_time;
+      return job_.seconds() < deadline;
     });
   });
-  tuning = tuning_from(job_.control().all_gather(tuner == job_.rank() ? tuning_bytes(tuning) : "")[tuner]);
+}
+
+std::string Trainer::test_name() const { return fmt::format("{}-{}", workload_.record.model, job_.size()); }
+
+void Trainer::reset(int ranks) {
+  executor_->reset(models::random_bits(workload_.spec.seed, job_.rank()), workload_.record.fixed_batch, ranks);
+}
+
+std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
+  std::vector<StepSample> samples(count);
+  reset(1);
+  timer_->run(step_alone_, samples, [&] { job_.note_progress(); });
+  std::vector<float> seconds(count);
+  std::ranges::transform(samples, seconds.begin(), &StepSample::seconds);
+  return seconds;
+}
+
+std::uint64_t Trainer::weights_checksum() {
+  const models::Tensor& weights = executor_->program().weights;
+  auto* values = executor_->addresses().of<float>(weights);
+  device_.faults.on_results(*device_.backend, values);
+  return device_.backend->instruments().checksum(values, weights.count);
 }
 
 std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, runtime::Progress& progress) {
   std::vector<StepSample> samples(count);
-  executor_->reset(models::random_bits(workload_.spec.seed, job_.rank()), workload_.record.fixed_batch,
-                   together ? job_.size() : 1);
+  reset(together ? job_.size() : 1);
   job_.control().barrier();
   // Hosts leave a barrier at slightly different times, and the first step would be charged for that.
   if (together) device_.backend->launch(models::Lane::compute, rendezvous_);
@@ -104,8 +104,9 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   // The first step is launched op by op: NCCL connects, and libraries load code, in ways that capture forbids.
   step_together_ = executor_->step_launcher(device_.sum_over_ranks());
   std::vector<StepSample> samples = run_steps(true, 1, progress);
-  step_together_ = device_.backend->record(step_together_);
-  step_alone_ = device_.backend->record(executor_->step_launcher({}));
+  models::Backend& backend = *device_.backend;
+  step_together_ = device_.faults.on_compute(backend, backend.record(step_together_));
+  step_alone_ = device_.faults.on_compute(backend, backend.record(executor_->step_launcher({})));
   for (std::int64_t done = 1; done < timing.warmup_steps; done += std::ssize(samples)) {
     samples = run_steps(true, std::min(steps_per_segment, timing.warmup_steps - done), progress);
   }
@@ -128,7 +129,7 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
 
 TrainingTest Trainer::empty_test(int repeats, std::int64_t steps) const {
   const std::size_t rows = static_cast<std::size_t>(repeats) * job_.size();
-  TrainingTest test{.name = fmt::format("{}-{}", workload_.record.model, job_.size()),
+  TrainingTest test{.name = test_name(),
                     .workload = workload_.record,
                     .backend = device_.communicator->name(),
                     .parameters = executor_->program().parameter_count(),
@@ -163,9 +164,11 @@ void Trainer::run_repeat(int repeat, int repeats, std::int64_t steps, runtime::S
   const auto range = device_.backend->mark_range(name);
   runtime::Progress progress(job_, name, steps);
   std::array<double, 2> span_seconds{job_.seconds()};
+  std::uint64_t weights_digest = 0;  // of every segment's last weights, which the next one discards
   for (std::int64_t first = 0; first < steps; first += steps_per_segment) {
     const std::vector<StepSample> own = run_steps(true, std::min(steps_per_segment, steps - first), progress);
     span_seconds[1] = job_.seconds();
+    weights_digest = models::random_bits(weights_digest, weights_checksum());
     const std::vector<std::string> by_rank =
         job_.control().gather(collectives::pack({to_bytes<StepSample>(own), to_bytes<double>(span_seconds)}));
     results.with([&](Results& all) {
@@ -184,6 +187,7 @@ void Trainer::run_repeat(int repeat, int repeats, std::int64_t steps, runtime::S
       }
     });
   }
+  probes::record_digests(job_, results, probe::weights, test_name(), "", weights_digest);
 }
 
 void Trainer::measure(const Timing& timing, runtime::SharedResults& results) {

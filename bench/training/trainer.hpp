@@ -25,8 +25,17 @@ class Trainer {
   /// Warm-up, the solo phase, then the repeats. Rank 0 adds a test to `results`, and fills it in as it goes.
   void measure(const Timing& timing, runtime::SharedResults& results);
 
+  /// After `measure`, and by any rank alone: the times of more solo steps.
+  std::vector<float> time_solo_steps(std::int64_t count);
+
+  const Workload& workload() const { return workload_.record; }
+  std::string test_name() const;
+
  private:
   void tune(const std::string& kind);
+  /// Back to the seeded weights, for steps whose all-reduces sum over this many ranks.
+  void reset(int ranks);
+  std::uint64_t weights_checksum();
   /// Returns how many steps each repeat will have.
   std::int64_t warm_up(const Timing& timing);
   /// From the seeded weights. With `together`, the steps all-reduce, and all devices start at once.

@@ -8,14 +8,18 @@
 #include <string>
 
 #include "models/backend/addresses.hpp"
+#include "models/backend/instruments.hpp"
 #include "models/plan/program.hpp"
 
 namespace gpuaccept::models {
 
-/// Frees itself.
-using Memory = std::shared_ptr<std::byte>;
-
 class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The device or its libraries do not offer what was asked for. Nothing is wrong with the device.
+class Unsupported : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -66,6 +70,8 @@ class Backend {
   /// Returns a function that does what `launch_step` does, at the least cost to the host. The step starts and ends on
   /// the compute lane. It must have run once already, since libraries set themselves up at their first call.
   virtual std::function<void()> record(std::function<void()> launch_step) = 0;
+
+  virtual Instruments& instruments() = 0;
 
   /// Names a stretch of the host's time for a profiler, until the result is dropped.
   virtual std::shared_ptr<void> mark_range(const std::string& name) = 0;

@@ -96,6 +96,21 @@ BaselineTable to_baseline_table(const toml::node& node) {
   return table;
 }
 
+ProbeTable to_probe_table(const toml::node& node) {
+  std::vector<std::string> keys{"size"};
+  for (const ProbeKind& kind : probe_kinds) {
+    if (!kind.rate_key.empty()) keys.emplace_back(kind.rate_key);
+  }
+  const toml::table& entry = table_with(node, {"gpu"}, keys);
+  ProbeTable table{.gpu_name = name_in(entry, "gpu", ""), .size = plain_name(name_in(entry, "size", "full"))};
+  if (table.size != "full" && table.size != "tiny") refuse_at(entry.at("size"), "'size' must be full or tiny");
+  for (const std::string& key : keys) {
+    if (key != "size" && entry.contains(key)) table.rates[key] = positive_at(entry.at(key), key, 1e6);
+  }
+  if (table.rates.empty()) refuse_at(node, "this table has no rate, such as gemm_bf16_tflops");
+  return table;
+}
+
 std::string toml_string(const std::string& text) {
   const toml::value<std::string> value(valid_utf8(text));
   std::ostringstream stream;
@@ -110,6 +125,12 @@ const BaselineTable* Baseline::find(std::string_view gpu_name, const Workload& w
     return analysis::workload_difference(table.workload, workload).empty() && same_gpu(table.gpu_name, gpu_name);
   });
   return found == tables.end() ? nullptr : &*found;
+}
+
+const ProbeTable* Baseline::find_probes(std::string_view gpu_name, std::string_view size) const {
+  const auto found = std::ranges::find_if(
+      probes, [&](const ProbeTable& table) { return table.size == size && same_gpu(table.gpu_name, gpu_name); });
+  return found == probes.end() ? nullptr : &*found;
 }
 
 std::string Baseline::to_toml() const {
@@ -129,13 +150,27 @@ std::string Baseline::to_toml() const {
     }
     text += "]\n";
   }
+  for (const auto& [gpu_name, size, rates] : probes) {
+    text += fmt::format("\n[[probes]]\ngpu = {}\nsize = {}\n", toml_string(gpu_name), toml_string(size));
+    for (const auto& [key, rate] : rates) text += fmt::format("{} = {}\n", key, rate);
+  }
   return text;
 }
 
 Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
   const toml::table document = parse_toml(toml_bytes, file);
   Baseline baseline;
-  for (const toml::node& node : list_in(table_with(document, {"training"}, {}), "training")) {
+  if (document.contains("probes")) {
+    for (const toml::node& node : list_in(table_with(document, {"probes"}, {"training"}), "probes")) {
+      ProbeTable table = to_probe_table(node);
+      if (baseline.find_probes(table.gpu_name, table.size) != nullptr) {
+        refuse_at(node, "this GPU has a table of probes already; put all its rates in one");
+      }
+      baseline.probes.push_back(std::move(table));
+    }
+    if (!document.contains("training")) return baseline;
+  }
+  for (const toml::node& node : list_in(table_with(document, {"training"}, {"probes"}), "training")) {
     BaselineTable table = to_baseline_table(node);
     if (baseline.find(table.gpu_name, table.workload) != nullptr) {
       refuse_at(node, "this GPU and workload have a table already; put all their results in one");

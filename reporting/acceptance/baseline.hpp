@@ -26,12 +26,24 @@ struct BaselineTable {
   bool operator==(const BaselineTable&) const = default;
 };
 
+/// What one GPU model is expected to sustain in the probes.
+struct ProbeTable {
+  std::string gpu_name;
+  std::string size = "full";
+  std::map<std::string, double> rates;  ///< by ProbeKind::rate_key
+
+  bool operator==(const ProbeTable&) const = default;
+};
+
 /// Expected results: the playbook's, or a site's own.
 struct Baseline {
   std::vector<BaselineTable> tables;
+  std::vector<ProbeTable> probes;
 
+  bool empty() const { return tables.empty() && probes.empty(); }
   /// Null when there is no table for this GPU and workload.
   const BaselineTable* find(std::string_view gpu_name, const Workload& workload) const;
+  const ProbeTable* find_probes(std::string_view gpu_name, std::string_view size) const;
   /// Empty for no tables; otherwise parse_baseline() reads it back.
   std::string to_toml() const;
 

@@ -43,6 +43,9 @@ GpuModel to_gpu(const toml::table& table) {
     gpu.peak = Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0),
                     peak["memory_gb_per_second"].value_or(0.0)};
   }
+  if (const toml::table* floors = table["floors"].as_table()) {
+    for (const auto& [key, rate] : *floors) gpu.floors[std::string(key.str())] = rate.value_or(0.0);
+  }
   return gpu;
 }
 

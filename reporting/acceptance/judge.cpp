@@ -17,7 +17,7 @@ enum class Need { optional, for_acceptance };
 struct Rule {
   std::string_view id;
   Need need;
-  Checks (*apply)(const Case&);  ///< null while nothing measures it
+  Checks (*apply)(const Case&);
 };
 
 /// In the order in which they are shown.
@@ -39,7 +39,8 @@ constexpr std::array all_rules{
     Rule{"memory_growth", Need::optional, check_memory_growth},
     Rule{"transport", Need::optional, check_transport},
     Rule{"fabric", Need::optional, check_fabric},
-    Rule{"straggler", Need::for_acceptance, nullptr},
+    Rule{"straggler", Need::for_acceptance, check_straggler},
+    Rule{"floor", Need::optional, check_floor},
     Rule{"integrity", Need::for_acceptance, check_integrity_and_logs},
 };
 
@@ -58,7 +59,7 @@ bool is_about_summary(const Check& check, const Case& the_case) {
 }
 
 void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
-  Checks checks = rule.apply == nullptr ? Checks{} : rule.apply(the_case);
+  Checks checks = rule.apply(the_case);
   if (rule.need == Need::for_acceptance && verdict.scope == Scope::acceptance) {
     // A summary that is given beside a run neither stands in for the run's own check nor holds the run back.
     bool covered = false;
@@ -158,7 +159,8 @@ Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
     return criteria.site.find(test.gpu_name, test.workload) != nullptr;
   };
   if (!criteria.site.tables.empty() && std::ranges::none_of(the_case.tests, in_site_baseline)) {
-    verdict.notes.emplace_back("The site baseline was not used: it has no table for this GPU and workload.");
+    verdict.notes.emplace_back(
+        "The site baseline was not used for training: it has no table for this GPU and workload.");
   }
   return verdict;
 }
@@ -167,7 +169,7 @@ Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
 
 Verdict judge(const Evidence& evidence, const Criteria& criteria) {
   Verdict verdict = judge_by(evidence, criteria);
-  if (!verdict.overrides.empty() || !criteria.site.tables.empty()) {
+  if (!verdict.overrides.empty() || !criteria.site.empty()) {
     verdict.built_in_outcome = judge_by(evidence, Criteria{}).outcome;
   }
   return verdict;

@@ -123,7 +123,7 @@ const Policy::Setting& Policy::setting(const std::string& key) const {
 }
 
 std::string Policy::suggestion(const std::string& typed) const {
-  if (typed == "training") return " Is this a file for --baseline?";
+  if (typed == "training" || typed == "probes") return " Is this a file for --baseline?";
   std::vector<std::string> keys;
   keys.reserve(settings_.size());
   for (const auto& [key, each] : settings_) keys.push_back(key);

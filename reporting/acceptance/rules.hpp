@@ -49,6 +49,12 @@ Checks check_completion_and_logs(const Case& the_case);
 Checks check_communication_and_logs(const Case& the_case);
 Checks check_integrity_and_logs(const Case& the_case);
 
+// probe_rules.cpp: one check for each run.
+Checks check_straggler(const Case& the_case);
+Checks check_floor(const Case& the_case);
+/// The part of `integrity` that rests on replicas' weights, fingerprints and the memory pattern.
+Check compare_gpus_results(const Results& results);
+
 inline constexpr std::string_view nvml_advice =
     "Check that nvidia-smi works inside the job. A container needs 'utility' in NVIDIA_DRIVER_CAPABILITIES.";
 

@@ -184,8 +184,7 @@ Check integrity_of(const Results& results) {
   for (const TrainingTest& test : results.training) {
     if (auto failure = non_finite_loss(results, test)) return *failure;
   }
-  // A finite loss rules out very little corruption, so it earns no pass.
-  return plain_check(Status::not_measured, "no loss was NaN or infinite, but the GPUs' results were not compared");
+  return compare_gpus_results(results);
 }
 
 std::optional<Check> mixed_gpu_models(const Results& results) {

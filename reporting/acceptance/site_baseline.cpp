@@ -7,6 +7,7 @@
 
 #include "reporting/acceptance/combine.hpp"
 #include "reporting/acceptance/hardware.hpp"
+#include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/results/input_error.hpp"
 
@@ -36,6 +37,26 @@ void require_sound(const Evidence& evidence, const Verdict& verdict) {
 
 double to_six_digits(double value) { return std::stod(fmt::format("{:.6g}", value)); }
 
+/// The median GPU's rate in each probe.
+void add_probe_tables(Baseline& baseline, const Evidence& evidence) {
+  std::map<std::pair<std::size_t, std::string>, std::vector<double>> rates;  // by table and key
+  for (const Run& run : evidence.runs) {
+    for (const analysis::Measure& measure : analysis::measures_of(run.results)) {
+      for (const auto& [rank, reading] : measure.first) {
+        const std::string& gpu_name = run.results.ranks[rank].gpu_name;
+        if (gpu_name.empty() || measure.kind->rate_key.empty()) continue;
+        if (baseline.find_probes(gpu_name, measure.size) == nullptr)
+          baseline.probes.push_back({gpu_name, measure.size});
+        const std::size_t table = baseline.find_probes(gpu_name, measure.size) - baseline.probes.data();
+        rates[{table, std::string(measure.kind->rate_key)}].push_back(reading.typical.value);
+      }
+    }
+  }
+  for (const auto& [where, values] : rates) {
+    baseline.probes[where.first].rates[where.second] = to_six_digits(analysis::median(values));
+  }
+}
+
 }  // namespace
 
 Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict) {
@@ -61,6 +82,7 @@ Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, 
       baseline.tables[table].by_world_size[world_size] = {to_six_digits(analysis::median(figures))};
     }
   }
+  add_probe_tables(baseline, evidence);
   return baseline;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "reporting/results/fabric.hpp"
+#include "reporting/results/probes.hpp"
 #include "reporting/results/telemetry.hpp"
 
 // The raw record of one job: what bench/ fills in and the results file holds. Nothing here is derived.
@@ -120,6 +121,7 @@ struct Results {
   Provenance provenance;
   std::vector<Rank> ranks;
   std::vector<TrainingTest> training;
+  Probes probes;
   std::vector<Event> events;
   std::vector<RankTelemetry> telemetry;  ///< one for each rank, or none
   std::vector<Finding> findings;         ///< in the ranks' NCCL and kernel logs, sorted by id

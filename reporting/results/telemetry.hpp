@@ -87,6 +87,7 @@ struct RankTelemetry {
   std::string nccl_variables;      ///< "NAME=value" lines, as the user set them
   std::string nccl_log;            ///< its warnings, and the first line of each telling kind
   std::vector<NetworkPort> ports;  ///< the host's; in Results, only its first rank that reported has them
+  std::string serial;              ///< the board's; in Results, it has moved to the Rank
 };
 
 enum class Combine { mean, highest, last };

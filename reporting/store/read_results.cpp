@@ -8,6 +8,7 @@
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_reader.hpp"
+#include "reporting/store/probe_groups.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
 #include "reporting/store/telemetry_groups.hpp"
@@ -174,6 +175,7 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
                     .ranks = read_ranks(root.group("ranks")),
                     .complete = root.flag_attribute("complete")};
     results.training = read_training(root.group("training"), results.ranks.size());
+    results.probes = read_probes(root, results.ranks.size());
     results.events = read_events(root.group("events"), results.ranks.size());
     read_collectives(root, results);
     read_telemetry_groups(root, results);

@@ -6,6 +6,7 @@
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_writer.hpp"
+#include "reporting/store/probe_groups.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
 #include "reporting/store/telemetry_groups.hpp"
@@ -130,6 +131,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     root.attribute("complete", results.complete);
     write_provenance(root, results.provenance);
     write_ranks(root.group("ranks"), results.ranks);
+    write_probes(root, results.probes);
     write_events(root.group("events"), results.events);
     write_collectives(root, results);
     write_telemetry_groups(root, results);

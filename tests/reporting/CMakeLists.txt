@@ -3,6 +3,11 @@ gpuaccept_test(reporting_test
           text_test.cpp
   LIBRARIES gpuaccept_acceptance gpuaccept_diagnosis gpuaccept_render gpuaccept_store)
 
+gpuaccept_library(simulated_gpus SOURCES ../support/simulated_gpus.cpp PUBLIC gpuaccept_acceptance gpuaccept_diagnosis)
+gpuaccept_test(probe_rules_test SOURCES probe_rules_test.cpp LIBRARIES gpuaccept_simulated_gpus)
+add_executable(gpu_detection_curve ../support/gpu_detection_curve.cpp)
+target_link_libraries(gpu_detection_curve PRIVATE gpuaccept_simulated_gpus)
+
 add_executable(example_run ../support/example_run.cpp)
 target_link_libraries(example_run PRIVATE gpuaccept_offline_commands)
 

@@ -35,6 +35,16 @@ store::ResultsFile stored_and_read(const Results& results, const store::StoredCr
 
 std::string contents_of(const std::filesystem::path& path) { return store::InputFile(path).read_all(1000); }
 
+TEST_CASE("the probes come back from the file") {
+  Results results = example_results({.ranks = 3});
+  results.probes = {.rounds = {{"peer_copy", "", "full", 0, 1e9, 1, 2, {2, 0}, {0, 1}, {1, 2, 3, 4}},
+                               {"solo_step", "resnet50-3", "tiny", 2, 64, 3, 4, {1}, {-1}, {5}}},
+                    .digests = {{"weights", "resnet50-3", 5, {0, 2}, {"one", "other"}, {UINT64_MAX, 0}}},
+                    .memory_tests = {{1, std::int64_t{80} << 30, 3}},
+                    .omissions = {{"fingerprint", 2, "no engine"}}};
+  CHECK(stored_and_read(results).results.probes == results.probes);
+}
+
 TEST_CASE("every field of the results comes back from the file") {
   Results results = example_results({.ranks = 3, .steps = 7});
   results.complete = false;

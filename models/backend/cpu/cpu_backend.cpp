@@ -8,6 +8,7 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <unistd.h>
 
+#include "models/backend/cpu/instruments.hpp"
 #include "models/backend/cpu/kernels.hpp"
 #include "models/backend/cpu/lanes.hpp"
 #include "models/plan/memory_plan.hpp"
@@ -61,12 +62,14 @@ class CpuBackend final : public Backend {
   }
   std::unique_ptr<Event> make_event(bool /*timed*/) override { return cpu::make_event(communication_); }
   std::function<void()> record(std::function<void()> launch_step) override { return launch_step; }
+  Instruments& instruments() override { return *instruments_; }
   std::shared_ptr<void> mark_range(const std::string& /*name*/) override { return nullptr; }
 
  private:
   cpu::Scratch scratch_;
   cpu::CommunicationLane communication_;
   Tuning tuning_;
+  std::unique_ptr<Instruments> instruments_ = cpu::make_instruments();
 };
 
 }  // namespace

@@ -41,7 +41,7 @@ class ChosenKernel {
   void take_next(const std::string& last_refusal) {
     do {
       if (next_ == candidates_.count) {
-        throw std::runtime_error("this GPU's libraries have no algorithm for " + candidates_.problem + last_refusal);
+        throw Unsupported("this GPU's libraries have no algorithm for " + candidates_.problem + last_refusal);
       }
       kernel_ = candidates_.bind(next_++);
     } while (!kernel_);

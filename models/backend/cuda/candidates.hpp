@@ -5,9 +5,9 @@
 namespace gpuaccept::models::cuda {
 
 /// A library offered an algorithm, then called it unsupported when asked to run it. The GPU is unharmed.
-class AlgorithmRefused : public std::runtime_error {
+class AlgorithmRefused : public Unsupported {
  public:
-  using std::runtime_error::runtime_error;
+  using Unsupported::Unsupported;
 };
 
 /// The algorithms that a library offers for one op, in the order that its heuristics favour.
@@ -17,7 +17,7 @@ struct Candidates {
   std::function<Kernel(int)> bind;  ///< gives an empty kernel for a candidate that turns out not to suit
 };
 
-/// The tuned candidate, or else the first that suits. Throws if none does.
+/// The tuned candidate, or else the first that suits. Throws Unsupported if none does.
 Kernel choose(const Candidates& candidates, const Tuning& tuning);
 
 /// Times the first few that suit on the compute lane, and returns the fastest one's number.

@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "models/backend/cuda/cudnn_ops.hpp"
+#include "models/backend/cuda/instruments.hpp"
 #include "models/backend/cuda/kernels/kernels.hpp"
 #include "models/backend/cuda/matmul.hpp"
 #include "models/backend/cuda/streams.hpp"
@@ -102,6 +103,8 @@ class CudaBackend final : public Backend {
     };
   }
 
+  Instruments& instruments() override { return *instruments_; }
+
   std::shared_ptr<void> mark_range(const std::string& name) override {
     return std::make_shared<NvtxRange>(name.c_str());
   }
@@ -131,6 +134,7 @@ class CudaBackend final : public Backend {
   CudnnHandle cudnn_ = open_cudnn();
   CudnnPlans plans_;
   Tuning tuning_;
+  std::unique_ptr<Instruments> instruments_ = make_instruments(*this, multiprocessors_);
 };
 
 }  // namespace

@@ -73,7 +73,7 @@ CudnnPointers CudnnPlans::pointers_of(const AttentionBackward& op, const Address
 Candidates CudnnPlans::bind_graph(std::string problem, const std::shared_ptr<CudnnGraph>& graph,
                                   const CudnnPointers& pointers, const Addresses& addresses) const {
   if (graph->candidate_count() == 0) {
-    throw std::runtime_error(fmt::format("cuDNN has no engine for {}: {}", problem, graph->last_refusal()));
+    throw Unsupported(fmt::format("cuDNN has no engine for {}: {}", problem, graph->last_refusal()));
   }
   const auto bind = [graph, pointers, handle = target_.handle, workspace = addresses.of(addresses.workspace),
                      workspace_bytes = addresses.workspace.bytes()](int candidate) -> Kernel {

@@ -138,6 +138,7 @@ struct Problem {
   void multiply(float alpha, const void* a_data, const void* b_data, float beta, const void* c_data,
                 void* d_data) const {
     if (has_fault("wrong_product")) alpha *= 1.25F;
+    if (has_fault("inexact_product")) alpha *= 1.001F;  // within the self-test's tolerance in 16 bits
     for (int64_t batch = 0; batch < d.batches; ++batch) {
       const std::vector<float> left = along_depth(a_data, a, batch, a_transposed());
       const std::vector<float> right = along_depth(b_data, b, batch, !b_transposed());
@@ -241,6 +242,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
     return status;
   }
   auto promises = fake::object_of<fake::Promises>(preference);
+  const bool deterministic = promises.reduction_mask == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  if (deterministic && fake::has_fault("no_deterministic_engine")) return CUBLAS_STATUS_NOT_SUPPORTED;
   *count = std::min(wanted, 2);
   for (int i = 0; i < *count; ++i, ++promises.rank) {
     results[i] = {.workspaceSize = promises.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};

@@ -17,6 +17,8 @@
 #define __shared__ static  // blocks run one at a time
 
 inline void __syncthreads() { gpuaccept::fake::block_barrier(); }
+inline void __nanosleep(unsigned nanoseconds) { gpuaccept::fake::kernel_seconds() += 1e-9 * nanoseconds; }
+inline std::uint64_t device_nanoseconds() { return std::llround(1e9 * gpuaccept::fake::kernel_seconds()); }
 inline int __ffs(int bits) { return bits == 0 ? 0 : std::countr_zero(static_cast<unsigned>(bits)) + 1; }
 
 inline float __shfl_xor_sync(unsigned lanes, float value, int distance) {

@@ -73,8 +73,12 @@ long setting(const char* variable, long otherwise) {
 }
 
 bool has_fault(const std::string& name) {
+  return std::getenv("FAKE_FAULT") != nullptr && has_fault(name, physical_gpu());
+}
+
+bool has_fault(const std::string& name, int gpu) {
   const char* fault = std::getenv("FAKE_FAULT");
-  return fault != nullptr && fault == name && setting("FAKE_FAULT_GPU", physical_gpu()) == physical_gpu() &&
+  return fault != nullptr && fault == name && setting("FAKE_FAULT_GPU", gpu) == gpu &&
          graph_launches >= setting("FAKE_FAULT_AFTER", 0);
 }
 
@@ -93,6 +97,20 @@ void require_device_range(const void* first, std::size_t bytes, std::size_t alig
 }
 
 bool on_device(const void* address) { return inside(device_memory, address, 1); }
+
+std::size_t allocation_bytes(const void* address) {
+  const auto found = device_memory.find(static_cast<const std::byte*>(address));
+  if (found == device_memory.end()) violation("an address is not the start of an allocation on the device");
+  return found->second;
+}
+
+void apply_stuck_bit() {
+  if (!has_fault("stuck_bit")) return;
+  for (const auto& [address, bytes] : device_memory) {
+    if (bytes == std::size_t{64} << 10) const_cast<std::byte*>(address)[bytes / 2] |= std::byte{1};
+  }
+}
+
 cudaError_t device_status() { return has_fault("lost_device") ? remember(cudaErrorLaunchFailure) : cudaSuccess; }
 
 cudaError_t remember(cudaError_t status) {
@@ -214,13 +232,13 @@ cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStr
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
-  const bool from_host = kind == cudaMemcpyHostToDevice;
-  const bool to_host = kind == cudaMemcpyDeviceToHost;
+  const bool from_host = kind == cudaMemcpyDefault ? !fake::on_device(from) : kind == cudaMemcpyHostToDevice;
+  const bool to_host = kind == cudaMemcpyDefault ? !fake::on_device(to) : kind == cudaMemcpyDeviceToHost;
   if (!from_host) fake::require_device_range(from, bytes, 1, "cudaMemcpyAsync's source");
   if (!to_host) fake::require_device_range(to, bytes, 1, "cudaMemcpyAsync's target");
   const bool pageable = (from_host || to_host) && !fake::inside(fake::pinned_memory, from_host ? from : to, bytes);
   if (pageable && fake::capturing(stream)) fake::violation("a graph would copy pageable memory long after this call");
-  const double seconds = 1e-6 + static_cast<double>(bytes) / 50e9;
+  const double seconds = 1e-6 + static_cast<double>(bytes) / fake::copy_bytes_per_second(to, from);
   if (pageable && from_host) {  // the runtime stages such a copy before it returns
     const auto* first = static_cast<const char*>(from);
     return fake::enqueue(stream, seconds,

@@ -14,7 +14,9 @@
 namespace gpuaccept::fake {
 
 long setting(const char* variable, long otherwise);
+/// Of the current GPU, or of the one with this number on the host.
 bool has_fault(const std::string& name);
+bool has_fault(const std::string& name, int gpu);
 int compute_capability();
 /// The current GPU's number on the host, whatever CUDA_VISIBLE_DEVICES calls it.
 int physical_gpu();
@@ -26,6 +28,13 @@ void count_graph_launch();
 /// A violation unless all of the range lies inside one live allocation on the device, aligned as stated.
 void require_device_range(const void* first, std::size_t bytes, std::size_t alignment, const std::string& what);
 bool on_device(const void* address);
+/// A violation unless an allocation on the device starts here.
+std::size_t allocation_bytes(const void* address);
+double copy_bytes_per_second(const void* to, const void* from);
+/// The imaginary time inside the running kernel, which moves only as the kernel sleeps.
+double& kernel_seconds();
+/// Under the fault `stuck_bit`, sets a bit in the middle of every 64 KiB allocation, which is what tiny probes take.
+void apply_stuck_bit();
 
 /// Queued work. It may move `seconds`, the imaginary time at which it starts, and returns false if it must be tried
 /// again.

@@ -126,10 +126,17 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
 
 cudaError_t enqueue(cudaStream_t stream, double duration_seconds, std::function<void()> run) {
   return enqueue(stream, [duration_seconds, run = std::move(run)](double& seconds) {
+    kernel_seconds() = seconds;
     run();
-    seconds += duration_seconds * (has_fault("slow") ? 1.5 : 1);
+    apply_stuck_bit();
+    seconds = kernel_seconds() + duration_seconds * (has_fault("slow") ? 1.5 : 1);
     return true;
   });
+}
+
+double& kernel_seconds() {
+  static double seconds = 0;
+  return seconds;
 }
 
 bool capturing(cudaStream_t stream) { return streams.contains(stream) && stream->capturing; }

@@ -220,6 +220,14 @@ nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* count
   return answer(device, count, suffers(device, "replays") ? 19 : 7);
 }
 
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char* serial, unsigned length) {
+  int number = 0;
+  const nvmlReturn_t status = answer(device, &number, device->number, !is(device, "geforce"));
+  if (status != NVML_SUCCESS) return status;
+  const int needed = std::snprintf(serial, length, "16549220000%02d", number);
+  return needed < static_cast<int>(length) ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* current, nvmlEnableState_t* pending) {
   *pending = NVML_FEATURE_ENABLED;
   return answer(device, current, NVML_FEATURE_ENABLED, !is(device, "geforce"));

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "models/backend/addresses.hpp"
+#include "models/backend/instruments.hpp"
 #include "models/graph/op.hpp"
 
 // The ops that our own kernels run. None uses atomics, so each gives the same bits every time.
@@ -33,5 +34,15 @@ Kernel prepare(const Sgd& op, const Context& context);
 
 /// All of a Matmul but its product and addend, for when cuBLASLt cannot fuse it, or is slower when it does.
 Kernel prepare_epilogue(const Matmul& op, const Context& context);
+
+// The instruments' kernels. A scan leaves one total for each of its blocks x scan_threads threads, for the host to add.
+inline constexpr int scan_threads = 256;
+Kernel bind_pattern_writer(std::uint32_t* words, Index count, Pattern pattern, Index blocks);
+Kernel bind_pattern_checker(const std::uint32_t* words, Index count, Pattern pattern, Index blocks,
+                            std::uint64_t* totals);
+Kernel bind_checksum(const std::uint32_t* words, Index count, Index blocks, std::uint64_t* totals);
+Kernel bind_stopwatch(std::uint64_t* start);
+/// Ends when `factor` times as long has passed since the stopwatch ran as had when this began.
+Kernel bind_delay(const std::uint64_t* start, double factor);
 
 }  // namespace gpuaccept::models::cuda

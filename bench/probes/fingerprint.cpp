@@ -1,0 +1,70 @@
+#include "bench/probes/fingerprint.hpp"
+
+#include <fmt/format.h>
+
+#include "bench/runtime/progress.hpp"
+
+namespace gpuaccept::probes {
+
+Fingerprinter::Fingerprinter(runtime::Job& job, const runtime::Device& device,
+                             const training::ResolvedWorkload& workload, std::string kind, models::Index allowed_bytes)
+    : job_(job),
+      device_(device),
+      spec_(workload.spec),
+      kind_(std::move(kind)),
+      allowed_bytes_(allowed_bytes),
+      work_(fmt::format("{} {}, batch {}, {}, {} tokens, {} classes, seed {}, rate {}", workload.record.size,
+                        spec_.model.name, spec_.shape.batch, workload.record.precision, spec_.shape.seq_length,
+                        spec_.shape.classes, spec_.seed, spec_.learning_rate)) {}
+
+// Flash attention may have no deterministic engine, and the unfused form takes more memory than training will.
+void Fingerprinter::plan() {
+  backend_ = device_.make_plain_backend();
+  spec_ = training::with_supported_attention(spec_, *backend_);
+  while (spec_.shape.batch > 1 && models::build_program(spec_).arena_bytes > allowed_bytes_) spec_.shape.batch /= 2;
+  kind_ += fmt::format("; batch {}{}", spec_.shape.batch, spec_.fused_attention ? "" : ", unfused");
+}
+
+std::uint64_t Fingerprinter::compute() {
+  if (!backend_) plan();
+  models::Executor executor(*backend_, models::build_program(spec_));
+  executor.prepare();
+  job_.note_progress();
+  const models::Program& program = executor.program();
+  std::uint64_t digest = 0;
+  const auto absorb = [&](const models::Tensor& tensor) {
+    digest =
+        models::random_bits(digest, backend_->instruments().checksum(executor.addresses().of(tensor), tensor.count));
+  };
+
+  const std::function<void()> step = executor.step_launcher({});
+  const bool brief = spec_.shape.tiny || !device_.make_reference;
+  executor.reset(spec_.seed, false, 1);
+  for (int done = 0; done < (brief ? 1 : 20); ++done) {
+    step();
+    absorb(program.gradients);  // each step's, since the update would round a small error away
+    job_.note_progress();
+  }
+  device_.faults.on_results(*backend_, executor.addresses().of<float>(program.weights));
+  absorb(program.weights);
+  return digest;
+}
+
+void Fingerprinter::take(runtime::SharedResults& results) {
+  const runtime::Progress progress(job_, "fingerprint");
+  std::optional<std::uint64_t> digest;
+  std::string obstacle;
+  job_.together([&] {
+    try {
+      digest = compute();
+    } catch (const models::Unsupported& error) {
+      obstacle = fmt::format("among deterministic algorithms, {}", error.what());
+    } catch (const models::OutOfMemory& error) {
+      obstacle = error.what();
+    }
+  });
+  record_digests(job_, results, probe::fingerprint, work_, kind_, digest);
+  record_omissions(job_, results, probe::fingerprint, obstacle);
+}
+
+}  // namespace gpuaccept::probes

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "bench/probes/rounds.hpp"
+#include "bench/runtime/device.hpp"
+#include "bench/training/trainer.hpp"
+
+// Every GPU alone. Every rank makes each call together, inside Job::supervise, and rank 0 adds to the results, whose
+// `ranks` must be filled in. No communicator is needed.
+namespace gpuaccept::probes {
+
+struct ProbeSpec {
+  training::Capabilities capabilities;
+  bool tiny = false;                ///< CPUs, and GPUs with under 2.5 GiB to spare, get tiny probes anyway
+  models::Index allowed_bytes = 0;  ///< the same on every rank
+  std::string kind;                 ///< ranks of one kind use the same algorithms
+};
+
+/// GEMM in each precision, memory bandwidth, copies to and from the host and to peers, retests of whatever looks slow,
+/// and the memory pattern. All the memory is free again afterwards.
+void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec,
+                const acceptance::Criteria& criteria, runtime::SharedResults& results);
+
+/// Only the pattern: each word of `bytes` is written and read back, and then its inverse.
+void test_memory(runtime::Job& job, models::Backend& backend, models::Index bytes, runtime::SharedResults& results);
+
+/// After Trainer::measure: retests the ranks that were slow in its solo phase.
+void retest_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
+                       runtime::SharedResults& results);
+
+}  // namespace gpuaccept::probes

@@ -1,0 +1,130 @@
+#include "bench/runtime/drill.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "reporting/results/input_error.hpp"
+#include "reporting/results/spelling.hpp"
+
+namespace gpuaccept::runtime {
+namespace {
+
+struct DrillForm {
+  std::string name;
+  std::vector<std::string> keys;
+  std::string example;
+};
+
+/// In the order of Drill::Kind.
+const std::vector<DrillForm>& drill_forms() {
+  static const std::vector<DrillForm> forms{{"slow", {"rank", "factor"}, "slow:rank=2,factor=1.5"},
+                                            {"corrupt", {"rank"}, "corrupt:rank=1"}};
+  return forms;
+}
+
+[[noreturn]] void refuse_drill(const std::string& text, const std::string& problem) {
+  throw InputError(fmt::format("--inject '{:.60}': {}", text, problem));
+}
+
+std::string lower_and_trimmed(std::string text) {
+  text.erase(0, text.find_first_not_of(" \t"));
+  text.erase(text.find_last_not_of(" \t\r") + 1);
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+/// NaN for a value that is no number.
+std::map<std::string, double> drill_settings(const std::string& text, const DrillForm& form) {
+  const std::size_t colon = text.find(':');
+  std::istringstream list(colon == std::string::npos ? "" : text.substr(colon + 1));
+  std::map<std::string, double> settings;
+  for (std::string setting; std::getline(list, setting, ',');) {
+    const std::size_t equals = setting.find('=');
+    const std::string key = lower_and_trimmed(setting.substr(0, equals));
+    if (std::ranges::find(form.keys, key) == form.keys.end()) {
+      refuse_drill(text, fmt::format("{} takes no '{:.20}'.{} Write it as {}", form.name, key,
+                                     did_you_mean(key, form.keys), form.example));
+    }
+    const std::string value = equals == std::string::npos ? "" : lower_and_trimmed(setting.substr(equals + 1));
+    char* end = nullptr;
+    const double number = std::strtod(value.c_str(), &end);
+    if (!settings.emplace(key, value.empty() || *end != '\0' ? NAN : number).second) {
+      refuse_drill(text, key + " is given twice; give --inject once for each rank");
+    }
+  }
+  for (const std::string& key : form.keys) {
+    if (!settings.contains(key)) refuse_drill(text, fmt::format("{} is missing. Write it as {}", key, form.example));
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::string Drill::text() const {
+  return fmt::format("{}:rank={}{}", drill_forms().at(static_cast<std::size_t>(kind)).name, rank,
+                     kind == Kind::slow ? fmt::format(",factor={}", factor) : "");
+}
+
+Drill parse_drill(const std::string& text) {
+  const std::string name = lower_and_trimmed(text.substr(0, text.find(':')));
+  const auto form = std::ranges::find(drill_forms(), name, &DrillForm::name);
+  if (form == drill_forms().end()) {
+    std::vector<std::string> names;
+    std::string examples;
+    for (const DrillForm& each : drill_forms()) {
+      names.push_back(each.name);
+      examples += (examples.empty() ? "" : " or ") + each.example;
+    }
+    refuse_drill(text, fmt::format("there is no such drill.{} Write it as {}", did_you_mean(name, names), examples));
+  }
+  const std::map<std::string, double> settings = drill_settings(text, *form);
+  const double rank = settings.at("rank");
+  if (!(rank >= 0 && rank <= 1e9) || rank != std::floor(rank)) refuse_drill(text, "rank must be a whole number from 0");
+  Drill drill{static_cast<Drill::Kind>(form - drill_forms().begin()), static_cast<int>(rank)};
+  if (settings.contains("factor")) {
+    drill.factor = settings.at("factor");
+    if (!(drill.factor > 1 && drill.factor <= 100)) {
+      refuse_drill(text, "factor must be a number above 1 and at most 100; 1.1 takes 10% longer");
+    }
+  }
+  return drill;
+}
+
+Faults::Faults(Job& job, const std::vector<Drill>& drills, SharedResults& results) {
+  for (const Drill& drill : drills) {
+    if (drill.rank >= job.size()) {
+      throw AgreedError(fmt::format("--inject {}: this job's ranks are 0 to {}", drill.text(), job.size() - 1), true);
+    }
+    if (drill.rank == job.rank()) {
+      slowdown_ *= drill.factor;
+      corrupts_ = corrupts_ || drill.kind == Drill::Kind::corrupt;
+    }
+    if (!job.leads()) continue;
+    job.warn(fmt::format("this is a drill ({}), so the verdict cannot be PASS", drill.text()));
+    results.with([&](Results& all) {
+      all.events.push_back({EventKind::drill, drill.rank, job.hosts()[drill.rank], job.seconds(), drill.text()});
+    });
+  }
+}
+
+std::function<void()> Faults::on_compute(models::Backend& backend, std::function<void()> launch) const {
+  return slowdown_ == 1 ? std::move(launch) : backend.instruments().stretch(std::move(launch), slowdown_);
+}
+
+// The lowest bits of the mantissa, which no tolerance would notice; and another each time, as in a real fault.
+void Faults::on_results(models::Backend& backend, float* values) const {
+  if (!corrupts_) return;
+  constexpr unsigned low_bits = 7;
+  std::uint32_t word = 0;
+  backend.download(&word, values, sizeof word);
+  word ^= 1U << (flips_++ % low_bits);
+  backend.upload(values, &word, sizeof word);
+}
+
+}  // namespace gpuaccept::runtime

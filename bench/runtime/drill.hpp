@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "bench/runtime/job.hpp"
+#include "models/backend/backend.hpp"
+
+// Faults made on purpose, to show that they are found. Nothing that measures or judges is told of them.
+namespace gpuaccept::runtime {
+
+struct Drill {
+  enum class Kind : std::uint8_t { slow, corrupt };
+
+  Kind kind = Kind::slow;
+  int rank = 0;
+  double factor = 1;  ///< for `slow`
+
+  /// As parse_drill() reads it.
+  std::string text() const;
+};
+
+/// "KIND:key=value,...", as in "slow:rank=2,factor=3". Throws InputError.
+Drill parse_drill(const std::string& text);
+
+/// One rank's share of the drills. Without any, it changes nothing.
+class Faults {
+ public:
+  Faults() = default;
+  /// Every rank makes one together, and rank 0 records the drills. Throws AgreedError for a rank that the job lacks.
+  Faults(Job& job, const std::vector<Drill>& drills, SharedResults& results);
+
+  /// Wraps what launches timed compute.
+  std::function<void()> on_compute(models::Backend& backend, std::function<void()> launch) const;
+  /// Is given floats on the device that have just been computed.
+  void on_results(models::Backend& backend, float* values) const;
+
+ private:
+  double slowdown_ = 1;
+  bool corrupts_ = false;
+  mutable unsigned flips_ = 0;
+};
+
+}  // namespace gpuaccept::runtime

@@ -1,0 +1,60 @@
+// Memory patterns, checksums, and the delay of a drill.
+#include "models/backend/cuda/kernels/pack.cuh"
+
+namespace gpuaccept::models::cuda {
+namespace {
+
+#ifdef __CUDACC__  // the tests' emulator has a clock of its own
+/// Unlike clock64(), this is one clock for every SM.
+__device__ std::uint64_t device_nanoseconds() {
+  std::uint64_t now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+#endif
+
+__global__ void fill_pattern(std::uint32_t* words, Index count, Pattern pattern) {
+  for (Index at = grid_thread(); at < count; at += grid_threads()) words[at] = pattern.word(at);
+}
+
+__global__ void check_pattern(const std::uint32_t* words, Index count, Pattern pattern, std::uint64_t* totals) {
+  std::uint64_t wrong = 0;
+  for (Index at = grid_thread(); at < count; at += grid_threads()) wrong += words[at] == pattern.word(at) ? 0 : 1;
+  totals[grid_thread()] = wrong;
+}
+
+__global__ void sum_checksum_terms(const std::uint32_t* words, Index count, std::uint64_t* totals) {
+  std::uint64_t sum = 0;
+  for (Index at = grid_thread(); at < count; at += grid_threads()) sum += checksum_term(words[at], at);
+  totals[grid_thread()] = sum;
+}
+
+__global__ void start_stopwatch(std::uint64_t* start) { *start = device_nanoseconds(); }
+
+__global__ void delay(const std::uint64_t* start, double factor) {
+  const auto elapsed = static_cast<double>(device_nanoseconds() - *start);
+  const std::uint64_t end = *start + static_cast<std::uint64_t>(elapsed * factor);
+  while (device_nanoseconds() < end) __nanosleep(500);
+}
+
+dim3 grid_of(Index blocks) { return {static_cast<unsigned>(blocks)}; }
+
+}  // namespace
+
+Kernel bind_pattern_writer(std::uint32_t* words, Index count, Pattern pattern, Index blocks) {
+  return bind_kernel(fill_pattern, grid_of(blocks), scan_threads, words, count, pattern);
+}
+
+Kernel bind_pattern_checker(const std::uint32_t* words, Index count, Pattern pattern, Index blocks,
+                            std::uint64_t* totals) {
+  return bind_kernel(check_pattern, grid_of(blocks), scan_threads, words, count, pattern, totals);
+}
+
+Kernel bind_checksum(const std::uint32_t* words, Index count, Index blocks, std::uint64_t* totals) {
+  return bind_kernel(sum_checksum_terms, grid_of(blocks), scan_threads, words, count, totals);
+}
+
+Kernel bind_stopwatch(std::uint64_t* start) { return bind_kernel(start_stopwatch, dim3{1}, 1, start); }
+Kernel bind_delay(const std::uint64_t* start, double factor) { return bind_kernel(delay, dim3{1}, 1, start, factor); }
+
+}  // namespace gpuaccept::models::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "models/graph/random.hpp"
+#include "models/graph/tensor.hpp"
+
+namespace gpuaccept::models {
+
+/// Frees itself.
+using Memory = std::shared_ptr<std::byte>;
+
+/// A word for every position, so that two addresses which reach one cell disagree. With its inverse, it sets every bit
+/// both ways.
+struct Pattern {
+  std::uint64_t key = 0;
+  bool inverted = false;
+
+  constexpr std::uint32_t word(Index position) const {
+    return static_cast<std::uint32_t>(random_bits(key, position)) ^ (inverted ? ~0U : 0U);
+  }
+};
+
+/// A checksum is the wrapping sum of these. So its order does not matter, and a change to any one word changes it.
+constexpr std::uint64_t checksum_term(std::uint32_t word, Index position) { return random_bits(word, position); }
+
+/// What tests a device, and is no part of a training step. Everything follows the compute lane's earlier work.
+/// `words` are `count` 32-bit words on the device.
+class Instruments {
+ public:
+  virtual ~Instruments() = default;
+
+  /// Between any two of: this device's memory, staging memory, and a peer's. The host does not wait.
+  virtual void copy_later(void* to, const void* from, Index bytes) = 0;
+
+  virtual void write_pattern(void* words, Index count, Pattern pattern) = 0;
+  virtual std::uint64_t count_wrong_words(const void* words, Index count, Pattern pattern) = 0;
+  virtual std::uint64_t checksum(const void* words, Index count) = 0;
+
+  /// A ticket with which another process on this host can reach a whole allocation. Throws Unsupported.
+  virtual std::string share(const Memory& memory) = 0;
+  /// Drop the result before its owner frees it. Throws Unsupported when this device has no direct path to the other.
+  virtual Memory open_shared(const std::string& ticket) = 0;
+
+  /// For drills: a function that does what `launch` does, and then keeps the compute lane busy until `factor` times as
+  /// long has passed. It cannot be recorded.
+  virtual std::function<void()> stretch(std::function<void()> launch, double factor) = 0;
+};
+
+}  // namespace gpuaccept::models

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reporting/analysis/outliers.hpp"
+#include "reporting/results/results.hpp"
+
+namespace gpuaccept::analysis {
+
+/// One rank's samples of one probe, in its `rate_units`.
+struct Reading {
+  Rate typical;
+  double fastest = 0;
+};
+
+/// By rank.
+using Readings = std::map<int, Reading>;
+
+/// All the rounds of one probe, or of one test's solo step.
+struct Measure {
+  const ProbeKind* kind = nullptr;
+  std::string test;
+  std::string size;
+  Readings first;
+  Readings retest;  ///< of all the retests' samples together
+  int retests = 0;
+  std::vector<int> untimed;  ///< ranks that took part in the first round, and have no time from it
+  double start_seconds = 0;  ///< of the latest round, on the run's clock
+  double end_seconds = 0;
+};
+
+/// A rank that copied to several peers is read by the best of them: one bad GPU slows a copy of each of the others.
+/// With `only_test`, just that test's solo step; or, if it is empty, just the other probes.
+std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test = {});
+
+}  // namespace gpuaccept::analysis

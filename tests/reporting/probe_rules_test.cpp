@@ -1,0 +1,249 @@
+#include <random>
+
+#include "reporting/acceptance/site_baseline.hpp"
+#include "reporting/acceptance/suspects.hpp"
+#include "reporting/results/input_error.hpp"
+#include "tests/reporting/judging.hpp"
+#include "tests/support/simulated_gpus.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+using Shares = std::map<int, double>;
+
+/// Every rank runs at `rate`, in the probe's own units, but for those that have a share of it.
+ProbeRound& add_probe(Results& results, const std::string& name, double rate, const Shares& shares = {},
+                      int retest = 0) {
+  ProbeRound round{.probe = name, .retest = retest, .ranks = results.training[0].ranks};
+  round.peers.assign(round.ranks.size(), -1);
+  round.work = rate * find_probe(name)->work_per_rate_unit;
+  for (const int rank : round.ranks) {
+    round.seconds.insert(round.seconds.end(), 5, static_cast<float>(shares.contains(rank) ? 1 / shares.at(rank) : 1));
+  }
+  return results.probes.rounds.emplace_back(round);
+}
+
+Results with_slow_gemm(const Shares& first, const Shares& retest, const ExampleRun& run = {}) {
+  Results results = example_results(run);
+  add_probe(results, "gemm_bf16", 700, first);
+  add_probe(results, "gemm_bf16", 700, retest, 1);
+  return results;
+}
+
+Check straggler_of(const Results& results) { return check_named(judge_run(results), "straggler"); }
+bool tells(const Check& check, const std::string& text) { return check.detail.find(text) != std::string::npos; }
+
+TEST_CASE("a confirmed shortfall warns from 5% and fails from 10%, and on CPUs only past 50%") {
+  const auto verdict_on = [](const std::string& gpu) {
+    return [gpu](double lag) { return judge_run(with_slow_gemm({{3, 1 - lag}}, {{3, 1 - lag}}, {.gpu_name = gpu})); };
+  };
+  check_sides("straggler", {{0.049, "pass"}, {0.051, "warn"}, {0.099, "warn"}, {0.101, "fail"}}, verdict_on("H100"));
+  check_sides("straggler", {{0.3, "pass"}, {0.5, "pass"}, {0.51, "fail"}}, verdict_on(""));
+}
+
+TEST_CASE("a straggler is named with its serial, its shortfall and its cause") {
+  Results results = with_slow_gemm({{11, 0.88}}, {{11, 0.88}}, {.ranks = 16});
+  results.ranks[11].serial = "1654922006536";
+  const std::string named =
+      "node1, GPU 3, serial 1654922006536, 12% below its peers in bf16 GEMM (616 against 700 TFLOP/s)";
+  CHECK(straggler_of(results).detail == named);
+  CHECK(straggler_of(results).ranks == std::vector{11});
+
+  results.telemetry.assign(16, {.samples = {{.slowdown_reasons = 4, .sm_clock_mhz = 1700, .pcie_width = 16}}});
+  CHECK(straggler_of(results).detail == named);
+  GpuSample& sample = results.telemetry[11].samples[0];
+  sample.sm_clock_mhz = 1500;
+  CHECK(straggler_of(results).detail == named + ", clocked at 1500 MHz against 1700");
+  sample.slowdown_reasons = 0x20;
+  CHECK(straggler_of(results).detail == named + ", thermally throttled");
+
+  sample.pcie_width = 8;
+  for (const int retest : {0, 1}) add_probe(results, "host_to_device", 55, {{11, 0.5}}, retest);
+  CHECK(tells(straggler_of(results), "GB/s), on a PCIe link of x8 where its peers have x16"));
+}
+
+TEST_CASE("a suspect is retested, and is neither blamed nor passed before that") {
+  Results results = example_results();
+  add_probe(results, "gemm_bf16", 700, {{3, 0.7}});
+  add_probe(results, "memory", 2800);
+  CHECK(straggler_of(results).status == Status::not_measured);
+  CHECK(straggler_of(results).ranks.empty());
+  const auto plan = acceptance::plan_retests(results, {}, "");
+  REQUIRE(plan.size() == 1);
+  CHECK((plan[0].probe == "gemm_bf16" && plan[0].alone.empty()));
+
+  add_probe(results, "gemm_bf16", 700, {}, 1);
+  CHECK(straggler_of(results).status == Status::pass);
+  CHECK(acceptance::plan_retests(results, {}, "").empty());
+}
+
+TEST_CASE("a retest that is too noisy to tell is repeated, and is no pass") {
+  Results results = with_slow_gemm({{0, 0.8}}, {});
+  std::ranges::copy(std::array{0.7F, 0.9F, 1.15F, 1.5F, 1.9F}, results.probes.rounds[1].seconds.begin());
+  CHECK(straggler_of(results).status == Status::not_measured);
+  CHECK(acceptance::plan_retests(results, {}, "").size() == 1);
+}
+
+TEST_CASE("a GPU that falls behind only in another's retest becomes a suspect") {
+  Results results = with_slow_gemm({{0, 0.8}}, {{5, 0.8}});
+  CHECK(straggler_of(results).status == Status::not_measured);
+  add_probe(results, "gemm_bf16", 700, {{5, 0.8}}, 2);
+  CHECK(straggler_of(results).ranks == std::vector{5});
+}
+
+TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
+  Results results = example_results({.gpu_name = ""});
+  add_probe(results, "gemm_fp32", 0.05, {{6, 0.7}});
+  CHECK(acceptance::plan_retests(results, {}, "").at(0).alone == std::vector{6, 0, 1});
+}
+
+TEST_CASE("one GPU has no peers, two are held to each other, and a slow half still shows") {
+  CHECK(straggler_of(example_results({.ranks = 1})).status == Status::not_applicable);
+  const Check of_two = straggler_of(with_slow_gemm({{0, 0.88}}, {{0, 0.88}}, {.ranks = 2}));
+  CHECK((of_two.ranks == std::vector{0} && tells(of_two, "12% below its only peer")));
+  const Shares half{{0, 0.93}, {1, 0.93}, {2, 0.93}, {3, 0.93}};
+  CHECK(straggler_of(with_slow_gemm(half, half)).ranks == std::vector{0, 1, 2, 3});
+}
+
+TEST_CASE("a GPU is not held to another model, and one without a time is no pass") {
+  Results results = with_slow_gemm({{3, 0.4}}, {{3, 0.4}});
+  results.ranks[3].gpu_name = "NVIDIA A100-SXM4-80GB";
+  CHECK(straggler_of(results).status == Status::not_measured);
+  CHECK(straggler_of(results).ranks.empty());
+  results = with_slow_gemm({{3, NAN}}, {});
+  CHECK(straggler_of(results).status == Status::not_measured);
+}
+
+TEST_CASE("a wide spread between GPUs excuses a warning and never a failure") {
+  Shares shares{{0, 1.06}, {1, 1.05}, {2, 1.02}, {7, 0.93}};
+  CHECK(straggler_of(with_slow_gemm(shares, shares)).status == Status::pass);
+  shares[7] = 0.89;
+  CHECK(straggler_of(with_slow_gemm(shares, shares)).status == Status::fail);
+}
+
+TEST_CASE("a bad NVLink is blamed on its own GPU, and not on those that copy to it") {
+  Results results = example_results({.ranks = 4});
+  for (const int retest : {0, 1}) {
+    for (int shift = 1; shift < 4; ++shift) {
+      ProbeRound& round = add_probe(results, "peer_copy", 370, {{2, 0.5}, {(6 - shift) % 4, 0.5}}, retest);
+      for (int rank = 0; rank < 4; ++rank) round.peers[rank] = (rank + shift) % 4;
+    }
+  }
+  CHECK(straggler_of(results).ranks == std::vector{2});
+}
+
+TEST_CASE("a part's peers' rate is the upper median of the others") {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<analysis::Rate> rates(2 + random() % 9);
+    for (analysis::Rate& rate : rates) rate.value = static_cast<double>(1 + random() % 6);
+    const auto standings = analysis::compare_with_peers(rates);
+    for (int part = 0; part < std::ssize(rates); ++part) {
+      auto others = rates;
+      others.erase(others.begin() + part);
+      std::ranges::sort(others, {}, &analysis::Rate::value);
+      REQUIRE(standings[part].peers_rate == others[others.size() / 2].value);
+    }
+  }
+}
+
+TEST_CASE("a fleet that is slow alike has no straggler, and misses its floor") {
+  const auto verdict_at = [](double lag) {
+    Results results = example_results();
+    add_probe(results, "host_to_device", 48 * (1 - lag));
+    CHECK(straggler_of(results).status == Status::pass);
+    CHECK(acceptance::plan_retests(results, {}, "").size() == (lag < 0.15 ? 0 : 1));
+    return judge_run(results);
+  };
+  check_sides("floor", {{0.149, "pass"}, {0.15, "warn"}, {0.299, "warn"}, {0.30, "fail"}}, verdict_at);
+}
+
+TEST_CASE("a GPU without figures gets its floor from the site baseline, and tiny probes get none") {
+  Results good = example_results({.gpu_name = "NVIDIA B200"});
+  Results bad = good;
+  add_probe(good, "gemm_bf16", 1500);
+  add_probe(bad, "gemm_bf16", 1000);
+  CHECK(status_of(judge_run(bad), "floor") == "not_applicable");
+
+  const auto site = acceptance::make_site_baseline({.runs = {{"good.h5", good}}}, {}, judge_run(good));
+  const acceptance::Criteria criteria{.site = acceptance::parse_baseline(site.to_toml(), "site.toml")};
+  CHECK(status_of(judge_run(good, criteria), "floor") == "pass");
+  CHECK(tells(check_named(judge_run(bad, criteria), "floor"), "33% below the site baseline"));
+  bad.probes.rounds[0].size = "tiny";
+  CHECK(status_of(judge_run(bad, criteria), "floor") == "not_applicable");
+
+  const std::string table = "[[probes]]\ngpu = 'B200'\n";
+  const std::string whole = table + "memory_gb_per_second = 6000\n";
+  CHECK(acceptance::parse_baseline(whole, "").probes.size() == 1);
+  for (const std::string& text : {table, table + "gemm_bf16 = 1", whole + "size = 'huge'", whole + whole}) {
+    CHECK_THROWS_AS(acceptance::parse_baseline(text, ""), InputError);
+  }
+}
+
+/// Its digests are a fingerprint, the weights, and a second fingerprint.
+Results sound_results(int ranks) {
+  Results results = example_results({.ranks = ranks});
+  const TrainingTest& test = results.training[0];
+  for (const std::string subject : {"fingerprint", "weights", "fingerprint"}) {
+    results.probes.digests.push_back({subject, test.name, 0, test.ranks, std::vector<std::string>(ranks, "kind"),
+                                      std::vector<std::uint64_t>(ranks, subject.size())});
+  }
+  for (const int rank : test.ranks) results.probes.memory_tests.push_back({rank, 1 << 20, 0});
+  return results;
+}
+
+Check integrity_check(const Results& results) { return check_named(judge_run(results), "integrity"); }
+
+TEST_CASE("the odd digest out is named, and with two ranks both are") {
+  for (const int round : {0, 1, 2}) {
+    for (const auto& [ranks, named] : std::map<int, std::vector<int>>{{2, {0, 1}}, {3, {1}}, {8, {1}}}) {
+      Results results = sound_results(ranks);
+      CHECK(integrity_check(results).status == Status::pass);
+      results.probes.digests[round].values[1] ^= 1;
+      CHECK(integrity_check(results).status == Status::fail);
+      CHECK(integrity_check(results).ranks == named);
+    }
+  }
+}
+
+TEST_CASE("a lone GPU is held to its own fingerprint and memory pattern") {
+  Results results = sound_results(1);
+  CHECK(integrity_check(results).status == Status::pass);
+  results.probes.memory_tests[0].wrong_words = 1;
+  CHECK(tells(integrity_check(results), "1 wrong word of"));
+  results = sound_results(1);
+  ++results.probes.digests[2].values[0];
+  CHECK(integrity_check(results).status == Status::fail);
+}
+
+TEST_CASE("integrity does not pass without each of its comparisons, and unlike GPUs are not compared") {
+  for (const int missing : {0, 1, 2, 3, 4}) {
+    Results results = sound_results(4);
+    auto& digests = results.probes.digests;
+    if (missing < 3) digests.erase(digests.begin() + missing);
+    if (missing == 3) results.probes.memory_tests[2].bytes = 0;
+    for (DigestRound& round : digests) {
+      if (missing < 4 || round.subject != "fingerprint") continue;
+      round.kinds[2] = "another driver";
+      round.values[2] = 0;
+    }
+    CAPTURE(missing);
+    CHECK(integrity_check(results).status == Status::not_measured);
+  }
+}
+
+// Too few fleets to measure a rate of 1%, which gpu_detection_curve does; these catch a change for the worse.
+TEST_CASE("simulated fleets give up their slow GPUs, and no others") {
+  const std::vector<SlowPart> one{{GpuPart::compute, 0.08}};
+  const std::vector<SlowPart> three{one[0], {GpuPart::memory, 0.15}, {GpuPart::host_link, 0.5}};
+  for (const auto& [fleet, fleets] : std::vector<std::pair<GpuFleet, int>>{
+           {{512, one}, 40}, {{512, three}, 10}, {{4096, one}, 5}, {{4096, three}, 3}}) {
+    const GpuFleetTally tally = simulate_gpu_fleets(fleet, fleets, 1);
+    CAPTURE(fleet.gpus, fleet.faults.size());
+    CHECK(100 * tally.all_found >= 99 * fleets);
+    CHECK(tally.healthy_accused == 0);
+  }
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing

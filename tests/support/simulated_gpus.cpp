@@ -1,0 +1,129 @@
+#include "tests/support/simulated_gpus.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+#include <set>
+
+#include "reporting/acceptance/rules.hpp"
+#include "reporting/acceptance/suspects.hpp"
+#include "tests/support/example_results.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+struct SimulatedProbe {
+  std::string_view name;
+  GpuPart part;
+  int samples;  ///< as in a full-size run
+};
+
+constexpr std::array simulated_probes{SimulatedProbe{"gemm_fp32", GpuPart::compute, 50},
+                                      SimulatedProbe{"gemm_tf32", GpuPart::compute, 50},
+                                      SimulatedProbe{"gemm_bf16", GpuPart::compute, 50},
+                                      SimulatedProbe{"gemm_fp16", GpuPart::compute, 50},
+                                      SimulatedProbe{probe::memory, GpuPart::memory, 50},
+                                      SimulatedProbe{probe::host_to_device, GpuPart::host_link, 25},
+                                      SimulatedProbe{probe::device_to_host, GpuPart::host_link, 25},
+                                      SimulatedProbe{probe::peer_copy, GpuPart::peer_link, 25},
+                                      SimulatedProbe{probe::solo_step, GpuPart::compute, 50}};
+
+class FleetSimulator {
+ public:
+  FleetSimulator(const GpuFleet& fleet, std::uint64_t seed) : fleet_(fleet), random_(seed), normals_(1 << 16) {
+    for (float& value : normals_) value = static_cast<float>(normal());
+  }
+
+  /// Returns the check, and gives the faulty ranks.
+  Check judge_next(std::set<int>& faulty) {
+    for (std::vector<double>& speeds : speeds_) {
+      speeds.resize(fleet_.gpus);
+      for (double& speed : speeds) speed = 1 + fleet_.spread * normal();
+    }
+    for (const SlowPart& fault : fleet_.faults) {
+      int rank = 0;
+      do {
+        rank = static_cast<int>(random_() % fleet_.gpus);
+      } while (!faulty.insert(rank).second);
+      speeds_.at(static_cast<std::size_t>(fault.part))[rank] *= 1 - fault.shortfall;
+    }
+
+    acceptance::Evidence evidence;
+    evidence.runs.push_back({"", example_results({.ranks = fleet_.gpus, .steps = 1, .gpu_name = "Simulated"})});
+    Results& results = evidence.runs[0].results;
+    for (const SimulatedProbe& each : simulated_probes) {
+      if (each.name != probe::solo_step) add_round(results, each, 0);
+    }
+    retest(results, "");
+    results.training[0].solo_step_seconds = draw_seconds(GpuPart::compute, 100);
+    retest(results, results.training[0].name);
+    return acceptance::check_straggler({evidence, criteria_, {}}).at(0);
+  }
+
+ private:
+  /// By Box and Muller, since std::normal_distribution differs between libraries.
+  double normal() {
+    const auto uniform = [&] { return (static_cast<double>(random_() >> 11) + 0.5) * 0x1p-53; };
+    const double radius = std::sqrt(-2 * std::log(uniform()));
+    return radius * std::cos(2 * std::numbers::pi * uniform());
+  }
+
+  /// Each GPU's noise is a stretch of one long sequence, which is far quicker than drawing millions of values.
+  std::vector<float> draw_seconds(GpuPart part, int samples) {
+    std::vector<float> seconds;
+    seconds.reserve(static_cast<std::size_t>(fleet_.gpus) * samples);
+    for (const double speed : speeds_.at(static_cast<std::size_t>(part))) {
+      const std::size_t first = random_() % (normals_.size() - samples);
+      for (int i = 0; i < samples; ++i) {
+        seconds.push_back(static_cast<float>(0.03 / speed * (1 + fleet_.noise * normals_[first + i])));
+      }
+    }
+    return seconds;
+  }
+
+  void add_round(Results& results, const SimulatedProbe& each, int retest_number) {
+    const bool step = each.name == probe::solo_step;
+    results.probes.rounds.push_back({.probe = std::string(each.name),
+                                     .test = step ? results.training[0].name : "",
+                                     .retest = retest_number,
+                                     .work = step ? 64 : 1e12,
+                                     .ranks = results.training[0].ranks,
+                                     .peers = std::vector(fleet_.gpus, -1),
+                                     .seconds = draw_seconds(each.part, each.samples)});
+  }
+
+  void retest(Results& results, const std::string& test) {
+    for (auto plan = plan_retests(results, criteria_, test); !plan.empty();
+         plan = plan_retests(results, criteria_, test)) {
+      for (const acceptance::Retest& each : plan) {
+        add_round(results, *std::ranges::find(simulated_probes, each.probe, &SimulatedProbe::name), each.number);
+      }
+    }
+  }
+
+  const GpuFleet& fleet_;
+  acceptance::Criteria criteria_;
+  std::mt19937_64 random_;
+  std::vector<float> normals_;
+  std::array<std::vector<double>, 4> speeds_;  ///< by part and rank
+};
+
+}  // namespace
+
+GpuFleetTally simulate_gpu_fleets(const GpuFleet& fleet, int fleets, std::uint64_t seed) {
+  FleetSimulator simulator(fleet, seed);
+  GpuFleetTally tally;
+  for (int done = 0; done < fleets; ++done) {
+    std::set<int> faulty;
+    const Check check = simulator.judge_next(faulty);
+    const bool found = std::ranges::includes(check.ranks, faulty);
+    tally.all_found += found ? 1 : 0;
+    tally.all_failed += found && check.status == Status::fail ? 1 : 0;
+    tally.healthy_accused += std::ranges::includes(faulty, check.ranks) ? 0 : 1;
+    tally.unsettled += check.status == Status::not_measured ? 1 : 0;
+  }
+  return tally;
+}
+
+}  // namespace gpuaccept::testing
