@@ -104,7 +104,7 @@ int execute_collectives(const Arguments& arguments) {
       recorded.start_monitor(assignment.ranks[job.rank()], spec.root);
       open_backend(job, launch, assignment, device);
       open_communicator(job, assignment, device);
-      probes::measure_fabric(job, device, assignment.ranks, spec, recorded.policy(), recorded.results());
+      probes::measure_fabric(job, device, assignment.ranks, spec, recorded.criteria().policy, recorded.results());
       recorded.finish_monitor();
       device.communicator.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
       recorded.results().with([](Results& results) { results.complete = true; });

@@ -70,7 +70,7 @@ std::string plan_json(const Workload& workload, bool gpu, const models::Program&
 }  // namespace
 
 void print_plan(const RunSpec& spec, const Arguments& arguments) {
-  const VerdictOutput output(arguments, spec.output ? std::vector{*spec.output} : std::vector<std::string>{});
+  const VerdictOutput output(arguments, arguments.texts("output"));
   const training::Capabilities capabilities = assumed_capabilities(spec, arguments.text("gpu").value_or(""));
   const training::ResolvedWorkload workload = training::resolve(spec.workload, capabilities);
   const models::Program program = models::build_program(workload.spec);

@@ -62,7 +62,8 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
   if (command->operands.empty() && !arguments.operands().empty()) {
     throw InputError(fmt::format("'{}' takes only flags, not '{}'", command->name, arguments.operands().front()));
   }
-  if (command->parallel && arguments.text("json") == "-") keep_standard_output_for_results();
+  const std::optional<std::string> json = arguments.text("json");
+  if (command->parallel && (json == "-" || json == "/dev/stdout")) keep_standard_output_for_results();
   return command->execute(arguments);
 }
 

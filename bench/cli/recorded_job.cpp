@@ -2,8 +2,6 @@
 
 #include <cstdio>
 
-#include <unistd.h>
-
 #include "bench/cli/provenance.hpp"
 #include "bench/runtime/exit_codes.hpp"
 #include "reporting/store/pending_file.hpp"
@@ -40,8 +38,8 @@ int RecordedJob::execute(double timeout_seconds, const std::function<void()>& me
   return job_.leads() ? report() : exit_ok;
 }
 
-acceptance::Policy RecordedJob::policy() const {
-  return output_ ? output_->criteria().choose().policy : acceptance::Policy();
+acceptance::Criteria RecordedJob::criteria() const {
+  return output_ ? output_->criteria().choose() : acceptance::Criteria{};
 }
 
 void RecordedJob::prepare_output() {
@@ -56,10 +54,8 @@ void RecordedJob::prepare_output() {
 
 void RecordedJob::start_monitor(const Rank& own, const std::filesystem::path& root) {
   if (!own.has_gpu()) return;
-  // NCCL's lines go where NCCL would put them, unless standard output is kept for the JSON.
-  const bool kept = arguments_.text("json") == "-" || arguments_.text("json") == "/dev/stdout";
   monitor_.emplace(telemetry::GpuAddress{own.gpu_uuid, own.pci_address}, job_.origin(),
-                   telemetry::MonitorOptions{.root = root, .console = kept ? STDERR_FILENO : STDOUT_FILENO});
+                   telemetry::MonitorOptions{.root = root});
   monitoring_ = true;
 }
 

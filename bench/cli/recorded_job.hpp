@@ -23,8 +23,8 @@ class RecordedJob {
   int execute(double timeout_seconds, const std::function<void()>& measure);
 
   runtime::SharedResults& results() { return results_; }
-  /// The one that the verdict will use on rank 0, and the built-in one elsewhere.
-  acceptance::Policy policy() const;
+  /// Those that the verdict will use on rank 0, and the built-in ones elsewhere.
+  acceptance::Criteria criteria() const;
 
   /// Watches this rank's GPU and logs. Call it before NCCL starts.
   void start_monitor(const Rank& own, const std::filesystem::path& root = "/");

@@ -1,20 +1,16 @@
 #include <algorithm>
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
 #include "bench/cli/dry_run.hpp"
-#include "bench/cli/provenance.hpp"
-#include "bench/cli/verdict_output.hpp"
+#include "bench/cli/recorded_job.hpp"
 #include "bench/probes/fingerprint.hpp"
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/selftest/selftest.hpp"
-#include "bench/telemetry/rank_monitor.hpp"
 #include "bench/training/memory_fit.hpp"
 #include "collectives/packing.hpp"
-#include "reporting/store/pending_file.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -23,37 +19,14 @@ namespace {
 class TrainingRun {
  public:
   TrainingRun(runtime::Job& job, const RunSpec& spec, const Arguments& arguments)
-      : job_(job), spec_(spec), arguments_(arguments) {}
+      : job_(job), spec_(spec), recorded_(job, arguments, "run"), results_(recorded_.results()) {}
 
   int execute() {
-    constexpr std::chrono::milliseconds hurried{1500};  // well within the watchdog's roll call
-    const auto conclude = [this](const std::vector<Event>& causes, const std::vector<std::string>& evidence) {
-      results_.with([&](Results& results) {
-        results.events.insert(results.events.end(), causes.begin(), causes.end());
-        results.complete = false;
-        if (output_) add_evidence(results, evidence);
-      });
-      return output_ ? report() : exit_broken;
-    };
-    job_.supervise(spec_.job.timeout_seconds, {[&] { return stop_monitor(hurried); }, conclude}, [this] { measure(); });
-    return job_.leads() ? report() : exit_ok;
+    return recorded_.execute(spec_.job.timeout_seconds, [this] { measure(); });
   }
 
  private:
-  void prepare_output() {
-    results_.with([&](Results& results) {
-      results.provenance = provenance_of(job_, "run");
-      for (const std::string& host : job_.hosts()) results.ranks.push_back({.host = host});
-      path_ = spec_.output.value_or(default_output_name(results.provenance));
-    });
-    store::check_writable(path_, spec_.overwrite);
-    output_.emplace(arguments_, std::vector{path_});
-  }
-
   void measure() {
-    job_.together([&] {
-      if (job_.leads()) prepare_output();
-    });
     device_.faults = runtime::Faults(job_, spec_.drills, results_);
     Assignment assignment = assign_devices(job_, spec_.job);
     results_.with([&](Results& results) { results.ranks = assignment.ranks; });
@@ -69,7 +42,7 @@ class TrainingRun {
     if (workload.spec.shape.tiny) assignment.cpu_threads = 1;  // its ops are too small to share out
 
     const Rank& own = assignment.ranks[job_.rank()];
-    start_monitor(own);
+    recorded_.start_monitor(own);
     open_backend(job_, spec_.job, assignment, device_);
     // Early as well as exactly, so that an absurd batch is refused at once and no library is asked to plan it.
     job_.together([&, budget = memory_budget(own)] { training::require_fit(workload.spec, budget); });
@@ -82,8 +55,7 @@ class TrainingRun {
 
     probe_and_train(workload, capabilities, kind_of(assignment), own);
 
-    const std::vector<std::string> evidence = job_.control().gather(stop_monitor(std::chrono::seconds(5)));
-    if (job_.leads()) results_.with([&](Results& results) { add_evidence(results, evidence); });
+    recorded_.finish_monitor();
     device_.communicator.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
     results_.with([](Results& results) { results.complete = true; });
   }
@@ -91,7 +63,7 @@ class TrainingRun {
   /// The probes, the fingerprint and the training each have the memory to themselves.
   void probe_and_train(const training::ResolvedWorkload& workload, const training::Capabilities& capabilities,
                        const std::string& kind, const Rank& own) {
-    const acceptance::Criteria criteria = output_ ? output_->criteria().choose() : acceptance::Criteria{};
+    const acceptance::Criteria criteria = recorded_.criteria();
     const models::Index allowed_bytes = memory_budget(own).allowed_bytes;
     probes::probe_gpus(job_, device_, {capabilities, workload.spec.shape.tiny, allowed_bytes, kind}, criteria,
                        results_);
@@ -106,24 +78,6 @@ class TrainingRun {
 
     fingerprinter_->take(results_);
     fingerprinter_.reset();
-  }
-
-  void start_monitor(const Rank& own) {
-    // NCCL's lines go where NCCL would put them, unless standard output is kept for the JSON.
-    const int console = arguments_.text("json") == "-" ? STDERR_FILENO : STDOUT_FILENO;
-    if (!own.has_gpu()) return;
-    monitor_.emplace(telemetry::GpuAddress{own.gpu_uuid, own.pci_address}, job_.origin(),
-                     telemetry::MonitorOptions{.console = console});
-    monitoring_ = true;
-  }
-
-  /// The watchdog's thread calls this too.
-  std::string stop_monitor(std::chrono::milliseconds patience) {
-    return monitoring_ ? telemetry::to_bytes(monitor_->stop(patience)) : "";
-  }
-
-  void add_evidence(Results& results, const std::vector<std::string>& bytes_by_rank) const {
-    if (monitoring_) telemetry::merge_into(results, bytes_by_rank);
   }
 
   /// That of the rank with the least, so that the batch which an error suggests fits them all.
@@ -142,19 +96,10 @@ class TrainingRun {
     return least.value();
   }
 
-  /// Holds the results' lock to the end, so that a main thread which is still running cannot change them.
-  int report() {
-    return results_.with([&](Results& results) { return output_->store_and_report(results, path_, spec_.overwrite); });
-  }
-
   runtime::Job& job_;
   const RunSpec& spec_;
-  const Arguments& arguments_;
-  std::string path_;
-  std::optional<VerdictOutput> output_;
-  runtime::SharedResults results_;
-  std::optional<telemetry::RankMonitor> monitor_;
-  std::atomic<bool> monitoring_ = false;
+  RecordedJob recorded_;
+  runtime::SharedResults& results_;
   runtime::Device device_;
   std::optional<probes::Fingerprinter> fingerprinter_;
   std::optional<training::Trainer> trainer_;

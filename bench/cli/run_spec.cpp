@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "bench/cli/recorded_job.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/results/input_error.hpp"
 
@@ -71,10 +72,8 @@ std::vector<Flag> run_flags() {
       {"repeats", "N", "(3)"},
       {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
       inject_flag(),
-      {"dry-run", "", "print the plan and stop; needs no GPU"},
-      {"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
-      {"overwrite", "", "replace the output if it exists"}};
-  for (const std::vector<Flag>& shared : {job_flags(), verdict_flags()}) {
+      {"dry-run", "", "print the plan and stop; needs no GPU"}};
+  for (const std::vector<Flag>& shared : {output_flags(), job_flags(), verdict_flags()}) {
     flags.insert(flags.end(), shared.begin(), shared.end());
   }
   return flags;
@@ -85,9 +84,7 @@ RunSpec run_spec(const Arguments& arguments) {
           .workload = workload_request(arguments),
           .timing = timing_of(arguments),
           .memory_fraction = arguments.positive("memory-fraction", 1),
-          .drills = drills_of(arguments),
-          .output = arguments.text("output"),
-          .overwrite = arguments.has("overwrite")};
+          .drills = drills_of(arguments)};
 }
 
 }  // namespace gpuaccept::cli

@@ -11,8 +11,6 @@ struct RunSpec {
   training::Timing timing;
   std::optional<double> memory_fraction;
   std::vector<runtime::Drill> drills;
-  std::optional<std::string> output;
-  bool overwrite = false;
 };
 
 std::vector<Flag> run_flags();

@@ -28,7 +28,7 @@ struct GpuModel {
   int least_batch = 0;                  ///< the recommended range, for the same GPUs
   int most_batch = 0;
   double all_reduce_of_8_gb_per_second = 0;  ///< a published floor for the bus bandwidth; 0 where there is none
-  std::map<std::string, double> floors;  ///< what it sustains in full-size probes, by ProbeKind::rate_key
+  std::map<std::string, double> floors;      ///< what it sustains in full-size probes, by ProbeKind::rate_key
 };
 
 /// Null for a GPU that the playbook does not list.

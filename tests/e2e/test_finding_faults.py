@@ -73,9 +73,9 @@ def test_damaged_probes_are_refused(tmp_path):
 @needs_cuda_build
 def test_healthy_gpus_pass_and_set_the_floor_for_a_fleet_that_is_slow_alike(tmp_path):
     (tmp_path / "policy.toml").write_text("[run]\nallow_tiny_model = true\n")
-    # Enough steps for a repeat to outlast the second that utilisation lags by.
-    flags = ("--model", "transformer", "--size", "tiny", "--warmup-iterations", 2, "--active-iterations", 50)
-    done = emulate(tmp_path, 2, *flags, "--policy", "policy.toml", *OUTPUT, **NVML)
+    # A repeat must outlast the second that utilisation lags by, however fast this machine is.
+    flags = ("--model", "transformer", "--size", "tiny", "--warmup-iterations", 2, "--active-iterations", 20)
+    done = emulate(tmp_path, 2, *flags, "--policy", "policy.toml", *OUTPUT, FAKE_GRAPH_WALL_MS=80, **NVML)
     held_back = [check for check in checks_in(done).values() if check["status"] not in ("pass", "not_applicable")]
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "PASS"), held_back
     for probe in ("gemm_fp32", "gemm_tf32", "gemm_bf16", "gemm_fp16", "memory", "device_to_host", "peer_copy"):

@@ -11,23 +11,24 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 CASES = Path(__file__).resolve().parents[2] / "fixtures" / "cases"
 LAST_LINE = b"\nNVRM: Xid (PCI:0000:03:00): 79, GPU has fallen off the bus.\n"
 
 
-def repeated(block, start=b""):
+def repeated(block: bytes, start: bytes = b"") -> Iterator[bytes]:
     return itertools.chain([start], itertools.repeat(block * (1 + 1_000_000 // len(block))))
 
 
-def numbered(template):
+def numbered(template: str) -> Iterator[bytes]:
     """Every line has a number of its own wherever the template has {n}."""
     block = "".join(template.format(n=f"@{low:04}", low=low) for low in range(10_000)).encode()
     return (block.replace(b"@", str(high).encode()) for high in itertools.count(1))
 
 
-def logs():
+def logs() -> dict[str, Iterator[bytes]]:
     healthy = (CASES / "nccl" / "healthy-ib-2.23.log").read_bytes()
     collective = (
         b"hgx-201:303430:303430 [0] NCCL INFO AllReduce: opCount 1f3 sendbuff 0x7f2a4c000000 recvbuff 0x7f2a4c000000 "
@@ -56,11 +57,12 @@ def logs():
     }
 
 
-def measure(program, blocks, size):
+def measure(program: str, blocks: Iterator[bytes], size: int) -> tuple[float, float]:
     """MB/s of CPU time, and peak memory in MB."""
     with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as usage:
         command = ["time", "-q", "-f", "%U %S %M", "-o", usage.name, program, "diagnose", "-", "--json", "-"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output) as process:
+            assert process.stdin is not None
             written = 0
             while written < size:
                 written += process.stdin.write(next(blocks))
@@ -71,7 +73,7 @@ def measure(program, blocks, size):
     return written / 1e6 / (user + system), kibibytes * 1024 / 1e6
 
 
-def main():
+def main() -> int:
     size = int(sys.argv[2] if len(sys.argv) > 2 else 1000) * 1_000_000
     missed = False
     for name, blocks in logs().items():

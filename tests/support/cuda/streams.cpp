@@ -256,6 +256,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t /*strea
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   fake::count_graph_launch();
+  std::this_thread::sleep_for(std::chrono::milliseconds(fake::setting("FAKE_GRAPH_WALL_MS", 0)));
   if (const cudaError_t status = fake::outside_capture(); status != cudaSuccess) return status;
   const CUgraph_st launched = fake::copy_of(executable->graph);
   for (const fake::NodePointer& node : launched.nodes) {
