@@ -29,12 +29,19 @@ int RecordedJob::execute(double timeout_seconds, const std::function<void()>& me
     });
     return output_ ? report() : exit_broken;
   };
-  job_.supervise(timeout_seconds, {last_evidence, conclude}, [&] {
-    job_.together([&] {
-      if (job_.leads()) prepare_output();
+  try {
+    job_.supervise(timeout_seconds, {last_evidence, conclude}, [&] {
+      job_.together([&] {
+        if (job_.leads()) prepare_output();
+      });
+      measure();
     });
-    measure();
-  });
+  } catch (const runtime::AgreedError& error) {
+    // Once training has been timed the build is known to work, and those times are worth keeping.
+    if (results_.with([](const Results& results) { return results.training.empty(); })) throw;
+    return conclude({{.kind = EventKind::rank_error, .time_seconds = job_.seconds(), .message = error.what()}},
+                    {last_evidence()});
+  }
   return job_.leads() ? report() : exit_ok;
 }
 

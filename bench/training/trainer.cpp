@@ -59,9 +59,13 @@ void Trainer::tune(const std::string& kind) {
   runtime::Progress progress(job_, "choosing algorithms");
   tune_once_per_kind(job_, *device_.backend, kind, [&] {
     const double deadline = job_.seconds() + most_tuning_seconds;
+    reset(1);
+    executor_->step_launcher({})();  // so that the algorithms are timed on numbers, not on zeros
     executor_->tune([&] {
       progress.advance();
-      return job_.seconds() < deadline;
+      const bool in_time = job_.seconds() < deadline;
+      if (!in_time) job_.warn("tuning ran out of time, so some layers keep their library's first choice");
+      return in_time;
     });
   });
 }

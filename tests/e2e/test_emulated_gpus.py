@@ -101,6 +101,12 @@ def test_a_fault_before_training_names_its_rank(tmp_path, fault, check, message)
     assert said.startswith("gpuaccept: rank 1 on ") and message in said
 
 
+def test_an_error_on_every_rank_after_training_keeps_the_times(tmp_path):
+    done = emulate(tmp_path, None, *TINY, FAKE_FAULT="broken_allocator", FAKE_FAULT_AFTER=14)
+    assert done.returncode == 3 and "cudaMalloc failed" in checks_in(done)["completion"]["detail"]
+    assert np.isfinite(stored(tmp_path, "training/transformer-1/step_seconds")).all()
+
+
 def test_a_wrong_build_is_not_blamed_on_the_hardware(tmp_path):
     done = emulate(tmp_path, 2, *TINY, FAKE_FAULT="wrong_product")
     [said] = messages_in(done)

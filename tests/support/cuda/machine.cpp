@@ -205,6 +205,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** address, std::size_t bytes) {
+  if (fake::has_fault("broken_allocator")) return fake::remember(cudaErrorInvalidValue);
   // As if another process took the memory after it was counted. The self-test's ops need less than this.
   if (bytes > fake::free_bytes() || (fake::has_fault("out_of_memory") && bytes > (std::size_t{16} << 20))) {
     return fake::remember(cudaErrorMemoryAllocation);
