@@ -33,6 +33,7 @@ gpuaccept_library(program
     cli/collectives_command.cpp
     cli/devices.cpp
     cli/dry_run.cpp
+    cli/help_commands.cpp
     cli/job_flags.cpp
     cli/main.cpp
     cli/provenance.cpp
@@ -50,3 +51,16 @@ target_link_libraries(gpuaccept PRIVATE gpuaccept_program gpuaccept_nccl gpuacce
 set_target_properties(gpuaccept PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS gpuaccept)
+
+# The program writes its own man page and completion script.
+set(manual ${PROJECT_BINARY_DIR}/share/man/man1/gpuaccept.1)
+set(completion ${PROJECT_BINARY_DIR}/share/bash-completion/completions/gpuaccept)
+foreach(command manual completion)
+  cmake_path(GET ${command} PARENT_PATH folder)
+  add_custom_command(OUTPUT ${${command}} DEPENDS gpuaccept VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+    COMMAND gpuaccept ${command} > ${${command}})
+endforeach()
+add_custom_target(gpuaccept_help ALL DEPENDS ${manual} ${completion})
+install(FILES ${manual} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${completion} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

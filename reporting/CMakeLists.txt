@@ -14,12 +14,13 @@ gpuaccept_library(store
     store/read_collectives.cpp
     store/read_results.cpp
     store/read_telemetry.cpp
+    store/sha256.cpp
     store/summaries.cpp
     store/write_collectives.cpp
     store/write_results.cpp
     store/write_telemetry.cpp
   PUBLIC gpuaccept_results
-  PRIVATE hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
 foreach(name policy baselines hardware)
   file(READ acceptance/${name}.toml ${name}_toml)
@@ -67,7 +68,8 @@ gpuaccept_library(acceptance
   PRIVATE gpuaccept_diagnosis fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(render
-  SOURCES render/fabric_tables.cpp render/json.cpp render/terminal.cpp
+  SOURCES render/fabric_tables.cpp render/json.cpp render/junit.cpp render/prometheus.cpp render/terminal.cpp
+          render/wording.cpp
   PUBLIC gpuaccept_results
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
 

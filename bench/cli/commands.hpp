@@ -14,6 +14,8 @@ Command judge_command();
 Command diagnose_command();
 Command baseline_command();
 Command policy_command();
+Command completion_command();
+Command manual_command();
 
 /// Every command, in the order that `--help` lists them.
 inline std::vector<Command> all_commands() {
@@ -26,6 +28,8 @@ inline std::vector<Command> all_commands() {
       diagnose_command(),
       baseline_command(),
       policy_command(),
+      completion_command(),
+      manual_command(),
   };
   // clang-format on
 }

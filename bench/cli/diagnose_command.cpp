@@ -28,13 +28,11 @@ int execute_diagnose(const Arguments& arguments) {
 }  // namespace
 
 Command diagnose_command() {
-  std::vector<Flag> flags = verdict_flags();
-  flags.push_back({"overwrite", "", "let --json replace a file that is not an earlier verdict"});
   return {.name = "diagnose",
           .operands = "FILE...",
           .summary = "Find causes and fixes in NCCL logs, kernel logs, nccl-tests output and GPU tables",
           .example = "dmesg | gpuaccept diagnose slurm-4821.out -",
-          .flags = flags,
+          .flags = offline_verdict_flags(),
           .execute = execute_diagnose};
 }
 

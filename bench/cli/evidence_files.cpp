@@ -7,6 +7,7 @@
 
 #include "bench/cli/crash_guard.hpp"
 #include "reporting/acceptance/hardware.hpp"
+#include "reporting/acceptance/judge.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/names.hpp"
 #include "reporting/store/input_file.hpp"
@@ -74,8 +75,12 @@ void note_gpu_choice(LoadedEvidence& loaded) {
 
 }  // namespace
 
-LoadedEvidence load_evidence(const Arguments& arguments) {
-  const std::vector<std::string>& paths = arguments.operands();
+LoadedEvidence load_evidence(const Arguments& arguments, store::Checksum checksum) {
+  return load_evidence(arguments.operands(), arguments, checksum);
+}
+
+LoadedEvidence load_evidence(const std::vector<std::string>& paths, const Arguments& arguments,
+                             store::Checksum checksum) {
   if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
   LoadedEvidence loaded{.evidence = {.gpu_name = arguments.text("gpu").value_or("")}};
   Diagnoser diagnoser;
@@ -86,7 +91,7 @@ LoadedEvidence load_evidence(const Arguments& arguments) {
       note_duplicate(loaded, *path, *earlier);
       continue;
     }
-    store::InputFile file(*path);
+    store::InputFile file(*path, checksum);
     if (store::is_hdf5(file.start())) {
       add_run(loaded, file);
     } else if (store::is_json(file.start())) {
@@ -95,10 +100,17 @@ LoadedEvidence load_evidence(const Arguments& arguments) {
     } else {
       add_log(diagnoser, file);
     }
+    if (checksum == store::Checksum::keep) loaded.sha256_by_file[file.name()] = file.sha256();
   }
   loaded.evidence.logs = diagnoser.diagnosis();
   note_gpu_choice(loaded);
   return loaded;
+}
+
+Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& criteria) {
+  Verdict verdict = acceptance::judge(loaded.evidence, criteria);
+  verdict.notes.insert(verdict.notes.end(), loaded.notes.begin(), loaded.notes.end());
+  return verdict;
 }
 
 }  // namespace gpuaccept::cli

@@ -41,6 +41,7 @@ std::vector<po::option> split_words(const std::vector<std::string>& words, const
     std::vector<std::string> known;
     known.reserve(flags.size());
     for (const Flag& flag : flags) known.push_back("--" + flag.name);
+    known.insert(known.end(), {"--help", "--version"});
     const std::string typed = error.get_option_name().substr(0, error.get_option_name().find('='));
     throw InputError(fmt::format("unknown flag '{}'.{}", typed, did_you_mean(typed, known)));
   } catch (const po::error& error) {

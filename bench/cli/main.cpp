@@ -6,6 +6,7 @@
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
+#include "bench/cli/help.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/runtime/launcher.hpp"
 #include "reporting/results/input_error.hpp"
@@ -13,15 +14,6 @@
 
 namespace gpuaccept::cli {
 namespace {
-
-void print_overview(const std::vector<Command>& commands) {
-  fmt::print("gpuaccept tells whether a GPU cluster is fit for production, and which part is not.\n\n");
-  fmt::print("Usage: [mpirun -np N | srun --mpi=pmix] gpuaccept COMMAND [FLAGS]\n\n");
-  for (const Command& command : commands) fmt::print("  {:<12}{}\n", command.name, command.summary);
-  fmt::print("\n'run' is implied when only flags are given. Start one rank for each GPU.\n");
-  fmt::print("'gpuaccept COMMAND --help' lists a command's flags, and 'gpuaccept --version' the versions.\n");
-  fmt::print("Exit codes: 0 PASS or WARN, 1 the program broke, 2 bad flag or input, 3 FAIL, 4 INCOMPLETE.\n");
-}
 
 void print_versions() {
   std::map<std::string, std::string> versions = library_versions();
@@ -33,11 +25,13 @@ void print_versions() {
 /// `speaks` starts true for the launcher's rank 0 alone, so that a message comes once however many ranks there are.
 int dispatch(std::vector<std::string> words, bool& speaks) {
   const std::vector<Command> commands = all_commands();
+  if (words.size() > 1 && words[0] == "help" && words[1] != "help" && !words[1].starts_with('-'))
+    words = {words[1], "--help"};
   if (words.empty() || words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
-    if (speaks) print_overview(commands);
+    if (speaks) print_result(overview_of(commands));
     return words.empty() && speaks ? exit_bad_input : exit_ok;  // 0 would read as a pass
   }
-  if (words[0] == "--version") {
+  if (words[0] == "--version" || (words.size() == 2 && words[1] == "--version")) {
     if (speaks) print_versions();
     return exit_ok;
   }
@@ -47,15 +41,15 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
   if (command == commands.end()) {
     std::vector<std::string> names(commands.size());
     std::ranges::transform(commands, names.begin(), &Command::name);
-    throw InputError(fmt::format("unknown command '{}'.{}", words[0], did_you_mean(words[0], names)));
+    names.insert(names.end(), {"help", "--version"});
+    const std::string suggestion = did_you_mean(words[0], names);
+    throw InputError(fmt::format("unknown command '{}'.{}", words[0],
+                                 suggestion.empty() ? " 'gpuaccept --help' lists them." : suggestion));
   }
   speaks = speaks || !command->parallel;
   words.erase(words.begin());
   if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
-    if (speaks) {
-      fmt::print("{}\n\nUsage: gpuaccept {} [FLAGS] {}\n\n{}\nExample: {}\n", command->summary, command->name,
-                 command->operands, describe(command->flags), command->example);
-    }
+    if (speaks) print_result(help_of(*command));
     return exit_ok;
   }
   const Arguments arguments(words, command->flags);

@@ -7,6 +7,7 @@ gpuaccept_library(offline_commands
     cli/diagnose_command.cpp
     cli/evidence_files.cpp
     cli/flags.cpp
+    cli/help.cpp
     cli/judge_command.cpp
     cli/policy_command.cpp
     cli/verdict_output.cpp

@@ -33,7 +33,7 @@ int execute_policy(const Arguments& arguments) {
 
 Command policy_command() {
   std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.begin(), {"show", "WHAT", "policy (the default), baselines or hardware"});
+  flags.insert(flags.begin(), {"show", "policy|baselines|hardware", "what to print (policy)"});
   return {
       .name = "policy",
       .operands = "[FILE.h5]",

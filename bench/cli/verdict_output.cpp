@@ -14,6 +14,8 @@
 #include "bench/runtime/terminal.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/render/json.hpp"
+#include "reporting/render/junit.hpp"
+#include "reporting/render/prometheus.hpp"
 #include "reporting/render/terminal.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/input_file.hpp"
@@ -38,13 +40,34 @@ bool is_stream(const std::string& path) {
   return path == "/dev/stderr" || path.starts_with("/dev/fd/") || std::filesystem::is_other(path, ignored);
 }
 
-/// `judge --json a.json b.json` reads as if --json were a switch, and must not cost the user a.json.
-void refuse_replacing_foreign_file(const std::string& path) {
+std::optional<std::string> path_in(const Arguments& arguments, const std::string& flag) {
+  const std::optional<std::string> path = arguments.text(flag);
+  return path == "/dev/stdout" ? "-" : path;
+}
+
+/// Where a flag sends a form of the verdict that always begins with `opening`.
+std::optional<std::string> checked_destination(const Arguments& arguments, const std::string& flag,
+                                               std::string_view opening, const std::vector<std::string>& files) {
+  std::optional<std::string> path = path_in(arguments, flag);
+  if (!path || path == "-" || is_stream(*path)) return path;
+  refuse_overwriting_inputs(arguments, flag, files);
+  store::check_writable(*path, true);
+  // `judge --json a.json b.json` reads as if --json were a switch, and must not cost the user a.json.
   std::error_code error;
-  if (std::filesystem::file_size(path, error) == 0 || error) return;
-  if (store::InputFile(path).start().starts_with(render::json_opening)) return;
+  if (arguments.has("overwrite") || std::filesystem::file_size(*path, error) == 0 || error) return path;
+  if (store::InputFile(*path).start().starts_with(opening)) return path;
   throw InputError(
-      fmt::format("--json {} exists and is not an earlier verdict; give another name, or --overwrite", path));
+      fmt::format("--{} {} exists and is not an earlier verdict; give another name, or --overwrite", flag, *path));
+}
+
+void write_form(const std::string& path, const std::string& text) {
+  if (path == "-") {
+    print_result(text);
+  } else if (!is_stream(path)) {
+    store::write_file(path, text, true);
+  } else if (!(std::ofstream(path, std::ios::app) << text << std::flush)) {
+    throw InputError(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+  }
 }
 
 }  // namespace
@@ -57,6 +80,25 @@ std::vector<Flag> verdict_flags() {
                 {"strict", "", "exit with 3 on WARN, as on FAIL"},
                 {"exit-zero", "", "exit with 0 whatever the verdict"}});
   return flags;
+}
+
+std::vector<Flag> offline_verdict_flags() {
+  std::vector<Flag> flags = verdict_flags();
+  flags.insert(flags.end(), {{"junit", "FILE.xml", "write the checks as JUnit XML, for a CI server"},
+                             {"prometheus", "FILE.prom", "write the verdict as metrics, for node_exporter"},
+                             {"overwrite", "", "let an output replace a file that is not an earlier verdict"}});
+  return flags;
+}
+
+void refuse_shared_outputs(const Arguments& arguments, const std::vector<std::string>& flags) {
+  for (auto one = flags.begin(); one != flags.end(); ++one) {
+    for (auto other = flags.begin(); other != one; ++other) {
+      const auto path = path_in(arguments, *one);
+      const auto other_path = path_in(arguments, *other);
+      if (!path || !other_path || is_stream(*path) || !store::same_file(*path, *other_path)) continue;
+      throw InputError(fmt::format("--{} and --{} both name {}; give each its own file", *other, *one, *path));
+    }
+  }
 }
 
 void keep_standard_output_for_results() {
@@ -74,19 +116,25 @@ void print_result(std::string_view text) {
 
 VerdictOutput::VerdictOutput(const Arguments& arguments, const std::vector<std::string>& files)
     : criteria_(arguments),
-      json_path_(arguments.text("json")),
+      json_path_(checked_destination(arguments, "json", render::json_opening, files)),
+      junit_path_(checked_destination(arguments, "junit", render::junit_opening, files)),
+      prometheus_path_(checked_destination(arguments, "prometheus", render::prometheus_opening, files)),
       strict_(arguments.has("strict")),
       exit_zero_(arguments.has("exit-zero")) {
-  if (json_path_ == "/dev/stdout") json_path_ = "-";
-  if (!json_path_ || json_on_standard_output() || is_stream(*json_path_)) return;
-  refuse_overwriting_inputs(arguments, "json", files);
-  store::check_writable(*json_path_, true);
-  if (!arguments.has("overwrite")) refuse_replacing_foreign_file(*json_path_);
+  refuse_shared_outputs(arguments, {"json", "junit", "prometheus"});
 }
 
 int VerdictOutput::report(const Verdict& verdict) const {
-  if (!json_on_standard_output()) print_result(render::to_terminal(verdict, wants_colour()));
+  if (json_path_ != "-" && junit_path_ != "-" && prometheus_path_ != "-") {
+    print_result(render::to_terminal(verdict, wants_colour()));
+  }
+  return report_quietly(verdict);
+}
+
+int VerdictOutput::report_quietly(const Verdict& verdict) const {
   if (json_path_) write_json(render::to_json(verdict));
+  if (junit_path_) write_form(*junit_path_, render::to_junit(verdict, strict_));
+  if (prometheus_path_) write_form(*prometheus_path_, render::to_prometheus(verdict));
   if (exit_zero_) return exit_ok;
   if (verdict.outcome == Outcome::incomplete) return exit_incomplete;
   return verdict.outcome == Outcome::fail || (strict_ && verdict.outcome == Outcome::warn) ? exit_fail : exit_ok;
@@ -119,14 +167,7 @@ int VerdictOutput::store_and_report(Results results, const std::filesystem::path
 }
 
 void VerdictOutput::write_json(const std::string& json) const {
-  if (!json_path_) return;
-  if (json_on_standard_output()) {
-    print_result(json);
-  } else if (!is_stream(*json_path_)) {
-    store::write_file(*json_path_, json, true);
-  } else if (!(std::ofstream(*json_path_, std::ios::app) << json << std::flush)) {
-    throw InputError(fmt::format("cannot write {}: {}", *json_path_, std::strerror(errno)));
-  }
+  if (json_path_) write_form(*json_path_, json);
 }
 
 }  // namespace gpuaccept::cli

@@ -14,6 +14,11 @@ namespace gpuaccept::cli {
 
 /// --json, --policy, --baseline, --gpu, --strict and --exit-zero: the flags of every command that gives a verdict.
 std::vector<Flag> verdict_flags();
+/// Those, with --junit, --prometheus and --overwrite: for the commands that judge files.
+std::vector<Flag> offline_verdict_flags();
+
+/// Throws InputError when two of these flags name one file, or both name standard output.
+void refuse_shared_outputs(const Arguments& arguments, const std::vector<std::string>& flags);
 
 /// From now on, whatever a library prints on standard output goes to standard error, so that it cannot spoil the JSON.
 void keep_standard_output_for_results();
@@ -30,8 +35,10 @@ class VerdictOutput {
 
   const CriteriaFlags& criteria() const { return criteria_; }
 
-  /// Prints the verdict, writes its JSON, and returns the exit code.
+  /// Prints the verdict, writes its other forms, and returns the exit code.
   int report(const Verdict& verdict) const;
+  /// The same, but it prints no text for people.
+  int report_quietly(const Verdict& verdict) const;
 
   /// Writes the results, reads them back, judges them, stores the verdict with them and reports it.
   /// Call store::check_writable(output, overwrite) before the work.
@@ -45,6 +52,8 @@ class VerdictOutput {
  private:
   CriteriaFlags criteria_;
   std::optional<std::string> json_path_;
+  std::optional<std::string> junit_path_;
+  std::optional<std::string> prometheus_path_;
   bool strict_;
   bool exit_zero_;
 };

@@ -17,12 +17,13 @@ int close_unless_standard(std::FILE* file) { return file == stdin ? 0 : std::fcl
 
 }  // namespace
 
-InputFile::InputFile(const std::string& path)
+InputFile::InputFile(const std::string& path, Checksum checksum)
     : name_(path == "-" ? "standard input" : path),
       file_(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), close_unless_standard) {
   if (!file_) throw InputError(fmt::format("cannot read {}: {}", name_, std::strerror(errno)));
   std::error_code ignored;
   regular_ = path != "-" && std::filesystem::is_regular_file(path, ignored);
+  if (checksum == Checksum::keep) checksum_.emplace();
   start_.resize(block_bytes);
   start_.resize(read_more(start_.data(), start_.size()));
   if (start_.empty()) throw InputError(name_ + " is empty");
@@ -47,9 +48,16 @@ std::string InputFile::read_all(std::size_t most_bytes) {
   return bytes;
 }
 
+std::string InputFile::sha256() {
+  std::string block(block_bytes, '\0');
+  while (read_more(block.data(), block.size()) > 0) continue;
+  return checksum_.value().finish();
+}
+
 std::size_t InputFile::read_more(char* buffer, std::size_t size) {
   const std::size_t count = std::fread(buffer, 1, size, file_.get());
   if (std::ferror(file_.get()) != 0) throw InputError(fmt::format("cannot read {}: {}", name_, std::strerror(errno)));
+  if (checksum_) checksum_->add({buffer, count});
   return count;
 }
 

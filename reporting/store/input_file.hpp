@@ -2,16 +2,21 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "reporting/store/sha256.hpp"
+
 namespace gpuaccept::store {
+
+enum class Checksum : bool { skip, keep };
 
 /// A file, a pipe or, for "-", standard input, whose start can be looked at before deciding how to read it.
 /// Throws InputError when it cannot be read or is empty.
 class InputFile {
  public:
-  explicit InputFile(const std::string& path);
+  explicit InputFile(const std::string& path, Checksum checksum = Checksum::skip);
 
   /// For messages.
   const std::string& name() const { return name_; }
@@ -23,6 +28,8 @@ class InputFile {
   std::size_t read(char* buffer, std::size_t size);
   /// Everything; more than `most_bytes` is refused.
   std::string read_all(std::size_t most_bytes);
+  /// Reads what is left, and returns the SHA-256 of the whole. Only once, and only with Checksum::keep.
+  std::string sha256();
 
  private:
   std::size_t read_more(char* buffer, std::size_t size);
@@ -32,6 +39,7 @@ class InputFile {
   bool regular_ = false;
   std::string start_;
   std::size_t start_used_ = 0;
+  std::optional<Sha256> checksum_;
 };
 
 }  // namespace gpuaccept::store

@@ -1,0 +1,71 @@
+#include "reporting/render/wording.hpp"
+
+#include <cmath>
+
+#include "reporting/results/utf8.hpp"
+
+namespace gpuaccept::render {
+
+std::string quantity(std::optional<double> value, std::string_view unit) {
+  if (!value) return "";
+  // Adding 0 turns -0 into 0.
+  if (unit == "fraction") return fmt::format("{:.1f}%", std::round(1000 * *value) / 10 + 0.0);
+  return fmt::format("{:g}{}{}", *value, unit.empty() ? "" : " ", unit);
+}
+
+std::string threshold_of(const Check& check) {
+  return check.threshold ? check.comparison + " " + quantity(check.threshold, check.unit) : "";
+}
+
+std::string remarks_on(const Verdict& verdict) {
+  std::vector<std::string> remarks;
+  const auto list = [&](std::string_view title, auto belongs) {
+    std::vector<std::string> ids;
+    for (const Check& check : verdict.checks) {
+      if (belongs(check) && std::ranges::find(ids, check.id) == ids.end()) ids.push_back(check.id);
+    }
+    if (!ids.empty()) remarks.push_back(fmt::format("{}: {}", title, fmt::join(ids, ", ")));
+  };
+  list("failed", [](const Check& check) { return check.status == Status::fail; });
+  list("warned", [](const Check& check) { return check.status == Status::warn; });
+  list("not measured", [](const Check& check) { return check.status == Status::not_measured && check.required; });
+  if (verdict.scope != Scope::acceptance) {
+    remarks.push_back(fmt::format("{} only, not checked: {}",
+                                  verdict.scope == Scope::partial ? "a part" : "performance",
+                                  fmt::join(verdict.not_checked, ", ")));
+  }
+  if (verdict.built_in_outcome) {
+    remarks.push_back(fmt::format("by a site's own {}, where the built-in limits give {}",
+                                  verdict.overrides.empty() ? "baseline" : "policy",
+                                  name_of(*verdict.built_in_outcome)));
+  }
+  return remarks.empty() ? "" : fmt::format(" ({})", fmt::join(remarks, "; "));
+}
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", grouped(static_cast<double>(count)), noun, count == 1 ? "" : "s");
+}
+
+std::string grouped(double number, int decimals) {
+  if (!(std::abs(number) < 1e15)) return fmt::format("{:.3g}", number);
+  std::string text = fmt::format("{:.{}f}", number, decimals);
+  const std::size_t sign = text.starts_with('-') ? 1 : 0;
+  for (std::size_t end = std::min(text.find('.'), text.size()); end > sign + 3; end -= 3) text.insert(end - 3, ",");
+  return text;
+}
+
+std::string markup_safe(std::string_view text) {
+  std::string safe;
+  for (const char letter : terminal_safe(text)) {
+    if (std::string_view("&<>\"'").find(letter) == std::string_view::npos) {
+      safe += letter;
+    } else {
+      safe += fmt::format("&#{};", static_cast<int>(letter));
+    }
+    // XML has no way to write U+FFFE and U+FFFF, so they become U+FFFD.
+    if (safe.ends_with("\xEF\xBF\xBE") || safe.ends_with("\xEF\xBF\xBF")) safe.back() = '\xBD';
+  }
+  return safe;
+}
+
+}  // namespace gpuaccept::render

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "reporting/results/verdict.hpp"
+
+// What every form of a verdict says alike.
+
+namespace gpuaccept::render {
+
+/// "35.4%" or "87 C"; empty for no value.
+std::string quantity(std::optional<double> value, std::string_view unit);
+
+/// "> 85.0%"; empty for a check without one.
+std::string threshold_of(const Check& check);
+
+/// What follows the outcome on the verdict's line, as in " (failed: straggler)"; empty for a plain pass.
+std::string remarks_on(const Verdict& verdict);
+
+/// "1 host", "4,096 GPUs".
+std::string counted(std::size_t count, std::string_view noun);
+
+/// With commas between the thousands.
+std::string grouped(double number, int decimals = 0);
+
+/// The text as HTML and XML must spell it, in an element or in a quoted attribute.
+std::string markup_safe(std::string_view text);
+
+template <typename Name>
+std::string short_list(const std::vector<Name>& names, std::size_t most_shown = 16) {
+  const auto shown = std::span(names).first(std::min(names.size(), most_shown));
+  const std::size_t rest = names.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "), rest == 0 ? "" : fmt::format(" and {} more", rest));
+}
+
+}  // namespace gpuaccept::render
