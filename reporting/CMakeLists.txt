@@ -69,8 +69,32 @@ gpuaccept_library(acceptance
 
 gpuaccept_library(render
   SOURCES render/fabric_tables.cpp render/json.cpp render/junit.cpp render/prometheus.cpp render/terminal.cpp
-          render/wording.cpp
+          render/wording.cpp render/comparison.cpp render/csv.cpp
   PUBLIC gpuaccept_results
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+
+gpuaccept_library(comparison
+  SOURCES acceptance/compare.cpp acceptance/compare_rates.cpp analysis/shifts.cpp
+  PUBLIC gpuaccept_acceptance
+  PRIVATE fmt::fmt)
+
+gpuaccept_library(html
+  SOURCES
+    analysis/timeline.cpp
+    render/html/chart.cpp
+    render/html/checks.cpp
+    render/html/culprits.cpp
+    render/html/fabric.cpp
+    render/html/first_screen.cpp
+    render/html/gpus.cpp
+    render/html/heat_map.cpp
+    render/html/markup.cpp
+    render/html/record.cpp
+    render/html/report.cpp
+    render/html/scaling.cpp
+    render/html/timeline.cpp
+  PUBLIC gpuaccept_acceptance
+  PRIVATE gpuaccept_render fmt::fmt)
+target_compile_definitions(gpuaccept_html PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(diagnosis)

@@ -12,6 +12,9 @@ Command selftest_command();
 
 Command judge_command();
 Command diagnose_command();
+Command report_command();
+Command export_command();
+Command compare_command();
 Command baseline_command();
 Command policy_command();
 Command completion_command();
@@ -26,6 +29,9 @@ inline std::vector<Command> all_commands() {
       selftest_command(),
       judge_command(),
       diagnose_command(),
+      report_command(),
+      export_command(),
+      compare_command(),
       baseline_command(),
       policy_command(),
       completion_command(),

@@ -10,6 +10,7 @@
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/names.hpp"
+#include "reporting/results/utf8.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/summaries.hpp"
@@ -105,6 +106,10 @@ LoadedEvidence load_evidence(const std::vector<std::string>& paths, const Argume
   loaded.evidence.logs = diagnoser.diagnosis();
   note_gpu_choice(loaded);
   return loaded;
+}
+
+void print_notes(const LoadedEvidence& loaded) {
+  for (const std::string& note : loaded.notes) fmt::print(stderr, "{}\n", terminal_safe(note));
 }
 
 Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& criteria) {

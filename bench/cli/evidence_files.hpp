@@ -24,6 +24,9 @@ LoadedEvidence load_evidence(const Arguments& arguments, store::Checksum checksu
 LoadedEvidence load_evidence(const std::vector<std::string>& paths, const Arguments& arguments,
                              store::Checksum checksum = store::Checksum::skip);
 
+/// On standard error, for a command that prints no verdict.
+void print_notes(const LoadedEvidence& loaded);
+
 /// The verdict, with the notes on how the files were taken.
 Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& criteria);
 

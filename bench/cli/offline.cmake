@@ -2,18 +2,23 @@
 gpuaccept_library(offline_commands
   SOURCES
     cli/baseline_command.cpp
+    cli/compare_command.cpp
     cli/crash_guard.cpp
     cli/criteria_flags.cpp
     cli/diagnose_command.cpp
     cli/evidence_files.cpp
+    cli/export_command.cpp
     cli/flags.cpp
     cli/help.cpp
     cli/judge_command.cpp
     cli/policy_command.cpp
+    cli/report_command.cpp
     cli/verdict_output.cpp
   PUBLIC
     gpuaccept_acceptance
+    gpuaccept_comparison
     gpuaccept_diagnosis
+    gpuaccept_html
     gpuaccept_render
     gpuaccept_results
     gpuaccept_store

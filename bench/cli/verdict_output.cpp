@@ -45,7 +45,8 @@ std::optional<std::string> path_in(const Arguments& arguments, const std::string
   return path == "/dev/stdout" ? "-" : path;
 }
 
-/// Where a flag sends a form of the verdict that always begins with `opening`.
+}  // namespace
+
 std::optional<std::string> checked_destination(const Arguments& arguments, const std::string& flag,
                                                std::string_view opening, const std::vector<std::string>& files) {
   std::optional<std::string> path = path_in(arguments, flag);
@@ -69,8 +70,6 @@ void write_form(const std::string& path, const std::string& text) {
     throw InputError(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
   }
 }
-
-}  // namespace
 
 std::vector<Flag> verdict_flags() {
   std::vector<Flag> flags = CriteriaFlags::flags();

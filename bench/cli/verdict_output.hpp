@@ -17,6 +17,12 @@ std::vector<Flag> verdict_flags();
 /// Those, with --junit, --prometheus and --overwrite: for the commands that judge files.
 std::vector<Flag> offline_verdict_flags();
 
+/// Where a flag sends a form that always begins with `opening`: "-", a stream or a file. Throws InputError for a file
+/// that cannot be written, is one of `files`, or without --overwrite holds anything else.
+std::optional<std::string> checked_destination(const Arguments& arguments, const std::string& flag,
+                                               std::string_view opening, const std::vector<std::string>& files);
+void write_form(const std::string& path, const std::string& text);
+
 /// Throws InputError when two of these flags name one file, or both name standard output.
 void refuse_shared_outputs(const Arguments& arguments, const std::vector<std::string>& flags);
 

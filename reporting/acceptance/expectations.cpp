@@ -19,12 +19,6 @@ const ExpectedResult* result_at(const BaselineTable* table, int world_size) {
   return found == table->by_world_size.end() ? nullptr : &found->second;
 }
 
-const BaselineTable* playbook_table(const std::string& gpu_name, Workload workload) {
-  // Its tables are for the default precision, whichever that is on this GPU.
-  if (workload.default_precision) workload.precision.clear();
-  return playbook_baseline().find(gpu_name, workload);
-}
-
 std::optional<Reference> site_figure(const Performance& test, const Baseline& site, int world_size) {
   const ExpectedResult* result = result_at(site.find(test.gpu_name, test.workload), world_size);
   if (result == nullptr) return std::nullopt;
@@ -50,6 +44,12 @@ std::optional<Reference> playbook_figure(const Performance& test, int world_size
 }
 
 }  // namespace
+
+const BaselineTable* playbook_table(const std::string& gpu_name, Workload workload) {
+  // Its tables are for the default precision, whichever that is on this GPU.
+  if (workload.default_precision) workload.precision.clear();
+  return playbook_baseline().find(gpu_name, workload);
+}
 
 Limit minimum_efficiency(const Performance& test, const Policy& policy) {
   Limit minimum{Status::fail, Crossed::at_or_below, 0, Source::playbook};

@@ -22,6 +22,9 @@ struct Reference {
   bool from_playbook() const { return origin == Origin::playbook_row || origin == Origin::playbook_share; }
 };
 
+/// Null where the playbook has none for this GPU and workload.
+const BaselineTable* playbook_table(const std::string& gpu_name, Workload workload);
+
 /// The efficiency that a test must be above; crossing it fails.
 Limit minimum_efficiency(const analysis::Performance& test, const Policy& policy);
 

@@ -30,7 +30,6 @@ Rate typical_rate(std::span<const double> samples) {
   const double middle = median(values);
   for (double& value : values) value = std::abs(value - middle);
   const double deviation = median(std::move(values)) / quartile_deviations;
-  constexpr double median_inefficiency = 1.2533;  // its standard error against the mean's
   return {middle, median_inefficiency * deviation / std::sqrt(static_cast<double>(samples.size())) / middle};
 }
 

@@ -13,6 +13,9 @@ struct Rate {
   double relative_error = 0;  ///< one standard error / value
 };
 
+/// A median's standard error against a mean's, for normal values.
+inline constexpr double median_inefficiency = 1.2533;
+
 /// The samples' median, with an error from their median absolute deviation. Needs at least one, and all above 0.
 Rate typical_rate(std::span<const double> samples);
 

@@ -74,6 +74,27 @@ Json json_of(const Finding& finding) {
           {"advice", finding.advice}};
 }
 
+Json json_of(const Difference& each) {
+  return {{"kind", each.kind},
+          {"what", each.what},
+          {"old", text_or_null(each.before)},
+          {"new", text_or_null(each.after)},
+          {"parts", each.parts},
+          {"worse", each.worse}};
+}
+
+Json json_of(const Movement& each) {
+  return {{"what", each.what},
+          {"part", text_or_null(each.part)},
+          {"gpu_uuid", text_or_null(each.uuid)},
+          {"old", each.before},
+          {"new", each.after},
+          {"unit", each.unit},
+          {"change", each.change},
+          {"noise", each.noise},
+          {"worse", each.worse}};
+}
+
 Json json_of(const Override& changed) {
   return {{"key", changed.key}, {"value", changed.value}, {"built_in", changed.built_in}};
 }
@@ -107,6 +128,14 @@ std::string to_json(const Verdict& verdict) {
   document["overrides"] = array_of(verdict.overrides);
   document["built_in_verdict"] = name_of(verdict.built_in_outcome.value_or(verdict.outcome));
   document["notes"] = verdict.notes;
+  return document.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+std::string to_json(const Comparison& comparison) {
+  const Json document{{"old_verdict", name_of(comparison.before)},       {"new_verdict", name_of(comparison.after)},
+                      {"matched_devices", comparison.matched_gpus},      {"measurements", comparison.measurements},
+                      {"differences", array_of(comparison.differences)}, {"movements", array_of(comparison.movements)},
+                      {"not_compared", comparison.not_compared}};
   return document.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

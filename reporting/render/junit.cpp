@@ -41,7 +41,7 @@ std::string to_junit(const Verdict& verdict, bool strict) {
   std::string cases;
   for (const Check& check : verdict.checks) {
     // CI servers merge cases of one name, and a pass could then hide a failure.
-    std::string name = markup_safe(check.test.empty() ? check.id : check.id + " of " + check.test);
+    std::string name = markup_safe(title_of(check));
     if (const int use = ++uses[name]; use > 1) name += fmt::format(" ({})", use);
     const std::string mark = junit_mark(check, strict);
     ++marks[mark];

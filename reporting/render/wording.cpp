@@ -42,6 +42,13 @@ std::string remarks_on(const Verdict& verdict) {
   return remarks.empty() ? "" : fmt::format(" ({})", fmt::join(remarks, "; "));
 }
 
+std::string title_of(const Check& check) { return check.test.empty() ? check.id : check.id + " of " + check.test; }
+
+std::string duration_of(double seconds) {
+  if (seconds < 120) return fmt::format("{:.3g} s", seconds);
+  return seconds < 2 * 3600 ? fmt::format("{:.1f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
+}
+
 std::string counted(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", grouped(static_cast<double>(count)), noun, count == 1 ? "" : "s");
 }
@@ -52,6 +59,10 @@ std::string grouped(double number, int decimals) {
   const std::size_t sign = text.starts_with('-') ? 1 : 0;
   for (std::size_t end = std::min(text.find('.'), text.size()); end > sign + 3; end -= 3) text.insert(end - 3, ",");
   return text;
+}
+
+std::string plain_number(double value) {
+  return std::abs(value) >= 1000 ? grouped(value) : fmt::format("{:.4g}", value + 0.0);
 }
 
 std::string markup_safe(std::string_view text) {

@@ -25,11 +25,20 @@ std::string threshold_of(const Check& check);
 /// What follows the outcome on the verdict's line, as in " (failed: straggler)"; empty for a plain pass.
 std::string remarks_on(const Verdict& verdict);
 
+/// "stability of resnet50-8", or the id alone for a check of a whole run.
+std::string title_of(const Check& check);
+
+/// "42 s", "15.0 min" or "23.9 h".
+std::string duration_of(double seconds);
+
 /// "1 host", "4,096 GPUs".
 std::string counted(std::size_t count, std::string_view noun);
 
 /// With commas between the thousands.
 std::string grouped(double number, int decimals = 0);
+
+/// Four or more significant digits: "0.03125", "53,000".
+std::string plain_number(double value);
 
 /// The text as HTML and XML must spell it, in an element or in a quoted attribute.
 std::string markup_safe(std::string_view text);

@@ -6,6 +6,7 @@ import subprocess
 from conftest import BUILD
 
 EXAMPLE_RUN = BUILD / "tests" / "reporting" / "example_run"
+SIMULATED_CLUSTER = EXAMPLE_RUN.with_name("simulated_cluster")
 
 
 def summary(world_size=32, throughput=52800, model="resnet50", batch=64, **more):
@@ -31,6 +32,14 @@ def example_file(folder, name="run.h5", *words):
     done = example_run(folder, "--output", name, *words)
     assert (folder / name).exists(), done.stderr
     return folder / name
+
+
+def simulated(path, *words):
+    """The results of an acceptance of 8 hosts of 8 GPUs, or as the flags of support/simulated_cluster.cpp ask."""
+    command = [SIMULATED_CLUSTER, "--output", path, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode in (0, 3, 4), done.stderr
+    return path
 
 
 def judged(gpuaccept, *words, stdin=""):

@@ -1,0 +1,53 @@
+#include "reporting/render/comparison.hpp"
+
+#include "reporting/render/text_page.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+void add_short_table(Page& page, std::vector<Row> rows, std::string_view alignment) {
+  constexpr std::size_t most_rows = 40;
+  const std::size_t count = rows.size() - 1;
+  if (count == 0) return;
+  rows.resize(std::min(count, most_rows) + 1);
+  page.blank_line();
+  page.table(rows, alignment);
+  if (count > most_rows) page.paragraph(fmt::format("And {} more, which --json lists.", count - most_rows));
+}
+
+}  // namespace
+
+std::string to_terminal(const Comparison& comparison) {
+  Page page(false);
+  for (const auto& [kind, heading] : {std::pair{"gpu", "GPUs"}, {"setting", "Setting"}, {"check", "Check"}}) {
+    std::vector<Row> rows{{heading, "Old", "New", "Where"}};
+    for (const Difference& each : comparison.differences) {
+      if (each.kind != kind) continue;
+      rows.push_back({each.what, each.before.empty() ? "-" : each.before, each.after.empty() ? "-" : each.after,
+                      short_list(each.parts, 2)});
+    }
+    add_short_table(page, rows, "<<<<");
+  }
+  std::vector<Row> rows{{"Measurement", "Old", "New", "", "Change", "Noise", "", "Where"}};
+  for (const Movement& each : comparison.movements) {
+    rows.push_back({each.what, plain_number(each.before), plain_number(each.after), each.unit,
+                    fmt::format("{:+.1f}%", 100 * each.change), quantity(each.noise, "fraction"),
+                    each.worse ? "worse" : "better", each.part});
+  }
+  add_short_table(page, rows, "<>><>><<");
+  if (!comparison.not_compared.empty()) {
+    page.blank_line();
+    page.paragraph("Not compared:");
+    for (const std::string& reason : comparison.not_compared) page.paragraph(reason, "  ");
+  }
+  const auto worse = std::ranges::count(comparison.movements, true, &Movement::worse);
+  page.blank_line();
+  page.paragraph(fmt::format(
+      "Compared {} of {}. Beyond noise: {} worse, {} better.", counted(comparison.measurements, "measurement"),
+      counted(comparison.matched_gpus, "matched device"), worse, std::ssize(comparison.movements) - worse));
+  page.paragraph(fmt::format("Verdict: {} before, {} after", name_of(comparison.before), name_of(comparison.after)));
+  return page.text();
+}
+
+}  // namespace gpuaccept::render

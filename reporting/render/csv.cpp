@@ -1,0 +1,209 @@
+#include "reporting/render/csv.hpp"
+
+#include <cmath>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "reporting/results/utf8.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+/// Text, spelled once for all the rows that have it.
+struct TextCell {
+  /// A spreadsheet takes a cell that starts with one of = + - @ for a formula, and an apostrophe stops that. Where
+  /// the list separator is a semicolon, a cell also starts after each of those.
+  explicit TextCell(std::string_view text) {
+    bool at_start = true;
+    for (const char letter : terminal_safe(text)) {
+      if (at_start && std::string_view("=+-@").find(letter) != std::string_view::npos) spelled += '\'';
+      at_start = letter == ';' || (at_start && (letter == ' ' || letter == '"'));
+      spelled.append(letter == '"' ? 2 : 1, letter);
+    }
+    if (spelled.find_first_of(",\"") != std::string::npos) spelled = '"' + spelled + '"';
+  }
+
+  std::string spelled;
+};
+
+class CsvWriter {
+ public:
+  CsvWriter(const CsvSink& sink, std::string header) : sink_(sink), text_(std::move(header) + '\n') {}
+
+  template <typename... Cells>
+  CsvWriter& cells(const Cells&... each) {
+    ((put(each), text_ += ','), ...);
+    return *this;
+  }
+  void end_row() {
+    text_.back() = '\n';
+    if (text_.size() >= std::size_t{1} << 16U) flush();
+  }
+  void flush() {
+    sink_(text_);
+    text_.clear();
+  }
+
+ private:
+  void put(const TextCell& text) { text_ += text.spelled; }
+  void put(std::string_view text) { put(TextCell(text)); }
+  template <typename Number>
+  void put(const std::optional<Number>& number) {
+    if (number) put(*number);
+  }
+  /// In the fewest digits that read back exactly. "-inf" would be a formula.
+  template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  void put(Number number) {
+    if (static_cast<double>(number) > -HUGE_VAL) fmt::format_to(std::back_inserter(text_), "{}", number);
+  }
+
+  const CsvSink& sink_;
+  std::string text_;
+};
+
+std::optional<int> unless_negative(int number) { return number < 0 ? std::nullopt : std::optional(number); }
+
+void write_steps_table(const Results& results, const CsvSink& sink) {
+  CsvWriter csv(sink, "test,model,world_size,batch_size_per_gpu,repeat,rank,host,step,step_seconds,loss");
+  for (const TrainingTest& test : results.training) {
+    const TextCell name(test.name);
+    const TextCell model(test.workload.model);
+    for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+      for (std::size_t place = 0; place < test.ranks.size(); ++place) {
+        const TextCell host(results.ranks[test.ranks[place]].host);
+        const std::span<const float> seconds = test.row(test.step_seconds, repeat, place);
+        const std::span<const float> loss = test.row(test.loss, repeat, place);
+        for (std::size_t step = 0; step < seconds.size(); ++step) {
+          if (std::isnan(seconds[step])) continue;
+          csv.cells(name, model, test.world_size(), test.workload.batch_size_per_gpu, repeat, test.ranks[place], host,
+                    step, seconds[step], loss[step])
+              .end_row();
+        }
+      }
+    }
+  }
+  csv.flush();
+}
+
+void write_telemetry_table(const Results& results, const CsvSink& sink) {
+  std::string header = "rank,host,gpu_uuid,start_seconds,end_seconds,readings,slowdown_reasons";
+  for (const SampleField& field : sample_fields) header += fmt::format(",{}", field.name);
+  CsvWriter csv(sink, header);
+  for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
+    const TextCell host(results.ranks[rank].host);
+    const TextCell uuid(results.ranks[rank].gpu_uuid);
+    for (const GpuSample& sample : results.telemetry[rank].samples) {
+      csv.cells(rank, host, uuid, sample.start_seconds, sample.end_seconds, sample.readings,
+                unless_negative(sample.slowdown_reasons));
+      for (const SampleField& field : sample_fields) csv.cells(sample.*field.member);
+      csv.end_row();
+    }
+  }
+  csv.flush();
+}
+
+void write_collectives_table(const Results& results, const CsvSink& sink) {
+  CsvWriter csv(sink,
+                "test,scope,collective,first_rank,first_host,ranks,bytes,iterations,seconds,algbw_gb_per_second,busbw_"
+                "gb_per_second,wrong_values");
+  for (const FabricTest& test : results.fabric) {
+    for (const Sweep& sweep : test.sweeps) {
+      for (const std::vector<int>& group : sweep.groups()) {
+        for (std::size_t size = 0; size < sweep.sizes(); ++size) {
+          const GroupResult result = result_of(sweep, size, group);
+          if (result.bytes == 0) continue;
+          csv.cells(test.name, name_of(sweep.scope), name_of(sweep.collective), group.front(),
+                    results.ranks[group.front()].host, group.size(), result.bytes, sweep.iterations[size],
+                    result.seconds, result.algorithm_bandwidth / 1e9, result.bus_bandwidth / 1e9, result.wrong_values)
+              .end_row();
+        }
+      }
+    }
+  }
+  csv.flush();
+}
+
+void write_pairs_table(const Results& results, const CsvSink& sink) {
+  CsvWriter csv(
+      sink, "test,round,retest,rail,rank,host,peer,peer_host,bytes,median_seconds,busbw_gb_per_second,wrong_values");
+  for (const FabricTest& test : results.fabric) {
+    for (const PairTest& pair : test.pairs) {
+      const std::vector<double> seconds = pair.sorted_seconds();
+      const double median = seconds.empty() ? NAN : seconds[seconds.size() / 2];
+      const auto [one, other] = pair.ranks;
+      csv.cells(test.name, pair.round, int{pair.retest}, results.ranks[one].local_rank, one, results.ranks[one].host,
+                other, results.ranks[other].host, test.pair_bytes, median,
+                static_cast<double>(test.pair_bytes) / median / 1e9, pair.wrong_values[0] + pair.wrong_values[1])
+          .end_row();
+    }
+  }
+  csv.flush();
+}
+
+void write_probes_table(const Results& results, const CsvSink& sink) {
+  CsvWriter csv(sink, "probe,test,size,retest,rank,host,peer,sample,seconds,rate,rate_unit");
+  for (const ProbeRound& round : results.probes.rounds) {
+    const ProbeKind& kind = *find_probe(round.probe);
+    for (std::size_t place = 0; place < round.ranks.size(); ++place) {
+      for (std::size_t sample = 0; sample < round.samples(); ++sample) {
+        const float seconds = round.row(place)[sample];
+        if (!(seconds > 0)) continue;
+        csv.cells(round.probe, round.test, round.size, round.retest, round.ranks[place],
+                  results.ranks[round.ranks[place]].host, unless_negative(round.peers[place]), sample, seconds,
+                  round.work / kind.work_per_rate_unit / seconds, kind.rate_units)
+            .end_row();
+      }
+    }
+  }
+  csv.flush();
+}
+
+void write_ranks_table(const Results& results, const CsvSink& sink) {
+  CsvWriter csv(sink, "rank,host,local_rank,device,gpu_name,gpu_uuid,serial,pci_address,memory_bytes");
+  for (std::size_t index = 0; index < results.ranks.size(); ++index) {
+    const Rank& rank = results.ranks[index];
+    csv.cells(index, rank.host, rank.local_rank, rank.device, rank.gpu_name, rank.gpu_uuid, rank.serial,
+              rank.pci_address, rank.memory_bytes > 0 ? std::optional(rank.memory_bytes) : std::nullopt)
+        .end_row();
+  }
+  csv.flush();
+}
+
+void write_checks_table(const Verdict& verdict, const CsvSink& sink) {
+  CsvWriter csv(sink, "id,test,status,required,value,unit,comparison,threshold,source,hosts,ranks,detail,advice");
+  for (const Check& check : verdict.checks) {
+    csv.cells(check.id, check.test, name_of(check.status), int{check.required}, check.value, check.unit,
+              check.comparison, check.threshold, check.threshold ? name_of(check.source) : "",
+              fmt::to_string(fmt::join(check.hosts, " ")), fmt::to_string(fmt::join(check.ranks, " ")), check.detail,
+              check.advice)
+        .end_row();
+  }
+  csv.flush();
+}
+
+void write_tests_table(const Verdict& verdict, const CsvSink& sink) {
+  CsvWriter csv(sink,
+                "test,model,size,precision,gpu_name,world_size,batch_size_per_gpu,repeats,step_seconds,samples_per_"
+                "second,scaling_efficiency");
+  for (const TestFigures& test : verdict.tests) {
+    const Workload& workload = test.workload;
+    csv.cells(test.name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size,
+              workload.batch_size_per_gpu, test.repeats, test.step_seconds, test.samples_per_second,
+              test.scaling_efficiency)
+        .end_row();
+  }
+  csv.flush();
+}
+
+}  // namespace
+
+const std::array<CsvTable<Results>, 6> measurement_tables{{{"steps", write_steps_table},
+                                                           {"telemetry", write_telemetry_table},
+                                                           {"collectives", write_collectives_table},
+                                                           {"pairs", write_pairs_table},
+                                                           {"probes", write_probes_table},
+                                                           {"ranks", write_ranks_table}}};
+const std::array<CsvTable<Verdict>, 2> verdict_tables{{{"checks", write_checks_table}, {"tests", write_tests_table}}};
+
+}  // namespace gpuaccept::render

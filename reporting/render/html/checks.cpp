@@ -1,0 +1,57 @@
+// The verdict in full: its culprits, findings and criteria.
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+template <typename Name>
+Html listed(std::string_view label, const std::vector<Name>& names) {
+  return names.empty() ? Html() : html("<br>{}: {}", label, short_list(names));
+}
+
+Html findings_table(const std::vector<Finding>& findings) {
+  Table table({"", "Finding", ">Times", "Cause, evidence and next action"});
+  for (const Finding& finding : findings) {
+    Html text = html("{}{}{}{}{}", finding.cause, listed("Hosts", finding.hosts), listed("Ranks", finding.ranks),
+                     listed("Parts", finding.parts), listed("Reported by", finding.reporters));
+    const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
+    text += finding.line.empty() ? html("<br>") : html("<pre>{}{}: {}</pre>", finding.file, number, finding.line);
+    table.add({badge(finding.fails ? Status::fail : Status::warn), finding.id,
+               grouped(static_cast<double>(finding.count)), html("{}<b>Next:</b> {}", text, finding.advice)});
+  }
+  return table.markup();
+}
+
+}  // namespace
+
+Html faults_section(const Dossier& dossier) {
+  Html body = subsection("Every culprit", culprit_table(culprits_of(dossier), false));
+  return body += subsection("Found in the logs and counters", findings_table(dossier.verdict.findings));
+}
+
+Html criteria_section(const Dossier& dossier) {
+  Table table({"Status", "Check", "Test", ">Value", ">Threshold", "Source", "What was seen"}, 1000);
+  std::set<std::string> advice_given;
+  for (const Status status : {Status::fail, Status::not_measured, Status::warn, Status::pass, Status::not_applicable}) {
+    for (const Check& check : dossier.verdict.checks) {
+      if (check.status != status) continue;
+      Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts), listed("Ranks", check.ranks));
+      if (status == Status::not_measured && !check.required) seen += " (not required)";
+      if (!check.advice.empty() && advice_given.insert(check.advice).second)
+        seen += html("<br><b>Next:</b> {}", check.advice);
+      const bool judged = status != Status::not_measured && status != Status::not_applicable;
+      table.add({badge(status), check.id, html("<span class=id>{}</span>", clipped(check.test, 40)),
+                 quantity(check.value, check.unit), threshold_of(check),
+                 judged || check.threshold ? name_of(check.source) : "", seen});
+    }
+  }
+  Html body = html(
+      "<p class=note>The threshold is the limit that was crossed or, for a pass, the one that was met. Its source is "
+      "the acceptance <i>playbook</i>, this program (<i>ours</i>), or the site's policy (<i>overridden</i>).</p>\n{}",
+      table.markup());
+  for (const std::string& note : dossier.verdict.notes) body += html("<p>{}</p>", note);
+  return body;
+}
+
+}  // namespace gpuaccept::render

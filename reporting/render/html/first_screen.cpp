@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <array>
+
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+/// "64 × NVIDIA H100 80GB HBM3 on 8 hosts", of all the files together.
+std::string fleet_in(const acceptance::Evidence& evidence) {
+  std::map<std::pair<std::string_view, int>, const Rank*> slots;
+  std::set<std::string_view> hosts;
+  for (const acceptance::Run& run : evidence.runs) {
+    std::map<std::string_view, int> seen;
+    for (const Rank& rank : run.results.ranks) {
+      slots[{rank.host, seen[rank.host]++}] = &rank;
+      hosts.insert(rank.host);
+    }
+  }
+  if (slots.empty()) return "From imported results or logs";
+  std::map<std::string, std::size_t> by_model;
+  for (const auto& [slot, rank] : slots)
+    ++by_model[rank->has_gpu()        ? clipped(rank->gpu_name, 48)
+               : rank->device.empty() ? "rank without a device"
+                                      : "CPU rank"];
+  std::vector<std::string> models;
+  models.reserve(by_model.size());
+  for (const auto& [model, count] : by_model) models.push_back(grouped(static_cast<double>(count)) + " × " + model);
+  return fmt::format("{} on {}", short_list(models, 3), counted(hosts.size(), "host"));
+}
+
+std::string occasion_of(const Dossier& dossier) {
+  std::string text = fleet_in(dossier.evidence);
+  if (!dossier.evidence.runs.empty()) {
+    const Provenance& first = dossier.evidence.runs.front().results.provenance;
+    text += " · started " + clipped(first.start_time, 32);
+    if (!first.job_id.empty()) text += " · job " + clipped(first.job_id, 32);
+  }
+  const std::vector<Input>& inputs = dossier.verdict.inputs;
+  return text + " · " + (inputs.size() == 1 ? clipped(inputs[0].file, 80) : counted(inputs.size(), "file"));
+}
+
+/// The ids of the checks with this status, each once.
+std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool only_required = false) {
+  std::vector<std::string> ids;
+  for (const Check& check : verdict.checks) {
+    if (check.status == status && (check.required || !only_required) && std::ranges::count(ids, check.id) == 0)
+      ids.push_back(check.id);
+  }
+  return ids;
+}
+
+Html verdict_banner(const Verdict& verdict) {
+  constexpr std::array looks{Status::pass, Status::warn, Status::not_measured, Status::fail};
+  constexpr std::array meanings{
+      "Everything that was checked is within its limits.", "Nothing failed, but some results need a look.",
+      "This is not a pass: something that is required was not measured.", "Not fit for production as it stands."};
+  const auto outcome = static_cast<std::size_t>(verdict.outcome);
+  Html lines = html("<b>{}</b><br>", meanings.at(outcome));
+  for (const auto& [status, title] :
+       {std::pair{Status::fail, "Failed"}, {Status::warn, "Warned"}, {Status::not_measured, "Not measured"}}) {
+    const std::vector<std::string> ids = ids_with(verdict, status, status == Status::not_measured);
+    if (!ids.empty()) lines += html("{}: {}. ", title, short_list(ids, 5));
+  }
+  lines += html("{} of {} passed.", std::ranges::count(verdict.checks, Status::pass, &Check::status),
+                counted(verdict.checks.size(), "check"));
+  if (verdict.scope != Scope::acceptance) {
+    lines += html("<br><b>This judges {} only, and is not a whole acceptance.</b>",
+                  verdict.scope == Scope::partial ? "a part" : "performance");
+  }
+  if (verdict.built_in_outcome) {
+    lines += html("<br><b>Judged by the site's own {}; the built-in limits give {}.</b>",
+                  verdict.overrides.empty() ? "baseline" : "policy", name_of(*verdict.built_in_outcome));
+  }
+  return html("<div class=\"verdict {}\"><strong>{} {}</strong><div>{}</div></div>\n", name_of(looks.at(outcome)),
+              sign_of(looks.at(outcome)), name_of(verdict.outcome), lines);
+}
+
+/// What to do, the gravest first. Among equals, advice that comes with a culprit is the sharper.
+Html next_actions(const Verdict& verdict) {
+  constexpr std::size_t most_actions = 3;
+  struct Action {
+    std::pair<int, std::size_t> order;
+    const Check* check;
+  };
+  std::vector<Action> actions;
+  for (const Check& check : verdict.checks) {
+    const bool gap = check.status == Status::not_measured && check.required && !check.advice.empty();
+    if (check.status != Status::fail && check.status != Status::warn && !gap) continue;
+    const std::size_t breadth = check.hosts.empty() ? SIZE_MAX : std::max(check.hosts.size(), check.ranks.size());
+    actions.push_back({{check.status == Status::fail ? 0 : gap ? 1 : 2, breadth}, &check});
+  }
+  std::ranges::stable_sort(actions, {}, &Action::order);
+  std::set<std::string> ids;
+  std::set<std::string> advice;
+  Html items;
+  for (const auto& [order, check] : actions) {
+    if (ids.contains(check->id) || (!check->advice.empty() && !advice.insert(check->advice).second)) continue;
+    ids.insert(check->id);
+    if (ids.size() > most_actions) continue;
+    items += html(
+        "<li><b>{}</b>: {}{}.<br>{}</li>", title_of(*check),
+        check->unit.empty() || !check->value || check->test.empty() ? "" : quantity(check->value, check->unit) + ", ",
+        clipped(check->detail, 150), clipped(check->advice, 280));
+  }
+  if (items.empty()) {
+    return verdict.outcome == Outcome::pass
+               ? html("<p>None is called for. Read what was not tested before you sign.</p>")
+               : html("<p>Measure what is listed as not tested, and judge again.</p>");
+  }
+  const std::string more =
+      ids.size() > most_actions ? counted(ids.size() - most_actions, "more action") + ", and " : "";
+  return html(R"(<ol>{}</ol><p class=note>See <a href="#criteria">Criteria</a> for {}the full text.</p>)", items, more);
+}
+
+/// What no check speaks of, though a reader might take it as covered.
+std::vector<std::string> silent_gaps(const Dossier& dossier) {
+  const Verdict& verdict = dossier.verdict;
+  std::vector<std::string> gaps;
+  std::vector<std::string> absent = verdict.not_checked;
+  absent.insert(absent.end(), {"fabric", "inventory"});
+  for (const std::string& id : absent) {
+    if (std::ranges::count(verdict.checks, id, &Check::id) + std::ranges::count(gaps, id) == 0) gaps.push_back(id);
+  }
+  if (!gaps.empty()) gaps = {"No evidence on: " + short_list(gaps, gaps.size())};
+
+  std::map<std::string_view, bool> kernel_log_read;
+  for (const acceptance::Run& run : dossier.evidence.runs) {
+    for (std::size_t rank = 0; rank < run.results.telemetry.size(); ++rank) {
+      kernel_log_read[run.results.ranks[rank].host] |= run.results.telemetry[rank].kernel_log_read;
+    }
+  }
+  const auto unread = std::ranges::count_if(kernel_log_read, [](const auto& host) { return !host.second; });
+  if (unread > 0) gaps.push_back("The kernel log, which the job did not read on " + counted(unread, "host"));
+  double longest_seconds = 0;
+  for (const TestFigures& test : verdict.tests) longest_seconds = std::max(longest_seconds, test.total_seconds);
+  if (longest_seconds > 0) gaps.push_back("Any load held for longer than " + duration_of(longest_seconds));
+  return gaps;
+}
+
+Html not_tested(const Dossier& dossier) {
+  constexpr std::size_t most_explained = 5;
+  const Verdict& verdict = dossier.verdict;
+  // Checks that went unmeasured for one reason share a line.
+  std::vector<std::pair<std::string, std::vector<std::string>>> ids_by_reason;
+  for (const std::string& id : ids_with(verdict, Status::not_measured)) {
+    const Check& check = *std::ranges::find_if(
+        verdict.checks, [&](const Check& each) { return each.id == id && each.status == Status::not_measured; });
+    auto line = std::ranges::find_if(ids_by_reason, [&](const auto& each) { return each.first == check.detail; });
+    if (line == ids_by_reason.end()) line = ids_by_reason.insert(line, {check.detail, {}});
+    line->second.push_back(title_of(check));
+  }
+  Html items;
+  std::vector<std::string> unexplained;
+  for (std::size_t line = 0; line < ids_by_reason.size(); ++line) {
+    const auto& [reason, ids] = ids_by_reason[line];
+    if (line < most_explained) {
+      items += html("<li><b>{}</b>: {}</li>", short_list(ids), clipped(reason, 90));
+    } else {
+      unexplained.insert(unexplained.end(), ids.begin(), ids.end());
+    }
+  }
+  if (!unexplained.empty()) items += html("<li><b>{}</b></li>", short_list(unexplained));
+  for (const std::string& gap : silent_gaps(dossier)) items += html("<li>{}</li>", gap);
+  std::vector<std::string> moot = ids_with(verdict, Status::not_applicable);
+  std::erase_if(moot, [&](const std::string& id) {
+    return std::ranges::any_of(
+        verdict.checks, [&](const Check& check) { return check.id == id && check.status != Status::not_applicable; });
+  });
+  if (!moot.empty()) items += html("<li>Not applicable: {}</li>", short_list(moot));
+  return html("<ul>{}<li>Storage and data loading: the data is synthetic</li></ul>", items);
+}
+
+}  // namespace
+
+Html first_screen(const Dossier& dossier) {
+  Html culprits = culprit_table(culprits_of(dossier), true);
+  if (culprits.empty()) {
+    const bool faulty =
+        !ids_with(dossier.verdict, Status::fail).empty() || !ids_with(dossier.verdict, Status::warn).empty();
+    culprits = html("<p>{}</p>", faulty ? "The evidence does not single out a host or a GPU." : "None was found.");
+  }
+  return html(
+      "<p class=note>{}</p>\n{}<div class=first><div><h3>Culprits</h3>{}<h3>Next actions</h3>{}</div>\n"
+      "<div><h3>Not tested</h3>{}</div></div>\n",
+      occasion_of(dossier), verdict_banner(dossier.verdict), culprits, next_actions(dossier.verdict),
+      not_tested(dossier));
+}
+
+}  // namespace gpuaccept::render

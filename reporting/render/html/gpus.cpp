@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include "reporting/acceptance/culprits.hpp"
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/acceptance/suspects.hpp"
+#include "reporting/analysis/gpu_activity.hpp"
+#include "reporting/render/html/chart.hpp"
+#include "reporting/render/html/heat_map.hpp"
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+std::string_view part_noun(const Results& results) {
+  return std::ranges::any_of(results.ranks, &Rank::has_gpu) ? "GPU" : "rank";
+}
+
+/// Marks the cells that checks name, and tells of the worst, since paper has no tips.
+Html mark_and_tell_worst(std::map<int, HeatCell>& cells, const std::set<int>& blamed, const Results& results) {
+  if (cells.empty()) return {};
+  for (auto& [rank, cell] : cells) cell.blamed = blamed.contains(rank);
+  const auto worst = std::ranges::max_element(cells, {}, [](const auto& each) { return each.second.value; });
+  return html("The worst is {}: {}.", acceptance::name_of_part(results, worst->first), worst->second.tip);
+}
+
+/// By the same standings as `straggler`, so a retest takes the place of a first reading.
+Html speed_map(const Dossier& dossier, const acceptance::Run& run, const std::vector<analysis::Measure>& measures,
+               std::size_t most_cells) {
+  const Results& results = run.results;
+  std::map<int, HeatCell> cells;
+  double failing = 1;
+  for (const analysis::Measure& measure : measures) {
+    acceptance::PeerReview review = acceptance::review_peers(results, measure, dossier.criteria.policy);
+    for (const acceptance::Suspect& suspect : review.suspects) review.standings[suspect.rank] = suspect.standing;
+    if (!review.standings.empty()) failing = std::min(failing, review.limits.front().threshold);
+    for (const auto& [rank, standing] : review.standings) {
+      const double shortfall = std::max(0.0, standing.shortfall);
+      if (cells.contains(rank) && cells[rank].value >= shortfall) continue;
+      cells[rank] = {shortfall, fmt::format("{:.1f}", 100 * shortfall),
+                     fmt::format("{:.1f}% behind in {}", 100 * shortfall, measure.kind->title)};
+    }
+  }
+  const Html worst = mark_and_tell_worst(cells, blamed_ranks(dossier, run, {"straggler", "floor"}), results);
+  const HeatScale scale{0, failing, "keeps pace", quantity(failing, "fraction") + " behind, or more"};
+  return figure("Speed: % behind like devices, in each one's worst measure",
+                draw_by_host(results.ranks, cells, scale, part_noun(results), most_cells, "Speed by host and GPU"),
+                worst);
+}
+
+Html probe_table(const Results& results, const std::vector<analysis::Measure>& measures) {
+  Table probes({"Measure", "Unit", ">Slowest", ">Median", ">Fastest", "The slowest"}, 40);
+  for (const analysis::Measure& measure : measures) {
+    std::vector<std::pair<double, int>> rates;
+    for (const auto& [rank, reading] : measure.first) rates.emplace_back(reading.typical.value, rank);
+    if (rates.empty()) continue;
+    std::ranges::sort(rates);
+    probes.add({fmt::format("{}{}", measure.kind->title, measure.test.empty() ? "" : " of " + measure.test),
+                measure.kind->rate_units, plain_number(rates.front().first),
+                plain_number(rates[rates.size() / 2].first), plain_number(rates.back().first),
+                acceptance::name_of_part(results, rates.front().second)});
+  }
+  return probes.markup();
+}
+
+Html temperature_map(const Dossier& dossier, const acceptance::Run& run, std::size_t most_cells) {
+  const Results& results = run.results;
+  std::map<int, HeatCell> cells;
+  for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
+    if (const auto peak = analysis::summarize_run(results, rank).max_temp_c) {
+      cells[rank] = {*peak, fmt::format("{:.0f}", *peak), fmt::format("{:.0f} °C", *peak)};
+    }
+  }
+  if (cells.empty()) return {};
+  const Html worst = mark_and_tell_worst(cells, blamed_ranks(dossier, run, {"temperature"}), results);
+  const std::string key = acceptance::temperature_limit_key(results.ranks[cells.begin()->first].gpu_name);
+  const double limit = std::min(dossier.criteria.policy.number(key), 110.0);  // a policy may turn it off
+  const HeatScale scale{limit - 24, limit, fmt::format("{:g} °C or less", limit - 24),
+                        fmt::format("{:g} °C or more", limit)};
+  return figure("Peak temperature, °C",
+                draw_by_host(results.ranks, cells, scale, "GPU", most_cells, "Peak temperature by host and GPU"),
+                worst);
+}
+
+}  // namespace
+
+Html gpus_section(const Dossier& dossier) {
+  return for_each_run(dossier, [&](const acceptance::Run& run, std::size_t most_cells) {
+    const std::vector<analysis::Measure> measures = analysis::measures_of(run.results);
+    Html body = side_by_side(speed_map(dossier, run, measures, most_cells), temperature_map(dossier, run, most_cells));
+    return body += probe_table(run.results, measures);
+  });
+}
+
+}  // namespace gpuaccept::render

@@ -1,0 +1,83 @@
+#include "reporting/render/html/report.hpp"
+
+#include <array>
+
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/html/style.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+struct Section {
+  std::string_view id;
+  std::string_view title;
+  Html (*body)(const Dossier&);
+};
+
+constexpr std::array report_sections{
+    Section{"faults", "Faults", faults_section},
+    Section{"criteria", "Criteria", criteria_section},
+    Section{"scaling", "Scaling", scaling_section},
+    Section{"gpus", "Each GPU", gpus_section},
+    Section{"timeline", "Timeline", timeline_section},
+    Section{"bandwidth", "Bus bandwidth", bandwidth_section},
+    Section{"pairs", "Links between hosts", pairs_section},
+    Section{"record", "Record and signatures", record_section},
+};
+
+}  // namespace
+
+Html for_each_run(const Dossier& dossier, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
+  constexpr std::size_t most_runs = 8;
+  constexpr std::size_t cells_of_all_runs = 4608;
+  const std::vector<acceptance::Run>& runs = dossier.evidence.runs;
+  std::size_t ranks = 1;
+  for (const acceptance::Run& run : runs) ranks += run.results.ranks.size();
+  Html all;
+  std::size_t drawn = 0;
+  for (const acceptance::Run& run : runs) {
+    const Html body = draw_run(run, 64 + cells_of_all_runs * run.results.ranks.size() / ranks);
+    if (body.empty() || ++drawn > most_runs) continue;
+    all += runs.size() > 1 ? subsection(run.file, body) : body;
+  }
+  if (drawn > most_runs) {
+    all += html("<p class=note>Judged, but not drawn here: {}.</p>", counted(drawn - most_runs, "more file"));
+  }
+  return all;
+}
+
+std::string to_html(const Dossier& dossier) {
+  Html links;
+  Html sections;
+  for (const auto& [id, title, make_body] : report_sections) {
+    const Html body = make_body(dossier);
+    if (body.empty()) continue;
+    links += html(R"(<a href="#{}">{}</a>)", id, title);
+    sections += html("<section id=\"{}\"><h2>{}</h2>\n{}</section>\n", id, title, body);
+  }
+  const std::string title = dossier.title.empty() ? "GPU cluster acceptance" : clipped(dossier.title, 200);
+  return std::string(html_opening) + html(R"page(<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{0}: {1}</title>
+<style>{2}</style>
+</head>
+<body>
+<header id="summary"><h1>{1}</h1>
+{3}</header>
+<nav>{4}</nav>
+{5}<svg width="0" height="0" aria-hidden="true"><pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse">
+<path d="M0 5L5 0" stroke="#c4c8ce" stroke-width=".7"/></pattern></svg>
+</body>
+</html>
+)page",
+                                          name_of(dossier.verdict.outcome), title,
+                                          Html::trusted(std::string(report_style)), first_screen(dossier), links,
+                                          sections)
+                                         .markup();
+}
+
+}  // namespace gpuaccept::render

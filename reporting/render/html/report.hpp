@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "reporting/acceptance/evidence.hpp"
+#include "reporting/results/verdict.hpp"
+
+namespace gpuaccept::render {
+
+/// Everything that a report shows.
+struct Dossier {
+  const acceptance::Evidence& evidence;
+  const acceptance::Criteria& criteria;
+  const Verdict& verdict;
+  std::map<std::string, std::string> sha256_by_file;
+  std::string title;  ///< the user's name for the cluster or the order; may be empty
+};
+
+inline constexpr std::string_view html_opening = "<!DOCTYPE html>\n<!-- gpuaccept report -->\n";
+
+/// One page, with no script and nothing to fetch. The same dossier always gives the same bytes.
+std::string to_html(const Dossier& dossier);
+
+}  // namespace gpuaccept::render

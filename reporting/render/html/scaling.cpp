@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <cmath>
+
+#include "reporting/acceptance/expectations.hpp"
+#include "reporting/acceptance/hardware.hpp"
+#include "reporting/render/html/chart.hpp"
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/wording.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+/// One workload on one GPU model, by rising size.
+using Ladder = std::vector<const TestFigures*>;
+
+std::vector<Ladder> ladders_of(const std::vector<TestFigures>& tests) {
+  constexpr std::size_t most_ladders = 8;
+  constexpr std::size_t most_rungs = 64;
+  std::vector<Ladder> ladders;
+  for (const TestFigures& test : tests) {
+    const auto ladder = std::ranges::find_if(ladders, [&](const Ladder& each) {
+      return analysis::workload_difference(each[0]->workload, test.workload).empty() &&
+             acceptance::same_gpu(each[0]->gpu_name, test.gpu_name);
+    });
+    if (ladder != ladders.end() && ladder->size() < most_rungs) ladder->push_back(&test);
+    if (ladder == ladders.end() && ladders.size() < most_ladders) ladders.push_back({&test});
+  }
+  return ladders;
+}
+
+/// As far as the first size that is no smaller than any that was tested.
+Series expected_curve(std::string name, Pen pen, const acceptance::BaselineTable* table, int largest) {
+  Series curve{std::move(name), pen};
+  if (table == nullptr) return curve;
+  for (const auto& [size, result] : table->by_world_size) {
+    curve.points.push_back({static_cast<double>(size), result.samples_per_second});
+    if (size >= largest) break;
+  }
+  return curve;
+}
+
+Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) {
+  const TestFigures& first = *ladder.front();
+  const int largest = ladder.back()->world_size;
+  const bool on_gpus = first.gpu_name != "cpu";
+  Axis sizes{.title = on_gpus ? "GPUs" : "CPU ranks", .logarithmic = true, .includes = {1, 2}};
+  std::set<int> counts{largest};
+  for (int doublings = 0; doublings < 24; ++doublings) {
+    sizes.ticks.push_back(1 << doublings);
+    if (doublings > 0 && (1 << doublings) < largest) counts.insert(1 << doublings);
+  }
+
+  Series measured{"measured"};
+  Series efficiency{"measured"};
+  Series perfect{"perfect scaling", Pen::guide, {}, false};
+  for (const TestFigures* test : ladder) {
+    const double size = test->world_size;
+    measured.points.push_back({size, test->samples_per_second});
+    if (!test->scaling_efficiency) continue;
+    efficiency.points.push_back({size, 100 * *test->scaling_efficiency});
+    const double one_gpu = test->samples_per_second / size / *test->scaling_efficiency;
+    perfect.points = {{1, one_gpu}, {size, size * one_gpu}};
+  }
+  Series expected{"playbook, low end", Pen::second};
+  Series minimum{"minimum", Pen::limit, {}, false};
+  for (const int count : counts) {
+    if (!on_gpus || efficiency.points.empty()) break;
+    const analysis::Performance test{.workload = first.workload, .world_size = count, .gpu_name = first.gpu_name};
+    minimum.points.push_back(
+        {static_cast<double>(count), 100 * acceptance::minimum_efficiency(test, criteria.policy).threshold});
+    if (const auto low_end = acceptance::expected_efficiency(test, {}))
+      expected.points.push_back({static_cast<double>(count), 100 * *low_end});
+  }
+  const Series playbook =
+      expected_curve("playbook", Pen::second, acceptance::playbook_table(first.gpu_name, first.workload), largest);
+  const Series site =
+      expected_curve("site baseline", Pen::third, criteria.site.find(first.gpu_name, first.workload), largest);
+
+  const Chart speeds{
+      .x = sizes, .y = {.title = "samples/s", .logarithmic = true}, .series = {perfect, playbook, site, measured}};
+  const Chart shares{
+      .x = sizes, .y = {.title = "% of perfect scaling", .includes = {100}}, .series = {minimum, expected, efficiency}};
+  const Workload& workload = first.workload;
+  return subsection(
+      fmt::format("{}{}, batch {}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
+                  workload.batch_size_per_gpu, workload.precision.empty() ? "" : ", " + workload.precision,
+                  first.gpu_name.empty() ? "" : ", on " + first.gpu_name),
+      html("<div class=pair>{}{}</div>",
+           figure("Throughput", draw(speeds, "Throughput against GPU count"),
+                  playbook.points.empty() ? "The playbook has no curve for this device and workload." : ""),
+           figure("Scaling efficiency", draw(shares, "Scaling efficiency against GPU count"))));
+}
+
+}  // namespace
+
+Html scaling_section(const Dossier& dossier) {
+  Html body;
+  for (const Ladder& ladder : ladders_of(dossier.verdict.tests)) body += ladder_figures(ladder, dossier.criteria);
+  Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency"});
+  for (const TestFigures& test : dossier.verdict.tests) {
+    table.add({test.name, grouped(test.world_size), grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
+               test.total_seconds > 0 ? duration_of(test.total_seconds) : "", plain_number(test.samples_per_second),
+               plain_number(1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction")});
+  }
+  return body += table.markup();
+}
+
+}  // namespace gpuaccept::render

@@ -1,0 +1,227 @@
+"""The HTML report, as Chromium lays it out."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import h5py
+import pytest
+from browser import CHROMIUM, HEIGHT, WIDTH, Browser
+from conftest import FIXTURES
+from judging import assert_refused, example_file, judged, simulated, summary
+
+FAULTS = ("--fault", "hot", "--fault", "link")
+HOT_SERIAL = "SIM0000000043"  # GPU 3 of sim005
+XID = "Jan  1 00:00:00 sim002 kernel: NVRM: Xid (PCI:0000:28:00): 79, pid=1, name={}, GPU has fallen off the bus.\n"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("Chromium is not installed")
+    started = Browser(tmp_path_factory.mktemp("profile"))
+    yield started
+    started.close()
+
+
+@pytest.fixture(scope="module")
+def failing(tmp_path_factory):
+    return simulated(tmp_path_factory.mktemp("results") / "failing.h5", *FAULTS)
+
+
+@pytest.fixture
+def show(gpuaccept, browser, tmp_path):
+    """Makes a report and opens it, with the checks that hold for every report."""
+
+    def run(*words, exit_code):
+        page = tmp_path / "page.html"
+        done = gpuaccept("report", *words, "--output", page, "--overwrite")
+        assert (done.returncode, done.stdout) == (exit_code, ""), done.stderr
+        browser.open(page)
+        assert page.stat().st_size < 5_000_000
+        assert [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")] == [page.as_uri()]
+        assert browser.seen("Log.entryAdded") == []  # such as a path with NaN in it, or something that was blocked
+        assert browser.each("#summary", "e.getBoundingClientRect().bottom")[0] <= HEIGHT
+        assert browser.value("document.documentElement.scrollWidth") <= WIDTH
+        assert all(browser.each("a", "!!document.querySelector(e.getAttribute('href'))"))
+        return browser
+
+    return run
+
+
+def rows(page, selector):
+    return page.each(f"{selector} tbody tr", "[...e.cells].map(cell => cell.innerText.trim())")
+
+
+def test_a_pass_says_so_and_says_what_it_does_not_cover(show, tmp_path):
+    path = simulated(tmp_path / "healthy.h5")
+    page = show(path, "--title", "Hall 2", exit_code=0)
+    assert page.value("document.title") == "PASS: Hall 2"
+    first = page.text("#summary")
+    assert "✓ PASS" in first and "64 × NVIDIA H100 80GB HBM3 on 8 hosts" in first
+    assert "Any load held for longer than" in first.split("Not tested")[1]
+    assert page.each(".heat .blamed") == page.each("#faults") == []
+    record = page.text("#record")
+    assert hashlib.sha256(path.read_bytes()).hexdigest() in record
+    assert all(words in record for words in ("nccl 2.27.3", "fail_from_c = 85", "Signature"))
+
+
+def test_a_failure_names_the_boards_and_the_next_actions_on_the_first_screen(show, failing):
+    page = show(failing, exit_code=3)
+    assert "✕ FAIL" in page.text(".verdict")
+    assert [row[1:4] for row in rows(page, "#summary")] == [
+        ["sim005", "GPU 3", HOT_SERIAL],
+        ["sim006", "link of GPU 5", "SIM0000000053"],
+    ]
+    assert all(words in page.text("#summary ol") for words in ("cooling", "cable"))
+
+
+def test_every_check_is_listed_with_its_value_threshold_and_source(show, gpuaccept, failing):
+    listed = rows(show(failing, exit_code=3), "#criteria")
+    checks = judged(gpuaccept, failing)["checks"]
+    assert sorted((row[1], row[2], row[0][2:]) for row in listed) == sorted(
+        (check["id"], check["test"] or "", check["status"].replace("_", " ")) for check in checks
+    )
+    assert ["✕ fail", "temperature", "", "89 C", "< 85 C", "playbook"] in [row[:6] for row in listed]
+
+
+def test_the_charts_show_the_measurements_and_the_playbook(show, gpuaccept, failing):
+    page = show(failing, exit_code=3)
+    tips = page.each("#scaling .dot title")
+    for test in judged(gpuaccept, failing)["tests"]:
+        assert f"measured: {test['throughput_samples_per_second']:,.0f} at {test['world_size']}" in tips
+    assert {"playbook: 53,000 at 32", "playbook, low end: 88 at 64"} <= set(tips)
+    assert page.each("#timeline h4") == ["Step time", "Temperature", "SM clock", "Power of each GPU"]
+    assert f"Lowest: 1,590 MHz (sim005, GPU 3, serial {HOT_SERIAL}" in page.text("#timeline")
+    assert len(set(page.each("#timeline .frame[d*=V]", "e.getAttribute('d')"))) == 1  # one axis of time
+    assert re.search(r"all_reduce: 4[78]\d\.?\d? at 8G", page.text("#bandwidth .dot title"))
+    assert [tip.split(":")[0] for tip in page.each("#gpus .h6 title")] == ["sim005 GPU 3"] * 2
+    assert len(page.each("#gpus .heat title")) == 2 * 64
+    slow_links = page.each("#pairs .h6 title")
+    assert len(slow_links) > 4 and all("sim006" in tip and "rail 5: 2" in tip for tip in slow_links)
+
+
+def test_shades_and_statuses_do_not_rest_on_hue(show, failing):
+    def luminance(colour):
+        red, green, blue = (((int(part) / 255 + 0.055) / 1.055) ** 2.4 for part in re.findall(r"\d+", colour))
+        return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+    page = show(failing, exit_code=3)
+    shades = [luminance(each) for each in page.each("#gpus .legend [class^=h]", "getComputedStyle(e).fill")[:7]]
+    assert len(shades) == 7 and all(light > 1.15 * dark for light, dark in zip(shades, shades[1:], strict=False))
+    assert {"✓ pass", "✕ fail"} <= set(page.each(".badge"))
+    pens = page.each("#scaling figure:first-child .legend .line", "getComputedStyle(e).strokeDasharray")
+    assert pens[-1] != pens[-2]  # the measured curve, and the playbook's
+
+
+def test_an_incomplete_run_is_no_pass_and_lists_its_gaps(show, tmp_path):
+    page = show(simulated(tmp_path / "stopped.h5", "--fault", "stop"), exit_code=4)
+    assert "? INCOMPLETE" in page.text(".verdict") and "not a pass" in page.text(".verdict")
+    assert "stability of resnet50-64: 2 of the 3 repeats" in page.text("#summary ul")
+    assert "SIGUSR1" in page.text("#timeline table") and "did not finish" in page.text("#record")
+
+
+def test_a_pass_by_a_looser_policy_says_so_beside_the_verdict(show, tmp_path):
+    (tmp_path / "slow.json").write_text(json.dumps(summary(1, 1000, gpu_name="H100")))
+    (tmp_path / "loose.toml").write_text("[throughput]\nwarn_up_to = 0.2\nfail_below = 0.1\n")
+    page = show("slow.json", "--policy", "loose.toml", exit_code=0)
+    assert all(words in page.text(".verdict") for words in ("PASS", "built-in limits give FAIL", "performance only"))
+    assert "overridden" in page.text("#criteria table") and "throughput.fail_below" in page.text("#record table")
+    assert "temperature" in page.text("#summary ul")
+
+
+def test_a_fault_in_a_kernel_log_leads_to_a_serial_number(show, failing, tmp_path):
+    (tmp_path / "syslog").write_text(XID.format("python"))
+    culprits = [row[1:5] for row in rows(show(failing, "syslog", exit_code=3), "#summary")]
+    assert [row for row in culprits if row[0] == "sim002"] == [["sim002", "GPU 1", "SIM0000000017", "hardware_errors"]]
+
+
+def test_a_rank_is_given_the_serial_from_its_own_file(show, failing, tmp_path):
+    with h5py.File(simulated(tmp_path / "other.h5", "--seed", 1), "r+") as file:
+        file.attrs["start_time"] = "2024-01-01T00:00:00Z"
+        file["ranks/serial"][43], file["ranks/gpu_uuid"][43] = "INNOCENT", "GPU-other"
+    for files in (("other.h5", failing), (failing, "other.h5")):
+        culprits = show(*files, exit_code=3).text("#faults table")
+        assert HOT_SERIAL in culprits and "INNOCENT" not in culprits
+
+
+def test_names_and_log_lines_stay_text(show, failing, tmp_path):
+    nasty = """</title></svg></style>"'><img src=x onerror=alert(1)><script>alert(2)</script><!--{}&lt;"""
+    with h5py.File(shutil.copy(failing, tmp_path / "<b>.h5"), "r+") as file:
+        for name in ("host", "serial", "gpu_name", "gpu_uuid", "pci_address"):
+            file["ranks"][name][40:48] = [nasty] * 8
+        file["environment/value"][0] = nasty + "x" * 100_000
+        file.attrs["command_line"] = file.attrs["job_id"] = file.attrs["version_nccl"] = nasty
+        file.move("training/resnet50-64", "training/<img src=x>")
+    (tmp_path / "syslog").write_text(XID.format(nasty))
+    page = show("<b>.h5", "syslog", "--title", nasty, exit_code=3)
+    assert page.each("img, script, [onerror]") == []
+    assert page.text("h1") == nasty and nasty in page.text("#faults pre") and nasty in page.each("#faults .name")
+    assert page.each(".signatures span")[-1] == "Date"
+
+
+def test_4096_gpus_make_a_small_page_on_which_the_one_slow_gpu_shows(show, tmp_path):
+    page = show(simulated(tmp_path / "fleet.h5", "--hosts", 512, "--steps", 10, "--samples", 4, *FAULTS), exit_code=3)
+    assert ["sim320", "GPU 3", "SIM0000002563"] in [row[1:4] for row in rows(page, "#summary")]
+    assert len(page.each("#gpus .heat title")) == 2 * 4096
+    assert [tip.split(":")[0] for tip in page.each("#gpus .h6 title")] == ["sim320 GPU 3"] * 2
+    assert "sim320" in page.each("#gpus .heat text") and "sim321" in page.each("#pairs .heat text")
+    assert page.value("document.querySelectorAll('*').length") < 40_000  # what makes a page slow to open
+
+
+def test_one_long_step_in_24_hours_is_still_drawn_at_its_time_and_height(show, tmp_path):
+    words = ("--hosts", 1, "--gpus-per-host", 2, "--soak", "24h", "--fault", "spike")
+    page = show(simulated(tmp_path / "soak.h5", *words), exit_code=0)
+    assert "Highest: 500 ms (sim000, GPU 1, serial SIM0000000001; at 10.7 h)" in page.text("#timeline")
+    panel = "#timeline figure:first-of-type"
+    outline = re.findall(r"([\d.]+) ([\d.]+)", page.each(f"{panel} .band", "e.getAttribute('d')")[0])
+    top, x = min((float(y), float(x)) for x, y in outline)
+    levels = dict(page.each(f"{panel} text.end", "[e.textContent, +e.getAttribute('y')]"))
+    hours = dict(page.each(f"{panel} text[dy='16']", "[e.textContent, +e.getAttribute('x')]"))
+    assert top == pytest.approx(levels["200"] + 1.5 * (levels["400"] - levels["200"]), abs=1)
+    assert 10 * (x - hours["0"]) / (hours["10"] - hours["0"]) == pytest.approx(10.7, abs=0.1)
+
+
+def test_a_fleet_of_culprits_still_fits_the_first_screen(show, tmp_path):
+    with h5py.File(simulated(tmp_path / "hot.h5", "--hosts", 16, *FAULTS, "--fault", "stop"), "r+") as file:
+        file["telemetry/temperature_c"][:, 5] = 95
+        file["telemetry/utilization"][::3] = 0.5
+    page = show("hot.h5", *sorted((FIXTURES / "cases" / "kernel").glob("xid*")), exit_code=3)
+    assert "more rows" in page.text("#summary") and "SIM0000000127" in page.text("#faults")
+
+
+def test_it_prints_without_cutting_anything_off(show, failing):
+    page = show(failing, exit_code=3)
+    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf())) <= 8
+    try:
+        page.call("Emulation.setEmulatedMedia", media="print")
+        page.resize(703, 1032)  # A4, less the margins
+        assert max(page.each("table, figure, svg, pre", "e.getBoundingClientRect().right")) <= 704
+    finally:
+        page.call("Emulation.setEmulatedMedia", media="")
+        page.resize(WIDTH, HEIGHT)
+
+
+def test_results_without_steps_or_with_absurd_ones_still_make_a_page(show, tmp_path):
+    assert show(example_file(tmp_path, "none.h5", "--steps", "0"), exit_code=4).each("#timeline") == []
+    with h5py.File(example_file(tmp_path, "odd.h5", "--telemetry"), "r+") as file:
+        file["training/resnet50-8/step_seconds"][0, 0, :2] = [1e-40, 3e38]
+        file["training/resnet50-8/repeat_start_seconds"][1] = float("nan")
+    assert "Step time" in show("odd.h5", exit_code=3).text("#timeline")
+
+
+def test_a_report_replaces_nothing_unasked_and_is_the_same_each_time(gpuaccept, tmp_path):
+    results = example_file(tmp_path).read_bytes()
+    done = gpuaccept("report", "run.h5", "--exit-zero")
+    assert done.returncode == 0 and "Report: run.html\nVerdict: INCOMPLETE" in done.stderr
+    page = (tmp_path / "run.html").read_text()
+    assert_refused(gpuaccept("report", "run.h5"), "run.html exists")
+    assert_refused(gpuaccept("report", "run.h5", "--output", "run.h5", "--overwrite"), "would write over")
+    assert_refused(gpuaccept("report", "run.h5", "--output", "a", "--json", "a"), "both name")
+    assert_refused(gpuaccept("report", "run.h5", "--output", "no/a.html"), "its folder does not exist")
+    assert_refused(gpuaccept("report", "-", stdin=results), "--output")
+    assert_refused(gpuaccept("report", "absent.h5"), "cannot read absent.h5")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run.h5", "run.html"]
+    assert gpuaccept("report", "run.h5", "--output", "-").stdout == page
+    assert hashlib.sha256(results).hexdigest() in gpuaccept("report", "-", "--output", "-", stdin=results).stdout

@@ -1,0 +1,134 @@
+"""The results as pandas, xarray and spreadsheets take them."""
+
+import csv
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from conftest import PROGRAM, ROOT
+from judging import assert_refused, example_file, judged, simulated, summary
+
+pd = pytest.importorskip("pandas")
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """Stopped before the last repeat of its last test."""
+    faults = ("--fault", "hot", "--fault", "stop")
+    return simulated(
+        tmp_path_factory.mktemp("results") / "run.h5", "--hosts", 4, "--steps", 12, "--samples", 8, *faults
+    )
+
+
+@pytest.fixture
+def exported(gpuaccept):
+    def read(table, *words):
+        done = gpuaccept("export", *words, "--table", table)
+        assert (done.returncode, done.stderr) == (0, "")
+        return pd.read_csv(io.StringIO(done.stdout))
+
+    return read
+
+
+def test_steps_are_the_files_own_numbers_and_leave_out_what_never_ran(exported, results):
+    steps = exported("steps", results)
+    assert not steps.duplicated(["test", "repeat", "rank", "step"]).any()
+    last = steps[steps.test == "resnet50-32"]
+    with h5py.File(results) as file:
+        assert np.array_equal(last.step_seconds.astype("f4"), file["training/resnet50-32/step_seconds"][:2].ravel())
+    assert (last.host == [f"sim{rank // 8:03}" for rank in last["rank"]]).all()
+
+
+def test_telemetry_has_numbers_and_leaves_unread_sensors_empty(exported, results):
+    telemetry = exported("telemetry", results)
+    assert len(telemetry) == 32 * 3 * 8 and list(telemetry.select_dtypes(exclude="number")) == ["host", "gpu_uuid"]
+    assert telemetry.groupby("rank").temperature_c.max().idxmax() == 19
+    assert telemetry.pcie_width.isna().all()
+
+
+def test_bandwidths_and_rates_follow_from_the_times(exported, results):
+    sweeps = exported("collectives", results).query("collective == 'all_reduce'")
+    assert sweeps.groupby("scope").first_host.nunique().to_dict() == {"host": 4, "job": 1}
+    expected = sweeps.bytes / sweeps.seconds / 1e9 * 2 * (sweeps.ranks - 1) / sweeps.ranks
+    assert np.allclose(sweeps.busbw_gb_per_second, expected)
+    pairs = exported("pairs", results)
+    assert len(pairs) > 0 and (pairs.host != pairs.peer_host).all() and pairs.busbw_gb_per_second.between(44, 50).all()
+    gemm = exported("probes", results).query("probe == 'gemm_bf16'").merge(exported("ranks", results), on="rank")
+    assert gemm.groupby("serial").rate.median().idxmin() == "SIM0000000019"
+    assert gemm.rate.median() == pytest.approx(730, rel=0.01) and set(gemm.rate_unit) == {"TFLOP/s"}
+
+
+def test_checks_and_tests_are_those_of_the_verdict(exported, gpuaccept, results):
+    verdict = judged(gpuaccept, results)
+    checks = exported("checks", results)
+    assert list(zip(checks.id, checks.status, strict=True)) == [(c["id"], c["status"]) for c in verdict["checks"]]
+    assert np.allclose(checks.value, np.array([c["value"] for c in verdict["checks"]], float), equal_nan=True)
+    rates = [test["throughput_samples_per_second"] for test in verdict["tests"]]
+    assert np.allclose(exported("tests", results).samples_per_second, rates)
+
+
+def test_every_column_is_documented(exported, results):
+    text = (ROOT / "docs" / "results-format.md").read_text()
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text.split("## CSV")[1].split("\n## ")[0], re.M))
+    offered = re.search(r"--table (\S+\|\S+)", subprocess.check_output([PROGRAM, "export", "-h"], text=True))
+    assert set(rows) == set(offered[1].split("|"))
+    for table, row in rows.items():
+        assert list(exported(table, results)) == re.findall(r"`(\w+)`", row.split("|")[1]), table
+
+
+@pytest.mark.parametrize("table", ["steps", "telemetry", "ranks", "checks"])
+def test_no_cell_is_a_formula_with_either_separator(gpuaccept, tmp_path, table):
+    names = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t=1\r\n=2", 'a,"b";=1', "gpü"]
+    with h5py.File(example_file(tmp_path, "run.h5", "--telemetry"), "r+") as file:
+        file["ranks/host"][:] = names
+        file["telemetry/temperature_c"][:, 0] = 99
+    text = gpuaccept("export", "run.h5", "--table", table).stdout
+    for separator in ",;":
+        cells = {cell.strip() for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row}
+        assert [cell for cell in cells if re.match(r"[=+@]|-(?![\d.e-]+$)", cell)] == []
+    if table != "checks":
+        hosts = pd.read_csv(io.StringIO(text)).host.unique()
+        assert [name.replace("'", "") for name in hosts] == [*names[:5], r"\x09=1\x0d\x0a=2", *names[6:]]
+
+
+def test_export_says_what_it_needs(gpuaccept, exported, tmp_path):
+    example_file(tmp_path)
+    (tmp_path / "s.json").write_text(json.dumps(summary()))
+    assert exported("collectives", "run.h5").empty
+    assert list(exported("tests", "run.h5", "s.json").world_size) == [8, 32]
+    assert_refused(gpuaccept("export", "run.h5"), "--table steps|")
+    assert_refused(gpuaccept("export", "run.h5", "--table", "step"), "Did you mean 'steps'")
+    assert_refused(gpuaccept("export", "s.json", "--table", "steps"), "one HDF5 results file")
+    assert_refused(gpuaccept("export", "run.h5", "s.json", "--table", "steps"), "one HDF5 results file")
+    with open("/dev/full", "w") as full:
+        command = [PROGRAM, "export", tmp_path / "run.h5", "--table", "steps"]
+        assert subprocess.run(command, stdout=full, stderr=subprocess.DEVNULL).returncode == 2
+
+
+def test_the_example_plots_the_verdicts_throughputs(gpuaccept, results, tmp_path):
+    pytest.importorskip("matplotlib")
+    command = [sys.executable, ROOT / "docs" / "plot_scaling.py", results, tmp_path / "scaling.png"]
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"MPLBACKEND": "agg"})
+    expected = {
+        test["world_size"]: test["throughput_samples_per_second"] for test in judged(gpuaccept, results)["tests"]
+    }
+    assert pd.read_csv(io.StringIO(printed), index_col="gpus").resnet50.to_dict() == pytest.approx(expected, abs=0.06)
+    assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_documented_xarray_recipe_gives_the_verdicts_throughput(gpuaccept, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("xarray")
+    pytest.importorskip("h5netcdf")
+    simulated(tmp_path / "run.h5", "--hosts", 4, "--steps", 12)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "results-format.md").read_text(), re.S)[1], names)
+    assert names["test"].step_seconds.dims == ("repeat", "rank", "step")
+    expected = judged(gpuaccept, "run.h5")["tests"][-1]["throughput_samples_per_second"]
+    assert float(capsys.readouterr().out.split()[0]) == pytest.approx(expected, rel=1e-5)
