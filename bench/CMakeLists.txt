@@ -1,6 +1,21 @@
 include(cli/offline.cmake)
 add_subdirectory(telemetry)
 
+foreach(name quick playbook soak)
+  file(READ plans/${name}.toml ${name}_toml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS plans/${name}.toml)
+endforeach()
+configure_file(plans/built_in_plans.cpp.in built_in_plans.cpp @ONLY)
+
+gpuaccept_library(plans
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/built_in_plans.cpp plans/ladder.cpp plans/plan.cpp
+  PRIVATE gpuaccept_acceptance fmt::fmt tomlplusplus::tomlplusplus)
+
+gpuaccept_library(preflight
+  SOURCES preflight/fleet_inventory.cpp preflight/host_files.cpp preflight/host_inventory.cpp
+  PUBLIC gpuaccept_bench gpuaccept_telemetry
+  PRIVATE fmt::fmt)
+
 gpuaccept_library(bench
   SOURCES
     probes/exchanger.cpp
@@ -11,14 +26,17 @@ gpuaccept_library(bench
     probes/rounds.cpp
     runtime/affinity.cpp
     runtime/causes.cpp
+    runtime/deadline.cpp
     runtime/device.cpp
     runtime/drill.cpp
     runtime/job.cpp
     runtime/launcher.cpp
     runtime/placement.cpp
     runtime/progress.cpp
+    runtime/signals.cpp
     runtime/watchdog.cpp
     selftest/selftest.cpp
+    training/live_segment.cpp
     training/memory_fit.cpp
     training/shared_tuning.cpp
     training/step_timer.cpp
@@ -30,19 +48,26 @@ gpuaccept_library(bench
 # All of the program but its CUDA back end, for which the tests have an emulated one.
 gpuaccept_library(program
   SOURCES
+    cli/accept_command.cpp
+    cli/accept_dry_run.cpp
+    cli/accept_plan.cpp
+    cli/checkpoints.cpp
     cli/collectives_command.cpp
     cli/devices.cpp
     cli/dry_run.cpp
     cli/help_commands.cpp
+    cli/fabric_flags.cpp
     cli/job_flags.cpp
     cli/main.cpp
+    cli/preflight_command.cpp
     cli/provenance.cpp
     cli/recorded_job.cpp
     cli/run_command.cpp
     cli/run_spec.cpp
     cli/selftest_command.cpp
-  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands gpuaccept_telemetry fmt::fmt
-          nlohmann_json::nlohmann_json
+    cli/training_job.cpp
+  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands gpuaccept_plans
+          gpuaccept_preflight gpuaccept_telemetry fmt::fmt nlohmann_json::nlohmann_json
   OBJECTS)
 target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
 

@@ -1,26 +1,30 @@
 gpuaccept_library(results
-  SOURCES results/fabric.cpp results/finding.cpp results/names.cpp results/spelling.cpp results/utf8.cpp
+  SOURCES results/fabric.cpp results/finding.cpp results/host_list.cpp results/names.cpp results/spelling.cpp results/step_axis.cpp
+          results/utf8.cpp
           results/verdict.cpp
   PRIVATE fmt::fmt)
 
 gpuaccept_library(store
   SOURCES
+    store/checkpoint_file.cpp
     store/hdf5_handle.cpp
     store/hdf5_reader.cpp
     store/hdf5_writer.cpp
     store/input_file.cpp
+    store/inventory_group.cpp
     store/pending_file.cpp
     store/probe_groups.cpp
     store/read_collectives.cpp
     store/read_results.cpp
     store/read_telemetry.cpp
     store/sha256.cpp
+    store/step_journal.cpp
     store/summaries.cpp
     store/write_collectives.cpp
     store/write_results.cpp
     store/write_telemetry.cpp
   PUBLIC gpuaccept_results
-  PRIVATE hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
+  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
 foreach(name policy baselines hardware)
   file(READ acceptance/${name}.toml ${name}_toml)
@@ -45,10 +49,14 @@ gpuaccept_library(acceptance
     acceptance/gpu_rules.cpp
     acceptance/hardware.cpp
     acceptance/inputs.cpp
+    acceptance/inventory_rule.cpp
     acceptance/judge.cpp
     acceptance/limits.cpp
+    acceptance/plan_rules.cpp
     acceptance/policy.cpp
     acceptance/probe_rules.cpp
+    acceptance/retest.cpp
+    acceptance/retest_peers.cpp
     acceptance/run_rules.cpp
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp
@@ -57,6 +65,7 @@ gpuaccept_library(acceptance
     acceptance/transport_rule.cpp
     analysis/gpu_activity.cpp
     analysis/host_analysis.cpp
+    analysis/odd_ones_out.cpp
     analysis/outliers.cpp
     analysis/pair_analysis.cpp
     analysis/pair_schedule.cpp
@@ -70,8 +79,9 @@ gpuaccept_library(acceptance
 gpuaccept_library(render
   SOURCES render/fabric_tables.cpp render/json.cpp render/junit.cpp render/prometheus.cpp render/terminal.cpp
           render/wording.cpp render/comparison.cpp render/csv.cpp
+          render/inventory_table.cpp
   PUBLIC gpuaccept_results
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE gpuaccept_acceptance fmt::fmt nlohmann_json::nlohmann_json)
 
 gpuaccept_library(comparison
   SOURCES acceptance/compare.cpp acceptance/compare_rates.cpp analysis/shifts.cpp

@@ -1,88 +1,20 @@
-#include <algorithm>
-#include <sstream>
-
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
+#include "bench/cli/fabric_flags.hpp"
 #include "bench/cli/recorded_job.hpp"
-#include "bench/probes/fabric.hpp"
 #include "reporting/render/fabric_tables.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/spelling.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 std::vector<Flag> collectives_flags() {
-  const auto with_letter = [](char letter, Flag flag) {
-    flag.letter = letter;
-    return flag;
-  };
-  std::vector<Flag> flags{
-      with_letter('b', {"min-bytes", "SIZE", "the first size, such as 8, 64K, 4M or 1G (8)"}),
-      with_letter('e', {"max-bytes", "SIZE", "the last size, as memory allows (8G on GPUs, 4M on CPUs)"}),
-      with_letter('f', {"step-factor", "N", "each size is N times the one before (2)"}),
-      with_letter('n',
-                  {"iterations", "N", "timed runs of each size (20 on GPUs, 5 on CPUs; fewer where they are slow)"}),
-      with_letter('w', {"warmup-iterations", "N", "untimed runs before them (5 on GPUs, 0 on CPUs)"}),
-      {"only", "NAME,...", fmt::format("some of {} (all)", fmt::join(collective_names, ", "))},
-      {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
-      {"no-pairs", "", "skip the pair tests, without which no link between hosts is judged"},
-      {"memory-fraction", "F", "the most of a GPU's free memory that the buffers may take (two thirds)"},
-      {"root", "DIR", "read sys, dev and etc under DIR (/)"}};
+  std::vector<Flag> flags = fabric_flags();
+  flags.push_back(root_flag());
   for (const std::vector<Flag>& shared : {output_flags(), job_flags(), verdict_flags()}) {
     flags.insert(flags.end(), shared.begin(), shared.end());
   }
   std::erase_if(flags, [](const Flag& flag) { return flag.name == "no-graph" || flag.name == "gpu"; });
   return flags;
-}
-
-/// In any case and punctuation, and as nccl-tests spells them: "AllReduce", "alltoall", "sendrecv".
-std::vector<Collective> collectives_named(const std::string& list) {
-  const std::vector<std::string> known(collective_names.begin(), collective_names.end());
-  std::vector<Collective> chosen;
-  std::istringstream names(list);
-  for (std::string name; std::getline(names, name, ',');) {
-    const std::string plain = plain_name(name) == "sendrecv" ? "sendreceive" : plain_name(name);
-    const auto found = std::ranges::find(known, plain, plain_name);
-    if (found == known.end()) {
-      throw InputError(
-          fmt::format("--only takes some of {}, not '{}'.{}", fmt::join(known, ", "), name, did_you_mean(name, known)));
-    }
-    const auto collective = static_cast<Collective>(found - known.begin());
-    if (std::ranges::count(chosen, collective) == 0) chosen.push_back(collective);
-  }
-  return chosen;
-}
-
-probes::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
-  constexpr std::int64_t most_gib = 1024;
-  constexpr std::int64_t most_iterations = 100'000;
-  probes::FabricSpec spec = probes::default_fabric_spec(on_gpus);
-  spec.least_bytes = arguments.size_bytes("min-bytes", sizeof(float), most_gib).value_or(spec.least_bytes);
-  spec.most_bytes =
-      arguments.size_bytes("max-bytes", sizeof(float), most_gib).value_or(std::max(spec.most_bytes, spec.least_bytes));
-  if (spec.least_bytes > spec.most_bytes) {
-    throw InputError(fmt::format("-b is {} bytes, which is more than the {} of -e", spec.least_bytes, spec.most_bytes));
-  }
-  spec.size_factor = static_cast<int>(arguments.integer("step-factor", 2, 1024).value_or(spec.size_factor));
-  spec.iterations = static_cast<int>(arguments.integer("iterations", 1, most_iterations).value_or(spec.iterations));
-  spec.warmups = static_cast<int>(arguments.integer("warmup-iterations", 0, most_iterations).value_or(spec.warmups));
-  if (arguments.has("iterations") || arguments.has("warmup-iterations")) spec.seconds_for_each_size.reset();
-  spec.memory_fraction = arguments.positive("memory-fraction", 1).value_or(spec.memory_fraction);
-  if (const auto list = arguments.text("only")) spec.collectives = collectives_named(*list);
-  if (arguments.has("all-pairs") && arguments.has("no-pairs"))
-    throw InputError("give --all-pairs or --no-pairs, not both");
-  if (arguments.has("all-pairs")) spec.pairs = probes::FabricSpec::Pairs::all;
-  if (arguments.has("no-pairs")) spec.pairs = probes::FabricSpec::Pairs::none;
-  spec.root = arguments.text("root").value_or("/");
-  if (std::error_code error; !std::filesystem::is_directory(spec.root, error)) {
-    throw InputError(fmt::format("--root {} is not a folder", spec.root.string()));
-  }
-  return spec;
 }
 
 std::string tables_of(const Results& results) {
@@ -91,15 +23,18 @@ std::string tables_of(const Results& results) {
 
 int execute_collectives(const Arguments& arguments) {
   const JobSpec launch = job_spec(arguments);
-  return as_job([&](runtime::Job& job) {
+  return as_job(launch, [&](runtime::Job& job) {
     RecordedJob recorded(job, arguments, "collectives", tables_of);
     runtime::Device device;  // out here, so that a failure can end the job without freeing it
-    return recorded.execute(launch.timeout_seconds, [&] {
+    return recorded.execute([&] {
       const Assignment assignment = assign_devices(job, launch);
       recorded.results().with([&](Results& results) { results.ranks = assignment.ranks; });
       if (!assignment.usable) return;
       probes::FabricSpec spec;
-      job.together([&] { spec = fabric_spec(arguments, assignment.gpu.has_value()); });
+      job.together([&] {
+        spec = fabric_spec(arguments, assignment.gpu.has_value());
+        spec.root = root_folder(arguments);
+      });
 
       recorded.start_monitor(assignment.ranks[job.rank()], spec.root);
       open_backend(job, launch, assignment, device);

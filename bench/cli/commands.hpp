@@ -6,8 +6,10 @@
 
 namespace gpuaccept::cli {
 
+Command accept_command();
 Command run_command();
 Command collectives_command();
+Command preflight_command();
 Command selftest_command();
 
 Command judge_command();
@@ -19,13 +21,16 @@ Command baseline_command();
 Command policy_command();
 Command completion_command();
 Command manual_command();
+Command recover_command();
 
 /// Every command, in the order that `--help` lists them.
 inline std::vector<Command> all_commands() {
   // clang-format off
   return {
+      accept_command(),
       run_command(),
       collectives_command(),
+      preflight_command(),
       selftest_command(),
       judge_command(),
       diagnose_command(),
@@ -36,6 +41,7 @@ inline std::vector<Command> all_commands() {
       policy_command(),
       completion_command(),
       manual_command(),
+      recover_command(),
   };
   // clang-format on
 }

@@ -11,13 +11,6 @@
 namespace gpuaccept::cli {
 namespace {
 
-training::Capabilities assumed_capabilities(const RunSpec& spec, const std::string& gpu_name) {
-  if (spec.job.device == JobSpec::Device::cpu) return {};
-  const acceptance::GpuModel* known = acceptance::find_gpu(gpu_name);
-  const bool before_ampere = known != nullptr && (known->row.starts_with("V100") || known->row.starts_with("T4"));
-  return {.gpu = true, .ampere_or_later = !before_ampere, .recommended_batch = acceptance::recommended_batch(gpu_name)};
-}
-
 /// "25,557,032".
 std::string with_commas(models::Index number) {
   std::string digits = std::to_string(number);
@@ -69,9 +62,16 @@ std::string plan_json(const Workload& workload, bool gpu, const models::Program&
 
 }  // namespace
 
+training::Capabilities assumed_capabilities(const JobSpec& spec, const std::string& gpu_name) {
+  if (spec.device == JobSpec::Device::cpu) return {};
+  const acceptance::GpuModel* known = acceptance::find_gpu(gpu_name);
+  const bool before_ampere = known != nullptr && (known->row.starts_with("V100") || known->row.starts_with("T4"));
+  return {.gpu = true, .ampere_or_later = !before_ampere, .recommended_batch = acceptance::recommended_batch(gpu_name)};
+}
+
 void print_plan(const RunSpec& spec, const Arguments& arguments) {
   const VerdictOutput output(arguments, arguments.texts("output"));
-  const training::Capabilities capabilities = assumed_capabilities(spec, arguments.text("gpu").value_or(""));
+  const training::Capabilities capabilities = assumed_capabilities(spec.job, arguments.text("gpu").value_or(""));
   const training::ResolvedWorkload workload = training::resolve(spec.workload, capabilities);
   const models::Program program = models::build_program(workload.spec);
   const models::StepCost cost = models::count_cost(program);

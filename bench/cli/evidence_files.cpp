@@ -13,6 +13,7 @@
 #include "reporting/results/utf8.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
+#include "reporting/store/step_journal.hpp"
 #include "reporting/store/summaries.hpp"
 
 namespace gpuaccept::cli {
@@ -48,10 +49,11 @@ void note_duplicate(LoadedEvidence& loaded, const std::string& file, const std::
 
 void add_run(LoadedEvidence& loaded, store::InputFile& file) {
   store::ResultsFile contents = read_untrusted_results(file);
+  if (std::string lost = store::recover_steps(file.name(), contents); !lost.empty()) loaded.notes.push_back(lost);
   for (const acceptance::Run& run : loaded.evidence.runs) {
     if (is_copy_of(run.results, contents.results)) return note_duplicate(loaded, file.name(), run.file);
   }
-  loaded.evidence.runs.push_back({file.name(), std::move(contents.results)});
+  loaded.evidence.add({file.name(), std::move(contents.results)});
   loaded.criteria.push_back({file.name(), std::move(contents.criteria)});
 }
 

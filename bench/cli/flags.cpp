@@ -76,6 +76,18 @@ Arguments::Arguments(const std::vector<std::string>& words, const std::vector<Fl
   }
 }
 
+Arguments Arguments::over(const Arguments& defaults) const {
+  Arguments merged = *this;
+  merged.values_.insert(defaults.values_.begin(), defaults.values_.end());
+  return merged;
+}
+
+Arguments Arguments::without(const std::vector<std::string>& names) const {
+  Arguments rest = *this;
+  for (const std::string& name : names) rest.values_.erase(name);
+  return rest;
+}
+
 std::optional<std::string> Arguments::text(const std::string& name) const {
   if (!has(name)) return std::nullopt;
   return values_.at(name).front();

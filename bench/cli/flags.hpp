@@ -23,6 +23,10 @@ class Arguments {
  public:
   Arguments(const std::vector<std::string>& words, const std::vector<Flag>& flags);
 
+  /// These arguments, and those of `defaults` for the flags that were not given.
+  Arguments over(const Arguments& defaults) const;
+  Arguments without(const std::vector<std::string>& names) const;
+
   bool has(const std::string& name) const { return values_.contains(name); }
   std::optional<std::string> text(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name) const;

@@ -1,7 +1,10 @@
 #include "bench/cli/job_flags.hpp"
 
+#include <cstdio>
+
 #include "bench/runtime/exit_codes.hpp"
 #include "reporting/results/input_error.hpp"
+#include "reporting/results/utf8.hpp"
 
 namespace gpuaccept::cli {
 
@@ -21,8 +24,23 @@ JobSpec job_spec(const Arguments& arguments) {
   return spec;
 }
 
+Flag root_flag() { return {"root", "DIR", "read proc, sys, dev and etc under DIR (/)"}; }
+
+std::filesystem::path root_folder(const Arguments& arguments) {
+  std::filesystem::path root = arguments.text("root").value_or("/");
+  if (std::error_code error; !std::filesystem::is_directory(root, error)) {
+    throw InputError("--root " + root.string() + " is not a folder");
+  }
+  return root;
+}
+
+Flag expect_gpus_flag() { return {"expect-gpus", "N", "the GPUs that were ordered: in all the hosts, or in each"}; }
+
+OptionalCount expected_gpus(const Arguments& arguments) { return arguments.integer("expect-gpus", 1, 1'000'000); }
+
 Flag inject_flag() {
-  return {"inject", "DRILL", "a fault on purpose: slow:rank=R,factor=F or corrupt:rank=R. Never a pass", true};
+  return {"inject", "DRILL",
+          "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R. Never a pass", true};
 }
 
 std::vector<runtime::Drill> drills_of(const Arguments& arguments) {
@@ -31,16 +49,24 @@ std::vector<runtime::Drill> drills_of(const Arguments& arguments) {
   return drills;
 }
 
-int as_job(const std::function<int(runtime::Job&)>& work) {
-  runtime::Job job;
+int as_job(const JobSpec& spec, const std::function<int(runtime::Job&)>& work) {
+  runtime::Job job(spec.timeout_seconds);
+  int exit_code = exit_ok;
+  const auto complain = [&](const std::exception& error, int code) {
+    // Now, since other ranks may be ended as soon as MPI is.
+    if (job.leads()) std::fprintf(stderr, "gpuaccept: %s\n", terminal_safe(error.what()).c_str());
+    exit_code = code;
+  };
   try {
-    const int exit_code = work(job);
-    return job.leads() ? exit_code : exit_ok;
+    exit_code = work(job);
   } catch (const runtime::AgreedError& error) {
-    if (!job.leads()) return exit_ok;
-    if (error.bad_input) throw InputError(error.what());
-    throw;
+    complain(error, error.bad_input ? exit_bad_input : exit_broken);
+  } catch (const InputError& error) {
+    complain(error, exit_bad_input);
   }
+  if (!job.leads()) exit_code = exit_ok;
+  job.close(exit_code);
+  return exit_code;
 }
 
 }  // namespace gpuaccept::cli

@@ -13,6 +13,7 @@ gpuaccept_library(offline_commands
     cli/judge_command.cpp
     cli/policy_command.cpp
     cli/report_command.cpp
+    cli/recover_command.cpp
     cli/verdict_output.cpp
   PUBLIC
     gpuaccept_acceptance

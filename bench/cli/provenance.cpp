@@ -10,25 +10,15 @@
 #include <unistd.h>
 
 #include "bench/cli/devices.hpp"
+#include "reporting/results/host_list.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
-std::string shell_word(const std::string& word) {
-  const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-./=:,+@%").find(static_cast<char>(letter)) != std::string::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
-}
-
 std::string own_command_line() {
   std::ifstream words("/proc/self/cmdline");
   std::string line;
-  for (std::string word; std::getline(words, word, '\0');) line += (line.empty() ? "" : " ") + shell_word(word);
+  for (std::string word; std::getline(words, word, '\0');) line += (line.empty() ? "" : " ") + shell_quoted(word);
   return line;
 }
 
@@ -56,10 +46,10 @@ bool bears_on_results(const std::string& variable) {
 
 }  // namespace
 
-Provenance provenance_of(const runtime::Job& job, const std::string& command) {
+Provenance provenance_of(const runtime::Environment& environment, const std::string& command) {
   Provenance provenance{
       .command = command, .command_line = own_command_line(), .start_time = utc_now(), .versions = library_versions()};
-  for (const auto& [variable, value] : job.environment()) {
+  for (const auto& [variable, value] : environment) {
     if (variable == "SLURM_JOB_ID") provenance.job_id = value;
     if (bears_on_results(variable)) provenance.environment[variable] = value;
   }

@@ -55,24 +55,27 @@ training::Timing timing_of(const Arguments& arguments) {
 
 }  // namespace
 
+std::vector<Flag> training_flags() {
+  return {{"model", "resnet50|transformer", "(resnet50)"},
+          {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
+          {"batch-size", "N", "per GPU (64 for resnet50, 32 for transformer; less on small cards)"},
+          {"seq-length", "N", "tokens in each of the transformer's samples (512)"},
+          {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
+          {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, bf16 for transformer; fp16 before Ampere)"},
+          {"learning-rate", "RATE", "(0.01)"},
+          {"seed", "N", "of the weights and the data (0)"},
+          {"fixed-batch", "", "train on one batch, so that the loss must fall"},
+          {"warmup-iterations", "N", "steps before any are timed (50)"},
+          {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
+          {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
+          {"repeats", "N", "(3)"}};
+}
+
 std::vector<Flag> run_flags() {
-  std::vector<Flag> flags{
-      {"model", "resnet50|transformer", "(resnet50)"},
-      {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
-      {"batch-size", "N", "per GPU (64 for resnet50, 32 for transformer; less on small cards)"},
-      {"seq-length", "N", "tokens in each of the transformer's samples (512)"},
-      {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
-      {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, bf16 for transformer; fp16 before Ampere)"},
-      {"learning-rate", "RATE", "(0.01)"},
-      {"seed", "N", "of the weights and the data (0)"},
-      {"fixed-batch", "", "train on one batch, so that the loss must fall"},
-      {"warmup-iterations", "N", "steps before any are timed (50)"},
-      {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
-      {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
-      {"repeats", "N", "(3)"},
-      {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
-      inject_flag(),
-      {"dry-run", "", "print the plan and stop; needs no GPU"}};
+  std::vector<Flag> flags = training_flags();
+  flags.insert(flags.end(), {{"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
+                             inject_flag(),
+                             {"dry-run", "", "print the plan and stop; needs no GPU"}});
   for (const std::vector<Flag>& shared : {output_flags(), job_flags(), verdict_flags()}) {
     flags.insert(flags.end(), shared.begin(), shared.end());
   }

@@ -89,15 +89,19 @@ class SelfTestRun {
       const Event& cause = causes.front();
       Check check{.id = cause.kind == EventKind::communication_error ? "communication" : "completion",
                   .status = Status::fail,
+                  .required = true,
                   .detail = cause.message};
+      if (cause.kind == EventKind::stopped_by_signal) check.status = Status::not_measured;
       if (cause.rank >= 0) {
         check.ranks = {cause.rank};
         check.hosts = {cause.host};
       }
-      return output_ ? report({check}) : exit_broken;
+      return output_ ? report({check}) : exit_fail;
     };
-    job_.supervise(spec.timeout_seconds, {.conclude = conclude}, [&] { measure(spec); });
-    return job_.leads() ? report({}) : exit_ok;
+    int exit_code = exit_ok;
+    job_.supervise(
+        {.conclude = conclude}, [&] { measure(spec); }, [&] { exit_code = job_.leads() ? report({}) : exit_ok; });
+    return exit_code;
   }
 
  private:
@@ -105,6 +109,7 @@ class SelfTestRun {
     job_.together([&] {
       if (job_.leads()) output_.emplace(arguments_, std::vector<std::string>{});
     });
+    job_.watchdog().heed_signals();
     Assignment assignment = assign_devices(job_, spec);
     assignment.cpu_threads = 1;  // the cases are too small to share out
     if (job_.leads()) keep({gpu_present(assignment.ranks)});
@@ -154,7 +159,7 @@ class SelfTestRun {
 
 int execute_selftest(const Arguments& arguments) {
   const JobSpec spec = job_spec(arguments);
-  return as_job([&](runtime::Job& job) { return SelfTestRun(job, arguments).execute(spec); });
+  return as_job(spec, [&](runtime::Job& job) { return SelfTestRun(job, arguments).execute(spec); });
 }
 
 }  // namespace

@@ -142,13 +142,14 @@ int VerdictOutput::report_quietly(const Verdict& verdict) const {
 int VerdictOutput::store_and_report(Results results, const std::filesystem::path& output, bool overwrite) const {
   const acceptance::Criteria criteria = criteria_.choose();
   acceptance::Evidence evidence;
-  evidence.runs.push_back({output.string(), std::move(results)});
+  Results& stored = evidence.add({output.string(), std::move(results)}).results;
   Verdict verdict;
   try {
     store::PendingFile file(output, overwrite);
-    store::write_results(file, evidence.runs[0].results, {criteria.policy.to_toml(), criteria.site.to_toml()});
+    store::write_results(file, stored, {criteria.policy.to_toml(), criteria.site.to_toml()});
     try {
-      evidence.runs[0].results = store::read_results(file.path()).results;
+      stored.training.clear();  // a soak's steps should not be in memory twice
+      stored = store::read_results(file.path()).results;
     } catch (const InputError&) {
       file.publish();  // other tools may still make something of it
       throw;

@@ -77,7 +77,22 @@ class FabricStage {
       test.adapters.push_back({field.at(0), std::stof(field.at(1))});
     }
     test.counters = gather_counters();
-    if (job_.leads()) results_.with([&](Results& results) { results.fabric.push_back(std::move(test)); });
+    if (!job_.leads()) return;
+    results_.with([&](Results& results) {
+      if (!results.fabric.empty()) count_from(results.fabric.back(), test.counters);
+      results.fabric.push_back(std::move(test));
+    });
+  }
+
+  /// So that the errors of the training between two passes are not lost.
+  static void count_from(const FabricTest& earlier, std::vector<PortCounter>& counters) {
+    std::map<std::array<std::string, 3>, std::int64_t> then;
+    for (const PortCounter& counter : earlier.counters)
+      then[{counter.host, counter.port, counter.name}] = counter.after;
+    for (PortCounter& counter : counters) {
+      const auto found = then.find({counter.host, counter.port, counter.name});
+      if (found != then.end() && found->second >= 0) counter.before = std::min(counter.before, found->second);
+    }
   }
 
   void end_record() {

@@ -3,12 +3,15 @@
 #include <chrono>
 #include <thread>
 
+#include "collectives/waiting.hpp"
+
 namespace gpuaccept::runtime {
 
 // Sleeping costs the GPU nothing, since several steps are queued behind the one that is awaited.
 void wait_for(models::Event& event, collectives::Communicator& communicator) {
   while (!event.happened()) {
     communicator.check_queued_work();
+    collectives::note_poll();
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <csignal>
 #include <cstdlib>
 #include <map>
 #include <sstream>
@@ -24,7 +25,9 @@ struct DrillForm {
 /// In the order of Drill::Kind.
 const std::vector<DrillForm>& drill_forms() {
   static const std::vector<DrillForm> forms{{"slow", {"rank", "factor"}, "slow:rank=2,factor=1.5"},
-                                            {"corrupt", {"rank"}, "corrupt:rank=1"}};
+                                            {"corrupt", {"rank"}, "corrupt:rank=1"},
+                                            {"hang", {"rank"}, "hang:rank=1"},
+                                            {"kill", {"rank"}, "kill:rank=1"}};
   return forms;
 }
 
@@ -104,6 +107,7 @@ Faults::Faults(Job& job, const std::vector<Drill>& drills, SharedResults& result
     if (drill.rank == job.rank()) {
       slowdown_ *= drill.factor;
       corrupts_ = corrupts_ || drill.kind == Drill::Kind::corrupt;
+      if (drill.kind == Drill::Kind::hang || drill.kind == Drill::Kind::kill) end_ = drill.kind;
     }
     if (!job.leads()) continue;
     job.warn(fmt::format("this is a drill ({}), so the verdict cannot be PASS", drill.text()));
@@ -115,6 +119,11 @@ Faults::Faults(Job& job, const std::vector<Drill>& drills, SharedResults& result
 
 std::function<void()> Faults::on_compute(models::Backend& backend, std::function<void()> launch) const {
   return slowdown_ == 1 ? std::move(launch) : backend.instruments().stretch(std::move(launch), slowdown_);
+}
+
+void Faults::in_training() const {
+  if (end_ == Drill::Kind::kill) std::raise(SIGKILL);
+  if (end_ == Drill::Kind::hang) Watchdog::wait_to_be_ended();
 }
 
 // The lowest bits of the mantissa, which no tolerance would notice; and another each time, as in a real fault.

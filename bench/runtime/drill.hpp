@@ -11,7 +11,7 @@
 namespace gpuaccept::runtime {
 
 struct Drill {
-  enum class Kind : std::uint8_t { slow, corrupt };
+  enum class Kind : std::uint8_t { slow, corrupt, hang, kill };
 
   Kind kind = Kind::slow;
   int rank = 0;
@@ -35,8 +35,11 @@ class Faults {
   std::function<void()> on_compute(models::Backend& backend, std::function<void()> launch) const;
   /// Is given floats on the device that have just been computed.
   void on_results(models::Backend& backend, float* values) const;
+  /// Is called once training is under way.
+  void in_training() const;
 
  private:
+  std::optional<Drill::Kind> end_;  ///< `hang` or `kill`
   double slowdown_ = 1;
   bool corrupts_ = false;
   mutable unsigned flips_ = 0;

@@ -7,6 +7,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "bench/runtime/deadline.hpp"
+#include "bench/runtime/exit_codes.hpp"
+#include "bench/runtime/signals.hpp"
 #include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::runtime {
@@ -22,13 +25,31 @@ constexpr char error_mark = 'e';
 
 }  // namespace
 
-Job::Job() {
+Job::Job(double timeout_seconds) : timeout_seconds_(timeout_seconds) {
   check_launch(environment_, std::nullopt);
+  catch_stop_signals();
+  constexpr double start_up_seconds = 13;
+  const Deadline deadline(
+      timeout_seconds + start_up_seconds,
+      launcher_rank(environment_) > 1
+          ? ""
+          : fmt::format("MPI did not start within {:g} s (--timeout): a rank hung before it, or the "
+                        "hosts cannot reach each other. Nothing was measured",
+                        timeout_seconds),
+      exit_fail);
   control_ = std::make_unique<collectives::ControlPlane>();
   check_launch(environment_, size());
   hosts_ = control_->all_gather(host_name());
   control_->barrier();
   origin_ = Clock::now();
+}
+
+void Job::close(int exit_code) {
+  constexpr double closing_seconds = 12;
+  // Rank 0 goes first, since the launcher reports the code of the first rank that fails.
+  const Deadline deadline(timeout_seconds_ + closing_seconds + (leads() ? 0 : 2),
+                          leads() ? "a rank did not leave MPI when the job was over" : "", exit_code);
+  control_.reset();
 }
 
 int Job::local_rank() const {
@@ -46,14 +67,23 @@ std::vector<std::string> Job::gather_on_host(const std::string& bytes) {
   return local;
 }
 
-void Job::supervise(double timeout_seconds, FailureHandler handler, const std::function<void()>& work) {
-  Watchdog watchdog(*control_, hosts_, origin_, timeout_seconds, std::move(handler));
+void Job::supervise(FailureHandler handler, const std::function<void()>& work, const std::function<void()>& finish) {
+  Watchdog watchdog(*control_, hosts_, origin_, timeout_seconds_, std::move(handler));
   watchdog_ = &watchdog;
   const std::unique_ptr<Job, void (*)(Job*)> forget(this, [](Job* job) { job->watchdog_ = nullptr; });
   before_unwinding([&] {
     work();
     control_->barrier();
   });
+  if (leads()) watchdog.stand_down();
+  std::exception_ptr error;
+  try {
+    finish();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  before_unwinding([&] { control_->barrier(); });
+  if (error) std::rethrow_exception(error);
 }
 
 void Job::before_unwinding(const std::function<void()>& work) {

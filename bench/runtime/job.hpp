@@ -19,7 +19,9 @@ class AgreedError : public std::runtime_error {
 class Job {
  public:
   /// Starts MPI. Throws InputError for a launch whose tasks are not one job.
-  Job();
+  explicit Job(double timeout_seconds);
+  /// Ends MPI. If a rank never comes to that, the process exits with `exit_code` all the same.
+  void close(int exit_code);
 
   collectives::ControlPlane& control() { return *control_; }
   int rank() const { return control_->rank(); }
@@ -37,9 +39,13 @@ class Job {
   /// The bytes of this host's ranks, by local rank. Every rank calls this together.
   std::vector<std::string> gather_on_host(const std::string& bytes);
 
-  /// Runs `work` under a watchdog, then waits for every rank. Any error but an AgreedError ends the whole job through
-  /// `handler`, with no return. So keep device resources outside `work`: freeing them could wait for a dead peer.
-  void supervise(double timeout_seconds, FailureHandler handler, const std::function<void()>& work);
+  /// Runs `work` under a watchdog, and when every rank is through, `finish`. Any error in `work` but an AgreedError
+  /// ends the whole job through `handler`, with no return. So keep device resources outside `work`: freeing them could
+  /// wait for a dead peer.
+  void supervise(FailureHandler handler, const std::function<void()>& work, const std::function<void()>& finish);
+  /// Inside `supervise`.
+  Watchdog& watchdog() { return *watchdog_; }
+  double timeout_seconds() const { return timeout_seconds_; }
   /// Inside `supervise`: an error in `work` ends the job from here, before the caller's resources are freed.
   void before_unwinding(const std::function<void()>& work);
   void note_progress();
@@ -51,6 +57,7 @@ class Job {
   void warn(const std::string& message) const;
 
  private:
+  double timeout_seconds_;
   Environment environment_ = current_environment();
   std::unique_ptr<collectives::ControlPlane> control_;
   std::vector<std::string> hosts_;
@@ -58,7 +65,8 @@ class Job {
   Watchdog* watchdog_ = nullptr;  ///< during `supervise`
 };
 
-/// What a run has measured so far. The watchdog's thread stores it if the job fails, so every use takes a lock.
+/// What a run has measured so far. The watchdog's thread stores it if the job fails, and checkpoints read it, so every
+/// use takes a lock.
 class SharedResults {
  public:
   template <typename Use>
@@ -66,9 +74,11 @@ class SharedResults {
     const std::lock_guard lock(mutex_);
     return use(results_);
   }
+  /// From now on, any other thread's use waits until the job has been ended.
+  void keep_for_good() { mutex_.lock(); }
 
  private:
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   Results results_;
 };
 

@@ -17,6 +17,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
 
   void advance();
+  void set_total(std::int64_t total) { total_ = total; }
 
  private:
   void show();

@@ -2,27 +2,74 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include <fmt/format.h>
 
-#include "bench/runtime/causes.hpp"
+#include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
+#include "bench/runtime/signals.hpp"
 #include "collectives/packing.hpp"
+#include "collectives/waiting.hpp"
+#include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::runtime {
 namespace {
 
-enum MessageKind : std::uint8_t { heartbeat, heartbeat_reply, alarm, roll_call, roll_call_reply };
+enum MessageKind : std::uint8_t {
+  heartbeat,
+  heartbeat_reply,
+  alarm,
+  roll_call,
+  roll_call_reply,
+  ask,
+  report,
+  dismissal,
+  last_word
+};
 
 constexpr auto poll_interval = std::chrono::milliseconds(25);
 constexpr double roll_call_seconds = 4;
-/// How long a rank that has failed waits for rank 0 to take notice, and then for it to write the results.
-constexpr double notice_seconds = 15;
-constexpr double writing_seconds = 120;
+/// Open MPI kills a rank a second after it told it to stop.
+constexpr double foresight_seconds = 0.4;
+/// For a day of steps on hundreds of GPUs to reach a slow file system.
+constexpr double writing_seconds = 300;
+constexpr double leaving_seconds = 3;
 
 void say(const std::string& message) { std::fprintf(stderr, "gpuaccept: %s\n", message.c_str()); }
 
+/// A host that freezes takes all of its ranks with it.
+int deputy_among(const std::vector<std::string>& hosts) {
+  const auto elsewhere = std::ranges::find_if(hosts, [&](const std::string& host) { return host != hosts[0]; });
+  return elsewhere == hosts.end() ? 1 : static_cast<int>(elsewhere - hosts.begin());
+}
+
+Event alarm_in(const collectives::ControlPlane::Message& message) {
+  return {
+      .kind = static_cast<EventKind>(message.bytes.at(0)), .rank = message.sender, .message = message.bytes.substr(1)};
+}
+
+/// One rank, or the whole of one host. Ranks that are merely slow to answer are scattered.
+bool one_part_is_silent(const std::vector<Standing>& standings, const std::vector<std::string>& hosts) {
+  std::set<std::string> silent_hosts;
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    if (standings[rank] == Standing::silent) silent_hosts.insert(hosts[rank]);
+  }
+  const auto silent = std::ranges::count(standings, Standing::silent);
+  return silent == 1 || (silent_hosts.size() == 1 && silent == std::ranges::count(hosts, *silent_hosts.begin()));
+}
+
 }  // namespace
+
+struct Heartbeat {
+  double idle_seconds = 0;
+  Standing standing = Standing::progressing;
+};
+
+struct Watchdog::Pulse {
+  Heartbeat last;
+  double heard_seconds = 0;
+};
 
 Watchdog::Watchdog(collectives::ControlPlane& control, std::vector<std::string> hosts, Clock::time_point origin,
                    double timeout_seconds, FailureHandler handler)
@@ -30,117 +77,234 @@ Watchdog::Watchdog(collectives::ControlPlane& control, std::vector<std::string> 
       hosts_(std::move(hosts)),
       origin_(origin),
       timeout_seconds_(timeout_seconds),
-      heartbeat_seconds_(std::clamp(timeout_seconds / 10, 0.1, 2.0)),
+      heartbeat_seconds_(std::clamp(timeout_seconds / 10, 0.1, 1.0)),
       handler_(std::move(handler)),
       thread_([this](const std::stop_token& stop) {
         try {
           control_.rank() == 0 ? lead(stop) : follow(stop);
+        } catch (const InputError& error) {
+          say(error.what());
+          abort(exit_bad_input);
         } catch (const std::exception& error) {
           say(event_at(control_.rank(), EventKind::rank_error, error.what()).message);
-          control_.abort(exit_broken);
+          abort(exit_broken);
         }
       }) {}
 
 Event Watchdog::event_at(int rank, EventKind kind, const std::string& message) const {
-  if (rank < 0) return {kind, rank, "", seconds_since(origin_), message};
+  if (rank < 0 || kind == EventKind::stopped_by_signal) return {kind, -1, "", seconds_since(origin_), message};
   return {kind, rank, hosts_[rank], seconds_since(origin_),
           fmt::format("rank {} on {}: {}", rank, hosts_[rank], message)};
 }
 
-Event Watchdog::alarm_in(const collectives::ControlPlane::Message& message) const {
-  return {
-      .kind = static_cast<EventKind>(message.bytes.at(0)), .rank = message.sender, .message = message.bytes.substr(1)};
+void Watchdog::send(int rank, int kind, std::string bytes) {
+  try {
+    control_.post(rank, kind, std::move(bytes));
+  } catch (const collectives::CommunicationError&) {
+    return;  // the rank is out of reach, and its silence will tell
+  }
+}
+
+void Watchdog::request_stop(const std::string& reason) {
+  send(0, alarm, static_cast<char>(EventKind::stopped_by_signal) + reason);
 }
 
 void Watchdog::raise(EventKind kind, const std::string& message) {
-  try {
-    control_.post(0, alarm, static_cast<char>(kind) + message);
-    const Clock::time_point raised = Clock::now();
-    while (seconds_since(raised) < notice_seconds + (called_ ? writing_seconds : 0)) {
-      std::this_thread::sleep_for(poll_interval);
-    }
-  } catch (const collectives::CommunicationError& error) {
-    say(error.what());
-  }
-  say(event_at(control_.rank(), kind, message).message);
-  control_.abort(exit_fail);
+  send(0, alarm, static_cast<char>(kind) + message);
+  // If the roll is not called soon, rank 0 has not heard, and this rank's words should not be lost.
+  std::this_thread::sleep_for(std::chrono::duration<double>(roll_call_seconds));
+  if (phase_ != Phase::ending) say(event_at(control_.rank(), kind, message).message);
+  wait_to_be_ended();
+}
+
+void Watchdog::stand_down() {
+  if (Phase was = Phase::watching; !phase_.compare_exchange_strong(was, Phase::standing_down)) wait_to_be_ended();
 }
 
 void Watchdog::wait_to_be_ended() {
   for (;;) std::this_thread::sleep_for(std::chrono::seconds(1));
 }
 
+void Watchdog::abort(int exit_code) {
+  const Deadline deadline(leaving_seconds, "", exit_code);
+  for (int rank = 1; phase_ == Phase::ending && rank < control_.size(); ++rank) {
+    if (rank != control_.rank()) send(rank, last_word, std::string(1, static_cast<char>(exit_code)));
+  }
+  control_.abort(exit_code);
+}
+
+void Watchdog::tick() {
+  constexpr double longest_tick_seconds = 2;
+  std::this_thread::sleep_for(poll_interval);
+  const double seconds = std::min(seconds_since(last_tick_), longest_tick_seconds);
+  last_tick_ = Clock::now();
+  awake_seconds_ += seconds;
+  const std::uint64_t progress = progress_;
+  idle_seconds_ = std::exchange(progress_seen_, progress) == progress ? idle_seconds_ + seconds : 0;
+}
+
+bool Watchdog::pass_on_signal() {
+  if (signal_passed_on_ || !heeds_signals_ || stop_signal().empty()) return false;
+  request_stop(fmt::format("stopped by {} after {:.0f} s", stop_signal(), seconds_since(origin_)));
+  return signal_passed_on_ = true;
+}
+
+Standing Watchdog::standing() const {
+  if (control_.waiting()) return Standing::waiting_for_others;
+  if (idle_seconds_ < timeout_seconds_ / 2) return Standing::progressing;
+  return collectives::is_polling() ? Standing::waiting_for_data : Standing::working;
+}
+
 std::string Watchdog::roll_call_answer() {
-  called_ = true;
-  const Standing standing = control_.waiting() ? Standing::waiting_for_others : Standing::working;
-  return static_cast<char>(standing) + handler_.last_evidence();
+  phase_ = Phase::ending;
+  const Standing own = standing();
+  return static_cast<char>(own) + handler_.evidence(true);
+}
+
+// A rank that waits for a slower one is idle and healthy. So waiting is a hang only when no rank at all moves.
+bool Watchdog::has_hung(const std::vector<Pulse>& pulses) {
+  const double limit = timeout_seconds_ + heartbeat_seconds_;
+  const bool writing = phase_ == Phase::standing_down;
+  double moved_seconds = 0;
+  for (const Pulse& pulse : pulses) {
+    if (awake_seconds_ - pulse.heard_seconds > limit) return true;
+    if (!writing && pulse.last.standing == Standing::working && pulse.last.idle_seconds > limit) return true;
+    moved_seconds = std::max(moved_seconds, pulse.heard_seconds - pulse.last.idle_seconds);
+  }
+  return awake_seconds_ - moved_seconds > limit + (writing ? writing_seconds : 0);
 }
 
 void Watchdog::lead(const std::stop_token& stop) {
-  // A rank that waits for a slower one is idle and healthy. So the job has hung only when no rank at all moves.
-  double last_progress_seconds = seconds_since(origin_);
-  for (; !stop.stop_requested(); std::this_thread::sleep_for(poll_interval)) {
-    double least_idle_seconds = seconds_since(last_progress_);
+  std::vector<Pulse> pulses(hosts_.size());
+  for (; !stop.stop_requested(); tick()) {
     while (const auto message = control_.take_message()) {
-      if (message->kind == alarm) end_job({alarm_in(*message)});
-      if (message->kind != heartbeat) continue;
-      least_idle_seconds = std::min(least_idle_seconds, collectives::from_bytes<double>(message->bytes).at(0));
-      control_.post(message->sender, heartbeat_reply, "");
+      if (message->kind == heartbeat) {
+        pulses[message->sender] = {collectives::from_bytes<Heartbeat>(message->bytes).at(0), awake_seconds_};
+        send(message->sender, heartbeat_reply);
+      } else if (message->kind == report) {
+        take_report(*message);
+      } else if (message->kind == roll_call) {
+        phase_ = Phase::ending;  // this rank was taken for dead, and the results are now the deputy's
+        const Deadline deadline(writing_seconds, "", exit_fail);
+        wait_to_be_ended();
+      } else if (message->kind == alarm) {
+        Phase was = Phase::watching;
+        const Event event = alarm_in(*message);
+        if (phase_.compare_exchange_strong(was, Phase::ending) || event.kind != EventKind::stopped_by_signal) {
+          end_job({event});
+        }
+      }
     }
-    const double now_seconds = seconds_since(origin_);
-    last_progress_seconds = std::max(last_progress_seconds, now_seconds - least_idle_seconds);
-    if (now_seconds - last_progress_seconds > timeout_seconds_ + heartbeat_seconds_) end_job({});
+    pulses[0] = {{idle_seconds_, standing()}, awake_seconds_};
+    if (has_hung(pulses)) end_job({});
+    pass_on_signal();
   }
 }
 
 void Watchdog::follow(const std::stop_token& stop) {
-  // Rank 1 gives up first, so that the message comes once.
-  double patience_seconds = timeout_seconds_ + roll_call_seconds + (control_.rank() == 1 ? 0 : roll_call_seconds);
-  Clock::time_point last_sent = Clock::now();
-  Clock::time_point last_heard = Clock::now();
-  for (; !stop.stop_requested(); std::this_thread::sleep_for(poll_interval)) {
-    if (seconds_since(last_sent) > heartbeat_seconds_) {
-      const double idle_seconds = seconds_since(last_progress_);
-      control_.post(0, heartbeat, collectives::to_bytes<double>({&idle_seconds, 1}));
-      last_sent = Clock::now();
+  const bool deputy = control_.rank() == deputy_among(hosts_);
+  const double grace_seconds = deputy ? roll_call_seconds : 2 * roll_call_seconds;
+  double patience_seconds = timeout_seconds_ + grace_seconds;
+  double sent_seconds = -heartbeat_seconds_;
+  double heard_seconds = 0;
+  for (; !stop.stop_requested(); tick()) {
+    if (awake_seconds_ - sent_seconds > heartbeat_seconds_) {
+      const Heartbeat beat{idle_seconds_, standing()};
+      send(0, heartbeat, collectives::to_bytes<Heartbeat>({&beat, 1}));
+      sent_seconds = awake_seconds_;
     }
     while (const auto message = control_.take_message()) {
-      last_heard = Clock::now();
-      if (message->kind != roll_call) continue;
-      control_.post(0, roll_call_reply, roll_call_answer());
-      patience_seconds = writing_seconds;
+      heard_seconds = awake_seconds_;
+      if (message->kind == ask) {
+        send(0, report, message->bytes + handler_.evidence(false));
+      } else if (message->kind == roll_call) {
+        send(message->sender, roll_call_reply, roll_call_answer());
+        patience_seconds = writing_seconds;
+      } else if (message->kind == dismissal) {
+        const Deadline deadline(2 * leaving_seconds, "", exit_ok);
+        control_.leave(exit_ok);
+      } else if (message->kind == last_word) {
+        // The launcher's SIGTERM would only be noted here, and its SIGKILL may be half a minute away.
+        const Deadline deadline(leaving_seconds, "", message->bytes.at(0));
+        wait_to_be_ended();
+      }
     }
-    if (seconds_since(last_heard) > patience_seconds) {
-      say(event_at(0, EventKind::hang, "stopped answering, so no results were written").message);
-      control_.abort(exit_fail);
-    }
+    // The launcher's own patience is short after a signal.
+    if (phase_ != Phase::ending && pass_on_signal()) patience_seconds = heartbeat_seconds_ + grace_seconds;
+    if (awake_seconds_ - heard_seconds <= patience_seconds) continue;
+    if (deputy && phase_ != Phase::ending) end_job({});
+    say(event_at(0, EventKind::hang, "stopped answering, so the last checkpoint is all that was kept").message);
+    abort(exit_fail);
   }
 }
 
+std::optional<Testimony> Watchdog::ask_everyone() {
+  std::string own = handler_.evidence(false);
+  std::unique_lock lock(reports_mutex_);
+  reports_.assign(hosts_.size(), "");
+  reports_[0] = std::move(own);
+  reports_missing_ = control_.size() - 1;
+  ++question_;
+  for (int rank = 1; rank < control_.size(); ++rank) send(rank, ask, std::string(1, question_));
+  report_came_.wait_for(lock, std::chrono::duration<double>(roll_call_seconds),
+                        [this] { return reports_missing_ == 0; });
+  ++question_;
+  if (phase_ == Phase::ending) return std::nullopt;
+  return std::move(reports_);
+}
+
+void Watchdog::take_report(const Message& message) {
+  const std::lock_guard lock(reports_mutex_);
+  if (message.bytes.at(0) != question_) return;
+  reports_[message.sender] = message.bytes.substr(1);
+  if (--reports_missing_ == 0) report_came_.notify_all();
+}
+
+std::vector<Event> Watchdog::causes_from(const std::vector<Event>& alarms,
+                                         const std::vector<Standing>& standings) const {
+  std::vector<Event> causes = find_causes(alarms, standings, timeout_seconds_);
+  for (Event& cause : causes) cause = event_at(cause.rank, cause.kind, cause.message);
+  return causes;
+}
+
 void Watchdog::end_job(std::vector<Event> alarms) {
+  const Deadline deadline(writing_seconds, "the results could not be written in time", exit_fail);
   std::vector<Standing> standings(hosts_.size(), Standing::silent);
-  std::vector<std::string> evidence(hosts_.size());
+  Testimony evidence(hosts_.size());
   const auto take_answer = [&](int rank, const std::string& answer) {
     standings[rank] = static_cast<Standing>(answer.at(0));
     evidence[rank] = answer.substr(1);
   };
-  for (int rank = 1; rank < control_.size(); ++rank) control_.post(rank, roll_call, "");
-  take_answer(0, roll_call_answer());
+  for (int rank = 0; rank < control_.size(); ++rank) {
+    if (rank != control_.rank()) send(rank, roll_call);
+  }
+  take_answer(control_.rank(), roll_call_answer());
   // The first alarm may be a victim's, so the others get a moment to come in too.
-  constexpr double least_seconds = 0.5;
+  const bool asked_to_stop = !alarms.empty() && alarms.front().kind == EventKind::stopped_by_signal;
+  const double least_seconds = asked_to_stop ? 0 : 0.5;
+  bool foreseen = !asked_to_stop;
   for (const Clock::time_point called = Clock::now(); seconds_since(called) < roll_call_seconds;) {
     while (const auto message = control_.take_message()) {
       if (message->kind == alarm) alarms.push_back(alarm_in(*message));
       if (message->kind == roll_call_reply) take_answer(message->sender, message->bytes);
     }
-    if (std::ranges::count(standings, Standing::silent) == 0 && seconds_since(called) > least_seconds) break;
+    if (std::ranges::count(standings, Standing::silent) == 0 && seconds_since(called) >= least_seconds) break;
+    if (!foreseen && seconds_since(called) > foresight_seconds && one_part_is_silent(standings, hosts_)) {
+      handler_.foresee(causes_from(alarms, standings));
+      foreseen = true;
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  conclude(causes_from(alarms, standings), evidence);
+}
 
-  std::vector<Event> causes = find_causes(std::move(alarms), standings, timeout_seconds_);
-  for (Event& cause : causes) cause = event_at(cause.rank, cause.kind, cause.message);
+void Watchdog::conclude(const std::vector<Event>& causes, const Testimony& evidence) {
   say(causes.front().message);
-  control_.abort(handler_.conclude(causes, evidence));
+  const int exit_code = handler_.conclude(causes, evidence);
+  if (causes.front().kind != EventKind::stopped_by_signal) abort(exit_code);
+  for (int rank = 1; rank < control_.size(); ++rank) send(rank, dismissal);
+  const Deadline deadline(leaving_seconds, "", exit_code);
+  control_.leave(exit_code);
 }
 
 }  // namespace gpuaccept::runtime

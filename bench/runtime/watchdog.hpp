@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <functional>
+#include <mutex>
 #include <thread>
 
+#include "bench/runtime/causes.hpp"
 #include "collectives/mpi/control_plane.hpp"
-#include "reporting/results/results.hpp"
 
 namespace gpuaccept::runtime {
 
@@ -16,36 +18,66 @@ inline double seconds_since(Clock::time_point then) {
   return std::chrono::duration<double>(Clock::now() - then).count();
 }
 
-/// How a job ends badly. Both are called on the watchdog's thread, while the main thread may be anywhere.
+/// By rank, and empty for a silent one.
+using Testimony = std::vector<std::string>;
+
+/// What is kept of a job that ends badly. These are called on the watchdog's thread, while the main thread may be
+/// anywhere.
 struct FailureHandler {
-  /// On every rank that still answers: what it knows that rank 0 should store.
-  std::function<std::string()> last_evidence = [] { return std::string(); };
-  /// On rank 0, with that evidence by rank, empty for a silent one. Returns the job's exit code.
-  std::function<int(const std::vector<Event>& causes, const std::vector<std::string>& evidence)> conclude;
+  /// On every rank that answers: what it knows that should be stored. `last` is false for a checkpoint.
+  std::function<std::string(bool last)> evidence = [](bool /*last*/) { return std::string(); };
+  /// On rank 0, before the roll call is over: the likely causes, in case the launcher kills it first.
+  std::function<void(const std::vector<Event>& causes)> foresee = [](const std::vector<Event>& /*causes*/) {};
+  /// On rank 0, or on its deputy when rank 0 is silent. Returns the job's exit code.
+  std::function<int(const std::vector<Event>& causes, const Testimony& evidence)> conclude;
 };
 
-/// A thread on every rank that ends the whole job when one rank fails, or when none makes progress. The main threads
-/// cannot do this: they may be inside a collective or a driver call that will never return.
+/// A thread on every rank that ends the whole job when a rank fails, hangs or gets a signal. The main threads cannot do
+/// this: they may be inside a collective or a driver call that will never return.
 ///
 /// Ranks send heartbeats and alarms to rank 0. After an alarm or a time-out it calls the roll, works out the cause,
-/// lets the handler store it, and aborts. If rank 0 itself falls silent, the others abort.
+/// lets the handler store it, and ends the job. If rank 0 itself falls silent, the first rank of another host does all
+/// that.
 class Watchdog {
  public:
   Watchdog(collectives::ControlPlane& control, std::vector<std::string> hosts, Clock::time_point origin,
            double timeout_seconds, FailureHandler handler);
 
-  void note_progress() { last_progress_ = Clock::now(); }
+  void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
+  /// Until this is called, a signal waits.
+  void heed_signals() { heeds_signals_ = true; }
+  /// Stops the job as a signal would.
+  void request_stop(const std::string& reason);
   /// Reports this rank's failure, and waits to be ended.
   [[noreturn]] void raise(EventKind kind, const std::string& message);
+  /// The measuring is over: no stop is begun from now on, and storing the results gets time of its own. It does not
+  /// return if the job is being ended already.
+  void stand_down();
   [[noreturn]] static void wait_to_be_ended();
 
+  /// On rank 0, from any thread: every rank's evidence so far. Nothing if the job is being ended.
+  std::optional<Testimony> ask_everyone();
+
  private:
+  using Message = collectives::ControlPlane::Message;
+  enum class Phase : std::uint8_t { watching, standing_down, ending };
+  struct Pulse;
+
   void lead(const std::stop_token& stop);
   void follow(const std::stop_token& stop);
+  /// Sleeps a moment, and keeps `awake_seconds_` and `idle_seconds_`.
+  void tick();
+  bool pass_on_signal();
+  bool has_hung(const std::vector<Pulse>& pulses);
+  void take_report(const Message& message);
   [[noreturn]] void end_job(std::vector<Event> alarms);
+  [[noreturn]] void conclude(const std::vector<Event>& causes, const Testimony& evidence);
+  [[noreturn]] void abort(int exit_code);
+  void send(int rank, int kind, std::string bytes = "");
+  Standing standing() const;
   std::string roll_call_answer();
+  std::vector<Event> causes_from(const std::vector<Event>& alarms, const std::vector<Standing>& standings) const;
   Event event_at(int rank, EventKind kind, const std::string& message) const;
-  Event alarm_in(const collectives::ControlPlane::Message& message) const;
 
   collectives::ControlPlane& control_;
   std::vector<std::string> hosts_;
@@ -53,8 +85,23 @@ class Watchdog {
   double timeout_seconds_;
   double heartbeat_seconds_;
   FailureHandler handler_;
-  std::atomic<Clock::time_point> last_progress_ = Clock::now();
-  std::atomic<bool> called_ = false;  ///< rank 0 has called the roll
+  std::atomic<std::uint64_t> progress_ = 0;
+  std::atomic<bool> heeds_signals_ = false;
+  std::atomic<Phase> phase_ = Phase::watching;
+
+  // The watchdog's thread alone uses these.
+  Clock::time_point last_tick_ = Clock::now();
+  double awake_seconds_ = 0;  ///< leaves out the time that this process was stopped, for which it must blame no other
+  double idle_seconds_ = 0;
+  std::uint64_t progress_seen_ = 0;
+  bool signal_passed_on_ = false;
+
+  std::mutex reports_mutex_;
+  std::condition_variable report_came_;
+  char question_ = 0;  ///< counts the calls of ask_everyone(), so that a late answer is not taken for the next
+  Testimony reports_;
+  int reports_missing_ = 0;
+
   std::jthread thread_;
 };
 

@@ -1,5 +1,6 @@
 #include <stdexcept>
 
+#include "bench/telemetry/gpu_listing.hpp"
 #include "bench/telemetry/gpu_sensors.hpp"
 
 namespace gpuaccept::telemetry {
@@ -7,5 +8,7 @@ namespace gpuaccept::telemetry {
 std::unique_ptr<GpuSensors> open_gpu_sensors(const GpuAddress& /*gpu*/) {
   throw std::runtime_error("this program was built without nvml.h");
 }
+
+GpuListing list_gpus() { return {.problem = "this program was built without nvml.h"}; }
 
 }  // namespace gpuaccept::telemetry

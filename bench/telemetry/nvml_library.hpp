@@ -62,6 +62,20 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkErrorCounter);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkRemoteDeviceType);
   GPUACCEPT_NVML(nvmlDeviceGetFieldValues);
+  GPUACCEPT_NVML(nvmlSystemGetDriverVersion);
+  GPUACCEPT_NVML(nvmlSystemGetCudaDriverVersion);
+  GPUACCEPT_NVML(nvmlDeviceGetCount_v2);
+  GPUACCEPT_NVML(nvmlDeviceGetHandleByIndex_v2);
+  GPUACCEPT_NVML(nvmlDeviceGetPciInfo_v3);
+  GPUACCEPT_NVML(nvmlDeviceGetName);
+  GPUACCEPT_NVML(nvmlDeviceGetUUID);
+  GPUACCEPT_NVML(nvmlDeviceGetVbiosVersion);
+  GPUACCEPT_NVML(nvmlDeviceGetEnforcedPowerLimit);
+  GPUACCEPT_NVML(nvmlDeviceGetPowerManagementDefaultLimit);
+  GPUACCEPT_NVML(nvmlDeviceGetMaxPcieLinkWidth);
+  GPUACCEPT_NVML(nvmlDeviceGetMaxPcieLinkGeneration);
+  GPUACCEPT_NVML(nvmlDeviceGetVirtualizationMode);
+  GPUACCEPT_NVML(nvmlDeviceGetRetiredPagesPendingStatus);
   GPUACCEPT_NVML(nvmlEventSetCreate);
   GPUACCEPT_NVML(nvmlEventSetFree);
   GPUACCEPT_NVML(nvmlDeviceRegisterEvents);
@@ -74,6 +88,13 @@ class NvmlLibrary {
       find("nvmlDeviceGetTemperature")};
   const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned long long*)> slowdown_reasons{
       find("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")};
+  struct Process {
+    unsigned pid;
+    unsigned long long used_bytes;  ///< all ones where the driver does not tell
+    unsigned gpu_instance, compute_instance;
+  };
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned*, Process*)> compute_processes{
+      find("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2")};
 };
 
 }  // namespace gpuaccept::telemetry

@@ -26,8 +26,19 @@ RankMonitor::RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_
 RankMonitor::~RankMonitor() = default;
 
 RankEvidence RankMonitor::stop(std::chrono::milliseconds patience) {
-  if (!watchers_) return {{.problem = "the rank has no GPU"}};
-  RankEvidence evidence{watchers_->sampler.stop(patience), watchers_->kernel.findings()};
+  return watchers_ ? with_logs(watchers_->sampler.stop(patience)) : so_far();
+}
+
+RankEvidence RankMonitor::so_far() {
+  return watchers_ ? with_logs(watchers_->sampler.so_far()) : RankEvidence{{.problem = "the rank has no GPU"}};
+}
+
+void RankMonitor::begin_chapter() {
+  if (watchers_) watchers_->sampler.begin_chapter();
+}
+
+RankEvidence RankMonitor::with_logs(RankTelemetry sampled) {
+  RankEvidence evidence{std::move(sampled), watchers_->kernel.findings()};
   evidence.telemetry.kernel_log_read = watchers_->kernel.readable();
   evidence.telemetry.ports = watchers_->ports;
   watchers_->nccl.report(evidence.telemetry);

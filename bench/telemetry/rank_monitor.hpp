@@ -30,9 +30,15 @@ class RankMonitor {
 
   /// Any thread may call it, also at once or again. A hung driver holds it up for `patience` at most.
   RankEvidence stop(std::chrono::milliseconds patience = std::chrono::seconds(5));
+  /// The same, while it goes on watching.
+  RankEvidence so_far();
+  /// See SampleSeries.
+  void begin_chapter();
 
  private:
   struct Watchers;
+  RankEvidence with_logs(RankTelemetry sampled);
+
   std::unique_ptr<Watchers> watchers_;
 };
 

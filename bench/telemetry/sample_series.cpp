@@ -36,13 +36,32 @@ void SampleSeries::add(const GpuSample& reading) {
     return;
   }
   if (samples_.size() == most_samples_) {
-    for (std::size_t kept = 0; kept < most_samples_ / 2; ++kept) {
-      samples_[kept] = combined(samples_[2 * kept], samples_[2 * kept + 1]);
-    }
-    samples_.resize(most_samples_ / 2);
+    thin(samples_, most_samples_ / 2);
     readings_per_sample_ *= 2;
   }
   samples_.push_back(reading);
+}
+
+void SampleSeries::begin_chapter() {
+  thin(samples_, most_samples_ / 8);
+  earlier_chapters_ = samples();
+  samples_.clear();
+  readings_per_sample_ = 1;
+}
+
+std::vector<GpuSample> SampleSeries::samples() const {
+  std::vector<GpuSample> all = earlier_chapters_;
+  all.insert(all.end(), samples_.begin(), samples_.end());
+  return all;
+}
+
+void thin(std::vector<GpuSample>& samples, std::size_t most_samples) {
+  while (samples.size() > std::max<std::size_t>(most_samples, 1)) {
+    for (std::size_t at = 0; at < samples.size(); at += 2) {
+      samples[at / 2] = at + 1 < samples.size() ? combined(samples[at], samples[at + 1]) : samples[at];
+    }
+    samples.resize((samples.size() + 1) / 2);
+  }
 }
 
 }  // namespace gpuaccept::telemetry

@@ -14,12 +14,18 @@ class SampleSeries {
   explicit SampleSeries(std::size_t most_samples);
 
   void add(const GpuSample& reading);
-  const std::vector<GpuSample>& samples() const { return samples_; }
+  /// Keeps a few samples of what has come so far, which later ones will not thin any further.
+  void begin_chapter();
+  std::vector<GpuSample> samples() const;
 
  private:
   std::size_t most_samples_;  ///< even
   int readings_per_sample_ = 1;
+  std::vector<GpuSample> earlier_chapters_;
   std::vector<GpuSample> samples_;
 };
+
+/// Combines neighbours in pairs until no more than `most_samples` are left.
+void thin(std::vector<GpuSample>& samples, std::size_t most_samples);
 
 }  // namespace gpuaccept::telemetry

@@ -43,9 +43,20 @@ class Sampler::Shared {
     if (!given_up_on && !changed_.wait_for(lock, patience, [this] { return finished_; })) {
       record_.problem = "NVML stopped answering";
     }
+    lock.unlock();
+    return so_far();
+  }
+
+  RankTelemetry so_far() {
+    const std::lock_guard lock(mutex_);
     RankTelemetry record = record_;
     record.samples = series_.samples();
     return record;
+  }
+
+  void begin_chapter() {
+    const std::lock_guard lock(mutex_);
+    series_.begin_chapter();
   }
 
  private:
@@ -55,19 +66,27 @@ class Sampler::Shared {
     record_.before = before;
     started_ = true;
     changed_.notify_all();
-    for (Clock::time_point due = Clock::now(); !stopping_;) {
+    for (Clock::time_point due = Clock::now(), counted = due; !stopping_;) {
       lock.unlock();
       take_sample(sensors);
+      if (Clock::now() - counted > std::chrono::seconds(10)) {
+        take_counters(sensors);  // for the checkpoints
+        counted = Clock::now();
+      }
       lock.lock();
       // After a slow reading the missed ones are not made up for, which would crowd the driver.
       due = std::max(due + interval_, Clock::now() + interval_ / 2);
       changed_.wait_until(lock, due, [this] { return stopping_; });
     }
     lock.unlock();
-    const GpuCounters after = sensors.counters();
+    take_counters(sensors);
     take_sample(sensors);
-    lock.lock();
-    record_.after = after;
+  }
+
+  void take_counters(GpuSensors& sensors) {
+    const GpuCounters now = sensors.counters();
+    const std::lock_guard lock(mutex_);
+    record_.after = now;
   }
 
   void take_sample(GpuSensors& sensors) {
@@ -113,5 +132,9 @@ Sampler::Sampler(const GpuAddress& gpu, std::chrono::steady_clock::time_point or
 Sampler::~Sampler() { shared_->stop(std::chrono::seconds(1)); }
 
 RankTelemetry Sampler::stop(std::chrono::milliseconds patience) { return shared_->stop(patience); }
+
+RankTelemetry Sampler::so_far() const { return shared_->so_far(); }
+
+void Sampler::begin_chapter() { shared_->begin_chapter(); }
 
 }  // namespace gpuaccept::telemetry

@@ -25,6 +25,10 @@ class Sampler {
 
   /// Takes a last sample and the counters, or gives up on those after `patience`. Any thread may call it, and again.
   RankTelemetry stop(std::chrono::milliseconds patience);
+  /// What has been read so far, with counters that may be ten seconds old. It asks the driver nothing.
+  RankTelemetry so_far() const;
+  /// See SampleSeries.
+  void begin_chapter();
 
  private:
   class Shared;

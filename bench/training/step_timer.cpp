@@ -10,21 +10,22 @@ StepTimer::StepTimer(const runtime::Device& device, const float* loss_on_device)
 }
 
 void StepTimer::run(const std::function<void()>& launch_step, std::span<StepSample> samples,
-                    const std::function<void()>& stepped) {
+                    const std::function<void(std::size_t)>& stepped) {
+  std::size_t read = 0;
+  const auto read_oldest = [&] {
+    device_.wait_for(start_of(read + 1));
+    samples[read] = {static_cast<float>(start_of(read + 1).seconds_since(start_of(read))), *loss_of(read)};
+    stepped(++read);
+  };
   start_of(0).signal(models::Lane::compute);
-  for (std::size_t step = 0; step < samples.size() + steps_in_flight; ++step) {
-    if (step >= steps_in_flight) {
-      const std::size_t oldest = step - steps_in_flight;
-      device_.wait_for(start_of(oldest + 1));
-      samples[oldest] = {static_cast<float>(start_of(oldest + 1).seconds_since(start_of(oldest))), *loss_of(oldest)};
-    }
-    if (step < samples.size()) {
-      launch_step();
-      device_.backend->download_later(loss_of(step), loss_on_device_, sizeof(float));
-      start_of(step + 1).signal(models::Lane::compute);
-      stepped();
-    }
+  for (std::size_t step = 0; step < samples.size(); ++step) {
+    // A CPU has finished each step by now, and a slow one must show progress before it has done eight.
+    while (read < step && (step - read == steps_in_flight || start_of(read + 1).happened())) read_oldest();
+    launch_step();
+    device_.backend->download_later(loss_of(step), loss_on_device_, sizeof(float));
+    start_of(step + 1).signal(models::Lane::compute);
   }
+  while (read < samples.size()) read_oldest();
 }
 
 }  // namespace gpuaccept::training

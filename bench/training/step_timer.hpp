@@ -18,9 +18,10 @@ class StepTimer {
  public:
   StepTimer(const runtime::Device& device, const float* loss_on_device);
 
-  /// Runs one step for each sample, and allocates nothing. `stepped` is called as each is launched.
+  /// Runs one step for each sample, and allocates nothing. `stepped` is called as each sample is filled in, with their
+  /// number so far.
   void run(const std::function<void()>& launch_step, std::span<StepSample> samples,
-           const std::function<void()>& stepped);
+           const std::function<void(std::size_t)>& stepped);
 
  private:
   static constexpr std::size_t steps_in_flight = 8;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include <fmt/format.h>
 
@@ -10,6 +9,7 @@
 #include "bench/training/shared_tuning.hpp"
 #include "collectives/packing.hpp"
 #include "models/plan/cost.hpp"
+#include "reporting/results/step_axis.hpp"
 
 namespace gpuaccept::training {
 namespace {
@@ -23,12 +23,25 @@ constexpr std::int64_t steps_per_segment = 1000;
 constexpr std::int64_t default_steps = 100;
 /// Utilisation is not judged in a repeat's first second, so a shorter repeat could never pass.
 constexpr double least_repeat_seconds = 2;
+/// A repeat that goes by the clock is not resumed for a few steps once this share of its time is over.
+constexpr double nearly_done = 0.97;
 constexpr std::int64_t most_solo_steps = 200;
 constexpr double most_tuning_seconds = 15;
 /// 16 GiB of times and losses on rank 0, which is 24 hours of 20 ms steps on 500 GPUs.
 constexpr std::int64_t most_samples = std::int64_t{1} << 31;
 
 }  // namespace
+
+std::vector<int> Teams::group_of(int rank) const {
+  const auto own = std::ranges::find_if(groups, [&](const auto& group) { return std::ranges::count(group, rank) > 0; });
+  return own == groups.end() ? std::vector{rank} : *own;
+}
+
+std::vector<int> Teams::ranks() const {
+  std::vector<int> all;
+  for (const std::vector<int>& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
+}
 
 void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const MemoryBudget& budget) {
   workload_ = std::move(workload);
@@ -48,10 +61,7 @@ void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const M
   tune(kind);
   job_.together([&] {
     executor_->prepare();
-    const models::Program& program = executor_->program();
-    timer_.emplace(device_, executor_->addresses().of<float>(program.graph.loss));
-    rendezvous_ = [sum = device_.sum_over_ranks(),
-                   zero = executor_->addresses().of<float>(program.rendezvous)](void* stream) { sum(zero, 1, stream); };
+    timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss));
   });
 }
 
@@ -70,8 +80,6 @@ void Trainer::tune(const std::string& kind) {
   });
 }
 
-std::string Trainer::test_name() const { return fmt::format("{}-{}", workload_.record.model, job_.size()); }
-
 void Trainer::reset(int ranks) {
   executor_->reset(models::random_bits(workload_.spec.seed, job_.rank()), workload_.record.fixed_batch, ranks);
 }
@@ -79,7 +87,7 @@ void Trainer::reset(int ranks) {
 std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
   std::vector<StepSample> samples(count);
   reset(1);
-  timer_->run(step_alone_, samples, [&] { job_.note_progress(); });
+  timer_->run(step_alone_, samples, [&](std::size_t /*finished*/) { job_.note_progress(); });
   std::vector<float> seconds(count);
   std::ranges::transform(samples, seconds.begin(), &StepSample::seconds);
   return seconds;
@@ -92,19 +100,27 @@ std::uint64_t Trainer::weights_checksum() {
   return device_.backend->instruments().checksum(values, weights.count);
 }
 
-std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, runtime::Progress& progress) {
-  std::vector<StepSample> samples(count);
-  reset(together ? job_.size() : 1);
+void Trainer::run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped) {
+  reset(together ? static_cast<int>(teams_.group_of(job_.rank()).size()) : 1);
   job_.control().barrier();
   // Hosts leave a barrier at slightly different times, and the first step would be charged for that.
   if (together) device_.backend->launch(models::Lane::compute, rendezvous_);
-  timer_->run(together ? step_together_ : step_alone_, samples, [&] { progress.advance(); });
+  timer_->run(together ? step_together_ : step_alone_, samples, stepped);
+}
+
+std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, runtime::Progress& progress) {
+  std::vector<StepSample> samples(count);
+  run_steps(together, samples, [&](std::size_t /*finished*/) { progress.advance(); });
   return samples;
 }
 
 std::int64_t Trainer::warm_up(const Timing& timing) {
   const auto range = device_.backend->mark_range("warm-up");
-  runtime::Progress progress(job_, "warm-up", timing.warmup_steps);
+  runtime::Progress progress(job_, test_name() + ": warm-up", timing.warmup_steps);
+  rendezvous_ = [sum = device_.sum_over_ranks(),
+                 zero = executor_->addresses().of<float>(executor_->program().rendezvous)](void* stream) {
+    sum(zero, 1, stream);
+  };
   // The first step is launched op by op: NCCL connects, and libraries load code, in ways that capture forbids.
   step_together_ = executor_->step_launcher(device_.sum_over_ranks());
   std::vector<StepSample> samples = run_steps(true, 1, progress);
@@ -131,19 +147,20 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   return std::max(default_steps, steps_in(least_repeat_seconds));
 }
 
-TrainingTest Trainer::empty_test(int repeats, std::int64_t steps) const {
-  const std::size_t rows = static_cast<std::size_t>(repeats) * job_.size();
+TrainingTest Trainer::empty_test(const Timing& timing, std::int64_t steps) const {
+  const int repeats = timing.repeats;
   TrainingTest test{.name = test_name(),
                     .workload = workload_.record,
                     .backend = device_.communicator->name(),
                     .parameters = executor_->program().parameter_count(),
                     .flops_per_step = static_cast<double>(models::count_cost(executor_->program()).total.flops)};
-  test.ranks.resize(job_.size());
-  std::iota(test.ranks.begin(), test.ranks.end(), 0);
+  test.ranks = teams_.ranks();
+  test.groups = static_cast<int>(teams_.groups.size());
+  const std::size_t rows = repeats * test.ranks.size();
   test.steps_planned.assign(repeats, steps);
   test.steps_run.assign(repeats, 0);
-  test.step_seconds.assign(rows * steps, never_run);
-  test.loss.assign(rows * steps, never_run);
+  // All the room is taken now, so that memory stays flat however long the test runs.
+  resize_steps(test, timing.duration_seconds ? steps + steps / 10 : steps);
   test.repeat_start_seconds.assign(rows, never_run);
   test.repeat_end_seconds.assign(rows, never_run);
   return test;
@@ -151,50 +168,60 @@ TrainingTest Trainer::empty_test(int repeats, std::int64_t steps) const {
 
 void Trainer::run_solo(std::int64_t steps, runtime::SharedResults& results) {
   const auto range = device_.backend->mark_range("solo");
-  runtime::Progress progress(job_, "solo phase", steps);
+  runtime::Progress progress(job_, test_name() + ": solo phase", steps);
   const std::vector<std::string> by_rank =
       job_.control().gather(to_bytes<StepSample>(run_steps(false, steps, progress)));
+  if (!job_.leads()) return;
   results.with([&](Results& all) {
-    for (const std::string& bytes : by_rank) {
-      for (const StepSample& sample : from_bytes<StepSample>(bytes)) {
+    for (const int rank : all.training.back().ranks) {
+      for (const StepSample& sample : from_bytes<StepSample>(by_rank[rank])) {
         all.training.back().solo_step_seconds.push_back(sample.seconds);
       }
     }
   });
 }
 
-void Trainer::run_repeat(int repeat, int repeats, std::int64_t steps, runtime::SharedResults& results) {
-  const std::string name = fmt::format("repeat {} of {}", repeat + 1, repeats);
+void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::int64_t steps,
+                         runtime::SharedResults& results) {
+  const std::string name = fmt::format("repeat {} of {}", place.repeat + 1, timing.repeats);
   const auto range = device_.backend->mark_range(name);
-  runtime::Progress progress(job_, name, steps);
-  std::array<double, 2> span_seconds{job_.seconds()};
+  runtime::Progress progress(job_, test_name() + ": " + name, steps);
+  place.repeat_start_seconds = job_.seconds();
   std::uint64_t weights_digest = 0;  // of every segment's last weights, which the next one discards
-  for (std::int64_t first = 0; first < steps; first += steps_per_segment) {
-    const std::vector<StepSample> own = run_steps(true, std::min(steps_per_segment, steps - first), progress);
-    span_seconds[1] = job_.seconds();
+  const auto drill_step = static_cast<std::size_t>(std::min((steps + 1) / 2, default_steps));
+  while (place.first_step < steps) {
+    const std::int64_t count = std::min(steps_per_segment, steps - place.first_step);
+    run_steps(true, live_.begin(place, count), [&](std::size_t finished) {
+      live_.note_finished(finished, job_.seconds());
+      progress.advance();
+      if (finished == drill_step) device_.faults.in_training();
+    });
     weights_digest = models::random_bits(weights_digest, weights_checksum());
-    const std::vector<std::string> by_rank =
-        job_.control().gather(collectives::pack({to_bytes<StepSample>(own), to_bytes<double>(span_seconds)}));
+    const std::vector<std::string> by_rank = job_.control().gather(live_.bytes());
+    place.first_step += count;
+    if (timing.duration_seconds) {
+      // The clock decides, since steps may slow down or speed up over hours.
+      const double elapsed_seconds = job_.control().largest(job_.seconds() - place.repeat_start_seconds);
+      const double share_done = elapsed_seconds / (*timing.duration_seconds / timing.repeats);
+      const double fitting = static_cast<double>(place.first_step) / share_done;
+      steps = share_done > nearly_done && fitting < static_cast<double>(place.first_step + steps_per_segment / 10)
+                  ? place.first_step
+                  : std::max<std::int64_t>(place.first_step, std::llround(fitting));
+      progress.set_total(steps);
+    }
+    if (!job_.leads()) continue;
     results.with([&](Results& all) {
-      for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-        TrainingTest& test = all.training.back();
-        const std::size_t row = repeat * by_rank.size() + rank;
-        const std::vector<std::string> parts = collectives::unpack(by_rank[rank]);
-        std::size_t at = row * steps + first;
-        for (const StepSample& sample : from_bytes<StepSample>(parts.at(0))) {
-          test.step_seconds[at] = sample.seconds;
-          test.loss[at++] = sample.loss;
-        }
-        test.repeat_start_seconds[row] = from_bytes<double>(parts.at(1)).at(0);
-        test.repeat_end_seconds[row] = from_bytes<double>(parts.at(1)).at(1);
-        test.steps_run[repeat] = first + std::ssize(own);
-      }
+      merge_segments(all, by_rank);
+      all.training.back().steps_planned[place.repeat] = steps;
     });
   }
-  probes::record_digests(job_, results, probe::weights, test_name(), "", weights_digest);
+  const std::vector<int> replicas = teams_.group_of(job_.rank());
+  probes::record_digests(job_, results, probe::weights, test_name(), fmt::format("group of rank {}", replicas.front()),
+                         replicas.size() > 1 ? std::optional(weights_digest) : std::nullopt);
 }
 
-void Trainer::measure(const Timing& timing, runtime::SharedResults& results) {
+void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults& results) {
+  teams_ = std::move(teams);
   const auto require_storable = [&](std::int64_t steps) {
     if (steps <= most_samples / timing.repeats / job_.size()) return;
     throw runtime::AgreedError(
@@ -206,9 +233,18 @@ void Trainer::measure(const Timing& timing, runtime::SharedResults& results) {
   require_storable(timing.active_steps.value_or(0));
   const std::int64_t steps = warm_up(timing);
   require_storable(steps);
-  if (job_.leads()) results.with([&](Results& all) { all.training.push_back(empty_test(timing.repeats, steps)); });
+  if (job_.leads()) results.with([&](Results& all) { all.training.push_back(empty_test(timing, steps)); });
   run_solo(std::min(steps, most_solo_steps), results);
-  for (int repeat = 0; repeat < timing.repeats; ++repeat) run_repeat(repeat, timing.repeats, steps, results);
+  const int position = live_.next_test();
+  for (int repeat = 0; repeat < timing.repeats; ++repeat) {
+    run_repeat({.test = position, .repeat = repeat}, timing, steps, results);
+    if (timing.after_repeat) timing.after_repeat(repeat);
+  }
+  if (job_.leads())
+    results.with([](Results& all) { resize_steps(all.training.back(), longest_repeat(all.training.back())); });
+  // NCCL will not close a communicator while a graph that uses it lives.
+  step_together_ = {};
+  rendezvous_ = {};
 }
 
 }  // namespace gpuaccept::training

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "bench/runtime/progress.hpp"
+#include "bench/training/live_segment.hpp"
 #include "bench/training/memory_fit.hpp"
-#include "bench/training/step_timer.hpp"
 #include "bench/training/workload.hpp"
 
 namespace gpuaccept::training {
@@ -11,42 +11,59 @@ struct Timing {
   std::int64_t warmup_steps = 50;
   std::optional<std::int64_t> active_steps;  ///< by default 100, or more where those would be too brief to judge
   int repeats = 3;
-  std::optional<double> duration_seconds;  ///< of all the repeats together, in place of `active_steps`
+  std::optional<double> duration_seconds;        ///< of all the repeats, by the clock, in place of `active_steps`
+  std::function<void(int repeat)> after_repeat;  ///< on every rank, with the device idle
 };
 
-/// One workload on all the job's ranks. Every rank makes each call together.
+/// Who trains with whom in one test: disjoint groups of one size, all at once.
+struct Teams {
+  std::string test_name;
+  std::vector<std::vector<int>> groups;
+
+  /// The group that all-reduces with `rank`. A rank that is in none trains by itself, and is not recorded.
+  std::vector<int> group_of(int rank) const;
+  /// Group after group.
+  std::vector<int> ranks() const;
+};
+
+/// One workload on the job's ranks. Every rank makes each call together.
 class Trainer {
  public:
-  Trainer(runtime::Job& job, const runtime::Device& device) : job_(job), device_(device) {}
+  Trainer(runtime::Job& job, const runtime::Device& device, LiveSegment& live)
+      : job_(job), device_(device), live_(live) {}
 
   /// Checks that the workload fits, allocates it, and chooses its algorithms. Ranks of one `kind` share their choice.
   void set_up(ResolvedWorkload workload, const std::string& kind, const MemoryBudget& budget);
 
   /// Warm-up, the solo phase, then the repeats. Rank 0 adds a test to `results`, and fills it in as it goes.
-  void measure(const Timing& timing, runtime::SharedResults& results);
+  /// It may be called again, with other teams. The device's communicator must be that of this rank's group.
+  void measure(Teams teams, const Timing& timing, runtime::SharedResults& results);
 
   /// After `measure`, and by any rank alone: the times of more solo steps.
   std::vector<float> time_solo_steps(std::int64_t count);
 
   const Workload& workload() const { return workload_.record; }
-  std::string test_name() const;
+  const std::string& test_name() const { return teams_.test_name; }
 
  private:
   void tune(const std::string& kind);
   /// Back to the seeded weights, for steps whose all-reduces sum over this many ranks.
   void reset(int ranks);
   std::uint64_t weights_checksum();
-  /// Returns how many steps each repeat will have.
+  /// Returns how many steps each repeat will have; by the clock, how many it should take.
   std::int64_t warm_up(const Timing& timing);
   /// From the seeded weights. With `together`, the steps all-reduce, and all devices start at once.
+  void run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped);
   std::vector<StepSample> run_steps(bool together, std::int64_t count, runtime::Progress& progress);
-  TrainingTest empty_test(int repeats, std::int64_t steps) const;
+  TrainingTest empty_test(const Timing& timing, std::int64_t steps) const;
   void run_solo(std::int64_t steps, runtime::SharedResults& results);
-  void run_repeat(int repeat, int repeats, std::int64_t steps, runtime::SharedResults& results);
+  void run_repeat(LiveSegment::Place place, const Timing& timing, std::int64_t steps, runtime::SharedResults& results);
 
   runtime::Job& job_;
   const runtime::Device& device_;
+  LiveSegment& live_;
   ResolvedWorkload workload_;
+  Teams teams_;
   std::optional<models::Executor> executor_;
   std::optional<StepTimer> timer_;
   models::Kernel rendezvous_;

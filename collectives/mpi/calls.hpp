@@ -8,6 +8,7 @@
 #include <mpi.h>
 
 #include "collectives/communicator.hpp"
+#include "collectives/waiting.hpp"
 
 // Threads take turns in MPI, and never block inside it. So MPI_THREAD_SERIALIZED is enough, which every transport
 // offers, and the watchdog can still talk while the main thread waits for a rank that is gone.
@@ -42,6 +43,7 @@ void complete(const char* call, const Start& start) {
       check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
     }
     if (done != 0) return;
+    note_poll();
     if (std::chrono::steady_clock::now() - began < 20ms) {
       std::this_thread::yield();
     } else {

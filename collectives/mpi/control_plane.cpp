@@ -165,6 +165,13 @@ std::optional<ControlPlane::Message> ControlPlane::take_message() {
   return std::nullopt;
 }
 
+void ControlPlane::leave(int exit_code) {
+  std::fflush(nullptr);
+  const auto turn = mpi::take_turn();
+  MPI_Finalize();
+  std::_Exit(exit_code);
+}
+
 void ControlPlane::abort(int exit_code) {
   std::fflush(nullptr);
   const auto turn = mpi::take_turn();

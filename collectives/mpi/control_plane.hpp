@@ -39,6 +39,9 @@ class ControlPlane {
   void post(int receiver, int kind, std::string bytes);
   std::optional<Message> take_message();
 
+  /// Ends this rank in good order, from any thread and whatever the others of this process wait for. It hangs unless
+  /// every rank does the same.
+  [[noreturn]] void leave(int exit_code);
   /// Ends every rank of the job.
   [[noreturn]] void abort(int exit_code);
 

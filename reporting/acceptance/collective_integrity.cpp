@@ -119,6 +119,8 @@ Checks check_collective_results(const Case& the_case) {
   for (const Run& run : the_case.evidence.runs) {
     for (const FabricTest& test : run.results.fabric) {
       Check& check = checks.emplace_back(collective_integrity_of(test, run.results));
+      check.across_hosts = run.results.ranks.front().host != run.results.ranks.back().host;
+      check.clears_the_rest = test.complete;
       if (!run.results.sweeps_only()) check.test = test.name;
       if (the_case.evidence.runs.size() > 1) check.detail.insert(0, run.file + ": ");
     }

@@ -15,9 +15,9 @@ namespace {
 using analysis::Performance;
 
 bool repeats_test(const Performance& test, const Performance& next) {
-  return test.world_size == next.world_size && test.name == next.name && test.imported == next.imported &&
-         test.hosts == next.hosts && analysis::workload_difference(test.workload, next.workload).empty() &&
-         same_gpu(test.gpu_name, next.gpu_name);
+  return test.groups.empty() && next.groups.empty() && test.world_size == next.world_size && test.name == next.name &&
+         test.imported == next.imported && test.hosts == next.hosts &&
+         analysis::workload_difference(test.workload, next.workload).empty() && same_gpu(test.gpu_name, next.gpu_name);
 }
 
 void add_test(std::vector<Performance>& tests, Performance next) {

@@ -89,6 +89,7 @@ class CorruptionSearch {
       check.advice.insert(0, "Rerun with three or more like GPUs, to tell the bad from the good. ");
     }
     blame(check, results_, ranks);
+    check.clears_the_rest = first_gap().empty();
     return check;
   }
 

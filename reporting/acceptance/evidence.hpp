@@ -20,8 +20,12 @@ struct Run {
 struct Evidence {
   std::vector<Run> runs;
   std::vector<Summary> summaries;
-  Diagnosis logs;        ///< what the logs and tables among the files show
-  std::string gpu_name;  ///< --gpu: for the summaries that name none
+  Diagnosis logs;            ///< what the logs and tables among the files show
+  std::string gpu_name;      ///< --gpu: for the summaries that name none
+  std::vector<Run> surveys;  ///< of `preflight`, which measures nothing
+
+  /// Puts a results file in the list that its command belongs to.
+  Run& add(Run run) { return (run.results.from_preflight() ? surveys : runs).emplace_back(std::move(run)); }
 };
 
 /// Everything that the evidence is held to.

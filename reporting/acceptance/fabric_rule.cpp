@@ -44,7 +44,11 @@ class FabricJudgement {
     add_crowding();
     add_port_errors();
     const bool faulty = !remarks_.empty();
+    const std::size_t faults = remarks_.size();
     add_gaps();
+    const bool lacks_only_peers = !faulty && remarks_.size() == 1 && !pairs_.uncompared.empty() && test_.complete;
+    check_.clears_the_rest = lacks_only_peers || (!fleet_wide_ && remarks_.size() == faults);
+    check_.across_hosts = check_.across_hosts || !pairs_.faults.empty();
     if (!faulty && !remarks_.empty()) check_.status = Status::not_measured;
     if (remarks_.empty() && !pairs_.usual_rate && !(hosts_.usual_rate && hosts_.uncompared.empty())) {
       check_.status = Status::not_applicable;
@@ -94,6 +98,7 @@ class FabricJudgement {
     for (const analysis::LinkFault& fault : faults) {
       sentences.push_back(describe_fault(fault, test_, results_.ranks));
       advise(advice_on(fault.kind));
+      fleet_wide_ = fleet_wide_ || fault.kind == analysis::LinkFault::Kind::rail;
       // To drain every host would not mend a rail.
       if (fault.kind != analysis::LinkFault::Kind::rail)
         culprits.insert(culprits.end(), fault.ranks.begin(), fault.ranks.end());
@@ -108,6 +113,7 @@ class FabricJudgement {
     if (limits_.shared_cpus || pairs_.slow_only_in_company < least_for_a_pattern || pairs_.slow_only_in_company <= most)
       return;
     raise_to(Status::warn);
+    fleet_wide_ = true;
     remark(fmt::format("{} of {} pairs were slow while all ran at once, and well when retested",
                        pairs_.slow_only_in_company, pairs_.screened),
            "Pairs that slow each other share uplinks: check the oversubscription, adaptive routing and other jobs' "
@@ -124,6 +130,7 @@ class FabricJudgement {
       check_.hosts.push_back(counter.host);
     }
     if (rises.empty()) return;
+    check_.across_hosts = true;
     blame(check_, results_, {});  // sorts the hosts, and drops repeats
     remark(first_few(std::move(rises), ", "),
            "A port that counts errors: clean, reseat or swap its cable and transceivers.");
@@ -183,6 +190,7 @@ class FabricJudgement {
   analysis::HostFindings hosts_;
   analysis::PairFindings pairs_;
   Check check_{.required = true, .unit = "fraction"};
+  bool fleet_wide_ = false;  ///< a fault was found that names no host
   std::vector<std::string> remarks_;
   std::vector<std::string_view> advice_;
 };

@@ -25,7 +25,14 @@ std::string blind_spot(const RankTelemetry& telemetry) {
 }
 
 Check hardware_errors_of(const Results& results) {
-  const std::optional<Check> found = check_of_findings("hardware_errors", findings_of(results));
+  std::optional<Check> found = check_of_findings("hardware_errors", findings_of(results));
+  if (found) {
+    found->clears_the_rest = results.telemetry.size() == results.ranks.size();
+    for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
+      const bool blamed = std::ranges::binary_search(found->hosts, results.ranks[rank].host);
+      if (!blamed && !blind_spot(results.telemetry[rank]).empty()) found->clears_the_rest = false;
+    }
+  }
   if (found && found->status == Status::fail) return *found;
   if (std::optional<Check> unwatched = without_telemetry(results)) return *unwatched;
 

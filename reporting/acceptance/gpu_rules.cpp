@@ -56,6 +56,7 @@ void account_for_unread(Check& check, const Fleet& fleet, WasRead was_read, std:
   const auto unread = [&](const FleetGpu& gpu) { return !gpu.problem.empty() || !was_read(gpu); };
   const auto first = std::ranges::find_if(fleet, unread);
   const auto count = std::ranges::count_if(fleet, unread);
+  check.clears_the_rest = count == 0;
   if (count > 0 && first->rank < 0) {
     check.detail += fmt::format("; {} of {} GPUs not judged", count, fleet.size());
   } else if (count > 0 && check.status != Status::fail) {
@@ -199,7 +200,7 @@ std::optional<Check> without_telemetry(const Results& results) {
 }
 
 void name_the_run(Check& check, const Case& the_case, const Run& run) {
-  if (the_case.evidence.runs.size() > 1) check.detail.insert(0, run.file + ": ");
+  if (the_case.evidence.runs.size() + the_case.evidence.surveys.size() > 1) check.detail.insert(0, run.file + ": ");
 }
 
 Checks check_utilization(const Case& the_case) { return for_each_test_and_the_tables(the_case, utilization_of); }

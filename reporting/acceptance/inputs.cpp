@@ -38,6 +38,9 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
   for (const auto& [file, results] : evidence.runs) {
     inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
   }
+  for (const auto& [file, results] : evidence.surveys) {
+    inputs.push_back({file, "results", {{"hosts", std::max<std::size_t>(results.inventory.hosts.size(), 1)}}});
+  }
   for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});
   for (const InputSummary& log : evidence.logs.inputs) inputs.push_back(input_of(log));
   return inputs;

@@ -7,12 +7,14 @@
 #include "reporting/acceptance/combine.hpp"
 #include "reporting/acceptance/findings.hpp"
 #include "reporting/acceptance/inputs.hpp"
+#include "reporting/acceptance/retest.hpp"
 #include "reporting/acceptance/rules.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
 
-enum class Need { optional, for_acceptance };
+/// `for_accept` is required only of what that command measured.
+enum class Need { optional, for_acceptance, for_accept };
 
 struct Rule {
   std::string_view id;
@@ -23,8 +25,10 @@ struct Rule {
 /// In the order in which they are shown.
 constexpr std::array all_rules{
     Rule{"gpu_present", Need::for_acceptance, check_gpu_present},
+    Rule{"inventory", Need::for_accept, check_inventory},
     Rule{"representative", Need::optional, check_representative},
     Rule{"completion", Need::for_acceptance, check_completion_and_logs},
+    Rule{"plan", Need::for_accept, check_plan},
     Rule{"communication", Need::for_acceptance, check_communication_and_logs},
     Rule{"throughput", Need::optional, check_throughput},
     Rule{"scaling_efficiency", Need::for_acceptance, check_scaling_efficiency},
@@ -32,15 +36,16 @@ constexpr std::array all_rules{
     Rule{"stability", Need::for_acceptance, check_stability},
     Rule{"step_drift", Need::for_acceptance, check_step_drift},
     Rule{"step_jitter", Need::optional, check_step_jitter},
+    Rule{"slow_group", Need::optional, check_slow_group},
     Rule{"input_consistency", Need::optional, check_input_consistency},
     Rule{"utilization", Need::for_acceptance, check_utilization},
     Rule{"temperature", Need::for_acceptance, check_temperature},
     Rule{"hardware_errors", Need::for_acceptance, check_hardware_errors},
     Rule{"memory_growth", Need::optional, check_memory_growth},
     Rule{"transport", Need::optional, check_transport},
-    Rule{"fabric", Need::optional, check_fabric},
+    Rule{"fabric", Need::for_accept, check_fabric},
     Rule{"straggler", Need::for_acceptance, check_straggler},
-    Rule{"floor", Need::optional, check_floor},
+    Rule{"floor", Need::for_accept, check_floor},
     Rule{"integrity", Need::for_acceptance, check_integrity_and_logs},
 };
 
@@ -60,7 +65,10 @@ bool is_about_summary(const Check& check, const Case& the_case) {
 
 void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
   Checks checks = rule.apply(the_case);
-  if (rule.need == Need::for_acceptance && verdict.scope == Scope::acceptance) {
+  const bool needed = rule.need == Need::for_acceptance ||
+                      (rule.need == Need::for_accept &&
+                       std::ranges::any_of(the_case.evidence.runs, &Results::from_accept, &Run::results));
+  if (needed && verdict.scope == Scope::acceptance) {
     // A summary that is given beside a run neither stands in for the run's own check nor holds the run back.
     bool covered = false;
     for (Check& check : checks) {
@@ -70,7 +78,7 @@ void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
     }
     if (!covered) checks.push_back({.required = true, .detail = "nothing in the results measures it"});
   }
-  if (rule.need == Need::for_acceptance) {
+  if (needed) {
     const auto unmeasured = [](const Check& check) { return check.status == Status::not_measured; };
     if (checks.empty() || std::ranges::any_of(checks, unmeasured)) verdict.not_checked.emplace_back(rule.id);
   }
@@ -80,6 +88,29 @@ void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
     const bool of_the_job = rule.id == "gpu_present" || rule.id == "completion" || rule.id == "communication";
     if (of_the_job && verdict.scope != Scope::acceptance && !the_case.evidence.runs.empty()) check.required = true;
     verdict.checks.push_back(std::move(check));
+  }
+}
+
+/// What `preflight` found besides an inventory.
+void add_checks_of_survey(const Run& survey, Checks& checks) {
+  for (const Event& event : survey.results.events) {
+    const bool stopped = event.kind == EventKind::stopped_by_signal;
+    Check& check = checks.emplace_back(Check{.id = "completion",
+                                             .status = stopped ? Status::not_measured : Status::fail,
+                                             .required = true,
+                                             .detail = event.message});
+    if (event.rank >= 0) blame(check, survey.results, {event.rank});
+  }
+  for (const SetupFinding& finding : survey.results.inventory.setup) {
+    Check& check = checks.emplace_back(Check{.id = finding.id,
+                                             .required = true,
+                                             .source = Source::ours,
+                                             .detail = finding.detail,
+                                             .advice = finding.advice});
+    for (const Status status : {Status::pass, Status::warn, Status::fail, Status::not_applicable}) {
+      if (finding.status == name_of(status)) check.status = status;
+    }
+    if (falls_short(check.status)) check.hosts = {survey.results.ranks.front().host};
   }
 }
 
@@ -132,6 +163,7 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
                     .device = test.device,
                     .backend = test.backend,
                     .world_size = test.world_size,
+                    .groups = std::max(1, static_cast<int>(test.groups.size())),
                     .repeats = static_cast<int>(test.repeats.size()),
                     .step_seconds = test.step_seconds().value_or(0),
                     .samples_per_second = test.samples_per_second().value_or(0),
@@ -142,13 +174,14 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
   return rows;
 }
 
-Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
+Verdict judge_together(const Evidence& evidence, const Criteria& criteria) {
   const Case the_case{evidence, criteria, combine_tests(evidence, criteria.policy)};
   Verdict verdict{.scope = scope_of(evidence),
                   .findings = findings_of(evidence),
                   .inputs = inputs_of(evidence),
                   .overrides = criteria.policy.overrides()};
   for (const Rule& rule : all_rules) apply_rule(rule, the_case, verdict);
+  for (const Run& survey : evidence.surveys) add_checks_of_survey(survey, verdict.checks);
   count_leftover_findings(verdict);
   if (verdict.scope != Scope::acceptance) require_something_judged(verdict);
   advise_on_throughput(verdict.checks, the_case);
@@ -162,6 +195,17 @@ Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
     verdict.notes.emplace_back(
         "The site baseline was not used for training: it has no table for this GPU and workload.");
   }
+  return verdict;
+}
+
+Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
+  if (!has_retest(evidence)) return judge_together(evidence, criteria);
+  Verdict verdict =
+      judge_with_retests(evidence, criteria, [&](const Evidence& part) { return judge_together(part, criteria); });
+  count_leftover_findings(verdict);
+  const auto place = [](const Check& check) { return std::ranges::find(all_rules, check.id, &Rule::id); };
+  std::ranges::stable_sort(verdict.checks, {}, place);
+  verdict.outcome = outcome_of(verdict.checks);
   return verdict;
 }
 

@@ -118,6 +118,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
     blamed = blame_lags(results, found.confirmed,
                         "A job runs at the pace of its slowest GPU. Drain the host, see that nothing else uses the "
                         "GPU, and rerun there; if it is still behind, have it replaced.");
+    blamed->clears_the_rest = found.doubts.empty() && found.compared.size() == results.ranks.size() && results.complete;
     if (blamed->status == Status::fail || found.doubts.empty()) return *blamed;
   }
   if (!found.doubts.empty()) {
@@ -164,9 +165,12 @@ Check floor_in(const Results& results, const Criteria& criteria) {
     }
   }
   if (!lags.empty()) {
-    return blame_lags(results, lags,
-                      "If all the GPUs are short alike, look at what they share: power limit, clocks, cooling, and "
-                      "the PCIe generation. If only some are, drain their hosts.");
+    Check check =
+        blame_lags(results, lags,
+                   "If all the GPUs are short alike, look at what they share: power limit, clocks, cooling, and "
+                   "the PCIe generation. If only some are, drain their hosts.");
+    check.clears_the_rest = true;
+    return check;
   }
   if (nearest) {
     Check check = nearest->graded;

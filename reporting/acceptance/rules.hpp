@@ -31,6 +31,16 @@ Checks check_step_drift(const Case& the_case);
 Checks check_step_jitter(const Case& the_case);
 Checks check_input_consistency(const Case& the_case);
 
+// plan_rules.cpp: for `accept`.
+/// One check for each test that had several groups.
+Checks check_slow_group(const Case& the_case);
+/// One check for each plan, and one for each of its rows that the allocation could not run.
+Checks check_plan(const Case& the_case);
+void blame_groups(Check& check, const std::vector<const analysis::Performance*>& groups);
+
+// inventory_rule.cpp: for each run and survey that took one.
+Checks check_inventory(const Case& the_case);
+
 // run_rules.cpp: one check for each run.
 Checks check_gpu_present(const Case& the_case);
 Checks check_completion(const Case& the_case);

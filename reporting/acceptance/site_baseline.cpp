@@ -72,7 +72,9 @@ Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, 
       throughputs.emplace_back();
     }
     auto& by_size = throughputs.at(baseline.find(test.gpu_name, test.workload) - baseline.tables.data());
-    if (const auto throughput = test.samples_per_second()) by_size[test.world_size].push_back(*throughput);
+    for (const analysis::Performance& group : test.groups.empty() ? std::span(&test, 1) : std::span(test.groups)) {
+      if (const auto throughput = group.samples_per_second()) by_size[test.world_size].push_back(*throughput);
+    }
     if (test.world_size > 1 && !test.solo_throughputs.empty())
       by_size[1].push_back(analysis::median(test.solo_throughputs));
   }

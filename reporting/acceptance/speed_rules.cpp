@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "reporting/acceptance/expectations.hpp"
@@ -30,13 +32,41 @@ void show_only(Check& check, Status status, const std::string& reason) {
 }
 
 enum class Needs { any_result, raw_steps };
+using TestRule = Check (*)(const Performance&, const Case&);
 
-Checks for_each_test(const Case& the_case, Needs needs, Check (*rule)(const Performance&, const Case&)) {
+/// The worst group speaks for the test, and every group that falls short is blamed.
+Check worst_of_groups(const Performance& test, const Case& the_case, TestRule rule) {
+  Checks checks;
+  checks.reserve(test.groups.size());
+  for (const Performance& group : test.groups) checks.push_back(rule(group, the_case));
+  const auto badness = [](const Check& check) {
+    // A limit that was crossed or met tells which way is worse.
+    return std::pair(gravity(check.status), (check.comparison.starts_with('<') ? 1 : -1) * check.value.value_or(0));
+  };
+  Check worst = *std::ranges::max_element(checks, {}, badness);
+  std::vector<const Performance*> short_groups;
+  for (std::size_t index = 0; index < checks.size(); ++index) {
+    if (falls_short(checks[index].status)) short_groups.push_back(&test.groups[index]);
+  }
+  if (!worst.value) return worst;
+  worst.detail += short_groups.empty() ? fmt::format("; the worst of {} groups", checks.size())
+                                       : fmt::format("; {} of {} groups, of which this is the worst",
+                                                     short_groups.size(), checks.size());
+  blame_groups(worst, short_groups);
+  worst.clears_the_rest = std::ranges::count(checks, Status::not_measured, &Check::status) == 0;
+  return worst;
+}
+
+Check judge_test(const Performance& test, const Case& the_case, TestRule rule) {
+  if (test.repeats.empty()) return without_limit(Status::not_measured, "no step was timed");
+  return test.groups.empty() ? rule(test, the_case) : worst_of_groups(test, the_case, rule);
+}
+
+Checks for_each_test(const Case& the_case, Needs needs, TestRule rule) {
   Checks checks;
   for (const Performance& test : the_case.tests) {
     if (needs == Needs::raw_steps && test.imported) continue;
-    Check check =
-        test.repeats.empty() ? without_limit(Status::not_measured, "no step was timed") : rule(test, the_case);
+    Check check = judge_test(test, the_case, rule);
     if (!test.on_gpu && !the_case.criteria.policy.enabled("run.judge_speed_on_cpu")) {
       check = {.status = Status::not_applicable, .value = check.value, .detail = "not judged on CPUs"};
     }

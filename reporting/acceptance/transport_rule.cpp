@@ -121,6 +121,7 @@ Checks check_transport(const Case& the_case) {
   Checks checks;
   for (const Run& run : the_case.evidence.runs) {
     for (Check& check : transport_of(run.results, the_case.criteria.policy)) {
+      check.across_hosts = run.results.ranks.front().host != run.results.ranks.back().host;
       name_the_run(check, the_case, run);
       checks.push_back(std::move(check));
     }

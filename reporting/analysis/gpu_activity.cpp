@@ -24,6 +24,20 @@ bool in_a_repeat(const GpuSample& sample, const TrainingTest& test, std::size_t 
   return false;
 }
 
+/// The share of its repeats in which a rank had steps to run. A faster group waits for the others now and then.
+double share_at_work(const TrainingTest& test, std::size_t place) {
+  if (test.groups == 1) return 1;
+  double working_seconds = 0;
+  double span_seconds = 0;
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    if (test.steps_run[repeat] == 0) continue;
+    const std::size_t row = repeat * test.ranks.size() + place;
+    span_seconds += test.repeat_end_seconds[row] - test.repeat_start_seconds[row];
+    for (const float seconds : test.row(test.step_seconds, repeat, place)) working_seconds += seconds > 0 ? seconds : 0;
+  }
+  return working_seconds > 0 && span_seconds > working_seconds ? working_seconds / span_seconds : 1;
+}
+
 }  // namespace
 
 std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Count GpuCounters::*counter) {
@@ -71,7 +85,7 @@ GpuSummary summarize_test(const Results& results, const TrainingTest& test, std:
       first_bytes = first_bytes.value_or(sample.memory_used_bytes);
     }
   }
-  if (readings > 0) gpu.utilization = busy_readings / readings;
+  if (readings > 0) gpu.utilization = std::min(1.0, busy_readings / readings / share_at_work(test, place));
   return gpu;
 }
 

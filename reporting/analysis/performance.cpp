@@ -35,9 +35,9 @@ std::optional<double> median_solo_seconds(const TrainingTest& test) {
   return median(std::move(seconds));
 }
 
-void describe_devices(Performance& performance, const TrainingTest& test, const std::vector<Rank>& ranks) {
+void describe_devices(Performance& performance, const std::vector<Rank>& ranks) {
   std::set<std::string> models;
-  for (const int index : test.ranks) {
+  for (const int index : performance.ranks) {
     const Rank& rank = ranks.at(index);
     if (performance.device.empty()) performance.device = rank.device;
     performance.on_gpu |= rank.has_gpu();
@@ -54,40 +54,24 @@ std::optional<double> mean_over(const std::vector<Repeat>& repeats, double Repea
   return mean(values);
 }
 
-}  // namespace
-
-std::optional<double> Performance::samples_per_second() const {
-  return mean_over(repeats, &Repeat::samples_per_second);
-}
-
-std::optional<double> Performance::step_seconds() const { return mean_over(repeats, &Repeat::step_seconds); }
-
-std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
-  std::size_t steps = std::min(test.steps(), static_cast<std::size_t>(test.steps_run.at(repeat)));
-  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
-    const auto row = test.row(test.step_seconds, repeat, rank).first(steps);
-    steps = static_cast<std::size_t>(std::ranges::find_if_not(row, is_timed) - row.begin());
-  }
-  return steps;
-}
-
-Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
+/// Of `count` neighbouring places on the test's rank axis.
+Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& ranks,
+                         const std::vector<std::size_t>& steps_by_repeat, std::size_t first, std::size_t count) {
   Performance performance{
       .name = test.name, .workload = test.workload, .world_size = test.world_size(), .backend = test.backend};
-  describe_devices(performance, test, ranks);
-  if (const auto solo = median_solo_seconds(test)) {
-    performance.solo_throughputs.push_back(test.workload.batch_size_per_gpu / *solo);
-  }
+  const auto members = std::span(test.ranks).subspan(first, count);
+  performance.ranks.assign(members.begin(), members.end());
+  describe_devices(performance, ranks);
 
   // A shorter repeat's tenth is too few steps for a median that noise cannot move.
   constexpr std::size_t least_steps_for_own_drift = 50;
   std::vector<double> all_steps;
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
-    const std::size_t steps = timed_steps(test, repeat);
+    const std::size_t steps = steps_by_repeat[repeat];
     if (steps == 0) continue;
     std::vector<double> slowest(steps);  // [step]: a step lasts until its last rank is done
     double total_seconds = 0;
-    for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+    for (std::size_t rank = first; rank < first + count; ++rank) {
       const auto row = test.row(test.step_seconds, repeat, rank);
       double sum = 0;
       for (std::size_t step = 0; step < steps; ++step) {
@@ -109,6 +93,39 @@ Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
     performance.jitter = relative_deviation(all_steps);
   }
   return performance;
+}
+
+}  // namespace
+
+std::optional<double> Performance::samples_per_second() const {
+  return mean_over(repeats, &Repeat::samples_per_second);
+}
+
+std::optional<double> Performance::step_seconds() const { return mean_over(repeats, &Repeat::step_seconds); }
+
+std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
+  std::size_t steps = std::min(test.steps(), static_cast<std::size_t>(test.steps_run.at(repeat)));
+  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+    const auto row = test.row(test.step_seconds, repeat, rank).first(steps);
+    steps = static_cast<std::size_t>(std::ranges::find_if_not(row, is_timed) - row.begin());
+  }
+  return steps;
+}
+
+Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
+  std::vector<std::size_t> steps_by_repeat(test.repeats());
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) steps_by_repeat[repeat] = timed_steps(test, repeat);
+  Performance whole = measure_rows(test, ranks, steps_by_repeat, 0, test.ranks.size());
+  if (const auto solo = median_solo_seconds(test)) {
+    whole.solo_throughputs.push_back(test.workload.batch_size_per_gpu / *solo);
+  }
+  const auto size = static_cast<std::size_t>(test.world_size());
+  for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size) {
+    whole.groups.push_back(measure_rows(test, ranks, steps_by_repeat, first, size));
+    // Held to its own GPUs alone, a group of slow ones would seem to scale well.
+    whole.groups.back().solo_throughputs = whole.solo_throughputs;
+  }
+  return whole;
 }
 
 Performance measure(const Summary& summary, double tolerance) {
@@ -139,6 +156,7 @@ void merge(Performance& into, const Performance& other) {
   into.drift = larger(into.drift, other.drift);
   into.jitter = larger(into.jitter, other.jitter);
   into.inconsistency = larger(into.inconsistency, other.inconsistency);
+  if (into.ranks != other.ranks) into.ranks.clear();
 }
 
 std::string workload_difference(const Workload& one, const Workload& other) {

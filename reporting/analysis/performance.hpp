@@ -28,6 +28,8 @@ struct Performance {
   std::string device;
   std::string backend;
   std::set<std::string> hosts;
+  std::vector<int> ranks;                ///< of the run that measured it
+  std::vector<Performance> groups;       ///< each by itself, where several trained at once; the whole is their slowest
   std::vector<Repeat> repeats;           ///< those with at least one timed step
   std::vector<double> solo_throughputs;  ///< samples/s of one GPU alone: one median for each run
   std::optional<double> drift;           ///< the worst rise from a first tenth of the steps to a last

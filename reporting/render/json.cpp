@@ -53,7 +53,10 @@ Json result_keys(const TestFigures& test) {
 }
 
 Json json_of(const TestFigures& test) {
-  Json row{{"test", test.name}, {"repeats", test.repeats}, {"scaling_efficiency", or_null(test.scaling_efficiency)}};
+  Json row{{"test", test.name},
+           {"groups", test.groups},
+           {"repeats", test.repeats},
+           {"scaling_efficiency", or_null(test.scaling_efficiency)}};
   row.update(result_keys(test));
   return row;
 }
@@ -95,6 +98,18 @@ Json json_of(const Movement& each) {
           {"worse", each.worse}};
 }
 
+Json json_of(const Replacement& change) {
+  return {{"id", change.id},
+          {"test", text_or_null(change.test)},
+          {"status", name_of(change.before)},
+          {"detail", change.detail},
+          {"file", change.file},
+          {"retest_file", change.retest_file},
+          {"hosts", change.hosts},
+          {"replaced", change.replaced},
+          {"reason", change.reason}};
+}
+
 Json json_of(const Override& changed) {
   return {{"key", changed.key}, {"value", changed.value}, {"built_in", changed.built_in}};
 }
@@ -124,6 +139,10 @@ std::string to_json(const Verdict& verdict) {
   document["findings"] = array_of(verdict.findings);
   document["inputs"] = array_of(verdict.inputs);
   document["tests"] = array_of(verdict.tests);
+  document["replacements"] = array_of(verdict.replacements);
+  const DrainAdvice drain = drain_advice(verdict);
+  document["exclude"] = text_or_null(drain.exclude);
+  document["drain_commands"] = drain.commands;
   document["not_checked"] = verdict.not_checked;
   document["overrides"] = array_of(verdict.overrides);
   document["built_in_verdict"] = name_of(verdict.built_in_outcome.value_or(verdict.outcome));

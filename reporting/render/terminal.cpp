@@ -1,12 +1,14 @@
 #include "reporting/render/terminal.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include <fmt/format.h>
 
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/results/host_list.hpp"
 #include "reporting/results/utf8.hpp"
 
 namespace gpuaccept::render {
@@ -15,8 +17,9 @@ namespace {
 void add_tests(Page& page, const std::vector<TestFigures>& tests) {
   std::vector<Row> rows{{"Test", "Ranks", "Batch", "Repeats", "Samples/s", "Step ms", "Efficiency", "Precision", "On"}};
   for (const TestFigures& test : tests) {
-    rows.push_back({test.name, std::to_string(test.world_size), std::to_string(test.workload.batch_size_per_gpu),
-                    std::to_string(test.repeats),
+    rows.push_back({test.name,
+                    fmt::format("{}{}", test.groups > 1 ? fmt::format("{} x ", test.groups) : "", test.world_size),
+                    std::to_string(test.workload.batch_size_per_gpu), std::to_string(test.repeats),
                     fmt::format("{:.{}f}", test.samples_per_second, test.samples_per_second < 100 ? 3 : 1),
                     fmt::format("{:.2f}", 1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction"),
                     test.workload.precision, test.gpu_name});
@@ -24,11 +27,41 @@ void add_tests(Page& page, const std::vector<TestFigures>& tests) {
   if (!tests.empty()) page.table(rows, "<>>>>>><<");
 }
 
+/// A ladder's many tests would bury its few faults, so three or more like results of one rule share a row.
+std::vector<Check> folded(const std::vector<Check>& checks) {
+  std::vector<Check> rows;
+  for (const Check& check : checks) {
+    const auto alike = [&](const Check& other) {
+      return other.id == check.id && other.status == check.status && !other.test.empty() &&
+             (check.status == Status::pass || other.detail == check.detail);
+    };
+    const auto count = check.test.empty() || falls_short(check.status) || check.id == "selftest"
+                           ? 0
+                           : std::ranges::count_if(checks, alike);
+    if (count < 3) {
+      rows.push_back(check);
+      continue;
+    }
+    const auto margin = [](const Check& each) {
+      return std::abs(each.value.value_or(INFINITY) - each.threshold.value_or(0));
+    };
+    auto row = std::ranges::find_if(rows, alike);
+    if (row != rows.end() && !(margin(check) < margin(*row))) continue;
+    *(row == rows.end() ? rows.emplace(row) : row) = check;
+    row = std::ranges::find_if(rows, alike);
+    row->test = fmt::format("{} tests", count);
+    if (check.threshold) row->detail = check.test + " is the nearest to its limit";
+    if (!check.threshold) row->value.reset();
+  }
+  return rows;
+}
+
 void add_checks(Page& page, const Verdict& verdict) {
   std::vector<Row> rows{{"Check", "Test", "Value", "Threshold", "Status", ""}};
-  for (const Check& check : verdict.checks) {
+  for (const Check& check : folded(verdict.checks)) {
     std::string threshold = threshold_of(check);
     if (check.threshold && check.source != Source::playbook) threshold += fmt::format(" ({})", name_of(check.source));
+
     // What needs attention is told in full under the table.
     const bool told_below = check.status == Status::fail || check.status == Status::warn;
     rows.push_back({check.id, check.test, quantity(check.value, check.unit), threshold,
@@ -64,6 +97,24 @@ void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<
   }
 }
 
+void add_replacements(Page& page, const std::vector<Replacement>& replacements) {
+  if (!replacements.empty()) page.blank_line();
+  for (const Replacement& change : replacements) {
+    page.paragraph(fmt::format(
+        "{} {}{} [{}] of {} on {}{} {}: {}", change.replaced ? "Replaced:" : "Stands:", change.id,
+        change.test.empty() ? "" : " of " + change.test, name_of(change.before), change.file,
+        slurm_host_list(change.hosts), change.replaced ? ", by" : ", despite", change.retest_file, change.reason));
+  }
+}
+
+void add_drain_advice(Page& page, const DrainAdvice& advice) {
+  if (advice.exclude.empty()) return;
+  page.blank_line();
+  page.paragraph("To keep jobs off the hosts that failed (nothing has been run):");
+  page.unbroken_line("  --exclude=" + shell_quoted(advice.exclude));
+  for (const std::string& command : advice.commands) page.unbroken_line("  " + command);
+}
+
 void add_findings(Page& page, const std::vector<Finding>& findings) {
   for (const Finding& finding : findings) {
     page.blank_line();
@@ -86,6 +137,8 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   add_checks(page, verdict);
   add_advice(page, verdict.checks, verdict.findings);
   add_findings(page, verdict.findings);
+  add_replacements(page, verdict.replacements);
+  add_drain_advice(page, drain_advice(verdict));
   if (!verdict.overrides.empty() || !verdict.notes.empty()) page.blank_line();
   for (const Override& changed : verdict.overrides) {
     page.paragraph(

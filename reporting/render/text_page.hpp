@@ -64,6 +64,9 @@ class Page {
     text_ += fmt::format("Verdict: {}{}\n", painted(std::string(name_of(outcome))), remarks);
   }
 
+  /// For what is to be copied, which a line break would spoil.
+  void unbroken_line(std::string_view text) { text_.append(terminal_safe(text)).push_back('\n'); }
+
   const std::string& text() const { return text_; }
 
  private:

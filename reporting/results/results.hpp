@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "reporting/results/fabric.hpp"
+#include "reporting/results/inventory.hpp"
 #include "reporting/results/probes.hpp"
 #include "reporting/results/telemetry.hpp"
 
@@ -67,14 +68,16 @@ struct Workload {
   bool operator==(const Workload&) const = default;
 };
 
-/// One workload trained on one group of ranks. The arrays are row-major, and their `rank` axis follows `ranks`.
+/// One workload trained on a group of ranks, or on several disjoint groups of one size at once.
+/// The arrays are row-major, and their `rank` axis follows `ranks`.
 struct TrainingTest {
   std::string name;  ///< "resnet50-32"; unique in a run, and free of '/'
   Workload workload;
   std::string backend;  ///< "nccl" or "mpi"
   std::int64_t parameters = 0;
   double flops_per_step = 0;  ///< on one GPU
-  std::vector<int> ranks;     ///< indices into Results::ranks
+  std::vector<int> ranks;     ///< indices into Results::ranks, group after group
+  int groups = 1;
 
   std::vector<std::int64_t> steps_planned;   ///< [repeat]; under --duration, what a finished repeat turned out to hold
   std::vector<std::int64_t> steps_run;       ///< [repeat]; a NaN loss before this step was computed, not left out
@@ -84,7 +87,8 @@ struct TrainingTest {
   std::vector<double> repeat_start_seconds;  ///< [repeat, rank], on the run's clock; NaN where never run
   std::vector<double> repeat_end_seconds;    ///< [repeat, rank]
 
-  int world_size() const { return static_cast<int>(ranks.size()); }
+  /// The ranks in each group.
+  int world_size() const { return static_cast<int>(ranks.size()) / groups; }
   std::size_t repeats() const { return steps_planned.size(); }
   /// The length of the `step` axis.
   std::size_t steps() const { return step_seconds.empty() ? 0 : step_seconds.size() / (repeats() * ranks.size()); }
@@ -96,6 +100,24 @@ struct TrainingTest {
   }
 
   bool operator==(const TrainingTest&) const = default;
+};
+
+/// One line of what `accept` set out to do.
+struct PlannedTest {
+  std::string name;   ///< of the TrainingTest that it should leave; for a row that was left out, a name for that row
+  std::string row;    ///< "resnet50 on 4 nodes"
+  std::string unfit;  ///< why the allocation cannot run it; empty when it can
+  double seconds = 0;
+
+  bool operator==(const PlannedTest&) const = default;
+};
+
+struct PlanRecord {
+  std::string name;  ///< "quick", or a file's; empty for other commands
+  std::string toml;  ///< its text
+  std::vector<PlannedTest> tests;
+
+  bool operator==(const PlanRecord&) const = default;
 };
 
 enum class EventKind {
@@ -127,7 +149,11 @@ struct Results {
   std::vector<Finding> findings;         ///< in the ranks' NCCL and kernel logs, sorted by id
   bool complete = false;                 ///< the job did everything that it planned
   std::vector<FabricTest> fabric;
+  PlanRecord plan;
+  Inventory inventory;
 
+  bool from_accept() const { return provenance.command == "accept"; }
+  bool from_preflight() const { return provenance.command == "preflight"; }
   /// Such results train nothing, and are no acceptance.
   bool sweeps_only() const { return provenance.command == "collectives"; }
 };

@@ -1,6 +1,14 @@
 #include "reporting/results/verdict.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "reporting/results/host_list.hpp"
+#include "reporting/results/names.hpp"
 
 namespace gpuaccept {
 
@@ -22,6 +30,54 @@ std::string_view name_of(Scope scope) {
 std::string_view name_of(Source source) {
   constexpr std::array names{"playbook", "ours", "overridden"};
   return names.at(static_cast<std::size_t>(source));
+}
+
+int gravity(Status status) {
+  constexpr std::array rising{Status::not_applicable, Status::pass, Status::warn, Status::not_measured, Status::fail};
+  return static_cast<int>(std::ranges::find(rising, status) - rising.begin());
+}
+
+std::map<std::string, std::set<std::string>> failed_hosts(const Verdict& verdict) {
+  std::multimap<int, const Check*> by_group_size;
+  for (const Check& check : verdict.checks) {
+    if (check.status != Status::fail) continue;
+    const auto test = std::ranges::find(verdict.tests, check.test, &TestFigures::name);
+    by_group_size.emplace(check.blames_groups && test != verdict.tests.end() ? test->world_size : 1, &check);
+  }
+  std::map<std::string, std::set<std::string>> hosts;
+  for (const auto& [size, check] : by_group_size) {
+    const auto named = [&](const std::string& host) { return hosts.contains(host); };
+    const bool explained = size > 1 && std::ranges::any_of(check->hosts, named);
+    for (const std::string& host : check->hosts) {
+      if (!explained || named(host)) hosts[host].insert(check->id);
+    }
+  }
+  return hosts;
+}
+
+DrainAdvice drain_advice(const Verdict& verdict) {
+  std::vector<std::string> all;
+  std::map<std::set<std::string>, std::vector<std::string>> by_reasons;
+  for (const auto& [host, checks] : failed_hosts(verdict)) {
+    // A name comes from a file, and to scontrol "ALL", a comma or a bracket would mean other nodes.
+    const auto plain = [](unsigned char letter) {
+      return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+    };
+    if (host.empty() || host.starts_with('-') || !std::ranges::all_of(host, plain)) continue;
+    // Slurm knows a node by its short name, and an address by none.
+    const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
+    const std::string node = host.substr(0, host.find('.'));
+    if (address || node.empty() || plain_name(node) == "all") continue;
+    all.push_back(node);
+    by_reasons[checks].push_back(node);
+  }
+  DrainAdvice advice{.exclude = slurm_host_list(all)};
+  for (const auto& [checks, hosts] : by_reasons) {
+    advice.commands.push_back(fmt::format("scontrol update nodename={} state=drain reason={}",
+                                          shell_quoted(slurm_host_list(hosts)),
+                                          shell_quoted(fmt::format("gpuaccept: {}", fmt::join(checks, ", ")))));
+  }
+  return advice;
 }
 
 }  // namespace gpuaccept

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,6 +25,10 @@ std::string_view name_of(Outcome outcome);
 std::string_view name_of(Scope scope);
 std::string_view name_of(Source source);
 
+inline bool falls_short(Status status) { return status == Status::warn || status == Status::fail; }
+/// Orders statuses by what they do to a verdict: a gap may hide a failure, so it outweighs a warning.
+int gravity(Status status);
+
 /// One rule applied to one test, or to a whole run.
 struct Check {
   std::string id;
@@ -36,8 +42,12 @@ struct Check {
   Source source = Source::playbook;
   std::vector<int> ranks;  ///< the culprits
   std::vector<std::string> hosts;
-  std::string detail;  ///< what was seen
-  std::string advice;  ///< what to do next
+  std::string detail;          ///< what was seen
+  std::string advice;          ///< what to do next
+  bool blames_groups = false;  ///< the culprits trained together, so one of them may have held back the rest
+  /// Every host but the culprits was measured, and passed. Without this, a retest of the culprits leaves a gap.
+  bool clears_the_rest = false;
+  bool across_hosts = false;  ///< it rests on traffic between hosts, so no retest of one host can replace it
 };
 
 /// One row of the scaling table.
@@ -48,6 +58,7 @@ struct TestFigures {
   std::string device;
   std::string backend;
   int world_size = 0;
+  int groups = 1;  ///< of that size, at once; the figures are then those of the slowest
   int repeats = 0;
   double total_seconds = 0;
   double step_seconds = 0;
@@ -69,6 +80,19 @@ struct Input {
   std::vector<std::pair<std::string, std::optional<double>>> values;
 };
 
+/// A check that did not pass, and what a later retest of its hosts did to it.
+struct Replacement {
+  std::string id;
+  std::string test;
+  Status before = Status::fail;
+  std::string detail;  ///< what the first file showed
+  std::string file;
+  std::string retest_file;
+  std::vector<std::string> hosts;  ///< those that the retest covered
+  bool replaced = false;           ///< else the first result stands
+  std::string reason;              ///< what the retest showed, or why it is not enough
+};
+
 struct Verdict {
   Outcome outcome = Outcome::incomplete;
   Scope scope = Scope::partial;
@@ -78,9 +102,21 @@ struct Verdict {
   std::vector<Input> inputs;
   std::vector<std::string> not_checked;  ///< what an acceptance needs and this evidence does not cover
   std::vector<Override> overrides;
+  std::vector<Replacement> replacements;
   /// What the built-in policy and baselines make of the same evidence; set only when others were used.
   std::optional<Outcome> built_in_outcome;
   std::vector<std::string> notes;
 };
+
+/// The hosts to take out of service, each with the ids of the checks that it failed. A slow group's hosts are among
+/// them only if no sharper check names one of the group.
+std::map<std::string, std::set<std::string>> failed_hosts(const Verdict& verdict);
+
+/// What an operator would type to keep jobs off those hosts. Names that Slurm could not have are left out.
+struct DrainAdvice {
+  std::string exclude;                ///< a host list for --exclude; empty when no host is to blame
+  std::vector<std::string> commands;  ///< quoted for a shell
+};
+DrainAdvice drain_advice(const Verdict& verdict);
 
 }  // namespace gpuaccept

@@ -8,6 +8,7 @@
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_reader.hpp"
+#include "reporting/store/inventory_group.hpp"
 #include "reporting/store/probe_groups.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
@@ -102,10 +103,28 @@ std::vector<int> read_test_ranks(const h5::Reader& group, std::size_t job_ranks)
       *distinct.rbegin() >= static_cast<int>(job_ranks)) {
     group.refuse("rank", fmt::format("must list distinct ranks of the job's {}", job_ranks));
   }
-  if (group.attribute<int>("world_size") != static_cast<int>(ranks.size())) {
-    group.refuse("world_size", fmt::format("disagrees with the test's {} ranks", ranks.size()));
-  }
   return ranks;
+}
+
+int read_group_count(const h5::Reader& group, std::size_t ranks) {
+  const int world_size = group.attribute<int>("world_size");
+  const std::vector<int> group_of = group.dataset<int>("group", {ranks});
+  bool agree = world_size > 0 && ranks % world_size == 0;
+  for (std::size_t place = 0; agree && place < ranks; ++place) {
+    agree = group_of[place] == static_cast<int>(place) / world_size;
+  }
+  if (!agree) group.refuse("world_size", fmt::format("disagrees with the test's {} ranks and their groups", ranks));
+  return group_of.back() + 1;
+}
+
+PlanRecord read_plan(const h5::Reader& group) {
+  PlanRecord plan{group.text_attribute("name"), group.text_attribute("toml"),
+                  std::vector<PlannedTest>(count_records(group, "test"))};
+  group.column("test", plan.tests, &PlannedTest::name);
+  group.column("row", plan.tests, &PlannedTest::row);
+  group.column("unfit", plan.tests, &PlannedTest::unfit);
+  group.column("seconds", plan.tests, &PlannedTest::seconds);
+  return plan;
 }
 
 /// NaN and 0 are left for the rules, which count them as steps without a measurement.
@@ -125,6 +144,7 @@ TrainingTest read_test(const h5::Reader& group, const std::string& name, std::si
                     .flops_per_step = group.attribute<double>("flops_per_step"),
                     .ranks = read_test_ranks(group, job_ranks)};
   const std::size_t ranks = test.ranks.size();
+  test.groups = read_group_count(group, ranks);
   const std::size_t repeats = count_records(group, "steps_planned");
   const std::size_t steps = group.shape("step_seconds", 3)[2];
   test.steps_planned = group.dataset<std::int64_t>("steps_planned", {repeats});
@@ -177,10 +197,17 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
     results.training = read_training(root.group("training"), results.ranks.size());
     results.probes = read_probes(root, results.ranks.size());
     results.events = read_events(root.group("events"), results.ranks.size());
+    if (results.from_accept()) results.plan = read_plan(root.group("plan"));
+    results.inventory = read_inventory(root);
     read_collectives(root, results);
     read_telemetry_groups(root, results);
     const h5::Reader policy = root.group("policy");
-    return {std::move(results), {policy.text_attribute("policy_toml"), policy.text_attribute("baseline_toml")}};
+    JournalMark journal;
+    if (root.has_attribute("journal_bytes")) {
+      journal = {root.attribute<std::uint64_t>("journal_id"), root.attribute<std::uint64_t>("journal_bytes")};
+    }
+    return {
+        std::move(results), {policy.text_attribute("policy_toml"), policy.text_attribute("baseline_toml")}, journal};
   } catch (const h5::Error& error) {
     throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
   } catch (const std::bad_alloc&) {

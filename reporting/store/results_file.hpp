@@ -18,13 +18,21 @@ struct StoredCriteria {
   std::string baseline;  ///< empty without a site baseline
 };
 
+/// Which journal holds a checkpoint's steps, and how much of it. See step_journal.hpp.
+struct JournalMark {
+  std::uint64_t id = 0;
+  std::uint64_t bytes = 0;  ///< 0 when the file holds its steps itself
+};
+
 struct ResultsFile {
   Results results;
   StoredCriteria criteria;
+  JournalMark journal;
 };
 
 /// Fills a pending file, which the caller then publishes.
-void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria);
+void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria,
+                   const JournalMark& journal = {});
 
 /// Adds the verdict to what write_results() wrote. It is for other programs: this one always judges afresh.
 void write_verdict(const PendingFile& file, const Verdict& verdict, const std::string& json);

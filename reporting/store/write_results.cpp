@@ -6,6 +6,7 @@
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/hdf5_writer.hpp"
+#include "reporting/store/inventory_group.hpp"
 #include "reporting/store/probe_groups.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
@@ -70,6 +71,10 @@ void write_test(h5::Writer group, const TrainingTest& test, int position) {
   group.axis("rank", test.ranks);
   group.axis("step", test.steps());
   group.axis("solo_step", test.solo_steps());
+  std::vector<int> group_of(test.ranks.size());
+  for (std::size_t place = 0; place < group_of.size(); ++place)
+    group_of[place] = static_cast<int>(place) / test.world_size();
+  group.dataset("group", group_of, {"rank"});
   group.dataset("steps_planned", test.steps_planned, {"repeat"});
   group.dataset("steps_run", test.steps_run, {"repeat"});
   group.dataset("step_seconds", test.step_seconds, {"repeat", "rank", "step"}, "s");
@@ -77,6 +82,16 @@ void write_test(h5::Writer group, const TrainingTest& test, int position) {
   group.dataset("solo_step_seconds", test.solo_step_seconds, {"rank", "solo_step"}, "s");
   group.dataset("repeat_start_seconds", test.repeat_start_seconds, {"repeat", "rank"}, "s");
   group.dataset("repeat_end_seconds", test.repeat_end_seconds, {"repeat", "rank"}, "s");
+}
+
+void write_plan(h5::Writer group, const PlanRecord& plan) {
+  group.attribute("name", plan.name);
+  group.attribute("toml", plan.toml);
+  group.axis("entry", plan.tests.size());
+  group.column("test", plan.tests, &PlannedTest::name, "entry");
+  group.column("row", plan.tests, &PlannedTest::row, "entry");
+  group.column("unfit", plan.tests, &PlannedTest::unfit, "entry");
+  group.column("seconds", plan.tests, &PlannedTest::seconds, "entry", "s");
 }
 
 void write_events(h5::Writer group, const std::vector<Event>& events) {
@@ -124,15 +139,22 @@ void write_to(const PendingFile& pending, Opening opening, const std::function<v
 
 }  // namespace
 
-void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria) {
+void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria,
+                   const JournalMark& journal) {
   write_to(file, Opening::create, [&](const h5::Writer& root) {
     root.attribute("format", std::string(format_name));
     root.attribute("schema_version", schema_version);
     root.attribute("complete", results.complete);
+    if (journal.bytes > 0) {
+      root.attribute("journal_id", journal.id);
+      root.attribute("journal_bytes", journal.bytes);
+    }
     write_provenance(root, results.provenance);
     write_ranks(root.group("ranks"), results.ranks);
     write_probes(root, results.probes);
     write_events(root.group("events"), results.events);
+    if (results.from_accept()) write_plan(root.group("plan"), results.plan);
+    write_inventory(root, results.inventory);
     write_collectives(root, results);
     write_telemetry_groups(root, results);
 

@@ -65,7 +65,7 @@ TEST_CASE("timed steps allocate nothing, on either lane") {
       std::array<training::StepSample, 2> samples{};
 
       CAPTURE(model.name, fused_attention);
-      CHECK(allocations_in([&] { timer.run(step, samples, [] {}); }) == 0);
+      CHECK(allocations_in([&] { timer.run(step, samples, [](std::size_t /*finished*/) {}); }) == 0);
       CHECK((all_reduces > 2 && samples[1].seconds > 0 && samples[1].loss > 0));
     }
   }

@@ -101,4 +101,11 @@ TEST_CASE("a failure is blamed on its cause, not on those who waited") {
   CHECK(ranks_with(EventKind::hang, find_causes({}, {waiting_for_others, working}, 5)) == std::vector{1});
   CHECK(ranks_with(EventKind::hang, find_causes({}, {working}, 5)) == std::vector{0});
   CHECK(ranks_with(EventKind::communication_error, find_causes({}, {working, working}, 5)) == std::vector{-1});
+  CHECK(ranks_with(EventKind::hang, find_causes({}, {waiting_for_data, working, waiting_for_data, progressing}, 5)) ==
+        std::vector{1});
+
+  const Event stop{.kind = EventKind::stopped_by_signal, .rank = 1};
+  CHECK(find_causes({stop, stop}, {progressing, progressing}, 5) == std::vector{stop});
+  CHECK(ranks_with(EventKind::hang, find_causes({stop}, {progressing, progressing, silent}, 5)) == std::vector{2});
+  CHECK(find_causes({stop, crash}, {progressing, progressing, progressing}, 5) == std::vector{crash});
 }

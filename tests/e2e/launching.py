@@ -9,6 +9,8 @@ from conftest import BUILD, PROGRAM
 
 EMULATED = BUILD / "tests" / "gpuaccept_emulated"
 needs_cuda_build = pytest.mark.skipif(not EMULATED.exists(), reason="built without CUDA")
+NVML = BUILD / "tests" / "support" / "nvml"
+needs_nvml = pytest.mark.skipif(not NVML.exists(), reason="built without nvml.h")
 
 LOCAL_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
+import time
+from pathlib import Path
 
 import pytest
 from conftest import PROGRAM, ROOT
@@ -36,11 +39,29 @@ class Cluster:
             log.seek(0)
             assert done.returncode == 0, log.read()
 
+    def run(self, folder, *words):
+        command = [str(word) for word in (SCRIPT, "exec", self.state, *words)]
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 240}
+        return subprocess.run(command, cwd=folder, env=os.environ | {"GPUACCEPT": str(PROGRAM)}, **options)
+
     def srun(self, folder, options, *words):
-        command = [str(word) for word in (SCRIPT, "exec", self.state, "srun", *options, PROGRAM, *words)]
-        return subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
-        )
+        return self.run(folder, "srun", *options, PROGRAM, *words)
+
+    def submit(self, folder, options, script, *words):
+        """Returns the job's id."""
+        done = self.run(folder, "sbatch", "--parsable", *options, ROOT / "slurm" / script, *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def wait(self, folder, job):
+        """Returns the job's exit code and its log."""
+        deadline = time.monotonic() + 240
+        while self.run(folder, "squeue", "--noheader", "--jobs", job).stdout:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        record = self.run(folder, "scontrol", "show", "job", job).stdout
+        log = Path(re.search(r"StdOut=(.*)", record)[1])
+        return int(re.search(r" ExitCode=(\d+):0", record)[1]), (folder / log).read_text()
 
 
 @contextlib.contextmanager

@@ -2,11 +2,9 @@
 
 import h5py
 import pytest
-from conftest import BUILD
-from launching import BRIEF, checks_in, emulate, needs_cuda_build
+from launching import BRIEF, NVML, checks_in, emulate, needs_cuda_build, needs_nvml
 
-NVML = BUILD / "tests" / "support" / "nvml"
-pytestmark = [needs_cuda_build, pytest.mark.skipif(not NVML.exists(), reason="built without nvml.h")]
+pytestmark = [needs_cuda_build, needs_nvml]
 RUN = ("--model", "transformer", "--size", "tiny", *BRIEF, "--output", "r.h5", "--json", "-")
 
 
@@ -18,7 +16,7 @@ def test_healthy_gpus_pass_the_sensors_rules(tmp_path):
     checks = checks_in(emulate(tmp_path, 2, *RUN, LD_LIBRARY_PATH=NVML, NCCL_ALGO="Ring"))
     assert (checks["temperature"]["status"], checks["hardware_errors"]["status"]) == ("pass", "pass")
     with h5py.File(tmp_path / "r.h5") as file:
-        assert "NCCL_ALGO=Ring" in file["telemetry/nccl_variables"].asstr()[1]
+        assert "NCCL_ALGO=Ring" in file["telemetry/nccl/variables"].asstr()[1]
 
 
 @pytest.mark.parametrize(("scenario", "check"), [("hot:3", "temperature"), ("renumbered,xid:3", "hardware_errors")])

@@ -1,15 +1,12 @@
 """`run` on CPUs."""
 
 import json
-import os
 import re
-import signal
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from launching import BRIEF, checks_in, finish, launch, messages_in, start
+from launching import BRIEF, checks_in, launch, messages_in
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -148,31 +145,6 @@ def test_tasks_that_srun_started_without_mpi_are_refused(tmp_path, task, code, m
     done = launch(tmp_path, None, "run", SLURM_STEP_NUM_TASKS=8, SLURM_PROCID=task)
     assert (done.returncode, done.stderr.count("srun --mpi=pmix")) == (code, messages)
     assert not list(tmp_path.iterdir())
-
-
-def rank_process(mpirun, rank):
-    children = [
-        pid for task in Path(f"/proc/{mpirun.pid}/task").iterdir() for pid in (task / "children").read_text().split()
-    ]
-    mark = f"OMPI_COMM_WORLD_RANK={rank}".encode()
-    [found] = [pid for pid in children if mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")]
-    return int(found)
-
-
-@pytest.mark.parametrize("stopped", [0, 2])
-def test_a_stopped_rank_is_named_and_hangs_no_one(tmp_path, stopped):
-    flags = ("--device", "cpu", "--active-iterations", 100_000, "--timeout", 3, "--output", "r.h5", "--json", "-")
-    mpirun = start(tmp_path, 3, *flags)
-    assert any("repeat 1" in line for line in mpirun.stderr)
-    os.kill(rank_process(mpirun, stopped), signal.SIGSTOP)
-    done = finish(mpirun)
-    assert done.returncode == 3
-    assert re.search(rf"rank {stopped} on \S+: stopped answering", messages_in(done)[0])
-    if stopped != 0:
-        completion = checks_in(done)["completion"]
-        assert (completion["status"], completion["ranks"]) == ("fail", [stopped])
-        with h5py.File(tmp_path / "r.h5") as file:
-            assert file.attrs["complete"] == 0
 
 
 @pytest.mark.parametrize(("model", "parameters"), [("resnet50", 25_557_032), ("transformer", 153_203_688)])

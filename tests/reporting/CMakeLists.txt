@@ -1,5 +1,6 @@
 gpuaccept_test(reporting_test
-  SOURCES criteria_test.cpp run_rules_test.cpp speed_rules_test.cpp store_test.cpp telemetry_rules_test.cpp
+  SOURCES checkpoint_test.cpp criteria_test.cpp retest_test.cpp run_rules_test.cpp
+          speed_rules_test.cpp store_test.cpp telemetry_rules_test.cpp
           text_test.cpp
   LIBRARIES gpuaccept_acceptance gpuaccept_diagnosis gpuaccept_render gpuaccept_store)
 

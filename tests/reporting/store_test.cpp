@@ -64,7 +64,7 @@ TEST_CASE("every field of the results comes back from the file") {
   results.training.push_back(
       {.name = "a-test-that-never-began", .workload = results.training[0].workload, .ranks = {1}});
 
-  const auto [read, criteria] = stored_and_read(results, {"policy", "baseline"});
+  const auto [read, criteria, journal] = stored_and_read(results, {"policy", "baseline"});
   CHECK(criteria.policy == "policy");
   CHECK(criteria.baseline == "baseline");
   CHECK_FALSE(read.complete);

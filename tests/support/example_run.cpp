@@ -22,10 +22,10 @@ int main(int argc, char** argv) {
     const cli::VerdictOutput output(arguments, {path});
     store::check_writable(path, arguments.has("overwrite"));
     const testing::ExampleRun run{.ranks = static_cast<int>(arguments.integer("ranks", 1, 100'000).value_or(8)),
-                                  .steps = static_cast<int>(arguments.integer("steps", 0, 1'000'000).value_or(20))};
+                                  .steps = static_cast<int>(arguments.integer("steps", 0, 10'000'000).value_or(20))};
     Results results = testing::example_results(run);
     if (arguments.has("telemetry")) results = testing::with_healthy_telemetry(std::move(results));
-    return output.store_and_report(results, path, arguments.has("overwrite"));
+    return output.store_and_report(std::move(results), path, arguments.has("overwrite"));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return dynamic_cast<const InputError*>(&error) != nullptr ? exit_bad_input : exit_broken;

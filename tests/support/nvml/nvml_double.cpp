@@ -1,37 +1,7 @@
-// A stand-in for libnvidia-ml.so.1. GPU i is at 0000:(0x10 + i):00.0, and every byte of its UUID is 0xA0 + i.
-//
-// NVML_DOUBLE lists scenarios, each for all GPUs or for one: "hot", "hot:2", "renumbered,ecc:1". Unset, all are
-// healthy. Faults start at a GPU's third sample, so that they fall within a run and do not depend on the machine's
-// speed.
-//
-//   hot         88 C                           lost        every call says that the GPU is lost
-//   throttled   thermal slowdown at 70 C       hung        a call never returns
-//   idle        35% utilisation                mig         no utilisation; the UUID is a slice's
-//   leaking     1% more memory each sample     geforce     no ECC, NVLink, energy or memory temperature
-//   ecc         an uncorrected error           old_driver  the newer functions are missing
-//   xid         one Xid 79 event               renumbered  NVML's indices run against CUDA's
-//   replays     PCIe replays rise              no_events   registering for events is refused
-//   nvlink      an NVLink is retrained         no_driver   nvmlInit fails
+// The sensors and counters.
+#include "tests/support/nvml/nvml_double.hpp"
 
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <chrono>
-#include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <mutex>
-#include <string>
-#include <thread>
-
-#include <nvml.h>
-#include <strings.h>
-
-struct nvmlDevice_st {
-  int number = 0;  ///< CUDA's
-  bool is_slice = false;
-  std::atomic<int> samples = 0;
-};
+using namespace nvml_double;
 
 struct nvmlEventSet_st {
   nvmlDevice_t device = nullptr;
@@ -40,48 +10,7 @@ struct nvmlEventSet_st {
 
 namespace {
 
-constexpr int gpu_count = 16;
 constexpr unsigned power_mw = 600'000;
-std::array<nvmlDevice_st, gpu_count> gpus;
-std::array<nvmlDevice_st, gpu_count> slices;
-std::atomic<int> users = 0;
-
-bool in_scenario(const std::string& name, int gpu = -1) {
-  const char* variable = std::getenv("NVML_DOUBLE");
-  const std::string list = std::string(",") + (variable == nullptr ? "" : variable) + ",";
-  const auto lists = [&](const std::string& entry) { return list.find("," + entry + ",") != std::string::npos; };
-  return lists(name) || lists(name + ":" + std::to_string(gpu));
-}
-
-bool is(nvmlDevice_t device, const char* name) { return in_scenario(name, device->number); }
-bool suffers(nvmlDevice_t device, const char* name) { return device->samples >= 3 && is(device, name); }
-
-/// Like the real library, it leaves the value alone unless it succeeds.
-template <typename Value>
-nvmlReturn_t answer(nvmlDevice_t device, Value* out, std::type_identity_t<Value> value, bool supported = true) {
-  if (users == 0) return NVML_ERROR_UNINITIALIZED;
-  if (device->is_slice) return NVML_ERROR_INVALID_ARGUMENT;
-  if (suffers(device, "hung")) std::this_thread::sleep_for(std::chrono::hours(24));
-  if (suffers(device, "lost")) return NVML_ERROR_GPU_IS_LOST;
-  if (!supported) return NVML_ERROR_NOT_SUPPORTED;
-  *out = value;
-  return NVML_SUCCESS;
-}
-
-nvmlReturn_t handle_of(std::array<nvmlDevice_st, gpu_count>& devices, int number, nvmlDevice_t* device) {
-  if (users == 0) return NVML_ERROR_UNINITIALIZED;
-  if (number < 0 || number >= gpu_count) return NVML_ERROR_NOT_FOUND;
-  *device = &devices[number];
-  return NVML_SUCCESS;
-}
-
-std::string uuid_of(int number) {
-  std::array<char, 3> byte{};
-  std::snprintf(byte.data(), byte.size(), "%02x", static_cast<unsigned char>(0xA0 + number));
-  std::string uuid;
-  for (int at = 0; at < 16; ++at) uuid.append(at == 4 || at == 6 || at == 8 || at == 10 ? "-" : "").append(byte.data());
-  return uuid;
-}
 
 nvmlReturn_t slowdown_reasons(nvmlDevice_t device, unsigned long long* reasons) {
   constexpr unsigned long long power_cap = 0x4;
@@ -92,8 +21,8 @@ nvmlReturn_t slowdown_reasons(nvmlDevice_t device, unsigned long long* reasons) 
 nvmlReturn_t remapped_rows(nvmlDevice_t device, unsigned* corrected, unsigned* uncorrected, unsigned* pending,
                            unsigned* failed) {
   *corrected = 1;
-  *failed = 0;
-  *pending = suffers(device, "ecc") ? 1 : 0;
+  *failed = is(device, "remap_failed") ? 1 : 0;
+  *pending = suffers(device, "ecc") || is(device, "remap_pending") ? 1 : 0;
   return answer(device, uncorrected, *pending, !is(device, "geforce"));
 }
 
@@ -213,7 +142,9 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
 nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* value) {
   return answer(device, value, 5);
 }
-nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* value) { return answer(device, value, 16); }
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* value) {
+  return answer(device, value, is(device, "narrow") ? 8 : 16);
+}
 
 // Healthy counters are above 0, as a real GPU's may be: only a rise is a fault.
 nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* count) {
@@ -230,7 +161,8 @@ nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char* serial, unsigned len
 
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* current, nvmlEnableState_t* pending) {
   *pending = NVML_FEATURE_ENABLED;
-  return answer(device, current, NVML_FEATURE_ENABLED, !is(device, "geforce"));
+  return answer(device, current, is(device, "ecc_off") ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED,
+                !is(device, "geforce"));
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
@@ -244,7 +176,8 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t* state) {
-  return answer(device, state, NVML_FEATURE_ENABLED, link < 18 && !is(device, "geforce"));
+  return answer(device, state, link == 5 && is(device, "link_down") ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED,
+                link < 18 && !is(device, "geforce"));
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned /*link*/,

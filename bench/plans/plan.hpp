@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace gpuaccept::plans {
+
+/// Keys that stand for a command's flags, as that command would be given them: "--batch-size=32".
+struct Settings {
+  std::vector<std::string> words;
+  std::vector<std::string> cpu_words;  ///< from the keys that start with "cpu_", which win on CPUs
+  std::string origin;                  ///< "site.toml, line 12"
+};
+
+/// Who trains together.
+struct Span {
+  int nodes = 0;           ///< 0 for the whole allocation
+  int gpus_per_node = 0;   ///< 0 for all of each
+  bool double_up = false;  ///< and then twice as many nodes, again and again, up to the whole allocation
+};
+
+struct Row {
+  Span span;
+  bool soak = false;  ///< the fabric is tested again after each repeat
+  Settings training;
+};
+
+struct Plan {
+  Settings fabric;
+  std::vector<Row> rows;
+};
+
+/// The TOML files of this folder, by name.
+const std::map<std::string, std::string>& built_in_plans();
+
+/// A flag's name, and whether it takes a value.
+using KnownFlags = std::map<std::string, bool>;
+
+inline constexpr std::size_t most_plan_bytes = std::size_t{1} << 20U;
+
+/// Throws InputError with the file and the line. It leaves the flags' values for their command to check.
+Plan parse_plan(const std::string& toml, const std::string& file, const KnownFlags& training, const KnownFlags& fabric);
+
+}  // namespace gpuaccept::plans

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bench/preflight/host_files.hpp"
+#include "bench/runtime/job.hpp"
+
+namespace gpuaccept::preflight {
+
+/// Every rank calls this together, before the job has a context on any GPU: that would count as another process. Rank 0
+/// gets every host. `ranks` tells which GPUs the job drives.
+Inventory take_inventory(runtime::Job& job, const HostFiles& files, const std::vector<Rank>& ranks);
+
+}  // namespace gpuaccept::preflight

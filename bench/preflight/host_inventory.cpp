@@ -1,0 +1,171 @@
+#include "bench/preflight/host_inventory.hpp"
+
+#include <algorithm>
+#include <regex>
+
+#include <fmt/format.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "bench/telemetry/network_ports.hpp"
+#include "collectives/packing.hpp"
+
+namespace gpuaccept::preflight {
+namespace {
+
+/// What follows `label` on the first line that starts with it.
+std::string after_label(const std::string& text, std::string_view label) {
+  for (const std::string& line : lines_of(text)) {
+    if (line.starts_with(label)) return trimmed(std::string_view(line).substr(label.size()));
+  }
+  return "";
+}
+
+/// Of "16.0 GT/s PCIe".
+OptionalCount generation_of(const std::string& speed) {
+  const double transfers = std::atof(speed.c_str());
+  constexpr std::array least_transfers{2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
+  const auto generation = std::ranges::upper_bound(least_transfers, transfers) - least_transfers.begin();
+  return generation == 0 ? std::nullopt : OptionalCount(generation);
+}
+
+/// Of a GPU that NVML does not list. A scheduler's cgroup or a container denies the device's file, or hides it.
+GpuAccess access_to(const HostFiles& files, const PciDevice& device, const telemetry::GpuListing& listing) {
+  if (device.driver == "vfio-pci") return GpuAccess::withheld;
+  if (!listing.answered) return GpuAccess::unread;
+  if (device.driver != "nvidia") return GpuAccess::unlisted;
+  const std::string minor =
+      after_label(files.text("proc/driver/nvidia/gpus/" + device.address + "/information"), "Device Minor:");
+  const bool open_to_us = !minor.empty() && ::access(files.path("dev/nvidia" + minor).c_str(), R_OK | W_OK) == 0;
+  return open_to_us ? GpuAccess::unlisted : GpuAccess::withheld;
+}
+
+void add_bus_facts(GpuInventory& gpu, const HostFiles& files, const PciDevice& device) {
+  const std::string folder = device.folder() + "/";
+  const auto lanes = [&](const char* name) {
+    const OptionalCount width = files.number(folder + name);
+    return width > 0 && width <= 32 ? width : std::nullopt;  // a link that is not there reads 0, 63 or 255
+  };
+  gpu.pci_device = fmt::format("{:#06x}", device.device);
+  gpu.kernel_driver = device.driver.empty() ? "none" : device.driver;
+  gpu.numa_node = files.number(folder + "numa_node");
+  gpu.near_cpus = files.line(folder + "local_cpulist");
+  gpu.pcie_card_width = lanes("max_link_width");
+  if (!gpu.pcie_width) gpu.pcie_width = lanes("current_link_width");
+  if (!gpu.pcie_generation) gpu.pcie_generation = generation_of(files.line(folder + "current_link_speed"));
+}
+
+std::string hypervisor_of(const HostFiles& files) {
+  const std::string flags = after_label(files.text("proc/cpuinfo"), "flags") + " ";
+  const std::string maker = files.line("sys/class/dmi/id/sys_vendor");
+  const std::string named = files.line("sys/hypervisor/type");
+  if (!named.empty()) return named;
+  if (flags.find(" hypervisor ") != std::string::npos || maker == "QEMU") return maker.empty() ? "a hypervisor" : maker;
+  return flags.size() > 1 || !maker.empty() ? "none" : "";
+}
+
+std::string module_version(const HostFiles& files) {
+  const std::string version = files.line("sys/module/nvidia/version");
+  const std::string banner = files.line("proc/driver/nvidia/version").substr(0, 200);
+  std::smatch number;
+  return version.empty() && std::regex_search(banner, number, std::regex(R"(\d{3}(\.\d+)+)")) ? number.str() : version;
+}
+
+std::string text_of(OptionalCount reading) { return reading ? std::to_string(*reading) : ""; }
+
+template <typename Record>
+std::vector<std::string> fields_of(const Record& record, const auto& texts, const auto& readings) {
+  std::vector<std::string> fields;
+  fields.reserve(texts.size() + readings.size());
+  for (const auto& [name, member] : texts) fields.push_back(record.*member);
+  for (const auto& field : readings) fields.push_back(text_of(record.*field.member));
+  return fields;
+}
+
+template <typename Record>
+Record record_from(const std::vector<std::string>& fields, const auto& texts, const auto& readings) {
+  Record record;
+  std::size_t at = 0;
+  for (const auto& [name, member] : texts) record.*member = fields.at(at++);
+  for (const auto& field : readings) {
+    if (const std::string& digits = fields.at(at++); !digits.empty()) record.*field.member = std::stoll(digits);
+  }
+  return record;
+}
+
+}  // namespace
+
+HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing& listing) {
+  HostInventory host{.product = files.line("sys/class/dmi/id/product_name"),
+                     .kernel = files.line("proc/sys/kernel/osrelease"),
+                     .driver = listing.driver.empty() ? module_version(files) : listing.driver,
+                     .virtualization = hypervisor_of(files),
+                     .nvml_problem = listing.problem,
+                     .memlock_bytes = memlock_bytes(files),
+                     .gpus = listing.gpus};
+  const std::vector<PciDevice> devices = files.pci_devices();
+  if (!devices.empty()) {
+    host.pci_devices = std::ssize(devices);
+    host.nvswitches = std::ranges::count_if(devices, &PciDevice::is_nvswitch);
+  }
+  for (const PciDevice& device : devices) {
+    // A vGPU host shows each GPU's virtual functions as further GPUs.
+    if (!device.is_nvidia_gpu() || files.exists(device.folder() + "/physfn")) continue;
+    auto gpu = std::ranges::find(host.gpus, device.address, &GpuInventory::pci_address);
+    if (gpu == host.gpus.end()) {
+      gpu = host.gpus.insert(gpu, {.access = access_to(files, device, listing), .pci_address = device.address});
+    }
+    add_bus_facts(*gpu, files, device);
+  }
+  std::ranges::stable_sort(host.gpus, {}, &GpuInventory::pci_address);
+
+  const auto nodes = std::ranges::count_if(files.entries("sys/devices/system/node"), [](const std::string& name) {
+    return name.starts_with("node") && name.find_first_not_of("0123456789", 4) == std::string::npos;
+  });
+  if (nodes > 0) host.numa_nodes = nodes;
+  if (struct statvfs shm{}; ::statvfs(files.path("dev/shm").c_str(), &shm) == 0) {
+    host.shm_bytes = static_cast<std::int64_t>(shm.f_blocks * shm.f_frsize);
+  }
+  host.rdma_ports = telemetry::network_ports(files.path(""));
+  std::erase_if(host.rdma_ports, [](const NetworkPort& port) { return !port.rdma; });
+  return host;
+}
+
+OptionalCount memlock_bytes(const HostFiles& files) {
+  const std::string limits = after_label(files.text("proc/self/limits"), "Max locked memory");
+  if (limits.empty()) return std::nullopt;
+  return limits.starts_with("unlimited") ? unlimited_bytes : std::atoll(limits.c_str());
+}
+
+std::string to_bytes(const HostInventory& host) {
+  std::vector<std::string> gpus, ports;
+  for (const GpuInventory& gpu : host.gpus) {
+    std::vector<std::string> fields = fields_of(gpu, gpu_text_fields, gpu_count_fields);
+    fields.push_back(std::to_string(static_cast<int>(gpu.access)));
+    gpus.push_back(collectives::pack(fields));
+  }
+  ports.reserve(host.rdma_ports.size());
+  for (const NetworkPort& port : host.rdma_ports) {
+    ports.push_back(collectives::pack({port.name, port.active ? "up" : "", fmt::format("{}", port.rate_gbps)}));
+  }
+  return collectives::pack({collectives::pack(fields_of(host, host_text_fields, host_count_fields)),
+                            collectives::pack(gpus), collectives::pack(ports)});
+}
+
+HostInventory host_from_bytes(const std::string& bytes) {
+  using collectives::unpack;
+  const std::vector<std::string> parts = unpack(bytes);
+  auto host = record_from<HostInventory>(unpack(parts.at(0)), host_text_fields, host_count_fields);
+  for (const std::string& gpu : unpack(parts.at(1))) {
+    const std::vector<std::string> fields = unpack(gpu);
+    host.gpus.push_back(record_from<GpuInventory>(fields, gpu_text_fields, gpu_count_fields));
+    host.gpus.back().access = static_cast<GpuAccess>(std::stoi(fields.back()));
+  }
+  for (const std::string& port : unpack(parts.at(2))) {
+    const std::vector<std::string> fields = unpack(port);
+    host.rdma_ports.push_back({fields.at(0), true, !fields.at(1).empty(), std::stof(fields.at(2))});
+  }
+  return host;
+}
+
+}  // namespace gpuaccept::preflight

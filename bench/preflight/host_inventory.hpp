@@ -1,0 +1,18 @@
+#pragma once
+
+#include "bench/preflight/host_files.hpp"
+#include "bench/telemetry/gpu_listing.hpp"
+
+namespace gpuaccept::preflight {
+
+/// Joins what the driver lists with what is on the PCI bus. The caller sets the host's name.
+HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing& listing);
+
+/// The limit on this process's locked memory.
+OptionalCount memlock_bytes(const HostFiles& files);
+
+/// For a gather between ranks of one build; it is no file format.
+std::string to_bytes(const HostInventory& host);
+HostInventory host_from_bytes(const std::string& bytes);
+
+}  // namespace gpuaccept::preflight

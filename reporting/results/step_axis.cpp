@@ -1,0 +1,35 @@
+#include "reporting/results/step_axis.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gpuaccept {
+
+std::size_t longest_repeat(const TrainingTest& test) {
+  return test.steps_run.empty() ? 0 : static_cast<std::size_t>(std::ranges::max(test.steps_run));
+}
+
+void resize_steps(TrainingTest& test, std::size_t steps) {
+  const std::size_t rows = test.repeats() * test.ranks.size();
+  const std::size_t before = test.steps();
+  for (std::vector<float>* values : {&test.step_seconds, &test.loss}) {
+    const auto move_row = [&](std::size_t row) {
+      std::memmove(values->data() + row * steps, values->data() + row * before,
+                   std::min(before, steps) * sizeof(float));
+    };
+    for (std::size_t row = 1; steps < before && row < rows; ++row) move_row(row);
+    values->reserve(rows * steps);  // exactly, where resize() alone would double it
+    values->resize(rows * steps);
+    for (std::size_t row = rows; steps > before && row-- > 0;) {
+      move_row(row);
+      std::fill_n(values->data() + row * steps + before, steps - before, never_run);
+    }
+  }
+}
+
+std::size_t steps_worth_storing(const TrainingTest& test) {
+  constexpr std::size_t few_values = 1U << 17U;
+  return test.step_seconds.size() <= few_values ? test.steps() : longest_repeat(test);
+}
+
+}  // namespace gpuaccept

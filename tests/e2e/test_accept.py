@@ -1,0 +1,120 @@
+"""`accept`: plans, the ladder and the soak, on one host."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+from judging import assert_refused
+from launching import NVML, checks_in, emulate, launch, messages_in, needs_cuda_build, needs_nvml
+
+OUTPUT = ("--output", "r.h5", "--json", "-")
+
+
+def planned(gpuaccept, *flags):
+    done = gpuaccept("accept", "--dry-run", "--json", "-", *flags)
+    assert done.returncode == 0, done.stderr
+    plan = json.loads(done.stdout)
+    return plan, [(test["test"], test["groups"], test["seconds"] / 60) for test in plan["tests"]]
+
+
+def test_the_playbooks_rows_run_on_all_groups_and_double_to_the_whole(gpuaccept):
+    plan, tests = planned(gpuaccept, "--plan", "playbook", "--nodes", 32, "--gpus-per-node", 8)
+    assert tests == [
+        ("resnet50-1", 256, 5),
+        ("resnet50-8", 32, 10),
+        ("resnet50-32", 8, 15),
+        ("resnet50-64", 4, 20),
+        ("resnet50-128", 2, 20),
+        ("resnet50-256", 1, 20),
+        ("transformer-8", 32, 15),
+        ("transformer-32", 8, 20),
+    ]
+    assert plan["duration_seconds"] > plan["timed_seconds"] == 125 * 60
+
+
+def test_an_uneven_allocation_is_covered_and_what_does_not_fit_is_listed(gpuaccept):
+    flags = ("--plan", "playbook", "--gpus-per-node", "8,7,8,8,8")
+    names = [name for name, _, _ in planned(gpuaccept, *flags)[1] if name.startswith("resnet50")]
+    assert names == [f"resnet50-{size}" for size in (1, 8, 7, 32, 31, "8-nodes", 39)]
+    assert "does not fit: the allocation has 5" in gpuaccept("accept", "--dry-run", *flags).stdout
+
+
+def test_the_quick_plan_does_not_grow_with_the_cluster_and_a_soak_goes_by_its_flag(gpuaccept):
+    assert planned(gpuaccept, "--nodes", 512)[0]["duration_seconds"] < 300
+    assert planned(gpuaccept, "--plan", "soak")[1] == [("transformer-8-soak", 1, 24 * 60)]
+    assert planned(gpuaccept, "--plan", "playbook", "--soak", "2h")[1][-1] == ("transformer-8-soak", 1, 120)
+
+
+@pytest.mark.parametrize(
+    ("toml", "phrases"),
+    [
+        ("[[test]]\nduration = 'soon'", ("site.toml, line 1", "90s")),
+        ("[[test]]\ncpu_model = 'resnet18'", ("site.toml, line 1", "'resnet50'")),
+        ("[[test]]\n[fabric]\nonly = 'all_sum'", ("site.toml, line 2", "all_reduce")),
+        ("[[test]]\nnodes = 1\ngpus_per_node = 16", ("no test of site.toml fits",)),
+    ],
+)
+def test_a_bad_plan_is_refused(gpuaccept, tmp_path, toml, phrases):
+    (tmp_path / "site.toml").write_text(toml)
+    assert_refused(gpuaccept("accept", "--dry-run", "--plan", "site.toml"), *phrases)
+
+
+def test_a_mistyped_plan_gets_one_message_and_no_file(tmp_path):
+    done = launch(tmp_path, 2, "accept", "--plan", "quik", *OUTPUT)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    [said] = messages_in(done)
+    assert "Did you mean 'quick'" in said
+
+
+def test_the_quick_plan_on_cpus_does_every_stage_and_can_be_judged_again(tmp_path, gpuaccept):
+    done = launch(tmp_path, 3, "accept", "--device", "cpu", *OUTPUT)
+    verdict, checks = json.loads(done.stdout), checks_in(done)
+    assert (done.returncode, verdict["scope"]) == (4, "acceptance")
+    assert [(test["test"], test["groups"]) for test in verdict["tests"]] == [
+        ("resnet50-1", 3),
+        ("resnet50-3", 1),
+        ("transformer-3", 1),
+    ]
+    assert {checks[name]["status"] for name in ("completion", "plan", "communication", "integrity")} == {"pass"}
+    assert json.loads(gpuaccept("judge", "r.h5", "--json", "-").stdout)["checks"] == verdict["checks"]
+    assert gpuaccept("accept", "--plan", "r.h5", "--show-plan").stdout == gpuaccept("accept", "--show-plan").stdout
+    with h5py.File(tmp_path / "r.h5") as file:
+        assert {"inventory", "probes", "collectives", "plan"} < set(file)
+        alone, together = (file[f"training/resnet50-{size}/loss"][0] for size in (1, 3))
+        assert (alone[:, 0] == together[:, 0]).all() and (alone[:, 1] != together[:, 1]).all()
+
+
+def test_a_soak_goes_by_the_clock_and_tests_the_fabric_between_its_repeats(tmp_path):
+    (tmp_path / "site.toml").write_text(
+        "[fabric]\nonly = 'all_reduce'\nstep_factor = 64\n[[test]]\nmodel = 'transformer'\nsoak = true\n"
+    )
+    done = launch(tmp_path, 2, "accept", "--device", "cpu", "--plan", "site.toml", "--soak", "3s", *OUTPUT)
+    assert checks_in(done)["plan"]["status"] == "pass"
+    with h5py.File(tmp_path / "r.h5") as file:
+        assert len(file["collectives"]) == 4
+        test = file["training/transformer-2-soak"]
+        assert ((test["repeat_end_seconds"][...] - test["repeat_start_seconds"][...]) > 0.5).all()
+        assert (test["steps_run"][...] == test["steps_planned"][...]).all()
+        assert (np.isfinite(test["step_seconds"][:, 0]).sum(axis=1) == test["steps_run"][...]).all()
+
+
+@needs_cuda_build
+@needs_nvml
+def test_healthy_gpus_pass_a_whole_acceptance_unless_one_is_missing(tmp_path, gpuaccept):
+    (tmp_path / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 0\n")
+    row = "[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 20\nnodes = 1\n"
+    fabric = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '4K'\nmax_bytes = '4K'\n"
+    (tmp_path / "site.toml").write_text(f"{fabric}{row}gpus_per_node = 1\n{row}")
+    (tmp_path / "empty").mkdir()
+    flags = ("--plan", "site.toml", "--policy", "policy.toml", "--expect-gpus", 2, "--root", "empty")
+    done = emulate(tmp_path, 2, "accept", *flags, *OUTPUT, FAKE_GRAPH_WALL_MS=80, LD_LIBRARY_PATH=NVML)
+    verdict = json.loads(done.stdout)
+    held_back = [check for check in verdict["checks"] if check["status"] not in ("pass", "not_applicable")]
+    assert (done.returncode, verdict["verdict"]) == (0, "PASS"), held_back
+    assert {checks_in(done)[name]["status"] for name in ("inventory", "slow_group", "plan")} == {"pass"}
+
+    with h5py.File(tmp_path / "r.h5", "r+") as file:
+        file["inventory"].attrs["expected_gpus"] = 3
+    done = gpuaccept("judge", "r.h5")
+    assert done.returncode == 3 and "2 GPUs where 3 are expected" in done.stdout

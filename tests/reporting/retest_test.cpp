@@ -1,0 +1,132 @@
+#include "reporting/results/host_list.hpp"
+#include "tests/reporting/judging.hpp"
+#include "tests/support/example_telemetry.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+/// An acceptance of hosts of eight, from `first_host` on. Later days come later.
+Results acceptance_of(int first_host, int hosts, int day, int steps = 200) {
+  Results results = with_healthy_telemetry(example_results({.ranks = 8 * hosts, .steps = steps}));
+  results.provenance.command = "accept";
+  results.provenance.start_time = "2025-01-0" + std::to_string(day);
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    results.ranks[rank].host = "node" + std::to_string(first_host + rank / 8);
+    results.ranks[rank].gpu_uuid += results.ranks[rank].host;
+  }
+  return results;
+}
+
+void overheat(Results& results, int rank) { results.telemetry[rank].samples[200].temperature_c = 90; }
+
+void slow_down_alone(Results& results, int first_rank, int ranks, float factor) {
+  TrainingTest& test = results.training[0];
+  std::fill_n(&test.solo_step_seconds[first_rank * test.solo_steps()], ranks * test.solo_steps(), 0.03125F * factor);
+  ProbeRound again{.probe = "solo_step",
+                   .test = test.name,
+                   .retest = 1,
+                   .work = 64,
+                   .ranks = test.ranks,
+                   .seconds = test.solo_step_seconds};
+  again.peers.assign(test.ranks.size(), -1);
+  results.probes.rounds.push_back(again);
+}
+
+Verdict judge_both(const Results& first, const Results& retest) {
+  return acceptance::judge({.runs = {{"retest.h5", retest}, {"first.h5", first}}}, {});
+}
+
+std::vector<std::string> hosts_failing(const Verdict& verdict, const std::string& id) {
+  std::vector<std::string> hosts;
+  for (const Check& check : verdict.checks) {
+    if (check.id != id || check.status != Status::fail) continue;
+    hosts.insert(hosts.end(), check.hosts.begin(), check.hosts.end());
+    if (check.hosts.empty()) hosts.emplace_back("all");
+  }
+  return hosts;
+}
+
+using Hosts = std::vector<std::string>;
+
+TEST_CASE("a retest replaces a failure on the hosts that it covered, and on no others") {
+  Results first = acceptance_of(0, 4, 1);
+  overheat(first, 9);
+  overheat(first, 25);
+  const Verdict verdict = judge_both(first, acceptance_of(1, 1, 2));
+  CHECK(hosts_failing(verdict, "temperature") == Hosts{"node3"});
+  REQUIRE(verdict.replacements.size() == 1);
+  CHECK((verdict.replacements[0].replaced && verdict.replacements[0].hosts == Hosts{"node1"}));
+  CHECK(hosts_failing(judge_both(first, acceptance_of(1, 3, 2)), "temperature").empty());
+  CHECK(drain_advice(verdict).commands ==
+        Hosts{"scontrol update nodename=node3 state=drain reason='gpuaccept: temperature'"});
+}
+
+TEST_CASE("a retest that proves less replaces nothing") {
+  Results first = acceptance_of(0, 4, 2);
+  overheat(first, 9);
+  Results retest = acceptance_of(1, 1, 3);
+  SECTION("it came before") { retest.provenance.start_time = "2025-01-01"; }
+  SECTION("it is brief") { retest = acceptance_of(1, 1, 3, 20); }
+  SECTION("it read no sensor") { retest.telemetry.clear(); }
+  SECTION("it did not finish") { retest.complete = false; }
+  SECTION("it is a drill") { retest.events.push_back({.kind = EventKind::drill}); }
+  SECTION("it is tiny") { retest.training[0].workload.size = "tiny"; }
+  SECTION("it left a GPU out") { retest.ranks.back().host = "node2"; }
+  SECTION("it is hot again") { overheat(retest, 1); }
+  const Verdict verdict = judge_both(first, retest);
+  // An earlier file is itself the one that is retested.
+  CHECK(hosts_failing(verdict, "temperature") == Hosts{"node1"});
+}
+
+TEST_CASE("a failure across hosts stands until it is rerun across them") {
+  Results first = acceptance_of(0, 4, 1);
+  for (float& seconds : first.training[0].step_seconds) seconds *= 2;
+  CHECK(hosts_failing(judge_both(first, acceptance_of(1, 3, 2)), "scaling_efficiency") == Hosts{"all"});
+  CHECK(hosts_failing(judge_both(first, acceptance_of(0, 4, 2)), "scaling_efficiency").empty());
+}
+
+TEST_CASE("a host that is still slow throughout does not pass for lack of peers") {
+  Results first = acceptance_of(0, 4, 1);
+  slow_down_alone(first, 8, 8, 1.3F);
+  REQUIRE(hosts_failing(judge_run(first), "straggler") == Hosts{"node1"});
+  Results retest = acceptance_of(1, 1, 2);
+  CHECK(hosts_failing(judge_both(first, retest), "straggler").empty());
+  slow_down_alone(retest, 0, 8, 1.3F);
+  REQUIRE(status_of(judge_run(retest), "straggler") == "pass");
+  CHECK(hosts_failing(judge_both(first, retest), "straggler") == Hosts{"node1"});
+}
+
+TEST_CASE("a failure that hid a gap leaves the gap behind") {
+  Results first = acceptance_of(0, 4, 1);
+  overheat(first, 9);
+  first.telemetry[30].problem = "NVML stopped answering";
+  const Verdict verdict = judge_both(first, acceptance_of(1, 1, 2));
+  CHECK(hosts_failing(verdict, "temperature").empty());
+  CHECK(std::ranges::count(verdict.not_checked, "temperature") == 1);
+}
+
+TEST_CASE("of groups that train at once, the slow one is named") {
+  Results results = acceptance_of(0, 4, 1);
+  TrainingTest& test = results.training[0];
+  test.groups = 4;
+  CHECK(status_of(judge_run(results), "slow_group") == "pass");
+  for (std::size_t repeat = 0; repeat < 3; ++repeat) {
+    CHECK(hosts_failing(judge_run(results), "slow_group").empty());
+    std::fill_n(&test.step_seconds[step_index(test, repeat, 16, 0)], 8 * test.steps(), 0.036F);
+  }
+  CHECK(hosts_failing(judge_run(results), "slow_group") == Hosts{"node2"});
+  CHECK(hosts_failing(judge_run(results), "scaling_efficiency") == Hosts{"node2"});
+}
+
+TEST_CASE("hosts are listed as Slurm lists them, and no name can widen a drain command") {
+  CHECK(slurm_host_list({"gpu03", "login", "gpu01", "gpu02", "gpu07", "n9", "n10", "gpu02"}) ==
+        "gpu[01-03,07],login,n[9-10]");
+  const Verdict verdict{.checks = {{.id = "fabric",
+                                    .status = Status::fail,
+                                    .hosts = {"ALL", "a;reboot", "n[1-9]", "-x", "n1.example", "n2", "10.0.0.1"}}}};
+  CHECK(drain_advice(verdict).commands ==
+        Hosts{"scontrol update nodename='n[1-2]' state=drain reason='gpuaccept: fabric'"});
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing

@@ -1,0 +1,89 @@
+#pragma once
+
+// A stand-in for libnvidia-ml.so.1. GPU i is at 0000:(0x10 + i):00.0, and every byte of its UUID is 0xA0 + i.
+//
+// NVML_DOUBLE lists scenarios, each for all GPUs or for one: "hot", "hot:2", "renumbered,ecc:1". Unset, all are
+// healthy. Faults start at a GPU's third sample, so that they fall within a run and do not depend on the machine's
+// speed.
+//
+//   hot         88 C                           lost        every call says that the GPU is lost
+//   throttled   thermal slowdown at 70 C       hung        a call never returns
+//   idle        35% utilisation                mig         no utilisation; the UUID is a slice's
+//   leaking     1% more memory each sample     geforce     no ECC, NVLink, energy or memory temperature
+//   ecc         an uncorrected error           old_driver  the newer functions are missing
+//   xid         one Xid 79 event               renumbered  NVML's indices run against CUDA's
+//   replays     PCIe replays rise              no_events   registering for events is refused
+//   nvlink      an NVLink is retrained         no_driver   nvmlInit fails
+//
+// The inventory lists FAKE_GPUS of them (2), and these hold from the start:
+//
+//   narrow      a PCIe link of x8              ecc_off, remap_pending, remap_failed, vgpu
+//   link_down   17 of 18 NVLinks are up        busy        another process has the GPU
+//   capped      a lower power limit            old_vbios, other_driver
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include <nvml.h>
+#include <strings.h>
+
+struct nvmlDevice_st {
+  int number = 0;  ///< CUDA's
+  bool is_slice = false;
+  std::atomic<int> samples = 0;
+};
+
+namespace nvml_double {
+
+inline constexpr int gpu_count = 16;
+inline std::array<nvmlDevice_st, gpu_count> gpus;
+inline std::array<nvmlDevice_st, gpu_count> slices;
+inline std::atomic<int> users = 0;
+
+inline bool in_scenario(const std::string& name, int gpu = -1) {
+  const char* variable = std::getenv("NVML_DOUBLE");
+  const std::string list = std::string(",") + (variable == nullptr ? "" : variable) + ",";
+  const auto lists = [&](const std::string& entry) { return list.find("," + entry + ",") != std::string::npos; };
+  return lists(name) || lists(name + ":" + std::to_string(gpu));
+}
+
+inline bool is(nvmlDevice_t device, const char* name) { return in_scenario(name, device->number); }
+inline bool suffers(nvmlDevice_t device, const char* name) { return device->samples >= 3 && is(device, name); }
+
+/// Like the real library, it leaves the value alone unless it succeeds.
+template <typename Value>
+nvmlReturn_t answer(nvmlDevice_t device, Value* out, std::type_identity_t<Value> value, bool supported = true) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  if (device->is_slice) return NVML_ERROR_INVALID_ARGUMENT;
+  if (suffers(device, "hung")) std::this_thread::sleep_for(std::chrono::hours(24));
+  if (suffers(device, "lost")) return NVML_ERROR_GPU_IS_LOST;
+  if (!supported) return NVML_ERROR_NOT_SUPPORTED;
+  *out = value;
+  return NVML_SUCCESS;
+}
+
+inline nvmlReturn_t handle_of(std::array<nvmlDevice_st, gpu_count>& devices, int number, nvmlDevice_t* device) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  if (number < 0 || number >= gpu_count) return NVML_ERROR_NOT_FOUND;
+  *device = &devices[number];
+  return NVML_SUCCESS;
+}
+
+inline std::string uuid_of(int number) {
+  std::array<char, 3> byte{};
+  std::snprintf(byte.data(), byte.size(), "%02x", static_cast<unsigned char>(0xA0 + number));
+  std::string uuid;
+  for (int at = 0; at < 16; ++at) uuid.append(at == 4 || at == 6 || at == 8 || at == 10 ? "-" : "").append(byte.data());
+  return uuid;
+}
+
+}  // namespace nvml_double
