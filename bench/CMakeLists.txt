@@ -12,12 +12,21 @@ gpuaccept_library(plans
   PRIVATE gpuaccept_acceptance fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(preflight
-  SOURCES preflight/fleet_inventory.cpp preflight/host_files.cpp preflight/host_inventory.cpp
+  SOURCES
+    preflight/definition_checks.cpp
+    preflight/fleet_inventory.cpp
+    preflight/guest_checks.cpp
+    preflight/guest_definition.cpp
+    preflight/host_files.cpp
+    preflight/host_inventory.cpp
+    preflight/hypervisor_checks.cpp
   PUBLIC gpuaccept_bench gpuaccept_telemetry
-  PRIVATE fmt::fmt)
+  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
 
 gpuaccept_library(bench
   SOURCES
+    energy/model_run.cpp
+    energy/profiler.cpp
     probes/exchanger.cpp
     probes/fabric.cpp
     probes/fingerprint.cpp
@@ -26,6 +35,7 @@ gpuaccept_library(bench
     probes/rounds.cpp
     runtime/affinity.cpp
     runtime/causes.cpp
+    runtime/child_process.cpp
     runtime/deadline.cpp
     runtime/device.cpp
     runtime/drill.cpp
@@ -56,8 +66,10 @@ gpuaccept_library(program
     cli/devices.cpp
     cli/dry_run.cpp
     cli/help_commands.cpp
+    cli/energy_command.cpp
     cli/fabric_flags.cpp
     cli/job_flags.cpp
+    cli/lone_devices.cpp
     cli/main.cpp
     cli/preflight_command.cpp
     cli/provenance.cpp

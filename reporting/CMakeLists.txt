@@ -7,6 +7,7 @@ gpuaccept_library(results
 gpuaccept_library(store
   SOURCES
     store/checkpoint_file.cpp
+    store/energy_group.cpp
     store/hdf5_handle.cpp
     store/hdf5_reader.cpp
     store/hdf5_writer.cpp
@@ -41,6 +42,7 @@ gpuaccept_library(acceptance
     acceptance/corruption.cpp
     acceptance/culprits.cpp
     acceptance/decision_tree.cpp
+    acceptance/energy_rules.cpp
     acceptance/expectations.cpp
     acceptance/fabric_rule.cpp
     acceptance/fabric_wording.cpp
@@ -60,10 +62,13 @@ gpuaccept_library(acceptance
     acceptance/run_rules.cpp
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp
+    acceptance/survey_rules.cpp
     acceptance/suspects.cpp
     acceptance/toml_document.cpp
     acceptance/transport_rule.cpp
+    analysis/energy.cpp
     analysis/gpu_activity.cpp
+    analysis/gpu_span.cpp
     analysis/host_analysis.cpp
     analysis/odd_ones_out.cpp
     analysis/outliers.cpp
@@ -77,9 +82,17 @@ gpuaccept_library(acceptance
   PRIVATE gpuaccept_diagnosis fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(render
-  SOURCES render/fabric_tables.cpp render/json.cpp render/junit.cpp render/prometheus.cpp render/terminal.cpp
-          render/wording.cpp render/comparison.cpp render/csv.cpp
-          render/inventory_table.cpp
+  SOURCES
+    render/comparison.cpp
+    render/csv.cpp
+    render/energy_tables.cpp
+    render/fabric_tables.cpp
+    render/inventory_table.cpp
+    render/json.cpp
+    render/junit.cpp
+    render/prometheus.cpp
+    render/terminal.cpp
+    render/wording.cpp
   PUBLIC gpuaccept_results
   PRIVATE gpuaccept_acceptance fmt::fmt nlohmann_json::nlohmann_json)
 

@@ -9,6 +9,7 @@ namespace gpuaccept::cli {
 Command accept_command();
 Command run_command();
 Command collectives_command();
+Command energy_command();
 Command preflight_command();
 Command selftest_command();
 
@@ -32,6 +33,7 @@ inline std::vector<Command> all_commands() {
       collectives_command(),
       preflight_command(),
       selftest_command(),
+      energy_command(),
       judge_command(),
       diagnose_command(),
       report_command(),

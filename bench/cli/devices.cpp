@@ -63,6 +63,15 @@ std::string cpu_model() {
 
 }  // namespace
 
+void describe_gpu(const models::Gpu& gpu, Rank& own) {
+  own.device = fmt::format("cuda:{}", gpu.ordinal);
+  own.gpu_name = gpu.name;
+  own.gpu_uuid = gpu.uuid;
+  own.pci_address = gpu.pci_address;
+  own.memory_bytes = gpu.memory_bytes;
+  own.compute_capability = fmt::format("{}.{}", gpu.compute_capability / 10, gpu.compute_capability % 10);
+}
+
 Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
   models::GpuSearch search{.why_none = "--device cpu was given"};
   job.together([&] {
@@ -84,14 +93,7 @@ Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
     own.device = "cpu";
     assignment.cpu_threads = runtime::fair_thread_count(job);
   }
-  if (const std::optional<models::Gpu>& gpu = assignment.gpu) {
-    own.device = fmt::format("cuda:{}", gpu->ordinal);
-    own.gpu_name = gpu->name;
-    own.gpu_uuid = gpu->uuid;
-    own.pci_address = gpu->pci_address;
-    own.memory_bytes = gpu->memory_bytes;
-    own.compute_capability = fmt::format("{}.{}", gpu->compute_capability / 10, gpu->compute_capability % 10);
-  }
+  if (assignment.gpu) describe_gpu(*assignment.gpu, own);
   own.cpu_set = runtime::cpu_list_text(runtime::current_cpus());
   assignment.ranks = gather_ranks(job, own);
   assignment.usable = !any_gpu || each_has_its_own_gpu(assignment.ranks);

@@ -22,6 +22,16 @@ Assignment assign_devices(runtime::Job& job, const JobSpec& spec);
 void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assignment, runtime::Device& device);
 void open_communicator(runtime::Job& job, const Assignment& assignment, runtime::Device& device);
 
+void describe_gpu(const models::Gpu& gpu, Rank& own);
+
+// These three need no job.
+/// The GPU that a built-in model would take, or all that a command could; else one entry that has none. Throws
+/// InputError.
+std::vector<Rank> gpus_to_watch(const JobSpec& spec, bool for_own_model);
+runtime::Device open_alone(const JobSpec& spec, bool one_thread);
+/// Returns what went wrong; empty when every GPU ran a kernel, and got it right.
+std::string try_kernel_on_each_gpu();
+
 /// Of this program and of the libraries that it has loaded.
 std::map<std::string, std::string> library_versions();
 

@@ -48,7 +48,8 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
   }
   speaks = speaks || !command->parallel;
   words.erase(words.begin());
-  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
+  const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h"; };
+  if (std::any_of(words.begin(), std::ranges::find(words, "--"), asks_for_help)) {
     if (speaks) print_result(help_of(*command));
     return exit_ok;
   }

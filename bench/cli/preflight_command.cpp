@@ -1,12 +1,18 @@
-#include <cstdio>
+#include <algorithm>
+
+#include <fmt/format.h>
 
 #include "bench/cli/commands.hpp"
-#include "bench/cli/job_flags.hpp"
+#include "bench/cli/devices.hpp"
 #include "bench/cli/provenance.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/preflight/fleet_inventory.hpp"
+#include "bench/preflight/passthrough.hpp"
+#include "bench/runtime/deadline.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/render/inventory_table.hpp"
+#include "reporting/results/input_error.hpp"
+#include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"
 
 namespace gpuaccept::cli {
@@ -72,27 +78,63 @@ int survey_nodes(runtime::Job& job, const Arguments& arguments) {
   return exit_code;
 }
 
+preflight::Findings check_as_hypervisor(const preflight::HostFiles& files, const Arguments& arguments) {
+  preflight::Findings found = preflight::check_hypervisor(files);
+  if (const auto path = arguments.text("vm")) {
+    const std::string bytes = store::InputFile(*path).read_all(preflight::most_definition_bytes);
+    std::ranges::copy(preflight::check_guest_definition(preflight::parse_guest_definition(bytes, *path), files),
+                      std::back_inserter(found));
+  }
+  return found;
+}
+
+preflight::Findings check_as_guest(const preflight::HostFiles& files, const Arguments& arguments) {
+  const std::string image = arguments.text("container-image").value_or("");
+  if (image.starts_with('-')) throw InputError("--container-image takes an image's name, not '" + image + "'");
+  const double seconds = job_spec(arguments).timeout_seconds;
+  const runtime::Deadline deadline(2 * seconds, "the GPU's driver does not answer; read dmesg", exit_fail);
+  return preflight::check_guest(files, {telemetry::list_gpus(), std::atoi(library_versions()["cuda"].c_str()),
+                                        try_kernel_on_each_gpu, image, seconds});
+}
+
 int execute_preflight(const Arguments& arguments) {
-  arguments.choice("role", {"node"});
+  const std::string role = arguments.choice("role", {"node", "guest", "hypervisor"}).value_or("node");
+  for (const auto& [flag, its_role] :
+       {std::pair{"expect-gpus", "node"}, {"vm", "hypervisor"}, {"container-image", "guest"}}) {
+    if (arguments.has(flag) && role != its_role) throw InputError(fmt::format("--{} is for --role {}", flag, its_role));
+  }
   expected_gpus(arguments);
-  return as_job(job_spec(arguments), [&](runtime::Job& job) { return survey_nodes(job, arguments); });
+  if (role == "node")
+    return as_job(job_spec(arguments), [&](runtime::Job& job) { return survey_nodes(job, arguments); });
+
+  for (const char* flag : {"output", "json"}) refuse_overwriting_inputs(arguments, flag, arguments.texts("vm"));
+  const SurveyOutput output(arguments);
+  const preflight::HostFiles files(root_folder(arguments));
+  Results results{.provenance = provenance_of(runtime::current_environment(), "preflight"),
+                  .ranks = {{.host = runtime::host_name()}},
+                  .complete = true};
+  results.inventory.setup = role == "guest" ? check_as_guest(files, arguments) : check_as_hypervisor(files, arguments);
+  return output.report(std::move(results));
 }
 
 }  // namespace
 
 Command preflight_command() {
-  std::vector<Flag> flags{{"role", "node", "what this machine is (node)"},
-                          expect_gpus_flag(),
-                          root_flag(),
-                          {"output", "FILE.h5", "also store what was found"},
-                          {"overwrite", "", "replace the output if it exists"}};
+  std::vector<Flag> flags{
+      {"role", "node|guest|hypervisor", "take the inventory, or check one side of GPU passthrough (node)"},
+      {"vm", "FILE", "on a hypervisor: also check this libvirt domain XML or OpenNebula template"},
+      {"container-image", "IMAGE", "in a guest: see that a Docker container of this image finds the GPUs"},
+      expect_gpus_flag(),
+      root_flag(),
+      {"output", "FILE.h5", "also store what was found"},
+      {"overwrite", "", "replace the output if it exists"}};
   for (const std::vector<Flag>& shared : {job_flags(), verdict_flags()}) {
     std::ranges::copy_if(shared, std::back_inserter(flags), [](const Flag& flag) {
       return flag.name == "timeout" || flag.name == "json" || flag.name == "strict" || flag.name == "exit-zero";
     });
   }
   return {.name = "preflight",
-          .summary = "List what each host is made of, and show the odd ones out. It puts no load on a GPU.",
+          .summary = "Show what the hosts are made of and the odd ones out, or check GPU passthrough.",
           .example = "srun --mpi=pmix --ntasks-per-node=1 gpuaccept preflight --role node --expect-gpus 64",
           .flags = flags,
           .execute = execute_preflight,

@@ -68,6 +68,9 @@ PciDevice HostFiles::pci_device(const std::string& address) const {
   device.device = id("/device");
   device.kind = id("/class") >> 8U;
   device.driver = link_target(device.folder() + "/driver");
+  for (const std::string& setting : lines_of(text(device.folder() + "/uevent"))) {
+    if (device.driver.empty() && setting.starts_with("DRIVER=")) device.driver = setting.substr(setting.find('=') + 1);
+  }
   return device;
 }
 

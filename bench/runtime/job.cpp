@@ -1,11 +1,9 @@
 #include "bench/runtime/job.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
@@ -14,11 +12,6 @@
 
 namespace gpuaccept::runtime {
 namespace {
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
-}
 
 constexpr char bad_input_mark = 'i';
 constexpr char error_mark = 'e';

@@ -1,6 +1,7 @@
 #include "bench/runtime/launcher.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include <fmt/format.h>
@@ -24,6 +25,11 @@ std::optional<int> first_number(const Environment& environment, std::initializer
 }
 
 }  // namespace
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
 
 Environment current_environment() {
   Environment environment;

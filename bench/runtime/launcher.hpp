@@ -11,6 +11,7 @@ using Environment = std::map<std::string, std::string>;
 
 /// Read it before MPI starts, since MPI adds variables of its own.
 Environment current_environment();
+std::string host_name();
 
 /// 0 with no launcher.
 int launcher_rank(const Environment& environment);

@@ -1,31 +1,45 @@
 #include "bench/runtime/signals.hpp"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 
 namespace gpuaccept::runtime {
 namespace {
 
+constexpr std::array stop_signals{std::pair{SIGUSR1, "SIGUSR1"}, std::pair{SIGTERM, "SIGTERM"},
+                                  std::pair{SIGINT, "SIGINT"}, std::pair{SIGHUP, "SIGHUP"},
+                                  std::pair{SIGQUIT, "SIGQUIT"}};
 std::atomic<int> caught_signal = 0;
 
-void note_signal(int number) { caught_signal = number; }
+void catch_signal(int number, unsigned flags = 0) {
+  struct sigaction action {};
+  action.sa_handler = [](int caught) { caught_signal = caught; };
+  action.sa_flags = static_cast<int>(SA_RESTART | flags);
+  ::sigaction(number, &action, nullptr);
+}
 
 }  // namespace
 
 void catch_stop_signals() {
-  for (const int number : {SIGUSR1, SIGTERM, SIGINT}) {
-    struct sigaction action {};
-    action.sa_handler = note_signal;
-    action.sa_flags = static_cast<int>(SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0));
-    ::sigaction(number, &action, nullptr);
-  }
+  catch_signal(SIGUSR1);
+  catch_signal(SIGTERM);
+  catch_signal(SIGINT, SA_RESETHAND);
   // A limit on file sizes then gives an error like a full disk's, and a closed log does not cost the results.
   for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
 }
 
+void catch_all_stop_signals() {
+  catch_stop_signals();
+  catch_signal(SIGINT);
+  catch_signal(SIGQUIT);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) catch_signal(SIGHUP);  // under nohup it stays ignored
+}
+
 std::string_view stop_signal() {
-  const int number = caught_signal;
-  return number == 0 ? "" : number == SIGUSR1 ? "SIGUSR1" : number == SIGTERM ? "SIGTERM" : "SIGINT";
+  const auto known = std::ranges::find(stop_signals, caught_signal.load(), &std::pair<int, const char*>::first);
+  return known == stop_signals.end() ? "" : known->second;
 }
 
 }  // namespace gpuaccept::runtime

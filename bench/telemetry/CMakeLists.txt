@@ -9,7 +9,7 @@ gpuaccept_library(telemetry
   PRIVATE gpuaccept_diagnosis fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GPUACCEPT_NVML_INCLUDE_DIR)
-  target_sources(gpuaccept_telemetry PRIVATE nvml_library.cpp nvml_listing.cpp nvml_sensors.cpp)
+  target_sources(gpuaccept_telemetry PRIVATE nvml_clocks.cpp nvml_library.cpp nvml_listing.cpp nvml_sensors.cpp)
   target_include_directories(gpuaccept_telemetry SYSTEM PRIVATE ${GPUACCEPT_NVML_INCLUDE_DIR})
 else()
   target_sources(gpuaccept_telemetry PRIVATE no_sensors.cpp)

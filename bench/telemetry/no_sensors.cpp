@@ -1,12 +1,18 @@
 #include <stdexcept>
 
+#include "bench/telemetry/gpu_clocks.hpp"
 #include "bench/telemetry/gpu_listing.hpp"
 #include "bench/telemetry/gpu_sensors.hpp"
+#include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::telemetry {
 
 std::unique_ptr<GpuSensors> open_gpu_sensors(const GpuAddress& /*gpu*/) {
   throw std::runtime_error("this program was built without nvml.h");
+}
+
+std::unique_ptr<GpuClock> open_gpu_clock(const GpuAddress& /*gpu*/) {
+  throw InputError("--clocks: this program was built without nvml.h");
 }
 
 GpuListing list_gpus() { return {.problem = "this program was built without nvml.h"}; }

@@ -76,6 +76,10 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceGetMaxPcieLinkGeneration);
   GPUACCEPT_NVML(nvmlDeviceGetVirtualizationMode);
   GPUACCEPT_NVML(nvmlDeviceGetRetiredPagesPendingStatus);
+  GPUACCEPT_NVML(nvmlDeviceGetMaxClockInfo);
+  GPUACCEPT_NVML(nvmlDeviceGetSupportedGraphicsClocks);
+  GPUACCEPT_NVML(nvmlDeviceSetGpuLockedClocks);
+  GPUACCEPT_NVML(nvmlDeviceResetGpuLockedClocks);
   GPUACCEPT_NVML(nvmlEventSetCreate);
   GPUACCEPT_NVML(nvmlEventSetFree);
   GPUACCEPT_NVML(nvmlDeviceRegisterEvents);
@@ -88,6 +92,10 @@ class NvmlLibrary {
       find("nvmlDeviceGetTemperature")};
   const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned long long*)> slowdown_reasons{
       find("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")};
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, nvmlClockType_t, unsigned*)> application_clock{
+      find("nvmlDeviceGetApplicationsClock")};
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned, unsigned)> set_application_clocks{
+      find("nvmlDeviceSetApplicationsClocks")};
   struct Process {
     unsigned pid;
     unsigned long long used_bytes;  ///< all ones where the driver does not tell

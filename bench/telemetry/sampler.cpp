@@ -54,6 +54,15 @@ class Sampler::Shared {
     return record;
   }
 
+  GpuSample sample_now(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    const double asked_seconds = std::chrono::duration<double>(Clock::now() - origin_).count();
+    wanted_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, patience, [&] { return finished_ || latest_.start_seconds >= asked_seconds; });
+    return latest_.start_seconds >= asked_seconds ? latest_ : GpuSample{};
+  }
+
   void begin_chapter() {
     const std::lock_guard lock(mutex_);
     series_.begin_chapter();
@@ -75,8 +84,9 @@ class Sampler::Shared {
       }
       lock.lock();
       // After a slow reading the missed ones are not made up for, which would crowd the driver.
-      due = std::max(due + interval_, Clock::now() + interval_ / 2);
-      changed_.wait_until(lock, due, [this] { return stopping_; });
+      if (due <= Clock::now()) due = std::max(due + interval_, Clock::now() + interval_ / 2);
+      changed_.wait_until(lock, due, [this] { return stopping_ || wanted_; });
+      wanted_ = false;
     }
     lock.unlock();
     take_counters(sensors);
@@ -99,6 +109,8 @@ class Sampler::Shared {
     const std::lock_guard lock(mutex_);
     series_.add(sample);
     sensors.describe(record_);
+    latest_ = sample;
+    changed_.notify_all();
   }
 
   /// In a storm of one Xid, room is left for the first of each other kind.
@@ -118,6 +130,8 @@ class Sampler::Shared {
   std::condition_variable changed_;
   SampleSeries series_;
   RankTelemetry record_;
+  GpuSample latest_;
+  bool wanted_ = false;  ///< a sample, ahead of its time
   bool started_ = false;
   bool stopping_ = false;
   bool finished_ = false;
@@ -134,6 +148,8 @@ Sampler::~Sampler() { shared_->stop(std::chrono::seconds(1)); }
 RankTelemetry Sampler::stop(std::chrono::milliseconds patience) { return shared_->stop(patience); }
 
 RankTelemetry Sampler::so_far() const { return shared_->so_far(); }
+
+GpuSample Sampler::sample_now(std::chrono::milliseconds patience) { return shared_->sample_now(patience); }
 
 void Sampler::begin_chapter() { shared_->begin_chapter(); }
 

@@ -27,6 +27,8 @@ class Sampler {
   RankTelemetry stop(std::chrono::milliseconds patience);
   /// What has been read so far, with counters that may be ten seconds old. It asks the driver nothing.
   RankTelemetry so_far() const;
+  /// Has a sample taken now, and returns it. Nothing in it was read if that takes longer than `patience`.
+  GpuSample sample_now(std::chrono::milliseconds patience);
   /// See SampleSeries.
   void begin_chapter();
 

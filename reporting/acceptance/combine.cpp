@@ -8,6 +8,7 @@
 
 #include "reporting/acceptance/hardware.hpp"
 #include "reporting/acceptance/limits.hpp"
+#include "reporting/analysis/gpu_span.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -34,7 +35,11 @@ void add_test(std::vector<Performance>& tests, Performance next) {
 std::vector<Performance> combine_tests(const Evidence& evidence, const Policy& policy) {
   std::vector<Performance> tests;
   for (const Run& run : evidence.runs) {
-    for (const TrainingTest& test : run.results.training) add_test(tests, analysis::measure(test, run.results.ranks));
+    for (const TrainingTest& test : run.results.training) {
+      Performance measured = analysis::measure(test, run.results.ranks);
+      measured.joules_per_sample = analysis::joules_per_sample(run.results, test);
+      add_test(tests, std::move(measured));
+    }
   }
   for (Summary summary : evidence.summaries) {
     summary.workload = with_defaults(summary.workload);

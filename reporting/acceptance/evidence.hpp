@@ -22,10 +22,12 @@ struct Evidence {
   std::vector<Summary> summaries;
   Diagnosis logs;            ///< what the logs and tables among the files show
   std::string gpu_name;      ///< --gpu: for the summaries that name none
-  std::vector<Run> surveys;  ///< of `preflight`, which measures nothing
+  std::vector<Run> surveys;  ///< of `preflight` and `energy`, which have rules of their own
 
   /// Puts a results file in the list that its command belongs to.
-  Run& add(Run run) { return (run.results.from_preflight() ? surveys : runs).emplace_back(std::move(run)); }
+  Run& add(Run run) {
+    return (run.results.from_preflight() || run.results.energy ? surveys : runs).emplace_back(std::move(run));
+  }
 };
 
 /// Everything that the evidence is held to.

@@ -91,29 +91,6 @@ void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
   }
 }
 
-/// What `preflight` found besides an inventory.
-void add_checks_of_survey(const Run& survey, Checks& checks) {
-  for (const Event& event : survey.results.events) {
-    const bool stopped = event.kind == EventKind::stopped_by_signal;
-    Check& check = checks.emplace_back(Check{.id = "completion",
-                                             .status = stopped ? Status::not_measured : Status::fail,
-                                             .required = true,
-                                             .detail = event.message});
-    if (event.rank >= 0) blame(check, survey.results, {event.rank});
-  }
-  for (const SetupFinding& finding : survey.results.inventory.setup) {
-    Check& check = checks.emplace_back(Check{.id = finding.id,
-                                             .required = true,
-                                             .source = Source::ours,
-                                             .detail = finding.detail,
-                                             .advice = finding.advice});
-    for (const Status status : {Status::pass, Status::warn, Status::fail, Status::not_applicable}) {
-      if (finding.status == name_of(status)) check.status = status;
-    }
-    if (falls_short(check.status)) check.hosts = {survey.results.ranks.front().host};
-  }
-}
-
 /// No fault in a log may leave the verdict untouched, even where no rule took it up.
 void count_leftover_findings(Verdict& verdict) {
   for (const Finding& finding : verdict.findings) {
@@ -167,7 +144,8 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
                     .repeats = static_cast<int>(test.repeats.size()),
                     .step_seconds = test.step_seconds().value_or(0),
                     .samples_per_second = test.samples_per_second().value_or(0),
-                    .scaling_efficiency = efficiency_by_test[test.name]};
+                    .scaling_efficiency = efficiency_by_test[test.name],
+                    .joules_per_sample = test.joules_per_sample};
     for (const analysis::Repeat& repeat : test.repeats) row.total_seconds += repeat.total_seconds;
     rows.push_back(std::move(row));
   }
@@ -181,7 +159,7 @@ Verdict judge_together(const Evidence& evidence, const Criteria& criteria) {
                   .inputs = inputs_of(evidence),
                   .overrides = criteria.policy.overrides()};
   for (const Rule& rule : all_rules) apply_rule(rule, the_case, verdict);
-  for (const Run& survey : evidence.surveys) add_checks_of_survey(survey, verdict.checks);
+  judge_surveys(the_case, verdict);
   count_leftover_findings(verdict);
   if (verdict.scope != Scope::acceptance) require_something_judged(verdict);
   advise_on_throughput(verdict.checks, the_case);

@@ -294,6 +294,7 @@ Verdict judge_with_retests(const Evidence& evidence, const Criteria& criteria,
   Verdict others = judge_alone({{}, evidence.summaries, evidence.logs, evidence.gpu_name, evidence.surveys});
   std::erase_if(others.checks, [](const Check& check) { return check.id == "evidence"; });
   whole.checks.insert(whole.checks.end(), others.checks.begin(), others.checks.end());
+  whole.energy = std::move(others.energy);
   whole.tests.insert(whole.tests.end(), others.tests.begin(), others.tests.end());
   for (const Finding& finding : others.findings) merge_finding(whole.findings, finding);
   for (const Check& check : whole.checks) {

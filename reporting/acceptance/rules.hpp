@@ -41,6 +41,9 @@ void blame_groups(Check& check, const std::vector<const analysis::Performance*>&
 // inventory_rule.cpp: for each run and survey that took one.
 Checks check_inventory(const Case& the_case);
 
+/// survey_rules.cpp: adds the checks and figures of `preflight` and `energy`, which the other rules do not cover.
+void judge_surveys(const Case& the_case, Verdict& verdict);
+
 // run_rules.cpp: one check for each run.
 Checks check_gpu_present(const Case& the_case);
 Checks check_completion(const Case& the_case);

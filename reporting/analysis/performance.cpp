@@ -150,6 +150,13 @@ Performance measure(const Summary& summary, double tolerance) {
 }
 
 void merge(Performance& into, const Performance& other) {
+  if (into.joules_per_sample && other.joules_per_sample) {
+    const double share =
+        static_cast<double>(other.repeats.size()) / static_cast<double>(into.repeats.size() + other.repeats.size());
+    into.joules_per_sample = std::lerp(*into.joules_per_sample, *other.joules_per_sample, share);
+  } else {
+    into.joules_per_sample.reset();
+  }
   into.repeats.insert(into.repeats.end(), other.repeats.begin(), other.repeats.end());
   into.solo_throughputs.insert(into.solo_throughputs.end(), other.solo_throughputs.begin(),
                                other.solo_throughputs.end());

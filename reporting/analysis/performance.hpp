@@ -35,6 +35,7 @@ struct Performance {
   std::optional<double> drift;           ///< the worst rise from a first tenth of the steps to a last
   std::optional<double> jitter;          ///< standard deviation / mean of the step time
   std::optional<double> inconsistency;   ///< imported: the worst |stated / (global batch / step time) - 1|
+  std::optional<double> joules_per_sample;
 
   double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }
   /// The mean over repeats; nothing without one.

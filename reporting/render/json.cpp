@@ -45,6 +45,7 @@ Json result_keys(const TestFigures& test) {
           {"throughput_samples_per_second", test.samples_per_second},
           {"device", text_or_null(test.device)},
           {"backend", text_or_null(test.backend)},
+          {"joules_per_sample", or_null(test.joules_per_sample)},
           {"gpu_name", text_or_null(test.gpu_name)},
           {"size", test.workload.size},
           {"precision", text_or_null(test.workload.precision)},
@@ -123,6 +124,34 @@ Json json_of(const Input& input) {
   return {{"file", input.file}, {"kind", input.kind}, {"values", values}};
 }
 
+Json json_of(const RunFigures& run) {
+  return {{"cold", run.cold},
+          {"seconds", run.seconds},
+          {"process_seconds", run.process_seconds},
+          {"exit_code", run.exit_code},
+          {"end", name_of(run.end)},
+          {"joules", or_null(run.joules)},
+          {"energy_method", text_or_null(name_of(run.method))},
+          {"mean_power_w", or_null(run.mean_power_w)},
+          {"peak_power_w", or_null(run.peak_power_w)},
+          {"peak_memory_bytes", or_null(run.peak_memory_bytes)},
+          {"requested_clock_mhz", or_null(run.requested_clock_mhz)},
+          {"clock_mhz", or_null(run.clock_mhz)},
+          {"joules_per_sample", or_null(run.joules_per_sample)}};
+}
+
+Json json_of(const ClockFigures& clock) {
+  return {{"requested_clock_mhz", or_null(clock.requested_clock_mhz)},
+          {"clock_mhz", or_null(clock.clock_mhz)},
+          {"warm_runs", clock.runs},
+          {"seconds", clock.seconds},
+          {"spread", or_null(clock.spread)},
+          {"joules", or_null(clock.joules)},
+          {"edp", or_null(clock.edp)},
+          {"ed2p", or_null(clock.ed2p)},
+          {"joules_per_sample", or_null(clock.joules_per_sample)}};
+}
+
 template <typename Item>
 Json array_of(const std::vector<Item>& items) {
   Json array = Json::array();
@@ -130,11 +159,36 @@ Json array_of(const std::vector<Item>& items) {
   return array;
 }
 
+Json energy_keys(const EnergyFigures& figures) {
+  return {{"subject", figures.subject},
+          {"gpus", figures.gpus},
+          {"runs", array_of(figures.runs)},
+          {"cold_start_ratio", or_null(figures.cold_start_ratio)},
+          {"clocks", array_of(figures.clocks)},
+          {"best_clock_mhz", or_null(figures.best_clock_mhz)},
+          {"least_energy_clock_mhz", or_null(figures.least_energy_clock_mhz)},
+          {"least_edp_clock_mhz", or_null(figures.least_edp_clock_mhz)},
+          {"least_ed2p_clock_mhz", or_null(figures.least_ed2p_clock_mhz)}};
+}
+
+/// One profile's keys stand at the top level, and several profiles in a list.
+void add_energy_keys(Json& document, const std::vector<EnergyFigures>& profiles) {
+  if (profiles.size() == 1) return document.update(energy_keys(profiles.front()));
+  for (const EnergyFigures& figures : profiles) {
+    Json profile{{"file", figures.file}};
+    profile.update(energy_keys(figures));
+    document["energy_profiles"].push_back(std::move(profile));
+  }
+}
+
 }  // namespace
+
+std::string to_json(const RunFigures& run) { return json_of(run).dump(2) + "\n"; }
 
 std::string to_json(const Verdict& verdict) {
   Json document{{"verdict", name_of(verdict.outcome)}, {"scope", name_of(verdict.scope)}};
   if (verdict.scope == Scope::acceptance && verdict.tests.size() == 1) document.update(result_keys(verdict.tests[0]));
+  add_energy_keys(document, verdict.energy);
   document["checks"] = array_of(verdict.checks);
   document["findings"] = array_of(verdict.findings);
   document["inputs"] = array_of(verdict.inputs);

@@ -16,5 +16,7 @@ std::string to_json(const Verdict& verdict);
 
 inline constexpr std::string_view comparison_json_opening = "{\n  \"old_verdict\": ";
 std::string to_json(const Comparison& comparison);
+/// One entry of an energy profile's `runs`.
+std::string to_json(const RunFigures& run);
 
 }  // namespace gpuaccept::render

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/render/energy_tables.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/results/host_list.hpp"
@@ -24,7 +25,12 @@ void add_tests(Page& page, const std::vector<TestFigures>& tests) {
                     fmt::format("{:.2f}", 1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction"),
                     test.workload.precision, test.gpu_name});
   }
-  if (!tests.empty()) page.table(rows, "<>>>>>><<");
+  const bool metered = std::ranges::any_of(tests, [](auto& test) { return test.joules_per_sample.has_value(); });
+  for (std::size_t row = 0; metered && row < rows.size(); ++row) {
+    const std::optional<double> joules = row == 0 ? std::nullopt : tests[row - 1].joules_per_sample;
+    rows[row].insert(rows[row].end() - 2, row == 0 ? "J/sample" : joules ? fmt::format("{:.4g}", *joules) : "");
+  }
+  if (!tests.empty()) page.table(rows, metered ? "<>>>>>>><<" : "<>>>>>><<");
 }
 
 /// A ladder's many tests would bury its few faults, so three or more like results of one rule share a row.
@@ -147,7 +153,9 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   for (const std::string& note : verdict.notes) page.paragraph(note);
   page.blank_line();
   page.verdict_line(verdict.outcome, remarks_on(verdict));
-  return page.text();
+  std::string profiles;
+  for (const EnergyFigures& figures : verdict.energy) profiles += energy_tables(figures) + "\n";
+  return profiles + page.text();
 }
 
 }  // namespace gpuaccept::render

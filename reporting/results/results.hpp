@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "reporting/results/energy.hpp"
 #include "reporting/results/fabric.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/results/probes.hpp"
@@ -151,6 +152,7 @@ struct Results {
   std::vector<FabricTest> fabric;
   PlanRecord plan;
   Inventory inventory;
+  std::optional<EnergyProfile> energy;  ///< set in the results of `energy`, and in no others
 
   bool from_accept() const { return provenance.command == "accept"; }
   bool from_preflight() const { return provenance.command == "preflight"; }

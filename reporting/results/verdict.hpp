@@ -64,6 +64,7 @@ struct TestFigures {
   double step_seconds = 0;
   double samples_per_second = 0;
   std::optional<double> scaling_efficiency;
+  std::optional<double> joules_per_sample;  ///< of the GPUs alone
 };
 
 /// A policy value that differs from the built-in one, both as TOML spells them.
@@ -106,6 +107,7 @@ struct Verdict {
   /// What the built-in policy and baselines make of the same evidence; set only when others were used.
   std::optional<Outcome> built_in_outcome;
   std::vector<std::string> notes;
+  std::vector<EnergyFigures> energy;  ///< one for each energy profile in the evidence
 };
 
 /// The hosts to take out of service, each with the ids of the checks that it failed. A slow group's hosts are among

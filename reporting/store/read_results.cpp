@@ -7,6 +7,7 @@
 
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
+#include "reporting/store/energy_group.hpp"
 #include "reporting/store/hdf5_reader.hpp"
 #include "reporting/store/inventory_group.hpp"
 #include "reporting/store/probe_groups.hpp"
@@ -200,6 +201,7 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
     if (results.from_accept()) results.plan = read_plan(root.group("plan"));
     results.inventory = read_inventory(root);
     read_collectives(root, results);
+    read_energy(root, results);
     read_telemetry_groups(root, results);
     const h5::Reader policy = root.group("policy");
     JournalMark journal;

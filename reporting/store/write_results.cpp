@@ -5,6 +5,7 @@
 
 #include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
+#include "reporting/store/energy_group.hpp"
 #include "reporting/store/hdf5_writer.hpp"
 #include "reporting/store/inventory_group.hpp"
 #include "reporting/store/probe_groups.hpp"
@@ -156,6 +157,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     if (results.from_accept()) write_plan(root.group("plan"), results.plan);
     write_inventory(root, results.inventory);
     write_collectives(root, results);
+    write_energy(root, results);
     write_telemetry_groups(root, results);
 
     const h5::Writer training = root.group("training");

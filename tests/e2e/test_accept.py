@@ -112,6 +112,7 @@ def test_healthy_gpus_pass_a_whole_acceptance_unless_one_is_missing(tmp_path, gp
     verdict = json.loads(done.stdout)
     held_back = [check for check in verdict["checks"] if check["status"] not in ("pass", "not_applicable")]
     assert (done.returncode, verdict["verdict"]) == (0, "PASS"), held_back
+    assert all(test["joules_per_sample"] > 600 * 0.08 / 4 for test in verdict["tests"])
     assert {checks_in(done)[name]["status"] for name in ("inventory", "slow_group", "plan")} == {"pass"}
 
     with h5py.File(tmp_path / "r.h5", "r+") as file:

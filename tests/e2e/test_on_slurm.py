@@ -135,6 +135,11 @@ def test_the_matrix_runs_as_jobs_in_a_row_with_a_last_one_to_judge(folder, clust
     )
 
 
+def test_the_energy_script_profiles_a_built_in_model(folder, cluster):
+    code, log = cluster.wait(folder, cluster.submit(folder, (), "energy.sbatch", *ON_CPUS, *BRIEF))
+    assert (code, [run["exit_code"] for run in verdict_in(folder)[0]["runs"]]) == (4, [0, 0, 0]), log
+
+
 def test_plain_srun_is_refused_once_with_the_fix(folder, cluster):
     done = cluster.srun(folder, ("--nodes=4", "--ntasks-per-node=2"), "run", *BRIEF, *ON_CPUS)
     (message,) = messages_in(done)

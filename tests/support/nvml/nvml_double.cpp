@@ -1,6 +1,8 @@
 // The sensors and counters.
 #include "tests/support/nvml/nvml_double.hpp"
 
+#include <fstream>
+
 using namespace nvml_double;
 
 struct nvmlEventSet_st {
@@ -9,8 +11,6 @@ struct nvmlEventSet_st {
 };
 
 namespace {
-
-constexpr unsigned power_mw = 600'000;
 
 nvmlReturn_t slowdown_reasons(nvmlDevice_t device, unsigned long long* reasons) {
   constexpr unsigned long long power_cap = 0x4;
@@ -108,6 +108,9 @@ nvmlReturn_t nvmlDeviceGetArchitecture(nvmlDevice_t device, nvmlDeviceArchitectu
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
   ++device->samples;
+  if (const std::string busy = state_file("busy"); !busy.empty()) {
+    return answer(device, rates, {device->number == 0 && std::ifstream(busy) ? 99U : 0U, 0});
+  }
   return answer(device, rates, {is(device, "idle") ? 35U : 99U, 40}, !is(device, "mig"));
 }
 
@@ -116,7 +119,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) 
   device = &gpus[device->number];
   constexpr unsigned long long total = 80ULL << 30U;
   const double leak = std::pow(1.01, is(device, "leaking") ? device->samples.load() : 0);
-  const auto used = static_cast<unsigned long long>(std::min<double>(total, leak * (256 << 20)));
+  double more_mib = 0;
+  if (device->number == 0) std::ifstream(state_file("memory")) >> more_mib;
+  const auto used = static_cast<unsigned long long>(std::min<double>(total, (leak * 256 + more_mib) * 0x1p20));
   return answer(device, memory, {total, total - used, used});
 }
 
@@ -126,17 +131,6 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
 
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long* reasons) {
   return slowdown_reasons(device, reasons);
-}
-
-nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned* mhz) {
-  return answer(device, mhz, type == NVML_CLOCK_MEM ? 2619 : suffers(device, "throttled") ? 1200 : 1980);
-}
-
-nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* mw) { return answer(device, mw, power_mw); }
-
-nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* mj) {
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-  return answer(device, mj, static_cast<unsigned long long>(seconds * power_mw), !is(device, "geforce"));
 }
 
 nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* value) {

@@ -20,6 +20,12 @@
 //   narrow      a PCIe link of x8              ecc_off, remap_pending, remap_failed, vgpu
 //   link_down   17 of 18 NVLinks are up        busy        another process has the GPU
 //   capped      a lower power limit            old_vbios, other_driver
+//
+// With NVML_DOUBLE_DIR, GPU 0 is busy while that folder has a file "busy", and has as many more MiB in use as "memory"
+// says. The other GPUs idle. Every change of a clock is added to its file "clocks".
+//
+//   wave        power follows a sine           no_permission   clocks cannot be set
+//   clock_cap   no more than 1,230 MHz         locks_only      there are no application clocks
 
 #include <algorithm>
 #include <array>
@@ -39,6 +45,7 @@
 struct nvmlDevice_st {
   int number = 0;  ///< CUDA's
   bool is_slice = false;
+  std::atomic<unsigned> set_mhz = 0;  ///< 0 while the clock is left alone
   std::atomic<int> samples = 0;
 };
 
@@ -76,6 +83,12 @@ inline nvmlReturn_t handle_of(std::array<nvmlDevice_st, gpu_count>& devices, int
   if (number < 0 || number >= gpu_count) return NVML_ERROR_NOT_FOUND;
   *device = &devices[number];
   return NVML_SUCCESS;
+}
+
+/// Empty without NVML_DOUBLE_DIR.
+inline std::string state_file(const char* name) {
+  const char* folder = std::getenv("NVML_DOUBLE_DIR");
+  return folder == nullptr ? "" : std::string(folder) + "/" + name;
 }
 
 inline std::string uuid_of(int number) {

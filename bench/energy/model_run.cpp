@@ -1,0 +1,45 @@
+#include "bench/energy/model_run.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bench/energy/profiler.hpp"
+
+namespace gpuaccept::energy {
+
+void train_for_profile(const runtime::Device& device, const training::ResolvedWorkload& workload,
+                       const training::Timing& timing, int descriptor) {
+  models::Backend& backend = *device.backend;
+  const models::ProgramSpec spec = training::with_supported_attention(workload.spec, backend);
+  training::require_fit(spec, {"the device", backend.free_bytes(), backend.free_bytes()});
+  models::Executor executor(backend, models::build_program(spec));
+  const auto reset = [&] { executor.reset(spec.seed, workload.record.fixed_batch, 1); };
+  executor.prepare();
+  reset();
+  executor.step_launcher({})();
+  executor.tune(
+      [deadline = runtime::Clock::now() + std::chrono::seconds(15)] { return runtime::Clock::now() < deadline; });
+  executor.prepare();
+
+  training::StepTimer timer(device, executor.addresses().of<float>(executor.program().graph.loss));
+  const auto train = [&](const std::function<void()>& step, std::int64_t steps) {
+    constexpr std::int64_t steps_between_resets = 1000;  // as in a run, so that the weights stay realistic
+    for (std::int64_t done = 0; done < steps; done += steps_between_resets) {
+      std::vector<training::StepSample> samples(std::min(steps_between_resets, steps - done));
+      reset();
+      timer.run(step, samples, [](std::size_t /*finished*/) {});
+      if (!std::isfinite(samples.back().loss)) throw std::runtime_error("the loss is not finite");
+    }
+  };
+  train(executor.step_launcher({}), 1);
+  const std::function<void()> step = backend.record(executor.step_launcher({}));
+  train(step, timing.warmup_steps);
+
+  // A fixed amount of work, so that runs at different clocks can be compared.
+  const std::int64_t steps = timing.active_steps.value_or(spec.shape.tiny ? 100 : 500);
+  const runtime::Clock::time_point start = runtime::Clock::now();
+  train(step, steps);
+  note_work(descriptor, start, steps * spec.shape.batch);
+}
+
+}  // namespace gpuaccept::energy

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+
+#include "bench/runtime/child_process.hpp"
+#include "reporting/results/results.hpp"
+
+namespace gpuaccept::energy {
+
+struct ProfileSpec {
+  runtime::ChildProcess::Launch launch;
+  int runs = 3;
+  std::vector<int> clocks_mhz;   ///< empty to leave them alone
+  bool sweep = false;            ///< every supported clock
+  std::filesystem::path folder;  ///< for each run's output; empty to pass it on
+};
+
+/// The variable that gives a built-in model's process the descriptor for note_work().
+inline constexpr const char* work_variable = "GPUACCEPT_ENERGY_WORK";
+
+/// In that process: its timed steps took from `start` until now.
+void note_work(int descriptor, std::chrono::steady_clock::time_point start, std::int64_t samples);
+
+/// "run-01".
+std::string run_name(std::size_t index);
+
+/// Runs the command again and again while it watches the GPUs of `results.ranks`, and fills in the telemetry and the
+/// runs of `results.energy`, whose settings must be set. Throws InputError only before the first run.
+void profile(const ProfileSpec& spec, Results& results);
+
+}  // namespace gpuaccept::energy

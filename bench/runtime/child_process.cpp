@@ -1,0 +1,96 @@
+#include "bench/runtime/child_process.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+#include <thread>
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::runtime {
+namespace {
+
+std::vector<char*> c_strings(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
+  return pointers;
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(const Launch& launch) {
+  std::signal(SIGCHLD, SIG_DFL);  // were it ignored, the exit code would be thrown away
+  std::vector<char*> words = c_strings(launch.words);
+  words.push_back(nullptr);
+  std::vector<char*> variables = c_strings(launch.variables);
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.push_back(*entry);
+  variables.push_back(nullptr);
+
+  posix_spawn_file_actions_t files;
+  ::posix_spawn_file_actions_init(&files);
+  ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    ::posix_spawn_file_actions_adddup2(&files, launch.output, stream);
+  posix_spawnattr_t settings;
+  ::posix_spawnattr_init(&settings);
+  sigset_t ignored_here;
+  ::sigemptyset(&ignored_here);
+  for (const int number : {SIGPIPE, SIGXFSZ}) ::sigaddset(&ignored_here, number);
+  ::posix_spawnattr_setsigdefault(&settings, &ignored_here);
+  ::posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+  const std::string& program = launch.program.empty() ? launch.words.at(0) : launch.program;
+  const int error = ::posix_spawnp(&pid_, program.c_str(), &files, &settings, words.data(), variables.data());
+  ::posix_spawnattr_destroy(&settings);
+  ::posix_spawn_file_actions_destroy(&files);
+  if (error != 0) throw InputError(fmt::format("cannot start '{}': {}", program, std::strerror(error)));
+}
+
+std::optional<int> ChildProcess::wait(const std::function<bool()>& give_up) {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    // It is not reaped yet, so that its number cannot pass to another process before its group is ended.
+    siginfo_t info{};
+    if (::waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == pid_) {
+      return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+    }
+    if (give_up()) return std::nullopt;
+  }
+}
+
+int ChildProcess::end_group() {
+  if (pid_ < 0) return exit_code_;
+  const auto wait_two_seconds = [this] {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    return wait([deadline] { return std::chrono::steady_clock::now() > deadline; });
+  };
+  ::kill(-pid_, SIGTERM);
+  wait_two_seconds();
+  ::kill(-pid_, SIGKILL);
+  exit_code_ = wait_two_seconds().value_or(128 + SIGKILL);  // one that is stuck in a driver may never go
+  ::waitpid(pid_, nullptr, WNOHANG);
+  pid_ = -1;
+  return exit_code_;
+}
+
+Capture::Capture() : descriptor_(::memfd_create("gpuaccept", 0)) {
+  if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "memfd_create");
+}
+
+Capture::~Capture() { ::close(descriptor_); }
+
+std::string Capture::text() const {
+  std::string bytes(65536, '\0');
+  bytes.resize(std::max<ssize_t>(0, ::pread(descriptor_, bytes.data(), bytes.size(), 0)));
+  return bytes;
+}
+
+}  // namespace gpuaccept::runtime
