@@ -111,6 +111,7 @@ gpuaccept_library(html
     render/html/first_screen.cpp
     render/html/gpus.cpp
     render/html/heat_map.cpp
+    render/html/inventory.cpp
     render/html/markup.cpp
     render/html/record.cpp
     render/html/report.cpp

@@ -98,3 +98,6 @@ if [[ ! -e $output || $(identity) == "$before" ]]; then
 fi
 echo "acceptance.sbatch: the job step ended with status $status. Judging what it left in $output" >&2
 "$program" judge "${verdict_flags[@]}" -- "$output"
+status=$?
+[[ ${GPUACCEPT_COMMAND:-accept} != accept ]] || "$program" report -- "$output"
+exit "$status"

@@ -12,6 +12,7 @@ gpuaccept_library(offline_commands
     cli/help.cpp
     cli/judge_command.cpp
     cli/policy_command.cpp
+    cli/report_beside.cpp
     cli/report_command.cpp
     cli/recover_command.cpp
     cli/verdict_output.cpp

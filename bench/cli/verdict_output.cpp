@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "bench/cli/command.hpp"
+#include "bench/cli/report_beside.hpp"
 #include "bench/runtime/terminal.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/render/json.hpp"
@@ -119,7 +120,8 @@ VerdictOutput::VerdictOutput(const Arguments& arguments, const std::vector<std::
       junit_path_(checked_destination(arguments, "junit", render::junit_opening, files)),
       prometheus_path_(checked_destination(arguments, "prometheus", render::prometheus_opening, files)),
       strict_(arguments.has("strict")),
-      exit_zero_(arguments.has("exit-zero")) {
+      exit_zero_(arguments.has("exit-zero")),
+      overwrite_(arguments.has("overwrite")) {
   refuse_shared_outputs(arguments, {"json", "junit", "prometheus"});
 }
 
@@ -162,8 +164,19 @@ int VerdictOutput::store_and_report(Results results, const std::filesystem::path
     std::fputs(render::to_terminal(acceptance::judge(evidence, criteria), false).c_str(), stderr);
     throw;
   }
-  std::fputs(fmt::format("Results: {}\n", output.string()).c_str(), stderr);
-  return report(verdict);
+  const auto name_the_files = [&] {
+    std::fputs(fmt::format("Results: {}\n", output.string()).c_str(), stderr);
+    if (stored.from_accept()) write_report_beside(evidence, criteria, verdict, overwrite_);
+  };
+  // The verdict goes first, since a job that is being ended may not live to finish its report.
+  try {
+    const int exit_code = report(verdict);
+    name_the_files();
+    return exit_code;
+  } catch (const InputError&) {
+    name_the_files();
+    throw;
+  }
 }
 
 void VerdictOutput::write_json(const std::string& json) const {

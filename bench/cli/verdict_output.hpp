@@ -46,7 +46,8 @@ class VerdictOutput {
   /// The same, but it prints no text for people.
   int report_quietly(const Verdict& verdict) const;
 
-  /// Writes the results, reads them back, judges them, stores the verdict with them and reports it.
+  /// Writes the results, reads them back, judges them, stores the verdict with them and reports it. Those of
+  /// `accept` also get the HTML report.
   /// Call store::check_writable(output, overwrite) before the work.
   int store_and_report(Results results, const std::filesystem::path& output, bool overwrite) const;
 
@@ -62,6 +63,7 @@ class VerdictOutput {
   std::optional<std::string> prometheus_path_;
   bool strict_;
   bool exit_zero_;
+  bool overwrite_;
 };
 
 }  // namespace gpuaccept::cli

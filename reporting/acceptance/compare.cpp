@@ -1,20 +1,16 @@
 #include "reporting/acceptance/compare.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "reporting/acceptance/culprits.hpp"
 #include "reporting/acceptance/judge.hpp"
+#include "reporting/analysis/odd_ones_out.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
-
-int weight_of(Status status) { return std::array{1, 2, 4, 3, 0}.at(static_cast<std::size_t>(status)); }
-bool is_fault(Status status) { return status == Status::warn || status == Status::fail; }
 
 using Settings = std::map<std::string, std::string>;
 
@@ -43,6 +39,51 @@ Settings settings_of(const Results& results) {
   });
   for (const auto& [library, version] : results.provenance.versions) settings[library + " version"] = version;
   return settings;
+}
+
+/// By the host's name, or the GPU's UUID: a name for it, and what was read of it.
+std::map<std::string, std::pair<std::string, Settings>> facts_by_part(const Inventory& inventory) {
+  std::map<std::string, std::pair<std::string, Settings>> parts;
+  const auto add = [&](const std::string& identity, const std::string& name, const std::vector<analysis::Fact>& facts) {
+    parts[identity].first = name;
+    for (const analysis::Fact& fact : facts) parts[identity].second[fact.name] = fact.value;
+  };
+  for (const HostInventory& host : inventory.hosts) {
+    add(host.host, host.host, analysis::facts_of(host));
+    for (const GpuInventory& gpu : host.gpus) {
+      if (!gpu.uuid.empty()) add(gpu.uuid, host.host + " " + gpu.pci_address, analysis::facts_of(gpu));
+    }
+  }
+  return parts;
+}
+
+void compare_inventories(const Inventory& before, const Inventory& after, Comparison& comparison) {
+  if (before.hosts.empty() || after.hosts.empty()) {
+    comparison.not_compared.emplace_back(
+        "drivers, VBIOS and power limits, which need an inventory in both files, from 'accept' or 'preflight'");
+    return;
+  }
+  const auto old_parts = facts_by_part(before);
+  for (const auto& [identity, part] : facts_by_part(after)) {
+    if (old_parts.contains(identity)) add_settings(old_parts.at(identity).second, part.second, part.first, comparison);
+  }
+}
+
+/// Null for a summary.
+const Results* results_in(const Evidence& evidence) {
+  if (!evidence.runs.empty()) return &evidence.runs[0].results;
+  return evidence.surveys.empty() ? nullptr : &evidence.surveys[0].results;
+}
+
+/// A preflight's ranks drive no GPU, so its inventory's boards stand in for them.
+std::vector<Rank> boards_in(const Results& results) {
+  if (!results.from_preflight()) return results.ranks;
+  std::vector<Rank> boards;
+  for (const HostInventory& host : results.inventory.hosts) {
+    for (const GpuInventory& gpu : host.gpus)
+      boards.push_back({.host = host.host, .gpu_uuid = gpu.uuid, .pci_address = gpu.pci_address, .serial = gpu.serial});
+  }
+  return boards;
 }
 
 void compare_criteria(const Criteria& before, const Criteria& after, Comparison& comparison) {
@@ -122,24 +163,24 @@ std::map<std::string, const Check*> gravest_checks(const Verdict& verdict) {
   std::map<std::string, const Check*> checks;
   for (const Check& check : verdict.checks) {
     const Check*& kept = checks[check.test.empty() ? check.id : check.id + " of " + check.test];
-    if (kept == nullptr || weight_of(check.status) > weight_of(kept->status)) kept = &check;
+    if (kept == nullptr || gravity(check.status) > gravity(kept->status)) kept = &check;
   }
   return checks;
 }
 
-void compare_checks(const Verdict& before, const Verdict& after, const Evidence& new_evidence, Comparison& comparison) {
+void compare_checks(const Verdict& before, const Verdict& after, const Results* new_run, Comparison& comparison) {
   std::map<std::string, const Check*> old_checks = gravest_checks(before);
   const std::map<std::string, const Check*> new_checks = gravest_checks(after);
   std::set<std::string> new_hosts;
-  for (const Run& run : new_evidence.runs) {
-    for (const Rank& rank : run.results.ranks) new_hosts.insert(rank.host);
+  if (new_run != nullptr) {
+    for (const Rank& rank : new_run->ranks) new_hosts.insert(rank.host);
   }
   // A fault that the new run did not look for has not been mended.
   std::erase_if(old_checks, [&](const auto& entry) {
     const auto& [name, check] = entry;
     std::vector<std::string> absent;
     std::ranges::set_difference(check->hosts, new_hosts, std::back_inserter(absent));
-    if (!is_fault(check->status) || (new_checks.contains(name) && absent.empty())) return false;
+    if (!falls_short(check->status) || (new_checks.contains(name) && absent.empty())) return false;
     comparison.not_compared.push_back(
         fmt::format("{} [{}], which the new file does not repeat{}", name, name_of(check->status),
                     absent.empty() ? "" : " on " + absent.front() + (absent.size() > 1 ? " and others" : "")));
@@ -147,13 +188,13 @@ void compare_checks(const Verdict& before, const Verdict& after, const Evidence&
   });
   for (const auto& [name, check] : new_checks) {
     const Check* old = old_checks.contains(name) ? old_checks.at(name) : nullptr;
-    if (old != nullptr ? old->status == check->status && old->hosts == check->hosts : !is_fault(check->status))
+    if (old != nullptr ? old->status == check->status && old->hosts == check->hosts : !falls_short(check->status))
       continue;
-    const int old_weight = std::max(weight_of(Status::pass), old == nullptr ? 0 : weight_of(old->status));
+    const int old_gravity = std::max(gravity(Status::pass), old == nullptr ? 0 : gravity(old->status));
     const bool new_culprit = old != nullptr && !std::ranges::includes(old->hosts, check->hosts);
     comparison.differences.push_back({"check", name, old == nullptr ? "" : std::string(name_of(old->status)),
                                       std::string(name_of(check->status)), check->hosts,
-                                      weight_of(check->status) > old_weight || new_culprit});
+                                      gravity(check->status) > old_gravity || new_culprit});
   }
 }
 
@@ -163,19 +204,20 @@ Comparison compare(const Side& before, const Side& after) {
   const Verdict old_verdict = judge(before.evidence, before.criteria);
   const Verdict new_verdict = judge(after.evidence, after.criteria);
   Comparison comparison{.before = old_verdict.outcome, .after = new_verdict.outcome};
-  if (before.evidence.runs.empty() || after.evidence.runs.empty()) {
+  const Results* old_run = results_in(before.evidence);
+  const Results* new_run = results_in(after.evidence);
+  if (old_run == nullptr || new_run == nullptr) {
     comparison.not_compared.emplace_back("GPUs, links and versions, of which a summary says nothing");
   } else {
-    const Results& old_run = before.evidence.runs[0].results;
-    const Results& new_run = after.evidence.runs[0].results;
-    add_settings(settings_of(old_run), settings_of(new_run), "", comparison);
-    const std::vector<RankMatch> matches = match_ranks(old_run.ranks, new_run.ranks, comparison);
+    add_settings(settings_of(*old_run), settings_of(*new_run), "", comparison);
+    compare_inventories(old_run->inventory, new_run->inventory, comparison);
+    const std::vector<RankMatch> matches = match_ranks(boards_in(*old_run), boards_in(*new_run), comparison);
     comparison.matched_gpus = static_cast<int>(matches.size());
-    compare_parts(old_run, new_run, matches, comparison);
+    compare_parts(*old_run, *new_run, matches, comparison);
   }
   compare_criteria(before.criteria, after.criteria, comparison);
   compare_tests(before, after, comparison);
-  compare_checks(old_verdict, new_verdict, after.evidence, comparison);
+  compare_checks(old_verdict, new_verdict, new_run, comparison);
   std::ranges::stable_sort(comparison.movements, std::greater{},
                            [](const Movement& each) { return std::pair(each.worse, std::abs(each.change)); });
   return comparison;

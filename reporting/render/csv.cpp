@@ -65,7 +65,7 @@ class CsvWriter {
 std::optional<int> unless_negative(int number) { return number < 0 ? std::nullopt : std::optional(number); }
 
 void write_steps_table(const Results& results, const CsvSink& sink) {
-  CsvWriter csv(sink, "test,model,world_size,batch_size_per_gpu,repeat,rank,host,step,step_seconds,loss");
+  CsvWriter csv(sink, "test,model,world_size,batch_size_per_gpu,repeat,group,rank,host,step,step_seconds,loss");
   for (const TrainingTest& test : results.training) {
     const TextCell name(test.name);
     const TextCell model(test.workload.model);
@@ -76,8 +76,8 @@ void write_steps_table(const Results& results, const CsvSink& sink) {
         const std::span<const float> loss = test.row(test.loss, repeat, place);
         for (std::size_t step = 0; step < seconds.size(); ++step) {
           if (std::isnan(seconds[step])) continue;
-          csv.cells(name, model, test.world_size(), test.workload.batch_size_per_gpu, repeat, test.ranks[place], host,
-                    step, seconds[step], loss[step])
+          csv.cells(name, model, test.world_size(), test.workload.batch_size_per_gpu, repeat, place / test.world_size(),
+                    test.ranks[place], host, step, seconds[step], loss[step])
               .end_row();
         }
       }
@@ -183,12 +183,13 @@ void write_checks_table(const Verdict& verdict, const CsvSink& sink) {
 }
 
 void write_tests_table(const Verdict& verdict, const CsvSink& sink) {
-  CsvWriter csv(sink,
-                "test,model,size,precision,gpu_name,world_size,batch_size_per_gpu,repeats,step_seconds,samples_per_"
-                "second,scaling_efficiency");
+  CsvWriter csv(
+      sink,
+      "test,model,size,precision,gpu_name,world_size,groups,batch_size_per_gpu,repeats,step_seconds,samples_per_"
+      "second,scaling_efficiency");
   for (const TestFigures& test : verdict.tests) {
     const Workload& workload = test.workload;
-    csv.cells(test.name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size,
+    csv.cells(test.name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size, test.groups,
               workload.batch_size_per_gpu, test.repeats, test.step_seconds, test.samples_per_second,
               test.scaling_efficiency)
         .end_row();

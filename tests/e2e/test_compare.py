@@ -117,6 +117,17 @@ def test_versions_and_settings_are_shown_and_unlike_work_is_not_compared(compare
     assert "resnet50-64, which differs in batch size" in result["not_compared"] and result["movements"] == []
 
 
+def test_a_driver_or_a_power_limit_that_changed_is_one_line_with_its_parts(compared):
+    def upgrade(file):
+        file["inventory/hosts/driver"][:] = ["580.65.06"] * 8
+        file["inventory/gpus/power_limit_w"][9] = 500
+
+    assert differences(compared(upgrade), "setting") == {
+        "Driver": ("570.86.15", "580.65.06", [f"sim00{host}" for host in range(8)]),
+        "Power limit": ("700 W", "500 W", ["sim001 0000:28:00.0"]),
+    }
+
+
 def test_a_fault_that_was_not_looked_for_again_is_not_called_mended(gpuaccept, tmp_path):
     simulated(tmp_path / "sick.h5", *BRIEF, "--fault", "hot")
     simulated(tmp_path / "few.h5", *BRIEF, "--hosts", 2)

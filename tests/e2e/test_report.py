@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 import shutil
+import subprocess
 
 import h5py
 import pytest
 from browser import CHROMIUM, HEIGHT, WIDTH, Browser
 from conftest import FIXTURES
-from judging import assert_refused, example_file, judged, simulated, summary
+from judging import SIMULATED_CLUSTER, assert_refused, example_file, judged, simulated, summary
+from launching import launch
 
 FAULTS = ("--fault", "hot", "--fault", "link")
 HOT_SERIAL = "SIM0000000043"  # GPU 3 of sim005
@@ -30,22 +32,26 @@ def failing(tmp_path_factory):
     return simulated(tmp_path_factory.mktemp("results") / "failing.h5", *FAULTS)
 
 
+def opened(browser, page):
+    """With the checks that hold for every report."""
+    browser.open(page)
+    assert page.stat().st_size < 5_000_000
+    assert [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")] == [page.as_uri()]
+    assert browser.seen("Log.entryAdded") == []  # such as a path with NaN in it, or something that was blocked
+    assert browser.each("#summary", "e.getBoundingClientRect().bottom")[0] <= HEIGHT
+    assert browser.value("document.documentElement.scrollWidth") <= WIDTH
+    assert all(browser.each("a", "!!document.querySelector(e.getAttribute('href'))"))
+    return browser
+
+
 @pytest.fixture
 def show(gpuaccept, browser, tmp_path):
-    """Makes a report and opens it, with the checks that hold for every report."""
+    """Makes a report and opens it."""
 
     def run(*words, exit_code):
-        page = tmp_path / "page.html"
-        done = gpuaccept("report", *words, "--output", page, "--overwrite")
+        done = gpuaccept("report", *words, "--output", "page.html", "--overwrite")
         assert (done.returncode, done.stdout) == (exit_code, ""), done.stderr
-        browser.open(page)
-        assert page.stat().st_size < 5_000_000
-        assert [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")] == [page.as_uri()]
-        assert browser.seen("Log.entryAdded") == []  # such as a path with NaN in it, or something that was blocked
-        assert browser.each("#summary", "e.getBoundingClientRect().bottom")[0] <= HEIGHT
-        assert browser.value("document.documentElement.scrollWidth") <= WIDTH
-        assert all(browser.each("a", "!!document.querySelector(e.getAttribute('href'))"))
-        return browser
+        return opened(browser, tmp_path / "page.html")
 
     return run
 
@@ -146,11 +152,41 @@ def test_a_rank_is_given_the_serial_from_its_own_file(show, failing, tmp_path):
         assert HOT_SERIAL in culprits and "INNOCENT" not in culprits
 
 
+def test_a_slow_group_is_put_down_to_its_slow_gpu_or_else_listed_as_a_group(show, failing, tmp_path):
+    page = show(failing, exit_code=3)
+    groups = [row for row in rows(page, "#scaling") if len(row) == 7]
+    assert [(row[1], row[6]) for row in groups] == [("8", "sim005"), ("4", "sim[004-005]"), ("2", "sim[004-007]")]
+    assert "--exclude=" in page.text("#faults pre") and "sim004" not in page.text("#faults")
+    with h5py.File(simulated(tmp_path / "switch.h5"), "r+") as file:
+        file["training/resnet50-16/step_seconds"][:, :16] *= 1.3
+    culprits = [row[1:4] for row in rows(show("switch.h5", exit_code=3), "#summary")]
+    assert culprits == [["sim000", "in a slow group", ""], ["sim001", "in a slow group", ""]]
+
+
+def test_a_retest_shows_what_it_replaced_and_both_checksums(show, tmp_path):
+    first = simulated(tmp_path / "first.h5", "--fault", "hot")
+    retest = simulated(tmp_path / "retest.h5", "--first-host", 5, "--hosts", 1, "--steps", 300)
+    page = show("retest.h5", "first.h5", exit_code=3)
+    outcomes = {row[1]: row[0] for row in rows(page, "#retests")}
+    assert (outcomes["temperature"], outcomes["scaling_efficiency of resnet50-64"]) == ("replaced", "stands")
+    assert "Retests replaced" in page.text(".verdict") and HOT_SERIAL not in page.text("#summary table")
+    assert all(hashlib.sha256(path.read_bytes()).hexdigest() in page.text("#record") for path in (first, retest))
+
+
+def test_the_inventory_shows_the_odd_one_out_and_not_the_63_others(show, tmp_path):
+    page = show(simulated(tmp_path / "odd.h5", "--fault", "vbios"), exit_code=0)
+    assert "▲ WARN" in page.text(".verdict") and HOT_SERIAL in page.text("#summary table")
+    odd, *alike = rows(page, "#inventory")
+    assert odd[1:] == ["VBIOS", "96.00.99.00.01 (63)", "96.00.74.00.01 (1)", "sim005 0000:48:00.0"]
+    assert len(alike) == 2 and "Driver 570.86.15" in alike[0][1]
+
+
 def test_names_and_log_lines_stay_text(show, failing, tmp_path):
     nasty = """</title></svg></style>"'><img src=x onerror=alert(1)><script>alert(2)</script><!--{}&lt;"""
     with h5py.File(shutil.copy(failing, tmp_path / "<b>.h5"), "r+") as file:
         for name in ("host", "serial", "gpu_name", "gpu_uuid", "pci_address"):
             file["ranks"][name][40:48] = [nasty] * 8
+        file["inventory/gpus/vbios"][3] = file["inventory/hosts/name"][0] = nasty
         file["environment/value"][0] = nasty + "x" * 100_000
         file.attrs["command_line"] = file.attrs["job_id"] = file.attrs["version_nccl"] = nasty
         file.move("training/resnet50-64", "training/<img src=x>")
@@ -161,8 +197,9 @@ def test_names_and_log_lines_stay_text(show, failing, tmp_path):
     assert page.each(".signatures span")[-1] == "Date"
 
 
-def test_4096_gpus_make_a_small_page_on_which_the_one_slow_gpu_shows(show, tmp_path):
-    page = show(simulated(tmp_path / "fleet.h5", "--hosts", 512, "--steps", 10, "--samples", 4, *FAULTS), exit_code=3)
+def test_4096_gpus_make_a_small_page_on_which_the_one_slow_gpu_shows(browser, tmp_path):
+    simulated(tmp_path / "fleet.h5", "--hosts", 512, "--steps", 10, "--samples", 4, *FAULTS)
+    page = opened(browser, tmp_path / "fleet.html")
     assert ["sim320", "GPU 3", "SIM0000002563"] in [row[1:4] for row in rows(page, "#summary")]
     assert len(page.each("#gpus .heat title")) == 2 * 4096
     assert [tip.split(":")[0] for tip in page.each("#gpus .h6 title")] == ["sim320 GPU 3"] * 2
@@ -170,9 +207,9 @@ def test_4096_gpus_make_a_small_page_on_which_the_one_slow_gpu_shows(show, tmp_p
     assert page.value("document.querySelectorAll('*').length") < 40_000  # what makes a page slow to open
 
 
-def test_one_long_step_in_24_hours_is_still_drawn_at_its_time_and_height(show, tmp_path):
-    words = ("--hosts", 1, "--gpus-per-host", 2, "--soak", "24h", "--fault", "spike")
-    page = show(simulated(tmp_path / "soak.h5", *words), exit_code=0)
+def test_one_long_step_in_24_hours_is_still_drawn_at_its_time_and_height(browser, tmp_path):
+    simulated(tmp_path / "soak.h5", "--hosts", 1, "--gpus-per-host", 2, "--soak", "24h", "--fault", "spike")
+    page = opened(browser, tmp_path / "soak.html")
     assert "Highest: 500 ms (sim000, GPU 1, serial SIM0000000001; at 10.7 h)" in page.text("#timeline")
     panel = "#timeline figure:first-of-type"
     outline = re.findall(r"([\d.]+) ([\d.]+)", page.each(f"{panel} .band", "e.getAttribute('d')")[0])
@@ -225,3 +262,30 @@ def test_a_report_replaces_nothing_unasked_and_is_the_same_each_time(gpuaccept, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.h5", "run.html"]
     assert gpuaccept("report", "run.h5", "--output", "-").stdout == page
     assert hashlib.sha256(results).hexdigest() in gpuaccept("report", "-", "--output", "-", stdin=results).stdout
+
+
+def test_an_acceptance_that_hangs_still_leaves_its_report(browser, tmp_path):
+    (tmp_path / "plan.toml").write_text("[[test]]\nmodel = 'transformer'\nduration = '1m'\nwarmup_iterations = 1\n")
+    flags = ("--plan", "plan.toml", "--device", "cpu", "--timeout", 3, "--inject", "hang:rank=1", "--output", "r.h5")
+    done = launch(tmp_path, 2, "accept", *flags)
+    assert done.returncode == 3 and "Results: r.h5\nReport: r.html\n" in done.stderr
+    page = opened(browser, tmp_path / "r.html")
+    assert "completion" in page.text(".verdict") and rows(page, "#summary")[0][2] == "local rank 1"
+    assert hashlib.sha256((tmp_path / "r.h5").read_bytes()).hexdigest() in page.text("#record")
+
+
+def test_the_report_beside_the_results_replaces_only_a_report_and_cannot_cost_the_verdict(gpuaccept, tmp_path):
+    def accept(name, *flags):
+        command = [SIMULATED_CLUSTER, "--hosts", "1", "--output", name, *flags]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0 and "Verdict: PASS" in done.stdout
+        return done.stderr.splitlines()[-1]
+
+    assert accept("a.h5") == accept("a.h5", "--overwrite", "--seed", "1") == "Report: a.html"
+    assert gpuaccept("report", "a.h5", "--output", "-").stdout == (tmp_path / "a.html").read_text()
+    (tmp_path / "a.h5").unlink()
+    assert accept("a.h5") == "Report: a-2.html"
+    (tmp_path / "b.html").write_text("mine")
+    assert accept("b.h5", "--overwrite") == "Report: b-2.html" and (tmp_path / "b.html").read_text() == "mine"
+    assert accept("c.html") == "Report: c-2.html"
+    assert "no report was written" in accept("d" * 252 + ".h5")  # .html makes the name too long

@@ -42,6 +42,7 @@ def test_steps_are_the_files_own_numbers_and_leave_out_what_never_ran(exported, 
     last = steps[steps.test == "resnet50-32"]
     with h5py.File(results) as file:
         assert np.array_equal(last.step_seconds.astype("f4"), file["training/resnet50-32/step_seconds"][:2].ravel())
+    assert (steps.group == steps["rank"] // steps.world_size).all()
     assert (last.host == [f"sim{rank // 8:03}" for rank in last["rank"]]).all()
 
 

@@ -24,6 +24,7 @@ class ClusterSimulator {
       : hosts_(static_cast<int>(arguments.integer("hosts", 1, 4096).value_or(8))),
         gpus_(static_cast<int>(arguments.integer("gpus-per-host", 1, 8).value_or(8))),
         victim_(hosts_ * 5 / 8 * gpus_ + std::min(3, gpus_ - 1)),
+        first_rank_(gpus_ * static_cast<int>(arguments.integer("first-host", 0, 4096).value_or(0))),
         steps_(arguments.integer("steps", 1, 1'000'000).value_or(100)),
         samples_(static_cast<int>(arguments.integer("samples", 2, 1024).value_or(64))),
         soak_seconds_(arguments.duration_seconds("soak", 1e6).value_or(0)),
@@ -36,7 +37,11 @@ class ClusterSimulator {
   Results run() {
     results_.training.clear();
     results_.provenance.command_line = "simulated_cluster: invented figures, measured on no GPU";
+    results_.provenance.command = "accept";
+    results_.plan.name = "simulated";
+    if (first_rank_ > 0) results_.provenance.start_time = "2025-01-02T00:00:00Z";
     add_ranks();
+    add_inventory();
     for (const auto& [name, rate] : probe_rates) add_probe(name, rate, 0);
     for (auto plan = plan_retests(""); !plan.empty(); plan = plan_retests("")) {
       for (const auto& retest : plan) add_probe(retest.probe, probe_rates.at(retest.probe), retest.number);
@@ -45,7 +50,7 @@ class ClusterSimulator {
     for (int turn = 0; turn < 2; ++turn) add_digests(probe::fingerprint, "pass", everyone_);
     add_fabric();
     const int all = static_cast<int>(everyone_.size());
-    for (int size = gpus_; size < all; size *= 2) add_test(size, steps_, "");
+    for (int size = gpus_; size < all; size *= size < 64 ? 2 : 8) add_test(size, steps_, "");
     add_test(all, steps_, "");
     if (soak_seconds_ > 0) add_test(all, std::lround(soak_seconds_ / 3 / solo_seconds), "-soak");
     if (has("stop")) stop_early();
@@ -77,12 +82,39 @@ class ClusterSimulator {
     results_.ranks.resize(everyone_.size(), results_.ranks[0]);
     for (const int index : everyone_) {
       Rank& rank = results_.ranks[index];
-      rank.host = fmt::format("sim{:03}", index / gpus_);
+      rank.host = fmt::format("sim{:03}", (first_rank_ + index) / gpus_);
       rank.local_rank = index % gpus_;
       rank.device = fmt::format("cuda:{}", rank.local_rank);
-      rank.gpu_uuid = fmt::format("GPU-00000000-0000-0000-0000-{:012}", index);
+      rank.gpu_uuid = fmt::format("GPU-00000000-0000-0000-0000-{:012}", first_rank_ + index);
       rank.pci_address = fmt::format("0000:{:x}8:00.0", rank.local_rank + 1);
-      rank.serial = fmt::format("SIM{:010}", index);
+      rank.serial = fmt::format("SIM{:010}", first_rank_ + index);
+    }
+  }
+
+  void add_inventory() {
+    for (const int index : everyone_) {
+      const Rank& rank = results_.ranks[index];
+      if (rank.local_rank == 0) {
+        results_.inventory.hosts.push_back({.host = rank.host,
+                                            .product = "Simulated",
+                                            .kernel = "6.8.0",
+                                            .driver = "570.86.15",
+                                            .virtualization = "none",
+                                            .rdma_ports = {{"mlx5_0:1", true, true, 400}}});
+      }
+      results_.inventory.hosts.back().gpus.push_back(
+          {.pci_address = rank.pci_address,
+           .name = rank.gpu_name,
+           .uuid = rank.gpu_uuid,
+           .serial = rank.serial,
+           .vbios = has("vbios") && index == victim_ ? "96.00.74.00.01" : "96.00.99.00.01",
+           .ecc = "on",
+           .in_job = 1,
+           .power_limit_w = 700,
+           .pcie_width = 16,
+           .pcie_system_width = 16,
+           .nvlinks = 18,
+           .nvlinks_active = 18});
     }
   }
 
@@ -136,7 +168,9 @@ class ClusterSimulator {
   void add_test(int size, std::int64_t steps, const std::string& suffix) {
     TrainingTest test = example_results({.ranks = 1, .steps = 0}).training[0];
     test.name = fmt::format("resnet50-{}{}", size, suffix);
-    test.ranks.assign(everyone_.begin(), everyone_.begin() + size);
+    test.groups = static_cast<int>(everyone_.size()) / size;
+    test.ranks.assign(everyone_.begin(), everyone_.end() - std::ssize(everyone_) % size);
+    results_.plan.tests.push_back({test.name, "resnet50"});
     test.steps_planned = test.steps_run = {steps, steps, steps};
     test.solo_step_seconds = draw_seconds(test.ranks, solo_seconds, true);
     test.repeat_start_seconds = test.repeat_end_seconds = {};
@@ -215,6 +249,7 @@ class ClusterSimulator {
   int hosts_;
   int gpus_;
   int victim_;
+  int first_rank_;  ///< in the whole cluster; above 0 for a retest of a part, on the next day
   std::int64_t steps_;
   int samples_;
   double soak_seconds_;
@@ -232,9 +267,9 @@ int main(int argc, char** argv) {
   using namespace gpuaccept;
   try {
     std::vector<cli::Flag> flags = cli::verdict_flags();
-    for (const char* name : {"output", "hosts", "gpus-per-host", "steps", "samples", "soak", "seed"})
+    for (const char* name : {"output", "hosts", "gpus-per-host", "steps", "samples", "soak", "seed", "first-host"})
       flags.push_back({name, "VALUE", ""});
-    flags.insert(flags.end(), {{"fault", "hot|link|spike|stop", "", true}, {"overwrite", "", ""}});
+    flags.insert(flags.end(), {{"fault", "hot|link|spike|stop|vbios", "", true}, {"overwrite", "", ""}});
     const cli::Arguments arguments({argv + 1, argv + argc}, flags);
     const std::string path = arguments.text("output").value_or("simulated.h5");
     return cli::VerdictOutput(arguments, {path})

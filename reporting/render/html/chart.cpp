@@ -177,8 +177,12 @@ class Plot {
       }
       svg += html(R"(<rect class="stretch" x="{:.1f}" y="{}" width="{:.1f}" height="{}"><title>{}</title></rect>)", x,
                   top, width, bottom_ - top, name);
-      if (chart_.names_stretches && letter_pixels * static_cast<double>(name.size()) < width) {
-        svg += html(R"(<text class="mid" x="{:.1f}" y="{}">{}</text>)", x + width / 2, top - 4, name);
+      const auto fits = [&](const std::string& text) {
+        return letter_pixels * static_cast<double>(text.size()) < width;
+      };
+      const std::string shown = fits(name) ? name : name.substr(name.rfind('-') + 1);  // of a rung, its size
+      if (chart_.names_stretches && fits(shown)) {
+        svg += html(R"(<text class="mid" x="{:.1f}" y="{}">{}</text>)", x + width / 2, top - 4, shown);
       }
     }
     return svg;

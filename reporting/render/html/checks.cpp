@@ -1,6 +1,7 @@
 // The verdict in full: its culprits, findings and criteria.
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/results/host_list.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -23,10 +24,38 @@ Html findings_table(const std::vector<Finding>& findings) {
   return table.markup();
 }
 
+Html drain_commands(const Verdict& verdict) {
+  constexpr std::size_t most_bytes = 1400;
+  const DrainAdvice advice = drain_advice(verdict);
+  if (advice.exclude.empty()) return {};
+  std::size_t bytes = advice.exclude.size();
+  Html lines = html("--exclude={}", shell_quoted(advice.exclude));
+  for (const std::string& command : advice.commands) {
+    bytes += command.size();
+    lines += html("\n{}", command);
+  }
+  // A command that was cut short must not be pasted.
+  return bytes > most_bytes ? html("<p><code>gpuaccept judge</code> prints the commands, which are long.</p>")
+                            : html("<pre>{}</pre>", lines);
+}
+
 }  // namespace
+
+Html retests_section(const Dossier& dossier) {
+  Table table({"Now", "Check", "Hosts", "Was", "First result", "Retest"});
+  for (const Replacement& change : dossier.verdict.replacements) {
+    table.add({html("<b>{}</b>", change.replaced ? "replaced" : "stands"),
+               title_of({.id = change.id, .test = change.test}),
+               html("<span class=name>{}</span>", slurm_host_list(change.hosts)), badge(change.before),
+               html("<span class=name>{}: {}</span>", change.file, change.detail),
+               html("<span class=name>{}: {}</span>", change.retest_file, change.reason)});
+  }
+  return table.markup();
+}
 
 Html faults_section(const Dossier& dossier) {
   Html body = subsection("Every culprit", culprit_table(culprits_of(dossier), false));
+  body += subsection("To keep jobs off the hosts that failed (nothing has been run)", drain_commands(dossier.verdict));
   return body += subsection("Found in the logs and counters", findings_table(dossier.verdict.findings));
 }
 

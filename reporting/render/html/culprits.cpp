@@ -10,8 +10,6 @@
 namespace gpuaccept::render {
 namespace {
 
-bool accuses(const Check& check) { return check.status == Status::fail || check.status == Status::warn; }
-
 /// The runs whose ranks a check may mean.
 std::vector<const acceptance::Run*> runs_behind(const Check& check, const acceptance::Evidence& evidence) {
   const std::set<std::string> hosts(check.hosts.begin(), check.hosts.end());
@@ -79,6 +77,18 @@ class CulpritRoll {
     }
   }
 
+  /// As in failed_hosts(): one host that is already named explains a slow group. So add the smaller groups first.
+  void add_groups(const Check& check) {
+    const auto named = [&](const std::string& host) {
+      return worst_.contains(host) && gravity(worst_[host]) >= gravity(check.status);
+    };
+    if (std::ranges::any_of(check.hosts, named)) return;
+    for (const std::string& host : check.hosts) {
+      const bool known = culprits_.contains({host, the_host, ""});
+      enter(host, {}, check.id, check.status).only_its_group |= !known;
+    }
+  }
+
   void add(const Finding& finding) {
     for (const std::string& part : finding.parts) {
       const Rank* board = board_at(part, evidence_);
@@ -96,27 +106,35 @@ class CulpritRoll {
   }
 
  private:
-  void enter(const std::string& host, const std::vector<const Rank*>& boards, const std::string& id, Status status) {
+  // In place of a local rank.
+  static constexpr int the_host = -2;
+  static constexpr int all_its_ranks = -1;
+
+  Culprit& enter(const std::string& host, const std::vector<const Rank*>& boards, const std::string& id,
+                 Status status) {
     const bool one = boards.size() == 1;
     Culprit& culprit = culprits_[{host,
                                   one              ? boards[0]->local_rank
-                                  : boards.empty() ? -2
-                                                   : -1,
+                                  : boards.empty() ? the_host
+                                                   : all_its_ranks,
                                   boards.empty() ? "" : boards[0]->gpu_uuid}];
     culprit.host = host;
     culprit.gpus = boards;
     culprit.checks.insert(id);
     if (status == Status::fail) culprit.status = status;
     if (status == Status::fail && !boards.empty()) placed_.insert({host, id});
+    if (gravity(status) > gravity(worst_[host])) worst_[host] = status;
+    return culprit;
   }
 
   const acceptance::Evidence& evidence_;
   std::map<std::tuple<std::string, int, std::string>, Culprit> culprits_;
+  std::map<std::string, Status> worst_;                   ///< by host
   std::set<std::pair<std::string, std::string>> placed_;  ///< hosts and checks whose failure has been put on a board
 };
 
 std::string part_name(const Culprit& culprit) {
-  if (culprit.gpus.empty()) return "the host";
+  if (culprit.gpus.empty()) return culprit.only_its_group ? "in a slow group" : "the host";
   const Rank& first = *culprit.gpus.front();
   const char* noun = first.has_gpu() ? "GPU" : "rank";
   // The GPU only marks the place of a bad adapter or cable.
@@ -130,9 +148,13 @@ std::string part_name(const Culprit& culprit) {
 std::vector<Culprit> culprits_of(const Dossier& dossier) {
   CulpritRoll roll(dossier.evidence);
   for (const Finding& finding : dossier.verdict.findings) roll.add(finding);
+  std::multimap<int, const Check*> by_group_size;
   for (const Check& check : dossier.verdict.checks) {
-    if (accuses(check)) roll.add(check);
+    if (!falls_short(check.status)) continue;
+    const auto test = std::ranges::find(dossier.verdict.tests, check.test, &TestFigures::name);
+    by_group_size.emplace(check.blames_groups && test != dossier.verdict.tests.end() ? test->world_size : 1, &check);
   }
+  for (const auto& [size, check] : by_group_size) size == 1 ? roll.add(*check) : roll.add_groups(*check);
   return roll.sorted();
 }
 
@@ -161,7 +183,7 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
 std::set<int> blamed_ranks(const Dossier& dossier, const acceptance::Run& run, const std::set<std::string>& ids) {
   std::set<int> ranks;
   for (const Check& check : dossier.verdict.checks) {
-    if (!accuses(check) || !ids.contains(check.id)) continue;
+    if (!falls_short(check.status) || !ids.contains(check.id)) continue;
     if (std::ranges::count(runs_behind(check, dossier.evidence), &run) > 0)
       ranks.insert(check.ranks.begin(), check.ranks.end());
   }

@@ -18,7 +18,11 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
       hosts.insert(rank.host);
     }
   }
-  if (slots.empty()) return "From imported results or logs";
+  for (const acceptance::Run& survey : evidence.surveys) {
+    for (const Rank& rank : survey.results.ranks) hosts.insert(rank.host);
+  }
+  if (slots.empty())
+    return hosts.empty() ? "From imported results or logs" : "A preflight of " + counted(hosts.size(), "host");
   std::map<std::string, std::size_t> by_model;
   for (const auto& [slot, rank] : slots)
     ++by_model[rank->has_gpu()        ? clipped(rank->gpu_name, 48)
@@ -69,6 +73,11 @@ Html verdict_banner(const Verdict& verdict) {
     lines += html("<br><b>This judges {} only, and is not a whole acceptance.</b>",
                   verdict.scope == Scope::partial ? "a part" : "performance");
   }
+  if (!verdict.replacements.empty()) {
+    const auto replaced = std::ranges::count(verdict.replacements, true, &Replacement::replaced);
+    lines += html("<br><b>Retests replaced {} of the {} that they bear on.</b>", replaced,
+                  counted(verdict.replacements.size(), "earlier result"));
+  }
   if (verdict.built_in_outcome) {
     lines += html("<br><b>Judged by the site's own {}; the built-in limits give {}.</b>",
                   verdict.overrides.empty() ? "baseline" : "policy", name_of(*verdict.built_in_outcome));
@@ -87,7 +96,7 @@ Html next_actions(const Verdict& verdict) {
   std::vector<Action> actions;
   for (const Check& check : verdict.checks) {
     const bool gap = check.status == Status::not_measured && check.required && !check.advice.empty();
-    if (check.status != Status::fail && check.status != Status::warn && !gap) continue;
+    if (!falls_short(check.status) && !gap) continue;
     const std::size_t breadth = check.hosts.empty() ? SIZE_MAX : std::max(check.hosts.size(), check.ranks.size());
     actions.push_back({{check.status == Status::fail ? 0 : gap ? 1 : 2, breadth}, &check});
   }
@@ -124,6 +133,17 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
     if (std::ranges::count(verdict.checks, id, &Check::id) + std::ranges::count(gaps, id) == 0) gaps.push_back(id);
   }
   if (!gaps.empty()) gaps = {"No evidence on: " + short_list(gaps, gaps.size())};
+
+  std::vector<std::string> unfit_rows;
+  if (!dossier.evidence.runs.empty()) {
+    // A retest of a few hosts leaves out rows that the largest run has.
+    const auto largest = std::ranges::max_element(dossier.evidence.runs, {},
+                                                  [](const acceptance::Run& run) { return run.results.ranks.size(); });
+    for (const PlannedTest& planned : largest->results.plan.tests) {
+      if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
+    }
+  }
+  if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 
   std::map<std::string_view, bool> kernel_log_read;
   for (const acceptance::Run& run : dossier.evidence.runs) {

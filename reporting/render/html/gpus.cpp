@@ -57,8 +57,8 @@ Html probe_table(const Results& results, const std::vector<analysis::Measure>& m
     std::ranges::sort(rates);
     probes.add({fmt::format("{}{}", measure.kind->title, measure.test.empty() ? "" : " of " + measure.test),
                 measure.kind->rate_units, plain_number(rates.front().first),
-                plain_number(rates[rates.size() / 2].first), plain_number(rates.back().first),
-                acceptance::name_of_part(results, rates.front().second)});
+                plain_number((rates[(rates.size() - 1) / 2].first + rates[rates.size() / 2].first) / 2),
+                plain_number(rates.back().first), acceptance::name_of_part(results, rates.front().second)});
   }
   return probes.markup();
 }

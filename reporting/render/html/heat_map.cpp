@@ -16,9 +16,16 @@ int shade_of(double value, const HeatScale& scale) {
   return share > 0 ? static_cast<int>(std::min(share, 1.0) * (heat_shades - 1)) : 0;
 }
 
+/// Hosts differ at the end of their names, and not in their domain.
+std::string short_name(const std::string& name) {
+  const bool address = name.find_first_not_of("0123456789.") == std::string::npos;
+  const std::string host = address ? name : name.substr(0, name.find('.', 1));
+  return host.size() <= most_label_bytes ? host : "…" + host.substr(host.size() - most_label_bytes + 3);
+}
+
 int label_pixels(const std::vector<std::string>& labels) {
   std::size_t longest = 0;
-  for (const std::string& label : labels) longest = std::max(longest, std::min(label.size(), most_label_bytes));
+  for (const std::string& label : labels) longest = std::max(longest, short_name(label).size());
   return 7 * static_cast<int>(longest) + 8;
 }
 
@@ -49,11 +56,11 @@ Html heat_band(const HeatMap& map, int first, int end, std::string_view descript
                   (end - first) * width, rows * height);
   for (int row = 0; row < rows; ++row) {
     svg += html(R"(<text class="end" x="{}" y="{}">{}</text>)", left - 4, top + row * height + height / 2 + 4,
-                clipped(map.rows[row], most_label_bytes));
+                short_name(map.rows[row]));
   }
   for (const int column : named_columns(map, first, end, width)) {
     svg += html(R"svg(<text transform="translate({} {}) rotate(-45)">{}</text>)svg",
-                left + (column - first) * width + width / 2, top - 3, clipped(map.columns[column], most_label_bytes));
+                left + (column - first) * width + width / 2, top - 3, short_name(map.columns[column]));
   }
   Html marks;
   for (auto entry = map.cells.lower_bound({first, 0}); entry != map.cells.lower_bound({end, 0}); ++entry) {

@@ -17,12 +17,14 @@ struct Section {
 
 constexpr std::array report_sections{
     Section{"faults", "Faults", faults_section},
+    Section{"retests", "Retests", retests_section},
     Section{"criteria", "Criteria", criteria_section},
     Section{"scaling", "Scaling", scaling_section},
     Section{"gpus", "Each GPU", gpus_section},
     Section{"timeline", "Timeline", timeline_section},
     Section{"bandwidth", "Bus bandwidth", bandwidth_section},
     Section{"pairs", "Links between hosts", pairs_section},
+    Section{"inventory", "Inventory", inventory_section},
     Section{"record", "Record and signatures", record_section},
 };
 
@@ -31,7 +33,9 @@ constexpr std::array report_sections{
 Html for_each_run(const Dossier& dossier, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
   constexpr std::size_t most_runs = 8;
   constexpr std::size_t cells_of_all_runs = 4608;
-  const std::vector<acceptance::Run>& runs = dossier.evidence.runs;
+  std::vector<std::reference_wrapper<const acceptance::Run>> runs(dossier.evidence.runs.begin(),
+                                                                  dossier.evidence.runs.end());
+  runs.insert(runs.end(), dossier.evidence.surveys.begin(), dossier.evidence.surveys.end());
   std::size_t ranks = 1;
   for (const acceptance::Run& run : runs) ranks += run.results.ranks.size();
   Html all;

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reporting/acceptance/culprits.hpp"
 #include "reporting/acceptance/expectations.hpp"
 #include "reporting/acceptance/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/results/host_list.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -25,6 +27,7 @@ std::vector<Ladder> ladders_of(const std::vector<TestFigures>& tests) {
     if (ladder != ladders.end() && ladder->size() < most_rungs) ladder->push_back(&test);
     if (ladder == ladders.end() && ladders.size() < most_ladders) ladders.push_back({&test});
   }
+  for (Ladder& ladder : ladders) std::ranges::stable_sort(ladder, {}, &TestFigures::world_size);
   return ladders;
 }
 
@@ -52,12 +55,15 @@ Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) 
 
   Series measured{"measured"};
   Series efficiency{"measured"};
+  Series later{"a later file", Pen::fourth};
+  Series later_efficiency = later;
   Series perfect{"perfect scaling", Pen::guide, {}, false};
   for (const TestFigures* test : ladder) {
     const double size = test->world_size;
-    measured.points.push_back({size, test->samples_per_second});
+    const bool again = test->name.find('#') != std::string::npos;
+    (again ? later : measured).points.push_back({size, test->samples_per_second});
     if (!test->scaling_efficiency) continue;
-    efficiency.points.push_back({size, 100 * *test->scaling_efficiency});
+    (again ? later_efficiency : efficiency).points.push_back({size, 100 * *test->scaling_efficiency});
     const double one_gpu = test->samples_per_second / size / *test->scaling_efficiency;
     perfect.points = {{1, one_gpu}, {size, size * one_gpu}};
   }
@@ -76,10 +82,12 @@ Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) 
   const Series site =
       expected_curve("site baseline", Pen::third, criteria.site.find(first.gpu_name, first.workload), largest);
 
-  const Chart speeds{
-      .x = sizes, .y = {.title = "samples/s", .logarithmic = true}, .series = {perfect, playbook, site, measured}};
-  const Chart shares{
-      .x = sizes, .y = {.title = "% of perfect scaling", .includes = {100}}, .series = {minimum, expected, efficiency}};
+  const Chart speeds{.x = sizes,
+                     .y = {.title = "samples/s", .logarithmic = true},
+                     .series = {perfect, playbook, site, measured, later}};
+  const Chart shares{.x = sizes,
+                     .y = {.title = "% of perfect scaling", .includes = {100}},
+                     .series = {minimum, expected, efficiency, later_efficiency}};
   const Workload& workload = first.workload;
   return subsection(
       fmt::format("{}{}, batch {}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
@@ -91,6 +99,24 @@ Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) 
            figure("Scaling efficiency", draw(shares, "Scaling efficiency against GPU count"))));
 }
 
+Html groups_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
+  Table table({"Test", ">Groups", ">Fastest", ">Median", ">Slowest", ">Behind", "The slowest"});
+  for (const TrainingTest& test : run.results.training) {
+    if (test.groups == 1) continue;
+    std::vector<analysis::Performance> groups = analysis::measure(test, run.results.ranks).groups;
+    const auto rate = [](const analysis::Performance& group) { return group.samples_per_second().value_or(0); };
+    std::ranges::stable_sort(groups, {}, rate);
+    const analysis::Performance& slowest = groups.front();
+    const double median = rate(groups[groups.size() / 2]);
+    if (median == 0) continue;
+    table.add({test.name, grouped(test.groups), plain_number(rate(groups.back())), plain_number(median),
+               plain_number(rate(slowest)), quantity(1 - rate(slowest) / median, "fraction"),
+               test.world_size() == 1 ? acceptance::name_of_part(run.results, slowest.ranks.front())
+                                      : slurm_host_list({slowest.hosts.begin(), slowest.hosts.end()})});
+  }
+  return table.markup();
+}
+
 }  // namespace
 
 Html scaling_section(const Dossier& dossier) {
@@ -98,11 +124,17 @@ Html scaling_section(const Dossier& dossier) {
   for (const Ladder& ladder : ladders_of(dossier.verdict.tests)) body += ladder_figures(ladder, dossier.criteria);
   Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency"});
   for (const TestFigures& test : dossier.verdict.tests) {
-    table.add({test.name, grouped(test.world_size), grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
+    table.add({test.name, (test.groups > 1 ? grouped(test.groups) + " × " : "") + grouped(test.world_size),
+               grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
                test.total_seconds > 0 ? duration_of(test.total_seconds) : "", plain_number(test.samples_per_second),
                plain_number(1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction")});
   }
-  return body += table.markup();
+  body += table.markup();
+  const Html groups = for_each_run(dossier, groups_table);
+  if (groups.empty()) return body;
+  return body +=
+         subsection("Groups that trained at once",
+                    html("<p class=note>In samples/s. The figures above are the slowest group's.</p>{}", groups));
 }
 
 }  // namespace gpuaccept::render

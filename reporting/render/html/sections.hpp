@@ -14,6 +14,7 @@ namespace gpuaccept::render {
 struct Culprit {
   std::string host;
   std::vector<const Rank*> gpus;  ///< one, or all of the host's; none where the evidence points only to the host
+  bool only_its_group = false;    ///< it trained in a slow group, and no sharper check names any of them
   Status status = Status::warn;
   std::set<std::string> checks;
 };
@@ -27,12 +28,14 @@ std::set<int> blamed_ranks(const Dossier& dossier, const acceptance::Run& run, c
 
 Html first_screen(const Dossier& dossier);
 Html faults_section(const Dossier& dossier);
+Html retests_section(const Dossier& dossier);
 Html criteria_section(const Dossier& dossier);
 Html scaling_section(const Dossier& dossier);
 Html gpus_section(const Dossier& dossier);
 Html timeline_section(const Dossier& dossier);
 Html bandwidth_section(const Dossier& dossier);
 Html pairs_section(const Dossier& dossier);
+Html inventory_section(const Dossier& dossier);
 Html record_section(const Dossier& dossier);
 
 /// What `draw_run` makes of each run, under its file's name where there are several. The runs share one allowance of

@@ -48,7 +48,8 @@ tr, figure, .signatures { break-inside: avoid }
 figure { margin: 12px 0; min-width: 0 }
 .pair { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 0 24px }
 .maps { display: flex; flex-wrap: wrap; gap: 0 40px }
-.maps figcaption { width: 0; min-width: 100% }
+.maps figure { min-width: min(100%, 500px) }
+.maps figcaption, .maps .legend { width: 0; min-width: 100% }
 .legend { display: flex; flex-wrap: wrap; gap: 0 16px }
 .legend svg { vertical-align: -2px }
 .chart { display: block; width: 100% }

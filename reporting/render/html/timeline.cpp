@@ -119,7 +119,8 @@ Html timeline_section(const Dossier& dossier) {
   return html(
       "<p class=note>The line is the mean of all ranks. The band reaches from the lowest value on any rank to the "
       "highest, "
-      "so it keeps every spike. Training tests are shaded.</p>\n{}",
+      "so it keeps every spike. Tests are shaded. Ranks wait for each other, so the one with the longest step need "
+      "not be its cause.</p>\n{}",
       runs);
 }
 
