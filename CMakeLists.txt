@@ -27,6 +27,7 @@ add_subdirectory(collectives)
 add_subdirectory(models)
 add_subdirectory(reporting)
 add_subdirectory(bench)
+include(cmake/Install.cmake)
 
 if(GPUACCEPT_TESTS)
   enable_testing()

@@ -78,7 +78,7 @@ gpuaccept_library(program
     cli/run_spec.cpp
     cli/selftest_command.cpp
     cli/training_job.cpp
-  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_offline_commands gpuaccept_plans
+  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_offline_commands gpuaccept_plans
           gpuaccept_preflight gpuaccept_telemetry fmt::fmt nlohmann_json::nlohmann_json
   OBJECTS)
 target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
@@ -86,8 +86,7 @@ target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJEC
 add_executable(gpuaccept)
 target_link_libraries(gpuaccept PRIVATE gpuaccept_program gpuaccept_nccl gpuaccept_cuda_backend)
 set_target_properties(gpuaccept PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS gpuaccept)
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 # The program writes its own man page and completion script.
 set(manual ${PROJECT_BINARY_DIR}/share/man/man1/gpuaccept.1)

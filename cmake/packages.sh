@@ -2,7 +2,7 @@
 # Sourced by quickstart: finds what the build needs, and installs what is missing.
 # It uses what is installed; else apt; else a conda-forge environment in the build folder; else it lists what is missing.
 : "${build:?the build folder}"
-conda_prefix=$build/conda
+conda_prefix=$(realpath -m "${GPUACCEPT_CONDA_PREFIX:-$build/conda}")
 package_cmake_arguments=()
 
 say() { echo "quickstart: $*" >&2; }

@@ -30,6 +30,9 @@ endfunction()
 
 if(GPUACCEPT_HAS_CUDA)
   add_subdirectory(support/cuda)
+  # What GPUACCEPT_CUDA=OFF links, from the objects that are built already.
+  add_executable(gpuaccept_without_cuda ../collectives/nccl/no_nccl.cpp ../models/backend/cuda/no_cuda.cpp)
+  target_link_libraries(gpuaccept_without_cuda PRIVATE gpuaccept_program)
 endif()
 add_subdirectory(bench)
 add_subdirectory(collectives)

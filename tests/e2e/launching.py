@@ -19,6 +19,8 @@ LOCAL_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    # After any exit code but 0, mpirun would sleep for two seconds.
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
 BRIEF = ("--warmup-iterations", 2, "--active-iterations", 3)
 

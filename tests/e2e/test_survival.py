@@ -76,7 +76,9 @@ def test_a_hung_rank_is_told_from_those_that_wait_for_it(tmp_path, rank):
 
 
 def test_the_survivors_of_a_killed_rank_do_not_call_it_a_clean_stop(tmp_path, gpuaccept):
-    assert launch(tmp_path, 3, *ENDLESS, "--inject", "kill:rank=1").returncode != 0
+    assert (
+        launch(tmp_path, 3, *ENDLESS, "--inject", "kill:rank=1", OMPI_MCA_odls_base_sigkill_timeout=1).returncode != 0
+    )
     verdict = judged(gpuaccept, "r.h5")
     assert (verdict["verdict"], check_of(verdict, "completion")["status"]) == ("FAIL", "fail")
     assert check_of(verdict, "completion")["ranks"] in ([1], [])  # mpirun may kill rank 0 before it has written that
