@@ -107,6 +107,7 @@ gpuaccept_library(html
     render/html/chart.cpp
     render/html/checks.cpp
     render/html/culprits.cpp
+    render/html/energy.cpp
     render/html/fabric.cpp
     render/html/first_screen.cpp
     render/html/gpus.cpp

@@ -30,12 +30,12 @@ int execute_export(const Arguments& arguments) {
   }
   for (const auto& table : render::measurement_tables) {
     if (table.name != *name) continue;
-    if (arguments.operands().size() > 1 || loaded.evidence.runs.empty()) {
-      throw InputError(fmt::format(
-          "--table {} is made from one HDF5 results file that holds measurements; 'checks' and 'tests' take others too",
-          *name));
+    const auto& files = loaded.evidence.runs.empty() ? loaded.evidence.surveys : loaded.evidence.runs;
+    if (arguments.operands().size() > 1 || files.empty()) {
+      throw InputError(
+          fmt::format("--table {} is made from one HDF5 results file; 'checks' and 'tests' take others too", *name));
     }
-    table.write(loaded.evidence.runs[0].results, print_result);
+    table.write(files[0].results, print_result);
   }
   print_notes(loaded);
   return exit_ok;

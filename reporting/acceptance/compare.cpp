@@ -217,6 +217,8 @@ Comparison compare(const Side& before, const Side& after) {
   }
   compare_criteria(before.criteria, after.criteria, comparison);
   compare_tests(before, after, comparison);
+  if (!old_verdict.energy.empty() && !new_verdict.energy.empty())
+    compare_energy(old_verdict.energy[0], new_verdict.energy[0], comparison);
   compare_checks(old_verdict, new_verdict, new_run, comparison);
   std::ranges::stable_sort(comparison.movements, std::greater{},
                            [](const Movement& each) { return std::pair(each.worse, std::abs(each.change)); });

@@ -21,6 +21,7 @@ struct RankMatch {
 
 // The parts of compare(), in compare_rates.cpp.
 void compare_tests(const Side& before, const Side& after, Comparison& comparison);
+void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Comparison& comparison);
 void compare_parts(const Results& before, const Results& after, const std::vector<RankMatch>& matches,
                    Comparison& comparison);
 

@@ -162,6 +162,27 @@ void compare_parts(const Results& before, const Results& after, const std::vecto
     comparison.not_compared.push_back(what + ", which only the old file has");
 }
 
+void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Comparison& comparison) {
+  if (before.subject != after.subject)
+    comparison.differences.push_back({"setting", "profiled", before.subject, after.subject});
+  for (const ClockFigures& clock : after.clocks) {
+    const auto old = std::ranges::find(before.clocks, clock.requested_clock_mhz, &ClockFigures::requested_clock_mhz);
+    const std::string runs =
+        "a warm run" + (clock.requested_clock_mhz ? fmt::format(" at {} MHz", *clock.requested_clock_mhz) : "");
+    if (old == before.clocks.end()) {
+      comparison.not_compared.push_back(runs + ", which only the new file has");
+      continue;
+    }
+    const double least_change = std::max({least_gpu_change, old->spread.value_or(0), clock.spread.value_or(0)});
+    const auto add = [&](const std::string& what, const std::string& unit, double then, double now) {
+      if (then > 0 && now > 0)
+        add_movements(what + runs, {unit, least_change, {}, false}, {{{then}, {now}}}, {{"", ""}}, comparison);
+    };
+    add("time of ", "s", old->seconds, clock.seconds);
+    add("energy of ", "J", old->joules.value_or(0), clock.joules.value_or(0));
+  }
+}
+
 void compare_tests(const Side& before, const Side& after, Comparison& comparison) {
   const auto timed_tests = [](const Side& side) {
     std::map<std::string, analysis::Performance> tests;

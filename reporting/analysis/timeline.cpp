@@ -73,6 +73,10 @@ Timeline timeline_of(const Results& results, std::size_t bins) {
   std::vector<TestSpan> spans;
   std::vector<StepRow> rows;
   for (const TrainingTest& test : results.training) std::ranges::copy(step_rows(test, spans), std::back_inserter(rows));
+  if (results.energy) {
+    for (const EnergyRun& run : results.energy->runs)
+      spans.push_back({"run " + std::to_string(spans.size() + 1), run.work_start_seconds, run.work_end_seconds});
+  }
   double seconds = 1e-3;
   const auto reach = [&](double moment) { seconds = std::isfinite(moment) ? std::max(seconds, moment) : seconds; };
   for (const TestSpan& span : spans) reach(span.end_seconds);

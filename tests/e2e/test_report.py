@@ -11,7 +11,7 @@ import pytest
 from browser import CHROMIUM, HEIGHT, WIDTH, Browser
 from conftest import FIXTURES
 from judging import SIMULATED_CLUSTER, assert_refused, example_file, judged, simulated, summary
-from launching import launch
+from launching import NVML, launch, needs_nvml
 
 FAULTS = ("--fault", "hot", "--fault", "link")
 HOT_SERIAL = "SIM0000000043"  # GPU 3 of sim005
@@ -66,7 +66,7 @@ def test_a_pass_says_so_and_says_what_it_does_not_cover(show, tmp_path):
     assert page.value("document.title") == "PASS: Hall 2"
     first = page.text("#summary")
     assert "✓ PASS" in first and "64 × NVIDIA H100 80GB HBM3 on 8 hosts" in first
-    assert "Any load held for longer than" in first.split("Not tested")[1]
+    assert all(words in first.split("Not tested")[1] for words in ("Any load held for longer", "--expect-gpus"))
     assert page.each(".heat .blamed") == page.each("#faults") == []
     record = page.text("#record")
     assert hashlib.sha256(path.read_bytes()).hexdigest() in record
@@ -169,6 +169,7 @@ def test_a_retest_shows_what_it_replaced_and_both_checksums(show, tmp_path):
     page = show("retest.h5", "first.h5", exit_code=3)
     outcomes = {row[1]: row[0] for row in rows(page, "#retests")}
     assert (outcomes["temperature"], outcomes["scaling_efficiency of resnet50-64"]) == ("replaced", "stands")
+    assert "It stands despite retest.h5" in page.text("#summary ol")
     assert "Retests replaced" in page.text(".verdict") and HOT_SERIAL not in page.text("#summary table")
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() in page.text("#record") for path in (first, retest))
 
@@ -179,6 +180,27 @@ def test_the_inventory_shows_the_odd_one_out_and_not_the_63_others(show, tmp_pat
     odd, *alike = rows(page, "#inventory")
     assert odd[1:] == ["VBIOS", "96.00.99.00.01 (63)", "96.00.74.00.01 (1)", "sim005 0000:48:00.0"]
     assert len(alike) == 2 and "Driver 570.86.15" in alike[0][1]
+
+
+@needs_nvml
+def test_a_clock_sweep_is_drawn_exported_and_compared(show, gpuaccept, tmp_path):
+    double = {"LD_LIBRARY_PATH": NVML, "NVML_DOUBLE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": "0"}
+    work = ("--", "sh", "-c", "touch busy; sleep 0.3; rm busy # <b>")  # the file is what the double takes for work
+    flags = ("--runs", 1, "--clocks", "1980,1380,990", "--output", "e.h5")
+    launch(tmp_path, None, "energy", *flags, *work, **double)
+    verdict = judged(gpuaccept, "e.h5")
+    page = show("e.h5", exit_code=verdict["exit_code"])
+    tips = page.each("#energy .dot title")
+    assert all(
+        f"energy: {clock['joules']:.4g} at {clock['requested_clock_mhz']:,}" in tips for clock in verdict["clocks"]
+    )
+    assert f"{verdict['best_clock_mhz']:,} MHz takes the least energy" in page.text("#energy")
+    assert "# <b>" in page.text("#energy code") and "run 4" in page.each("#timeline text")
+    assert gpuaccept("export", "e.h5", "--table", "telemetry").stdout.count("\n") > 10
+    with h5py.File(shutil.copy(tmp_path / "e.h5", tmp_path / "hungry.h5"), "r+") as file:
+        file["telemetry/energy_joules"][...] *= 1.5
+    changes = json.loads(gpuaccept("compare", "e.h5", "hungry.h5", "--json", "-").stdout)["movements"]
+    assert [(each["unit"], round(each["change"], 2), each["worse"]) for each in changes] == [("J", 0.5, True)] * 3
 
 
 def test_names_and_log_lines_stay_text(show, failing, tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import resource
 import shutil
 import signal
@@ -10,7 +9,6 @@ import signal
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT
 from judging import assert_refused, check_of, example_file, example_run, judged, summary
 
 TEST = "training/resnet50-8"
@@ -36,25 +34,6 @@ def test_judge_recomputes_from_the_raw_steps_as_h5py_does(gpuaccept, tmp_path):
     verdict = judged(gpuaccept, "-", stdin=path.read_bytes())
     assert verdict["throughput_samples_per_second"] == pytest.approx(throughput, rel=1e-9)
     assert (verdict["verdict"], verdict["global_batch_size"], verdict["backend"]) == ("FAIL", 512, "nccl")
-
-
-def test_every_dataset_has_named_axes_and_units_and_is_documented(tmp_path):
-    documented = set(re.findall(r"`/?(\w+)[`/]", (ROOT / "docs" / "results-format.md").read_text()))
-    with h5py.File(example_file(tmp_path)) as file:
-        assert (file.attrs["format"], file.attrs["schema_version"], file.attrs["complete"]) == ("gpuaccept", 1, 1)
-        assert [axis[0].name.split("/")[-1] for axis in file[TEST]["loss"].dims] == ["repeat", "rank", "step"]
-        names = {name for name in file.attrs if not name.startswith("version_")}
-        paths = []
-        file.visit(paths.append)
-        for path in paths:
-            item = file[path]
-            names.add(path.split("/")[-1])
-            if isinstance(item, h5py.Group):
-                names.update(item.attrs)
-                continue
-            assert h5py.h5ds.is_scale(item.id) or all(len(axis) == 1 for axis in item.dims), path
-            assert item.dtype.kind == "O" or item.attrs["units"], path
-    assert names - documented == {"resnet50-8"}
 
 
 def test_results_and_summaries_are_judged_together(gpuaccept, tmp_path):

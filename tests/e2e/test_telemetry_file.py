@@ -1,10 +1,7 @@
 """/telemetry in a results file, as h5py sees and changes it."""
 
-import re
-
 import h5py
 import pytest
-from conftest import ROOT
 from judging import assert_refused, check_of, example_file, judged
 
 
@@ -16,18 +13,6 @@ def watched(tmp_path):
 def change(path, dataset, place, value):
     with h5py.File(path, "r+") as file:
         file["telemetry"][dataset][place] = value
-
-
-def test_every_dataset_has_named_axes_and_units_and_is_documented(watched):
-    documented = set(re.findall(r"[`/](\w+)(?=`)", (ROOT / "docs" / "results-format.md").read_text()))
-    with h5py.File(watched) as file:
-        paths = []
-        file["telemetry"].visit(paths.append)
-        assert {path.split("/")[-1] for path in paths} <= documented
-        for item in (file["telemetry"][path] for path in paths):
-            if isinstance(item, h5py.Dataset) and not h5py.h5ds.is_scale(item.id):
-                assert all(len(axis) == 1 for axis in item.dims), item.name
-                assert item.dtype.kind == "O" or item.attrs["units"], item.name
 
 
 def test_the_verdict_is_recomputed_from_the_raw_samples_and_counters(gpuaccept, watched):

@@ -226,6 +226,12 @@ class ClusterSimulator {
       RankTelemetry& telemetry = results_.telemetry.emplace_back(healthy);
       if (rank % gpus_ != 0) telemetry.ports.clear();
       const bool hot = has("hot") && rank == victim_;
+      if (has("xid") && rank == victim_) {
+        telemetry.xids.push_back({now_ / 2, 48});
+        results_.findings.push_back(describe_finding("xid.48"));
+        results_.findings.back().count = 1;
+        results_.findings.back().hosts = {results_.ranks[rank].host};
+      }
       for (std::size_t tick = 0; tick + 1 < ticks.size(); ++tick) {
         const double start = ticks[tick];
         const double warmth = 1 - std::exp(-start / 8);
@@ -269,7 +275,7 @@ int main(int argc, char** argv) {
     std::vector<cli::Flag> flags = cli::verdict_flags();
     for (const char* name : {"output", "hosts", "gpus-per-host", "steps", "samples", "soak", "seed", "first-host"})
       flags.push_back({name, "VALUE", ""});
-    flags.insert(flags.end(), {{"fault", "hot|link|spike|stop|vbios", "", true}, {"overwrite", "", ""}});
+    flags.insert(flags.end(), {{"fault", "hot|link|spike|stop|vbios|xid", "", true}, {"overwrite", "", ""}});
     const cli::Arguments arguments({argv + 1, argv + argc}, flags);
     const std::string path = arguments.text("output").value_or("simulated.h5");
     return cli::VerdictOutput(arguments, {path})

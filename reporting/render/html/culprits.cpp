@@ -10,18 +10,19 @@
 namespace gpuaccept::render {
 namespace {
 
-/// The runs whose ranks a check may mean.
+/// The files whose ranks a check may mean. Among several, its detail often starts with its file's name.
 std::vector<const acceptance::Run*> runs_behind(const Check& check, const acceptance::Evidence& evidence) {
+  std::vector<const acceptance::Run*> runs = results_files(evidence);
+  const auto named = std::ranges::find_if(
+      runs, [&](const acceptance::Run* run) { return check.detail.starts_with(run->file + ": "); });
+  if (named != runs.end()) runs = {*named};
   const std::set<std::string> hosts(check.hosts.begin(), check.hosts.end());
-  std::vector<const acceptance::Run*> runs;
-  for (const acceptance::Run& run : evidence.runs) {
-    const auto on_a_named_host = [&](int rank) {
-      return rank >= 0 && rank < std::ssize(run.results.ranks) && hosts.contains(run.results.ranks[rank].host);
-    };
-    if (check.detail.starts_with(run.file + ": ")) runs.clear();
-    if (std::ranges::all_of(check.ranks, on_a_named_host)) runs.push_back(&run);
-    if (check.detail.starts_with(run.file + ": ")) break;
-  }
+  std::erase_if(runs, [&](const acceptance::Run* run) {
+    const std::vector<Rank>& ranks = run->results.ranks;
+    return std::ranges::any_of(check.ranks, [&](int rank) {
+      return rank < 0 || rank >= std::ssize(ranks) || !hosts.contains(ranks[rank].host);
+    });
+  });
   return runs;
 }
 

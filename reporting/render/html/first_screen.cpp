@@ -21,8 +21,7 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
   for (const acceptance::Run& survey : evidence.surveys) {
     for (const Rank& rank : survey.results.ranks) hosts.insert(rank.host);
   }
-  if (slots.empty())
-    return hosts.empty() ? "From imported results or logs" : "A preflight of " + counted(hosts.size(), "host");
+  if (slots.empty()) return hosts.empty() ? "From imported results or logs" : counted(hosts.size(), "host");
   std::map<std::string, std::size_t> by_model;
   for (const auto& [slot, rank] : slots)
     ++by_model[rank->has_gpu()        ? clipped(rank->gpu_name, 48)
@@ -36,8 +35,9 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
 
 std::string occasion_of(const Dossier& dossier) {
   std::string text = fleet_in(dossier.evidence);
-  if (!dossier.evidence.runs.empty()) {
-    const Provenance& first = dossier.evidence.runs.front().results.provenance;
+  if (const auto& files = dossier.evidence.runs.empty() ? dossier.evidence.surveys : dossier.evidence.runs;
+      !files.empty()) {
+    const Provenance& first = files.front().results.provenance;
     text += " · started " + clipped(first.start_time, 32);
     if (!first.job_id.empty()) text += " · job " + clipped(first.job_id, 32);
   }
@@ -86,6 +86,25 @@ Html verdict_banner(const Verdict& verdict) {
               sign_of(looks.at(outcome)), name_of(verdict.outcome), lines);
 }
 
+/// Where a retest was not enough, what is wanted is a better one.
+std::string advice_on(const Check& check, const Verdict& verdict) {
+  for (const Replacement& change : verdict.replacements) {
+    if (change.replaced || change.id != check.id || change.test != check.test ||
+        !check.detail.starts_with(change.file + ": "))
+      continue;
+    return fmt::format("It stands despite {}: {}.", change.retest_file, change.reason);
+  }
+  return check.advice;
+}
+
+/// A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
+bool is_explained(const Check& check, const Verdict& verdict) {
+  return check.blames_groups && std::ranges::any_of(verdict.checks, [&](const Check& sharper) {
+           return !sharper.blames_groups && sharper.status == Status::fail &&
+                  std::ranges::includes(sharper.hosts, check.hosts);
+         });
+}
+
 /// What to do, the gravest first. Among equals, advice that comes with a culprit is the sharper.
 Html next_actions(const Verdict& verdict) {
   constexpr std::size_t most_actions = 3;
@@ -96,7 +115,7 @@ Html next_actions(const Verdict& verdict) {
   std::vector<Action> actions;
   for (const Check& check : verdict.checks) {
     const bool gap = check.status == Status::not_measured && check.required && !check.advice.empty();
-    if (!falls_short(check.status) && !gap) continue;
+    if ((!falls_short(check.status) && !gap) || is_explained(check, verdict)) continue;
     const std::size_t breadth = check.hosts.empty() ? SIZE_MAX : std::max(check.hosts.size(), check.ranks.size());
     actions.push_back({{check.status == Status::fail ? 0 : gap ? 1 : 2, breadth}, &check});
   }
@@ -105,13 +124,14 @@ Html next_actions(const Verdict& verdict) {
   std::set<std::string> advice;
   Html items;
   for (const auto& [order, check] : actions) {
-    if (ids.contains(check->id) || (!check->advice.empty() && !advice.insert(check->advice).second)) continue;
+    const std::string next = advice_on(*check, verdict);
+    if (ids.contains(check->id) || (!next.empty() && !advice.insert(next).second)) continue;
     ids.insert(check->id);
     if (ids.size() > most_actions) continue;
     items += html(
         "<li><b>{}</b>: {}{}.<br>{}</li>", title_of(*check),
         check->unit.empty() || !check->value || check->test.empty() ? "" : quantity(check->value, check->unit) + ", ",
-        clipped(check->detail, 150), clipped(check->advice, 280));
+        clipped(check->detail, 150), clipped(next, 280));
   }
   if (items.empty()) {
     return verdict.outcome == Outcome::pass
@@ -142,6 +162,8 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
     for (const PlannedTest& planned : largest->results.plan.tests) {
       if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
     }
+    if (!largest->results.inventory.expected_gpus)
+      gaps.emplace_back("The number of GPUs against the order (--expect-gpus)");
   }
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 
@@ -189,7 +211,7 @@ Html not_tested(const Dossier& dossier) {
         verdict.checks, [&](const Check& check) { return check.id == id && check.status != Status::not_applicable; });
   });
   if (!moot.empty()) items += html("<li>Not applicable: {}</li>", short_list(moot));
-  return html("<ul>{}<li>Storage and data loading: the data is synthetic</li></ul>", items);
+  return html("<ul>{}<li>Storage and data loading</li></ul>", items);
 }
 
 }  // namespace

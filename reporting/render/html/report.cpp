@@ -24,26 +24,33 @@ constexpr std::array report_sections{
     Section{"timeline", "Timeline", timeline_section},
     Section{"bandwidth", "Bus bandwidth", bandwidth_section},
     Section{"pairs", "Links between hosts", pairs_section},
+    Section{"energy", "Energy and clocks", energy_section},
     Section{"inventory", "Inventory", inventory_section},
     Section{"record", "Record and signatures", record_section},
 };
 
 }  // namespace
 
+std::vector<const acceptance::Run*> results_files(const acceptance::Evidence& evidence) {
+  std::vector<const acceptance::Run*> files;
+  for (const std::vector<acceptance::Run>* list : {&evidence.runs, &evidence.surveys}) {
+    for (const acceptance::Run& run : *list) files.push_back(&run);
+  }
+  return files;
+}
+
 Html for_each_run(const Dossier& dossier, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
   constexpr std::size_t most_runs = 8;
   constexpr std::size_t cells_of_all_runs = 4608;
-  std::vector<std::reference_wrapper<const acceptance::Run>> runs(dossier.evidence.runs.begin(),
-                                                                  dossier.evidence.runs.end());
-  runs.insert(runs.end(), dossier.evidence.surveys.begin(), dossier.evidence.surveys.end());
+  const std::vector<const acceptance::Run*> runs = results_files(dossier.evidence);
   std::size_t ranks = 1;
-  for (const acceptance::Run& run : runs) ranks += run.results.ranks.size();
+  for (const acceptance::Run* run : runs) ranks += run->results.ranks.size();
   Html all;
   std::size_t drawn = 0;
-  for (const acceptance::Run& run : runs) {
-    const Html body = draw_run(run, 64 + cells_of_all_runs * run.results.ranks.size() / ranks);
+  for (const acceptance::Run* run : runs) {
+    const Html body = draw_run(*run, 64 + cells_of_all_runs * run->results.ranks.size() / ranks);
     if (body.empty() || ++drawn > most_runs) continue;
-    all += runs.size() > 1 ? subsection(run.file, body) : body;
+    all += runs.size() > 1 ? subsection(run->file, body) : body;
   }
   if (drawn > most_runs) {
     all += html("<p class=note>Judged, but not drawn here: {}.</p>", counted(drawn - most_runs, "more file"));

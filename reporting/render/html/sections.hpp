@@ -35,8 +35,12 @@ Html gpus_section(const Dossier& dossier);
 Html timeline_section(const Dossier& dossier);
 Html bandwidth_section(const Dossier& dossier);
 Html pairs_section(const Dossier& dossier);
+Html energy_section(const Dossier& dossier);
 Html inventory_section(const Dossier& dossier);
 Html record_section(const Dossier& dossier);
+
+/// The runs, and then the surveys.
+std::vector<const acceptance::Run*> results_files(const acceptance::Evidence& evidence);
 
 /// What `draw_run` makes of each run, under its file's name where there are several. The runs share one allowance of
 /// heat map cells, which is what bounds the page's size.

@@ -48,7 +48,7 @@ tr, figure, .signatures { break-inside: avoid }
 figure { margin: 12px 0; min-width: 0 }
 .pair { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 0 24px }
 .maps { display: flex; flex-wrap: wrap; gap: 0 40px }
-.maps figure { min-width: min(100%, 500px) }
+.maps figure { min-width: min(100%, 545px) }
 .maps figcaption, .maps .legend { width: 0; min-width: 100% }
 .legend { display: flex; flex-wrap: wrap; gap: 0 16px }
 .legend svg { vertical-align: -2px }
@@ -79,6 +79,8 @@ svg .pale { fill: #fff } .mid { text-anchor: middle } .end { text-anchor: end } 
   nav { display: none }
   a { color: inherit; text-decoration: none }
   .scroll { overflow: visible }
+  .maps { display: block }
+  .maps figure { display: inline-block; min-width: 48%; margin-right: 1%; vertical-align: top }
 }
 )css";
 
