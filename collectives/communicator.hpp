@@ -39,6 +39,10 @@ class Communicator {
   virtual std::string name() const = 0;
   /// Sums in place. With a stream it is only queued; with none it has finished on return.
   virtual void all_reduce(float* values, std::int64_t count, void* stream) = 0;
+  /// The same for bf16 values, which only GPUs have.
+  virtual void all_reduce_bf16(void* /*values*/, std::int64_t /*count*/, void* /*stream*/) {
+    throw std::logic_error(name() + " cannot sum bf16");
+  }
   /// Queued likewise. The buffers must not overlap, and `from` is left as it was.
   virtual void exchange(Operation operation, const float* from, float* to, std::int64_t count, void* stream) = 0;
   /// Throws if queued work has failed. Such work never ends, so whoever waits for it must keep asking.

@@ -20,6 +20,7 @@ Fingerprinter::Fingerprinter(runtime::Job& job, const runtime::Device& device,
 // Flash attention may have no deterministic engine, and the unfused form takes more memory than training will.
 void Fingerprinter::plan() {
   backend_ = device_.make_plain_backend();
+  spec_.bucket_type = models::DType::f32;  // bf16 would round a small error away
   spec_ = training::with_supported_attention(spec_, *backend_);
   while (spec_.shape.batch > 1 && models::build_program(spec_).arena_bytes > allowed_bytes_) spec_.shape.batch /= 2;
   kind_ += fmt::format("; batch {}{}", spec_.shape.batch, spec_.fused_attention ? "" : ", unfused");

@@ -9,6 +9,13 @@
 
 namespace gpuaccept::runtime {
 
+inline models::SumOverRanks sum_with(collectives::Communicator& link) {
+  return [&link](void* values, models::DType type, models::Index count, void* stream) {
+    if (type == models::DType::bf16) return link.all_reduce_bf16(values, count, stream);
+    link.all_reduce(static_cast<float*>(values), count, stream);
+  };
+}
+
 /// What one rank computes and communicates with.
 struct Device {
   std::unique_ptr<models::Backend> backend;
@@ -22,11 +29,7 @@ struct Device {
   std::function<std::unique_ptr<models::Backend>()> make_reference;
   Faults faults;
 
-  models::SumOverRanks sum_over_ranks() const {
-    return [link = communicator.get()](float* values, models::Index count, void* stream) {
-      link->all_reduce(values, count, stream);
-    };
-  }
+  models::SumOverRanks sum_over_ranks() const { return sum_with(*communicator); }
 
   /// Returns when the event has happened. Throws if the device or a queued collective has failed.
   void wait_for(models::Event& event) const;

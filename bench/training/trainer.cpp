@@ -119,7 +119,7 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   runtime::Progress progress(job_, test_name() + ": warm-up", timing.warmup_steps);
   rendezvous_ = [sum = device_.sum_over_ranks(),
                  zero = executor_->addresses().of<float>(executor_->program().rendezvous)](void* stream) {
-    sum(zero, 1, stream);
+    sum(zero, models::DType::f32, 1, stream);
   };
   // The first step is launched op by op: NCCL connects, and libraries load code, in ways that capture forbids.
   step_together_ = executor_->step_launcher(device_.sum_over_ranks());

@@ -42,6 +42,12 @@ class NcclCommunicator final : public Communicator {
            "ncclAllReduce");
   }
 
+  void all_reduce_bf16(void* values, std::int64_t count, void* stream) override {
+    settle(
+        ncclAllReduce(values, values, count, ncclBfloat16, ncclSum, communicator_, static_cast<cudaStream_t>(stream)),
+        "ncclAllReduce");
+  }
+
   void exchange(Operation operation, const float* from, float* to, std::int64_t count, void* stream) override {
     auto* const lane = static_cast<cudaStream_t>(stream);
     constexpr ncclDataType_t type = ncclFloat32;

@@ -36,8 +36,9 @@ std::function<void()> Executor::step_launcher(const SumOverRanks& sum) {
   for (std::size_t i = 0; i < kernels->size(); ++i) {
     const auto* reduce = std::get_if<AllReduce>(&program_.step[i].action);
     if (reduce == nullptr || !sum) continue;
-    (*kernels)[i] = [sum, values = addresses_.of<float>(reduce->gradients),
-                     count = reduce->gradients.count](void* stream) { sum(values, count, stream); };
+    (*kernels)[i] = [sum, bucket = reduce->gradients, values = addresses_.of(reduce->gradients)](void* stream) {
+      sum(values, bucket.type, bucket.count, stream);
+    };
   }
   return [this, kernels] {
     for (std::size_t i = 0; i < kernels->size(); ++i) {

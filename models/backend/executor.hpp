@@ -6,8 +6,8 @@
 
 namespace gpuaccept::models {
 
-/// Sums `count` floats over the ranks, in place, in the order of `stream`.
-using SumOverRanks = std::function<void(float* values, Index count, void* stream)>;
+/// Sums `count` values over the ranks, in place, in the order of `stream`.
+using SumOverRanks = std::function<void(void* values, DType type, Index count, void* stream)>;
 
 /// A Program in a device's memory, ready to run.
 class Executor {

@@ -27,6 +27,9 @@ struct Fused {
   bool relu = false;
 };
 
+/// What an embedding adds to tell a token's place.
+enum class Positions : std::uint8_t { none, sinusoidal };
+
 /// Turns layers into ops. Each layer emits its forward op and leaves its gradient rule on a tape.
 class Builder {
  public:
@@ -46,13 +49,18 @@ class Builder {
   Value average_pool(const Value& x);
 
   // dense_layers.cpp
-  Value embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width);
+  Value embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width,
+                  Positions positions);
   Value linear(const std::string& name, const Value& x, Index out_width, const Fused& fused = {});
   Value layer_norm(const std::string& name, const Value& x);
   void cross_entropy(const Value& logits, const Tensor& labels);
 
   // attention_layers.cpp
   Value causal_attention(const Value& qkv, Index heads);
+
+  // recurrent_layers.cpp
+  /// As torch.nn.LSTM computes it, from a state of zeros.
+  Value lstm(const std::string& name, const Value& x, Index width);
 
   /// Emits the backward pass.
   void differentiate();

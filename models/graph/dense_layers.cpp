@@ -24,13 +24,15 @@ std::vector<float> sinusoids(Index positions, Index width) {
 
 }  // namespace
 
-Value Builder::embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width) {
-  const Index positions = tokens.count / batch;
+Value Builder::embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width,
+                         Positions positions) {
+  const Index length = tokens.count / batch;
   const Parameter table =
       add_parameter(name + ".weight", vocabulary * width, {.radius = std::sqrt(3.0F)}, Storage::narrow_weights);
-  const Value y{activations(tokens.count * width), batch, positions, width};
-  emit(Embedding{batch, width, tokens, table.working,
-                 add_constant(positions * width, [=] { return sinusoids(positions, width); }), y.tensor});
+  const Value y{activations(tokens.count * width), batch, length, width};
+  const Tensor added =
+      positions == Positions::none ? Tensor{} : add_constant(length * width, [=] { return sinusoids(length, width); });
+  emit(Embedding{batch, width, tokens, table.working, added, y.tensor});
 
   tape_.emplace_back([=, this] { emit(EmbeddingBackward{width, tokens, take_gradient(y), table.gradient}); });
   return y;

@@ -10,7 +10,7 @@ namespace gpuaccept::models {
 
 struct Buffer {
   Index bytes = 0;
-  bool persistent = false;  ///< keeps its contents between steps, so its memory is never shared
+  bool persistent = false;  ///< keeps its contents until the next step; see plan_memory
 };
 
 /// A tensor that starts as centre + radius x uniform(-1, 1).
@@ -26,7 +26,7 @@ struct Parameter {
   Tensor master;            ///< fp32
   Tensor working;           ///< what ops read: `master`, or its 16-bit copy
   Tensor gradient;          ///< fp32
-  Tensor written_gradient;  ///< what backward writes: `gradient`, or 16 bits that are widened into it
+  Tensor written_gradient;  ///< what backward writes: `gradient`, or 16 bits that are converted for its bucket
 
   /// Without the zeros that pad the first convolution.
   Index learnable_count() const {

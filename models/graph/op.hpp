@@ -171,7 +171,7 @@ struct CausalSoftmaxBackward {
   Tensor y, dy, dx;
 };
 
-/// y[position, batch] = table[tokens[position, batch]] + positions[position].
+/// y[position, batch] = table[tokens[position, batch]] + positions[position], which are optional.
 struct Embedding {
   Index batch = 0;
   Index width = 0;
@@ -196,6 +196,25 @@ struct LayerNormBackward {
   Tensor x, scale, statistics, dy, dx, dscale, dshift;
 };
 
+/// One position of an LSTM. With s for the sigmoid:
+/// cell = s(forget) x earlier_cell + s(input) x tanh(candidate), and hidden = s(output) x tanh(cell).
+struct LstmCell {
+  Index width = 0;
+  Tensor gates;         ///< [batch, 4, width]: input, forget, candidate and output, before their activations
+  Tensor earlier_cell;  ///< absent at the first position
+  Tensor cell;          ///< fp32, since it sums over the whole sequence
+  Tensor hidden;
+};
+
+/// It computes the activations and the cell again, which costs less than reading them.
+struct LstmCellBackward {
+  Index width = 0;
+  Tensor gates, earlier_cell, dhidden;
+  Tensor dcell;  ///< fp32, from the next position; absent at the last
+  Tensor dgates;
+  Tensor earlier_dcell;  ///< may be `dcell`
+};
+
 /// The mean loss over rows, and the gradient of loss x loss_scale.
 struct CrossEntropy {
   Index rows = 0;
@@ -205,9 +224,9 @@ struct CrossEntropy {
   Tensor logits, labels, row_losses, loss, dlogits;
 };
 
-/// 16 bits to fp32. cuDNN writes a filter's gradient only in the type of its inputs.
-struct Widen {
-  Tensor narrow, wide;
+/// Gradients into their bucket's type. cuDNN writes a filter's gradient only in the type of its inputs.
+struct Convert {
+  Tensor from, to;
 };
 
 inline constexpr float sgd_momentum = 0.9F;
@@ -215,14 +234,16 @@ inline constexpr float sgd_momentum = 0.9F;
 /// velocity = momentum x velocity + gradient x state.gradient_scale; weights -= learning_rate x velocity.
 struct Sgd {
   float learning_rate = 0;
-  Tensor state, gradients, velocity, weights;
+  Tensor state;
+  Tensor gradients;  ///< fp32 or bf16
+  Tensor velocity, weights;
   Tensor narrow_weights;  ///< optional: the new weights again, in 16 bits
 };
 
 /// Back ends visit this with no default, so one that lacks an op does not compile.
 using Op = std::variant<NextBatch, RandomUniform, RandomIntegers, Convolution, BatchNorm, BatchNormBackward, MaxPool,
                         MaxPoolBackward, AveragePool, Matmul, Attention, AttentionBackward, CausalSoftmax,
-                        CausalSoftmaxBackward, Embedding, EmbeddingBackward, LayerNorm, LayerNormBackward, CrossEntropy,
-                        Widen, Sgd>;
+                        CausalSoftmaxBackward, Embedding, EmbeddingBackward, LayerNorm, LayerNormBackward, LstmCell,
+                        LstmCellBackward, CrossEntropy, Convert, Sgd>;
 
 }  // namespace gpuaccept::models

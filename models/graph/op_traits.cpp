@@ -87,11 +87,17 @@ OpTraits traits(const LayerNormBackward& op) {
   return {"layer norm, backward", {op.x, op.scale, op.statistics, op.dy}, {op.dx, op.dscale, op.dshift}, 0, 2};
 }
 
+OpTraits traits(const LstmCell& op) { return {"LSTM cell", {op.gates, op.earlier_cell}, {op.cell, op.hidden}}; }
+
+OpTraits traits(const LstmCellBackward& op) {
+  return {"LSTM cell, backward", {op.gates, op.earlier_cell, op.dhidden, op.dcell}, {op.dgates, op.earlier_dcell}};
+}
+
 OpTraits traits(const CrossEntropy& op) {
   return {"cross-entropy", {op.logits, op.labels, op.row_losses}, {op.row_losses, op.loss, op.dlogits}, 0, 2};
 }
 
-OpTraits traits(const Widen& op) { return {"widen gradients", {op.narrow}, {op.wide}}; }
+OpTraits traits(const Convert& op) { return {"convert gradients", {op.from}, {op.to}}; }
 
 OpTraits traits(const Sgd& op) {
   return {"optimiser", {op.state, op.gradients, op.velocity, op.weights}, {op.velocity, op.weights, op.narrow_weights}};

@@ -47,6 +47,10 @@ struct Tensor {
   Index bytes() const { return count * size_of(type); }
   Index first_byte() const { return first * size_of(type); }
   Tensor from(Index skipped) const { return {buffer, type, count - skipped, first + skipped}; }
+  /// An absent tensor's slices are absent.
+  Tensor slice(Index skipped, Index taken) const {
+    return *this ? Tensor{buffer, type, taken, first + skipped} : Tensor{};
+  }
 };
 
 }  // namespace gpuaccept::models

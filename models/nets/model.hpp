@@ -25,7 +25,8 @@ struct Model {
 
 Model resnet50();
 Model transformer();
+Model lstm();
 
-inline std::vector<Model> all_models() { return {resnet50(), transformer()}; }
+inline std::vector<Model> all_models() { return {resnet50(), transformer(), lstm()}; }
 
 }  // namespace gpuaccept::models

@@ -18,7 +18,8 @@ void define_transformer(Builder& net, const ModelShape& shape) {
   const Index heads = shape.tiny ? 2 : 16;
   const Index tokens = shape.seq_length * shape.batch;
 
-  Value x = net.embedding("embedding", net.random_integers(tokens, shape.classes), shape.batch, shape.classes, width);
+  Value x = net.embedding("embedding", net.random_integers(tokens, shape.classes), shape.batch, shape.classes, width,
+                          Positions::sinusoidal);
   for (int layer = 0; layer < layers; ++layer) x = transformer_layer(net, "layer" + std::to_string(layer), x, heads);
   const Value logits = net.linear("head", x, shape.classes);
   net.cross_entropy(logits, net.random_integers(tokens, shape.classes, shape.batch));  // one position later

@@ -9,9 +9,6 @@
 namespace gpuaccept::models {
 namespace {
 
-/// Keeps every parameter aligned in the 16-bit buffers too.
-constexpr Index parameter_alignment = buffer_alignment_bytes / 2;
-
 /// 25 MiB of fp32, which is enough to run a link near its rate.
 constexpr Index largest_bucket_count = (Index{25} << 20) / 4;
 
@@ -57,7 +54,7 @@ std::vector<std::span<FinishedParameter>> cut_into_buckets(std::span<FinishedPar
 
 }  // namespace
 
-ParameterLayout lay_out_parameters(Graph& graph) {
+ParameterLayout lay_out_parameters(Graph& graph, DType bucket_type) {
   std::vector<FinishedParameter> order = in_finishing_order(graph);
   Index total = 0;
   for (const FinishedParameter& finished : order) total += finished.count();
@@ -72,6 +69,12 @@ ParameterLayout lay_out_parameters(Graph& graph) {
     layout.narrow_gradients = graph.add_tensor(narrow_type, total, true);
   }
 
+  layout.reduced = layout.gradients;
+  if (bucket_type != DType::f32) {
+    const bool written_so = layout.narrow_gradients && narrow_type == bucket_type;
+    layout.reduced = written_so ? layout.narrow_gradients : graph.add_tensor(bucket_type, total, true);
+  }
+
   Index next = 0;
   const auto place = [&](const Tensor& tensor, const Tensor& wide, const Tensor& narrow) {
     layout.views[tensor.buffer] = {(tensor.type == DType::f32 ? wide : narrow).buffer, next * size_of(tensor.type)};
@@ -79,7 +82,7 @@ ParameterLayout lay_out_parameters(Graph& graph) {
   for (const std::span<FinishedParameter> members : cut_into_buckets(order, total)) {
     Bucket bucket{.first = next, .last_op = members.back().last_op};
     std::stable_partition(members.begin(), members.end(),
-                          std::mem_fn(&FinishedParameter::narrow));  // so that one pass widens them all
+                          std::mem_fn(&FinishedParameter::narrow));  // so that one pass converts them all
     for (const FinishedParameter& member : members) {
       const Parameter& parameter = *member.parameter;
       for (const Tensor& tensor : {parameter.master, parameter.working}) {

@@ -25,11 +25,12 @@ struct View {
 struct ParameterLayout {
   Tensor weights, gradients, velocity;
   Tensor narrow_weights, narrow_gradients;  ///< absent where no parameter needs them
+  Tensor reduced;                           ///< what is all-reduced and applied: `gradients`, or their bf16 form
   std::vector<Bucket> buckets;
   std::map<int, View> views;  ///< by buffer
 };
 
 /// Adds the flat buffers to the graph.
-ParameterLayout lay_out_parameters(Graph& graph);
+ParameterLayout lay_out_parameters(Graph& graph, DType bucket_type);
 
 }  // namespace gpuaccept::models

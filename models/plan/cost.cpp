@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "models/graph/op_traits.hpp"
-
 namespace gpuaccept::models {
 
-StepCost count_cost(const Program& program) {
+double Peaks::least_seconds(const OpTraits& op) const {
+  return std::max(static_cast<double>(op.flops) / flops_per_second, static_cast<double>(op.bytes()) / bytes_per_second);
+}
+
+StepCost count_cost(const Program& program, const Peaks& peaks) {
   StepCost cost{.total = {"total"}};
   for (const Instruction& instruction : program.step) {
     if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
@@ -21,6 +23,7 @@ StepCost count_cost(const Program& program) {
       sum->flops += traits.flops;
       sum->bytes += traits.bytes();
       sum->launches += traits.launches;
+      sum->roofline_seconds += peaks.least_seconds(traits);
     }
   }
   return cost;

@@ -6,6 +6,31 @@
 #include "models/graph/op_traits.hpp"
 
 namespace gpuaccept::models {
+namespace {
+
+struct Tenant {
+  Index bytes;
+  Lifetime life;
+};
+
+constexpr Lifetime always_alive{0, std::numeric_limits<std::size_t>::max()};
+
+/// By offset. They fill the flat buffer of fp32 gradients, and any other buffer has none.
+std::map<Index, Tenant> gradients_inside(int buffer, const Graph& graph, const std::map<int, View>& views,
+                                         const std::vector<Lifetime>& lifetimes) {
+  std::map<Index, Tenant> tenants;
+  for (const Parameter& parameter : graph.parameters) {
+    const auto view = views.find(parameter.gradient.buffer);
+    if (view == views.end() || view->second.parent != buffer) break;
+    const Index padded_count = round_up(parameter.gradient.count, parameter_alignment);
+    Lifetime life = always_alive;  // nothing writes the padding, which must stay zero
+    if (padded_count == parameter.gradient.count) life.first_op = lifetimes[parameter.written_gradient.buffer].first_op;
+    tenants.emplace(view->second.offset_bytes, Tenant{padded_count * size_of(DType::f32), life});
+  }
+  return tenants;
+}
+
+}  // namespace
 
 std::vector<Lifetime> lifetimes_of(const Graph& graph) {
   std::vector<Lifetime> lifetimes(graph.buffers.size());
@@ -24,10 +49,6 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph) {
 MemoryPlan plan_memory(const Graph& graph, const std::map<int, View>& views) {
   const std::vector<Lifetime> lifetimes = lifetimes_of(graph);
   const auto size = [&](int buffer) { return round_up(graph.buffers[buffer].bytes, buffer_alignment_bytes); };
-  const auto coexist = [&](int a, int b) {
-    return graph.buffers[a].persistent || graph.buffers[b].persistent ||
-           (lifetimes[a].first_op <= lifetimes[b].last_op && lifetimes[b].first_op <= lifetimes[a].last_op);
-  };
 
   // Largest first, each into the lowest gap that holds it: small buffers then fill what large ones leave.
   std::vector<int> order;
@@ -39,17 +60,20 @@ MemoryPlan plan_memory(const Graph& graph, const std::map<int, View>& views) {
   });
 
   MemoryPlan plan{std::vector<Index>(graph.buffers.size())};
-  std::multimap<Index, int> placed;  // by offset
+  std::multimap<Index, Tenant> placed;  // by offset
   for (const int buffer : order) {
+    const Tenant tenant{size(buffer), graph.buffers[buffer].persistent ? always_alive : lifetimes[buffer]};
     Index offset = 0;
     for (const auto& [start, other] : placed) {
-      if (!coexist(buffer, other)) continue;
-      if (start >= offset + size(buffer)) break;
-      offset = std::max(offset, start + size(other));
+      if (tenant.life.last_op < other.life.first_op || other.life.last_op < tenant.life.first_op) continue;
+      if (start >= offset + tenant.bytes) break;
+      offset = std::max(offset, start + other.bytes);
     }
-    placed.emplace(offset, buffer);
+    const std::map<Index, Tenant> gradients = gradients_inside(buffer, graph, views, lifetimes);
+    for (const auto& [start, gradient] : gradients) placed.emplace(offset + start, gradient);
+    if (gradients.empty()) placed.emplace(offset, tenant);
     plan.offsets[buffer] = offset;
-    plan.bytes = std::max(plan.bytes, offset + size(buffer));
+    plan.bytes = std::max(plan.bytes, offset + tenant.bytes);
   }
   for (const auto& [buffer, view] : views) plan.offsets[buffer] = plan.offsets[view.parent] + view.offset_bytes;
   return plan;

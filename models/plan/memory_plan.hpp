@@ -11,6 +11,9 @@ namespace gpuaccept::models {
 /// What cudaMalloc gives, and what cuBLASLt and cuDNN need for their fastest kernels.
 inline constexpr Index buffer_alignment_bytes = 256;
 
+/// In elements. It keeps every parameter aligned in the 16-bit buffers too.
+inline constexpr Index parameter_alignment = buffer_alignment_bytes / 2;
+
 /// The first and last op of a graph that use a buffer.
 struct Lifetime {
   std::size_t first_op = std::numeric_limits<std::size_t>::max();
@@ -25,7 +28,8 @@ struct MemoryPlan {
 };
 
 /// Buffers share memory when their lifetimes do not meet. Only the compute lane uses such buffers, so the order of the
-/// graph's ops is the order in which they run.
+/// graph's ops is the order in which they run. A gradient lives from when backward writes it until the step ends, so
+/// activations also use the gradients' memory before then.
 MemoryPlan plan_memory(const Graph& graph, const std::map<int, View>& views);
 
 }  // namespace gpuaccept::models

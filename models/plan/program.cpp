@@ -8,10 +8,6 @@
 namespace gpuaccept::models {
 namespace {
 
-Tensor slice_of(const Tensor& flat, Index first, Index count) {
-  return flat ? Tensor{flat.buffer, flat.type, count, first} : Tensor{};
-}
-
 std::vector<Op> reset_ops(const Graph& graph, const ParameterLayout& layout, std::uint64_t seed) {
   std::vector<Op> ops{RandomUniform{.out = layout.velocity}};
   std::uint64_t number = 0;
@@ -35,16 +31,18 @@ void schedule_step(Program& program, const ParameterLayout& layout, float learni
     program.step.push_back({to, Await{program.event_count++}});
   };
   const auto update = [&](const Bucket& bucket) {
-    const auto part = [&](const Tensor& flat) { return slice_of(flat, bucket.first, bucket.count); };
-    hand_over(Lane::compute, Lane::communication);
-    if (bucket.narrow_count > 0) {
+    const auto part = [&](const Tensor& flat) { return flat.slice(bucket.first, bucket.count); };
+    const auto convert = [&](const Tensor& written, Index first, Index count) {
+      if (count == 0 || written.buffer == layout.reduced.buffer) return;
       program.step.push_back(
-          {Lane::communication, Widen{slice_of(layout.narrow_gradients, bucket.first, bucket.narrow_count),
-                                      slice_of(layout.gradients, bucket.first, bucket.narrow_count)}});
-    }
-    program.step.push_back({Lane::communication, AllReduce{part(layout.gradients)}});
+          {Lane::communication, Convert{written.slice(first, count), layout.reduced.slice(first, count)}});
+    };
+    hand_over(Lane::compute, Lane::communication);
+    convert(layout.narrow_gradients, bucket.first, bucket.narrow_count);
+    convert(layout.gradients, bucket.first + bucket.narrow_count, bucket.count - bucket.narrow_count);
+    program.step.push_back({Lane::communication, AllReduce{part(layout.reduced)}});
     program.step.push_back(
-        {Lane::communication, Sgd{learning_rate, program.graph.state, part(layout.gradients), part(layout.velocity),
+        {Lane::communication, Sgd{learning_rate, program.graph.state, part(layout.reduced), part(layout.velocity),
                                   part(layout.weights), part(layout.narrow_weights)}});
   };
 
@@ -75,6 +73,11 @@ Index Program::parameter_count() const {
   return count;
 }
 
+Tensor Program::applied_gradient(const Parameter& parameter) const {
+  const Index offset_bytes = buffer_offsets[parameter.master.buffer] - buffer_offsets[weights.buffer];
+  return gradients.slice(offset_bytes / size_of(weights.type), parameter.master.count);
+}
+
 std::vector<Op> Program::step_ops() const {
   std::vector<Op> ops;
   for (const Instruction& instruction : step) {
@@ -89,9 +92,9 @@ Program build_program(const ProgramSpec& spec) {
   builder.differentiate();
 
   Program program{.graph = std::move(builder.graph())};
-  const ParameterLayout layout = lay_out_parameters(program.graph);
+  const ParameterLayout layout = lay_out_parameters(program.graph, spec.bucket_type);
   program.weights = layout.weights;
-  program.gradients = layout.gradients;
+  program.gradients = layout.reduced;
   program.rendezvous = program.graph.add_tensor(DType::f32, 1, true);
   if (spec.reserve_workspace) {
     program.workspace = program.graph.add_tensor(DType::u8, workspace_bytes_for(program.graph), true);

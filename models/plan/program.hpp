@@ -37,6 +37,8 @@ struct ProgramSpec {
   bool reserve_workspace = true;  ///< for a back end whose libraries work in the caller's memory
   float learning_rate = 0.01F;
   std::uint64_t seed = 0;
+  /// Or bf16, which halves the traffic. Never fp16: a sum of scaled gradients over many ranks could overflow it.
+  DType bucket_type = DType::f32;
 };
 
 /// A whole training step as data, with a place in one arena for every buffer.
@@ -46,7 +48,7 @@ struct Program {
   std::vector<Instruction> step;
   int event_count = 0;
 
-  Tensor weights, gradients;  ///< of all parameters: fp32, in bucket order, with zeros between them
+  Tensor weights, gradients;  ///< of all parameters, in bucket order, with zeros between: fp32; the buckets' type
   Tensor rendezvous;          ///< a zero that ranks all-reduce so that their devices start together
   Tensor workspace;           ///< scratch memory for whichever op the compute lane is running
 
@@ -54,6 +56,8 @@ struct Program {
   Index arena_bytes = 0;
 
   Index parameter_count() const;
+  /// Its part of `gradients`, which after a step is the sum over the ranks.
+  Tensor applied_gradient(const Parameter& parameter) const;
   std::vector<Op> step_ops() const;
 };
 

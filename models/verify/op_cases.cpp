@@ -10,6 +10,10 @@ class CaseBuilder {
   Value sequence(Index positions, Index batch, Index width) { return value(batch, positions, positions, width); }
   Tensor input(const Tensor& tensor) { return case_.inputs.emplace_back(CaseGraph::Input{tensor}).tensor; }
   Tensor floats(Index count) { return net.graph().add_tensor(DType::f32, count); }
+  /// bf16, but for the reference's fp32.
+  Tensor narrow_bucket(Index count) {
+    return net.graph().add_tensor(net.graph().precision == Precision::fp32 ? DType::f32 : DType::bf16, count);
+  }
   Tensor output(const std::string& name, const Tensor& tensor) {
     case_.outputs.push_back({name, tensor});
     return tensor;
@@ -68,7 +72,7 @@ std::vector<OpCase> image_cases() {
   return {
       {"convolution 1x1", "", convolution(5, 24, 8, 1, 1)},
       {"convolution 1x1, stride 2", "", convolution(6, 8, 16, 1, 2)},
-      {"convolution 3x3", "", convolution(5, 8, 24, 3, 1)},
+      {"convolution 3x3", "", convolution(13, 8, 24, 3, 1)},
       {"convolution 3x3, stride 2", "resnet50", convolution(7, 16, 8, 3, 2)},
       {"convolution 7x7 of random images", "resnet50",
        [](CaseBuilder& c) { c.result(c.net.convolution("filter", c.net.random_images(2, 10), 8, 7, 2)); }},
@@ -110,7 +114,15 @@ std::vector<OpCase> row_cases() {
       {"layer norm, several warps", "",
        [](CaseBuilder& c) { c.result(c.net.layer_norm("norm", c.sequence(11, 1, 776))); }},
       {"embedding", "transformer",
-       [](CaseBuilder& c) { c.result(c.net.embedding("words", c.net.random_integers(45, 11), 5, 11, 264)); }},
+       [](CaseBuilder& c) {
+         c.result(c.net.embedding("words", c.net.random_integers(45, 11), 5, 11, 264, Positions::sinusoidal));
+       }},
+      {"embedding, no positions", "lstm",
+       [](CaseBuilder& c) {
+         c.result(c.net.embedding("words", c.net.random_integers(21, 5), 3, 5, 24, Positions::none));
+       }},
+      {"LSTM", "lstm", [](CaseBuilder& c) { c.result(c.net.lstm("layer", c.sequence(4, 3, 16), 8)); }},
+      {"LSTM, several packs", "", [](CaseBuilder& c) { c.result(c.net.lstm("layer", c.sequence(2, 13, 8), 24)); }},
       {"unfused attention", "transformer", attention(13, 3, 2, 8)},
       {"unfused attention, long", "", attention(261, 1, 1, 8)},
       {"flash attention", "", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
@@ -123,6 +135,10 @@ std::vector<OpCase> row_cases() {
 
 std::vector<OpCase> flat_cases() {
   constexpr Index count = Index{263} * pack_width;
+  const auto sgd = [](CaseBuilder& c, const Tensor& gradients) {
+    c.emit(Sgd{0.25F, c.net.graph().state, c.input(gradients), c.output("velocity", c.input(c.floats(count))),
+               c.output("weights", c.input(c.floats(count))), c.output("working weights", c.net.activations(count))});
+  };
   return {
       {"random data of the next batch", "*",
        [](CaseBuilder& c) {
@@ -131,16 +147,15 @@ std::vector<OpCase> flat_cases() {
          c.emit(RandomUniform{c.output("uniform", c.net.activations(count - 3)), state, 5, 1, 2});
          c.output("integers", c.net.random_integers(301, 7, 3));
        }},
-      {"widen", "*",
+      {"convert gradients", "*",
        [](CaseBuilder& c) {
-         c.emit(Widen{c.input(c.net.activations(count)), c.output("wide", c.floats(count))});
+         const Tensor written = c.input(c.net.activations(count));
+         c.emit(Convert{written, c.output("widened", c.floats(count))});
+         c.emit(Convert{written, c.output("bf16 of the written", c.narrow_bucket(count))});
+         c.emit(Convert{c.input(c.floats(count)), c.output("bf16 of fp32", c.narrow_bucket(count))});
        }},
-      {"SGD", "*",
-       [](CaseBuilder& c) {
-         c.emit(Sgd{0.25F, c.net.graph().state, c.input(c.floats(count)),
-                    c.output("velocity", c.input(c.floats(count))), c.output("weights", c.input(c.floats(count))),
-                    c.output("working weights", c.net.activations(count))});
-       }},
+      {"SGD", "*", [=](CaseBuilder& c) { sgd(c, c.floats(count)); }},
+      {"SGD of a bf16 bucket", "*", [=](CaseBuilder& c) { sgd(c, c.narrow_bucket(count)); }},
   };
 }
 

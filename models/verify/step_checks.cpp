@@ -18,7 +18,7 @@ Trace train(Executor& executor, const std::function<void()>& launch_step, int st
     trace.losses.push_back(executor.read(graph.loss)[0]);
     if (step > 0) continue;
     for (const Parameter& parameter : graph.parameters) {
-      for (const float value : executor.read(parameter.gradient)) {
+      for (const float value : executor.read(executor.program().applied_gradient(parameter))) {
         trace.first_gradients.push_back(value / graph.loss_scale);
       }
     }
@@ -51,6 +51,7 @@ Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& re
   };
   ProgramSpec reference_spec = spec;
   reference_spec.precision = Precision::fp32;
+  reference_spec.bucket_type = DType::f32;
   reference_spec.reserve_workspace = false;
   const Trace actual = trace_on(device, spec, device_sum);
   const Trace expected = trace_on(reference, reference_spec, reference_sum);

@@ -1,4 +1,5 @@
 // Runs on three ranks.
+#include "bench/runtime/device.hpp"
 #include "collectives/packing.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/verify/checks.hpp"
@@ -55,8 +56,7 @@ TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
 
     executor.reset(control.rank(), false, control.size());
     const std::vector<float> before = executor.read(program.weights);
-    executor.step_launcher(
-        [&](float* values, Index count, void* stream) { communicator->all_reduce(values, count, stream); })();
+    executor.step_launcher(runtime::sum_with(*communicator))();
     std::vector<float> reduced = executor.read(program.gradients);
     const std::vector<float> after = executor.read(program.weights);
     std::vector<float> applied(mean.size());

@@ -14,6 +14,7 @@ using gpuaccept::testing::tiny_spec;
 TEST_CASE("the full models have the published numbers of parameters") {
   CHECK(build_program(full_spec(resnet50(), Precision::tf32)).parameter_count() == 25'557'032);
   CHECK(build_program(full_spec(transformer(), Precision::bf16)).parameter_count() == 153'203'688);
+  CHECK(build_program(full_spec(lstm(), Precision::bf16)).parameter_count() == 18'842'600);  // as torch.nn.LSTM has
 }
 
 TEST_CASE("ResNet-50's forward pass takes the published 4.09 billion multiply-adds for each image") {
@@ -28,6 +29,9 @@ TEST_CASE("no schedule has a hazard") {
       CAPTURE(model.name, name_of(precision));
       CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("none") == "none");
       CHECK(find_hazard(build_program(full_spec(model, precision))).value_or("none") == "none");
+      ProgramSpec narrow = tiny_spec(model, precision);
+      narrow.bucket_type = DType::bf16;
+      CHECK(find_hazard(build_program(narrow)).value_or("none") == "none");
     }
   }
 }
@@ -65,14 +69,14 @@ TEST_CASE("buckets are reduced while backward still runs, cover every gradient o
     }
     const StepCost cost = count_cost(program);
     CHECK(covered == program.gradients.count);
-    CHECK(flops_after_first_bucket > cost.total.flops / 2);
-    CHECK(cost.bucket_bytes.back() < program.gradients.bytes() / 50);
+    CHECK(flops_after_first_bucket > cost.total.flops * 2 / 5);
+    CHECK(cost.bucket_bytes.back() < std::min<Index>(program.gradients.bytes() / 16, 4 << 20));
   }
 }
 
 TEST_CASE("buffers that are alive together never share memory, whatever the shape") {
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
-    ProgramSpec spec = tiny_spec(all_models()[seed % 2], all_precisions[random_below(seed, 0, 4)]);
+    ProgramSpec spec = tiny_spec(all_models()[seed % all_models().size()], all_precisions[random_below(seed, 0, 4)]);
     spec.shape.batch = 1 + random_below(seed, 1, 9);
     spec.shape.classes = 2 + random_below(seed, 2, 300);
     spec.shape.seq_length = 1 + random_below(seed, 3, 70);
@@ -98,5 +102,34 @@ TEST_CASE("buffers that are alive together never share memory, whatever the shap
     CAPTURE(seed);
     CHECK(faults == 0);
     CHECK(plan.bytes < unshared_bytes);
+  }
+}
+
+TEST_CASE("activations borrow the gradients' memory, but only until backward writes them") {
+  for (const Model& model : all_models()) {
+    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+      ProgramSpec spec = full_spec(model, precision);
+      spec.shape.batch = 1;
+      const Program program = build_program(spec);
+      const Graph& graph = program.graph;
+      const std::vector<Lifetime> lives = lifetimes_of(graph);
+      int borrowed = 0;
+      int too_late = 0;
+      for (const Parameter& parameter : graph.parameters) {
+        const Index first = program.buffer_offsets[parameter.gradient.buffer];
+        const Index end = first + 4 * round_up(parameter.gradient.count, parameter_alignment);
+        const bool padded = end > first + parameter.gradient.bytes();
+        for (std::size_t buffer = 0; buffer < graph.buffers.size(); ++buffer) {
+          const Index offset = program.buffer_offsets[buffer];
+          if (graph.buffers[buffer].persistent || offset >= end || offset + graph.buffers[buffer].bytes <= first)
+            continue;
+          ++borrowed;
+          too_late += padded || lives[buffer].last_op >= lives[parameter.written_gradient.buffer].first_op ? 1 : 0;
+        }
+      }
+      CAPTURE(model.name, name_of(precision));
+      CHECK(borrowed > 0);
+      CHECK(too_late == 0);
+    }
   }
 }

@@ -117,7 +117,9 @@ TEST_CASE("the tiny models' losses and gradients are PyTorch's") {
 TEST_CASE("the loss falls on a fixed batch, and stays near chance on fresh ones") {
   const auto cpu = make_cpu_backend(1);
   for (const Model& model : all_models()) {
-    Executor executor(*cpu, build_program(tiny_spec(model)));
+    ProgramSpec spec = tiny_spec(model);
+    if (model.name == "lstm") spec.learning_rate = 0.5F;  // with no normalisation, its gradients start far smaller
+    Executor executor(*cpu, build_program(spec));
     executor.prepare();
     const double chance = std::log(model.tiny.classes);
     CAPTURE(model.name);

@@ -63,7 +63,9 @@ class PrimitiveChain {
 }  // namespace
 
 Kernel prepare(const Convolution& op, const Context& context) {
+  if (op.pass == Convolution::Pass::filter_gradient) return prepare_filter_gradient(op, context);
   const Window& window = op.window;
+  if (op.pass == Convolution::Pass::forward && window.kernel == 3) return prepare_forward_by_patches(op, context);
   const Layout input = float_layout({window.batch, window.in_channels, window.in_size, window.in_size}, Tag::nhwc);
   const Layout output =
       float_layout({window.batch, window.out_channels, window.out_size(), window.out_size()}, Tag::nhwc);
@@ -87,7 +89,7 @@ Kernel prepare(const Convolution& op, const Context& context) {
     chain->add_reorder(filter, blocked);
     chain->add<dnnl::convolution_forward>(
         forward, {{DNNL_ARG_SRC, x.get()}, {DNNL_ARG_WEIGHTS, blocked.get()}, {DNNL_ARG_DST, y.get()}});
-  } else if (op.pass == Convolution::Pass::input_gradient) {
+  } else {
     const auto backward = describe_primitive<dnnl::convolution_backward_data>(
         chain->engine, chain->attributes, std::tuple{forward}, direct, input, any_filter, output, strides, padding,
         padding);
@@ -95,14 +97,6 @@ Kernel prepare(const Convolution& op, const Context& context) {
     chain->add_reorder(filter, blocked);
     chain->add<dnnl::convolution_backward_data>(
         backward, {{DNNL_ARG_DIFF_SRC, x.get()}, {DNNL_ARG_WEIGHTS, blocked.get()}, {DNNL_ARG_DIFF_DST, y.get()}});
-  } else {
-    const auto backward = describe_primitive<dnnl::convolution_backward_weights>(
-        chain->engine, chain->attributes, std::tuple{forward}, direct, input, any_filter, output, strides, padding,
-        padding);
-    const dnnl::memory blocked = chain->temporary(backward.diff_weights_desc());
-    chain->add<dnnl::convolution_backward_weights>(
-        backward, {{DNNL_ARG_SRC, x.get()}, {DNNL_ARG_DIFF_WEIGHTS, blocked.get()}, {DNNL_ARG_DIFF_DST, y.get()}});
-    chain->add_reorder(blocked, filter);
   }
   return [chain](void*) { chain->run(); };
 }

@@ -1,46 +1,22 @@
 #include "models/backend/cpu/cpu_backend.hpp"
 
-#include <algorithm>
-#include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include <oneapi/dnnl/dnnl.h>
-#include <unistd.h>
 
+#include "models/backend/cpu/host_memory.hpp"
 #include "models/backend/cpu/instruments.hpp"
 #include "models/backend/cpu/kernels.hpp"
 #include "models/backend/cpu/lanes.hpp"
-#include "models/plan/memory_plan.hpp"
-
-// Declared here because each compiler has an <omp.h> that the other cannot read.
-extern "C" void omp_set_num_threads(int threads);
 
 namespace gpuaccept::models {
 namespace {
 
-/// What Linux can give without swapping, or the container's limit if that is lower.
-Index available_host_bytes() {
-  Index available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::ifstream meminfo("/proc/meminfo");
-  for (std::string word; meminfo >> word;) {
-    if (Index kib = 0; word == "MemAvailable:" && meminfo >> kib) available = kib * 1024;
-  }
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (Index limit = 0; std::ifstream(path) >> limit) available = std::min(available, limit);
-  }
-  return available;
-}
-
 class CpuBackend final : public Backend {
  public:
-  Memory allocate(Index bytes) override {
-    void* memory = std::aligned_alloc(buffer_alignment_bytes, round_up(bytes, buffer_alignment_bytes));
-    if (memory == nullptr) throw OutOfMemory("the host is out of memory for " + std::to_string(bytes) + " bytes");
-    return {static_cast<std::byte*>(std::memset(memory, 0, bytes)), std::free};
-  }
+  Memory allocate(Index bytes) override { return cpu::allocate_on_host(bytes); }
   Memory allocate_staging(Index bytes) override { return allocate(bytes); }
-  Index free_bytes() const override { return available_host_bytes(); }
+  Index free_bytes() const override { return cpu::available_host_bytes(); }
 
   void upload(void* device, const void* host, Index bytes) override { std::memcpy(device, host, bytes); }
   void download(void* host, const void* device, Index bytes) override { std::memcpy(host, device, bytes); }
@@ -76,8 +52,21 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
   omp_set_num_threads(threads);
+  cpu::reserve_gemm_memory();
   return std::make_unique<CpuBackend>();
 }
+
+// oneDNN is asked, so that its ONEDNN_MAX_CPU_ISA holds for our loops too.
+int cpu::vector_lanes() {
+  static const int lanes = [] {
+    const auto offers = [](unsigned set) { return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & set) == set; };
+    if (offers(dnnl_cpu_isa_avx512_core)) return 16;
+    return offers(dnnl_cpu_isa_avx2) ? 8 : 4;
+  }();
+  return lanes;
+}
+
+int cpu_vector_bits() { return 32 * cpu::vector_lanes(); }
 
 std::string onednn_version() {
   const dnnl_version_t* version = dnnl_version();

@@ -31,7 +31,11 @@ Kernel prepare(const Embedding& op, const Context& context) {
           positions = context.floats(op.positions), y = context.floats(op.y)](void*) {
     for (Index row = 0; row < op.tokens.count; ++row) {
       const float* word = table + tokens[row] * op.width;
-      std::transform(word, word + op.width, positions + row / op.batch * op.width, y + row * op.width, std::plus{});
+      if (positions == nullptr) {
+        std::copy_n(word, op.width, y + row * op.width);
+      } else {
+        std::transform(word, word + op.width, positions + row / op.batch * op.width, y + row * op.width, std::plus{});
+      }
     }
   };
 }
@@ -47,12 +51,13 @@ Kernel prepare(const EmbeddingBackward& op, const Context& context) {
   };
 }
 
-Kernel prepare(const Widen& op, const Context& context) {
-  return [count = op.wide.count, from = context.floats(op.narrow), to = context.floats(op.wide)](void*) {
+Kernel prepare(const Convert& op, const Context& context) {
+  return [count = op.to.count, from = context.floats(op.from), to = context.floats(op.to)](void*) {
     std::copy_n(from, count, to);
   };
 }
 
+// With the same instructions on every node, so that replicas on unlike CPUs keep the same bits. Memory is the limit.
 Kernel prepare(const Sgd& op, const Context& context) {
   return [op, state = context.addresses.of<StepState>(op.state), gradients = context.floats(op.gradients),
           velocity = context.floats(op.velocity), weights = context.floats(op.weights),

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "models/backend/backend.hpp"
+#include "models/backend/cpu/gemm.hpp"
+#include "models/backend/cpu/loops.hpp"
 
 namespace gpuaccept::models::cpu {
 
@@ -23,6 +25,16 @@ class Scratch {
   std::vector<float> storage_;
 };
 
+/// A row of `count` zeros that stands in for an absent operand, so that inner loops have no branches.
+struct OptionalRows {
+  OptionalRows(const float* rows, Index count) : rows_(rows), zeros_(count) {}
+  const float* at(Index row) const { return rows_ == nullptr ? zeros_.data() : rows_ + row * std::ssize(zeros_); }
+
+ private:
+  const float* rows_;
+  std::vector<float> zeros_;
+};
+
 struct Context {
   const Addresses& addresses;
   Scratch& scratch;
@@ -35,23 +47,12 @@ struct Context {
   std::int32_t* integers(const Tensor& tensor) const { return addresses.of<std::int32_t>(tensor); }
 };
 
-/// Row-major out = alpha x a b + beta x out, with `a` [m, k] and `b` [k, n] after any transposition.
-struct Operand {
-  const float* data;
-  Index row_stride;
-  bool transposed = false;
-};
-void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, float beta, float* out, Index out_stride);
-
-/// ReLU in place, noting in one bit each which values passed. `count` is a multiple of 8.
-void apply_relu(float* values, Index count, std::uint8_t* mask);
-/// Zeroes the values whose bit is clear.
-void apply_gate(float* values, Index count, const std::uint8_t* mask);
-
 Kernel prepare(const NextBatch& op, const Context& context);
 Kernel prepare(const RandomUniform& op, const Context& context);
 Kernel prepare(const RandomIntegers& op, const Context& context);
 Kernel prepare(const Convolution& op, const Context& context);
+Kernel prepare_forward_by_patches(const Convolution& op, const Context& context);
+Kernel prepare_filter_gradient(const Convolution& op, const Context& context);
 Kernel prepare(const BatchNorm& op, const Context& context);
 Kernel prepare(const BatchNormBackward& op, const Context& context);
 Kernel prepare(const MaxPool& op, const Context& context);
@@ -66,8 +67,10 @@ Kernel prepare(const Embedding& op, const Context& context);
 Kernel prepare(const EmbeddingBackward& op, const Context& context);
 Kernel prepare(const LayerNorm& op, const Context& context);
 Kernel prepare(const LayerNormBackward& op, const Context& context);
+Kernel prepare(const LstmCell& op, const Context& context);
+Kernel prepare(const LstmCellBackward& op, const Context& context);
 Kernel prepare(const CrossEntropy& op, const Context& context);
-Kernel prepare(const Widen& op, const Context& context);
+Kernel prepare(const Convert& op, const Context& context);
 Kernel prepare(const Sgd& op, const Context& context);
 
 }  // namespace gpuaccept::models::cpu

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "models/backend/cpu/kernels.hpp"
@@ -21,24 +22,33 @@ void for_each_tap(const Window& window, Index image, const Visit& visit) {
   }
 }
 
+void keep_larger(const float* __restrict values, std::uint8_t place, Index count, float* __restrict largest,
+                 std::uint8_t* __restrict winner) {
+  for (Index c = 0; c < count; ++c) {
+    const int stays = values[c] <= largest[c] ? ~0 : 0;  // a mask, since a branch would be wrong half the time
+    largest[c] =
+        std::bit_cast<float>((std::bit_cast<int>(largest[c]) & stays) | (std::bit_cast<int>(values[c]) & ~stays));
+    winner[c] = static_cast<std::uint8_t>((winner[c] & stays) | (place & ~stays));
+  }
+}
+
+void add_where_won(const float* __restrict dy, const std::uint8_t* __restrict winner, std::uint8_t place, Index count,
+                   float* __restrict dx) {
+  for (Index c = 0; c < count; ++c) dx[c] += dy[c] * static_cast<float>(static_cast<int>(winner[c] == place));
+}
+
 }  // namespace
 
 Kernel prepare(const MaxPool& op, const Context& context) {
   return [op, x = context.floats(op.x), y = context.floats(op.y), winner = context.bytes(op.winner)](void*) {
     const Index channels = op.window.in_channels;
-    std::fill_n(y, op.y.count, -std::numeric_limits<float>::infinity());
-#pragma omp parallel for
-    for (Index image = 0; image < op.window.batch; ++image) {
-      for_each_tap(op.window, image, [=](Index out, Index in, std::uint8_t place) {
-#pragma omp simd
-        for (Index c = 0; c < channels; ++c) {
-          const float value = x[in * channels + c];
-          const bool wins = !(value <= y[out * channels + c]);
-          y[out * channels + c] = wins ? value : y[out * channels + c];
-          winner[out * channels + c] = wins ? place : winner[out * channels + c];
-        }
+    for_each_row(op.window.batch, [&](Index image) {
+      const Index per_image = op.y.count / op.window.batch;
+      std::fill_n(y + image * per_image, per_image, -std::numeric_limits<float>::infinity());
+      for_each_tap(op.window, image, [&](Index out, Index in, std::uint8_t place) {
+        keep_larger(x + in * channels, place, channels, y + out * channels, winner + out * channels);
       });
-    }
+    });
   };
 }
 
@@ -46,19 +56,16 @@ Kernel prepare(const MaxPoolBackward& op, const Context& context) {
   return [op, winner = context.bytes(op.winner), dy = context.floats(op.dy), second_dy = context.floats(op.second_dy),
           dx = context.floats(op.dx)](void*) {
     const Index channels = op.window.in_channels;
-    std::fill_n(dx, op.dx.count, 0.0F);
-#pragma omp parallel for
-    for (Index image = 0; image < op.window.batch; ++image) {
-      for_each_tap(op.window, image, [=](Index out, Index in, std::uint8_t place) {
+    for_each_row(op.window.batch, [&](Index image) {
+      const Index per_image = op.dx.count / op.window.batch;
+      std::fill_n(dx + image * per_image, per_image, 0.0F);
+      for_each_tap(op.window, image, [&](Index out, Index in, std::uint8_t place) {
         for (const float* gradient : {dy, second_dy}) {
           if (gradient == nullptr) continue;
-#pragma omp simd
-          for (Index c = 0; c < channels; ++c) {
-            dx[in * channels + c] += gradient[out * channels + c] * (winner[out * channels + c] == place ? 1.0F : 0.0F);
-          }
+          add_where_won(gradient + out * channels, winner + out * channels, place, channels, dx + in * channels);
         }
       });
-    }
+    });
   };
 }
 

@@ -15,7 +15,8 @@ gpuaccept_library(cuda_host OBJECTS
   SOURCES candidates.cpp cuda_backend.cpp cudnn_ops.cpp devices.cpp instruments.cpp matmul.cpp streams.cpp
   PUBLIC gpuaccept_models gpuaccept_cudnn_graph fmt::fmt)
 
-set(kernels batch_norm.cu elementwise.cu embedding.cu epilogue.cu instruments.cu layer_norm.cu pooling.cu softmax.cu)
+set(kernels batch_norm.cu elementwise.cu embedding.cu epilogue.cu instruments.cu layer_norm.cu lstm.cu pooling.cu
+  softmax.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 set(GPUACCEPT_KERNEL_SOURCES ${kernels} CACHE INTERNAL "")
 
@@ -23,4 +24,8 @@ gpuaccept_library(cuda_backend SOURCES ${kernels} PUBLIC gpuaccept_models
   PRIVATE gpuaccept_cuda_host gpuaccept_cuda_libraries)
 # The random numbers and the shape arithmetic are constexpr functions that the host shares.
 target_compile_options(gpuaccept_cuda_backend PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets;-Xptxas=--warn-on-spills>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets>")
+# ptxas reports a kernel that spills registers or keeps an array in local memory. With GPUACCEPT_WERROR, as in CI,
+# that fails the build.
+target_compile_options(gpuaccept_cuda_backend PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills;-Xptxas=--warn-on-local-memory-usage>")

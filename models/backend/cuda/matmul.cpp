@@ -62,6 +62,11 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
+/// cuBLASLt's C: laid out as `out`, but at an address of its own.
+Matrix addend_of(const Matmul& op) {
+  return {op.addend ? op.addend : op.out.data, op.out.row_stride, op.out.batch_stride};
+}
+
 bool has_epilogue(const Matmul& op) { return op.bias || op.relu_mask || op.gate_mask || op.a_sums; }
 
 void set_epilogue(const Description& description, const Matmul& op, const Addresses& addresses) {
@@ -96,7 +101,7 @@ class Product {
         a_(addresses.of(op.a.data)),
         b_(addresses.of(op.b.data)),
         out_(addresses.of(op.out.data)),
-        addend_(op.addend ? addresses.of(op.addend) : out_),
+        addend_(addresses.of(addend_of(op).data)),
         workspace_(addresses.of(addresses.workspace)),
         workspace_bytes_(addresses.workspace.bytes()) {
     cublasLtMatmulDesc_t created = nullptr;
@@ -115,7 +120,7 @@ class Product {
     set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(op_.b));
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(op_.a));
-    set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(op_.out));
+    set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend_of(op_)));
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(op_.out));
     if (deterministic) {
       set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
@@ -161,8 +166,9 @@ std::string matmul_problem(const Matmul& op) {
   };
   return fmt::format("matmul, {}, {} of {}x{}x{}, a {}, b {}, out {} of {} bytes{}{}{}{}{}", name_of(op.precision),
                      op.batches, op.m, op.n, op.k, operand(op.a), operand(op.b), operand(op.out),
-                     size_of(op.out.data.type), op.addend ? ", addend" : "", op.bias ? ", bias" : "",
-                     op.relu_mask ? ", ReLU" : "", op.gate_mask ? ", gate" : "", op.a_sums ? ", sums" : "");
+                     size_of(op.out.data.type), op.addend ? ", addend " + operand(addend_of(op)) : "",
+                     op.bias ? ", bias" : "", op.relu_mask ? ", ReLU" : "", op.gate_mask ? ", gate" : "",
+                     op.a_sums ? ", sums" : "");
 }
 
 }  // namespace

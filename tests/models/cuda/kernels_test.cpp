@@ -1,10 +1,14 @@
 // The table of op cases through the CUDA back end: our kernels from their own source, and the libraries as doubles.
+#include <set>
+
 #include <cuda_runtime_api.h>
 
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/backend/cuda/cuda_backend.hpp"
+#include "models/graph/op_traits.hpp"
 #include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/cuda/machine.hpp"
 #include "tests/support/program_specs.hpp"
 #include "tests/support/scoped_variable.hpp"
 
@@ -56,7 +60,7 @@ TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
   }
 }
 
-TEST_CASE("every launch of a full-size step is legal", "[kernels]") {
+TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 SMs", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
   for (const Model& model : all_models()) {
@@ -71,11 +75,24 @@ TEST_CASE("every launch of a full-size step is legal", "[kernels]") {
       for (const Index offset : program.buffer_offsets)
         addresses.buffers.push_back(static_cast<std::byte*>(arena) + offset);
       std::vector<Kernel> kernels;
-      for (const Op& op : program.step_ops()) kernels.push_back(gpu->prepare(op, addresses));
+      const std::vector<Op> ops = program.step_ops();
+      kernels.reserve(ops.size());
+      for (const Op& op : ops) kernels.push_back(gpu->prepare(op, addresses));
+      std::set<std::string_view> underfilled;
+      int filled = 0;
       CAPTURE(model.name, name_of(precision));
       CHECK_NOTHROW(gpu->record([&] {
-        for (const Kernel& kernel : kernels) gpu->launch(Lane::compute, kernel);
+        for (std::size_t i = 0; i < ops.size(); ++i) {
+          std::size_t& blocks = gpuaccept::fake::most_blocks_launched = 0;
+          gpu->launch(Lane::compute, kernels[i]);
+          filled += blocks >= 132 ? 1 : 0;
+          // A megabyte takes a third of a microsecond, which is less than any launch.
+          const OpTraits traits = traits_of(ops[i]);
+          if (blocks > 0 && blocks < 132 && traits.bytes() > 1'000'000) underfilled.insert(traits.kind);
+        }
       }));
+      CHECK(underfilled == std::set<std::string_view>{});
+      CHECK(filled > 50);
       cudaFree(arena);
     }
   }

@@ -1,4 +1,5 @@
 // Runs on two ranks: whole steps through the CUDA back end and NCCL, against the CPU and MPI.
+#include "bench/runtime/device.hpp"
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/backend/cuda/cuda_backend.hpp"
@@ -13,9 +14,7 @@ using namespace gpuaccept::models;
 
 namespace {
 
-SumOverRanks sum_with(collectives::Communicator& communicator) {
-  return [&](float* values, Index count, void* stream) { communicator.all_reduce(values, count, stream); };
-}
+using runtime::sum_with;
 
 Discrepancy train_on_both(const ProgramSpec& spec, const CudaOptions& options) {
   collectives::ControlPlane& control = testing::control_plane();
@@ -37,6 +36,22 @@ TEST_CASE("two emulated GPUs train as two CPUs do, in every precision", "[ranks]
       const double share_of_tolerance = model.name == "resnet50" ? 0.5 : 0.15;  // batch norm magnifies rounding
       CHECK(worst.error <= (precision == Precision::fp32 ? 1e-4 : worst.tolerance * share_of_tolerance));
     }
+  }
+}
+
+TEST_CASE("so they do with bf16 buckets, whichever type backward writes", "[ranks]") {
+  const auto train = [](const Model& model, Precision precision) {
+    ProgramSpec spec = testing::tiny_spec(model, precision);
+    spec.bucket_type = DType::bf16;
+    return train_on_both(spec, {});
+  };
+  // In fp32 the buckets' rounding is the only error, so it must show, and stay within bf16's last place.
+  const Discrepancy rounded = train(transformer(), Precision::fp32);
+  CHECK((rounded.what == "gradients" && rounded.error > 1e-4 && rounded.error < 0x1p-8));
+  for (const Precision precision : {Precision::bf16, Precision::fp16}) {
+    const Discrepancy worst = train(resnet50(), precision);
+    CAPTURE(name_of(precision), worst.what);
+    CHECK(worst.error <= worst.tolerance / 2);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 // Included ahead of a .cu file, this lets the host's compiler build it unchanged.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <type_traits>
@@ -52,6 +53,7 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* configuration, void (*kernel
   if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535 || threads.x == 0 || threads.x > 1024) {
     return remember(cudaErrorInvalidConfiguration);
   }
+  most_blocks_launched = std::max(most_blocks_launched, std::size_t{blocks.x} * blocks.y);
   (require_reachable(arguments), ...);
   return enqueue(configuration->stream, 5e-6, [=] { run_grid(blocks, threads, [&] { kernel(arguments...); }); });
 }

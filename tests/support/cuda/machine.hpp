@@ -34,6 +34,8 @@ std::size_t allocation_bytes(const void* address);
 double copy_bytes_per_second(const void* to, const void* from);
 /// The imaginary time inside the running kernel, which moves only as the kernel sleeps.
 double& kernel_seconds();
+/// The most blocks that any one kernel was launched or captured with. A test may set it back to zero.
+inline std::size_t most_blocks_launched = 0;
 /// Under the fault `stuck_bit`, sets a bit in the middle of every 64 KiB allocation, which is what tiny probes take.
 void apply_stuck_bit();
 

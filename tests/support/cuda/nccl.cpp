@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include "tests/support/cuda/machine.hpp"
+#include "tests/support/cuda/numbers.hpp"
 
 namespace gpuaccept::fake {
 
@@ -43,6 +44,7 @@ struct Call {
   std::size_t count = 0;
   int root = 0;
   std::vector<Leg> sends, receives;
+  cudaDataType type = CUDA_R_32F;  ///< an all-reduce may be of bf16, whatever its pointers say
 
   std::size_t floats_in(int rank, int size) const {
     if (kind == Kind::broadcast && rank != root) return 0;
@@ -79,6 +81,7 @@ struct Mailbox {
   std::atomic<long> entered, left;
   char host[256];
   Call::Kind kind;
+  cudaDataType type;
   std::size_t count;
   int root;
   std::size_t sent_first[most_ranks], sent_count[most_ranks];  ///< where in `values` each peer's message lies
@@ -118,7 +121,7 @@ struct ncclComm {
 
   void put_in(const fake::Call& call, fake::Mailbox& own) const {
     std::size_t used = call.floats_in(rank, size);
-    std::copy_n(call.from, used, own.values);
+    for (std::size_t i = 0; i < used; ++i) own.values[i] = fake::read_element(call.from, call.type, i);
     if (used > 0 && fake::has_fault("nccl_bad_sender")) fake::flip_a_bit(own.values[used - 1]);
     std::fill_n(own.sent_count, size, 0);
     for (const fake::Leg& send : call.sends) {
@@ -128,24 +131,29 @@ struct ncclComm {
       used += send.count;
     }
     own.kind = call.kind;
+    own.type = call.type;
     own.count = call.count;
     own.root = call.root;
     const bool one_host = everyone([&](const fake::Mailbox& other) { return shares_my_host(other); });
     const long rate = fake::setting(one_host ? "FAKE_NVLINK_MB_PER_SECOND" : "FAKE_NETWORK_MB_PER_SECOND", 0);
-    own.transfer_seconds = rate == 0 ? 0 : call.floats_moved(rank, size) * 4 / (1e6 * static_cast<double>(rate));
+    const double bytes = call.floats_moved(rank, size) * static_cast<double>(fake::element_bytes(call.type));
+    own.transfer_seconds = rate == 0 ? 0 : bytes / (1e6 * static_cast<double>(rate));
   }
 
   void take_out(const fake::Call& call) const {
     using Kind = fake::Call::Kind;
     const std::size_t count = call.floats_out(rank, size);
-    std::fill_n(call.to, count, 0.0F);
+    if (count > 0) std::memset(call.to, 0, count * fake::element_bytes(call.type));
     for (int peer = 0; peer < size && count > 0; ++peer) {
       if (call.kind == Kind::broadcast && peer != call.root) continue;
       const float* from = mailboxes[peer].values + (call.kind == Kind::reduce_scatter ? rank * call.count : 0);
       float* to = call.to + (call.kind == Kind::all_gather ? peer * call.count : 0);
-      for (std::size_t i = 0; i < call.count; ++i) to[i] += from[i];
+      for (std::size_t i = 0; i < call.count; ++i) {  // rounding at every rank, as a ring does
+        fake::write_element(to, call.type, i, fake::read_element(to, call.type, i) + from[i]);
+      }
     }
-    if (count > 0 && fake::has_fault("nccl_bad_receiver")) fake::flip_a_bit(call.to[count - 1]);
+    if (count > 0 && fake::has_fault("nccl_bad_receiver"))
+      fake::flip_a_bit(call.to[call.type == CUDA_R_32F ? count - 1 : 0]);
 
     const auto sends_to_me = [&](const fake::Mailbox& other) { return other.sent_count[rank] > 0; };
     if (std::count_if(mailboxes, mailboxes + size, sends_to_me) != std::ssize(call.receives)) {
@@ -171,7 +179,8 @@ struct ncclComm {
     if (!everyone([&](const fake::Mailbox& other) { return other.entered >= own.entered; })) return false;
     double transfer_seconds = 0;
     for (const fake::Mailbox* other = mailboxes; other < mailboxes + size; ++other) {
-      if (other->kind != call.kind || other->count != call.count || other->root != call.root) {
+      if (other->kind != call.kind || other->type != call.type || other->count != call.count ||
+          other->root != call.root) {
         fake::violation("the ranks' collectives differ, or come in different orders");
       }
       seconds = std::max(seconds, other->start_seconds);
@@ -183,15 +192,18 @@ struct ncclComm {
     return true;
   }
 
-  ncclResult_t enqueue(const fake::Call& call, ncclDataType_t type, ncclRedOp_t operation, cudaStream_t stream) {
+  ncclResult_t enqueue(fake::Call call, ncclDataType_t type, ncclRedOp_t operation, cudaStream_t stream) {
+    if (type == ncclBfloat16 && call.kind == fake::Call::Kind::all_reduce) call.type = CUDA_R_16BF;
+    const bool known_type = type == ncclFloat32 || call.type == CUDA_R_16BF;
     std::size_t floats = call.floats_in(rank, size);
-    const auto require_floats = [](const float* first, std::size_t count, const char* what) {
-      if (count > 0) fake::require_device_range(first, count * sizeof(float), sizeof(float), what);
+    const auto require_floats = [bytes = fake::element_bytes(call.type)](const float* first, std::size_t count,
+                                                                         const char* what) {
+      if (count > 0) fake::require_device_range(first, count * bytes, bytes, what);
     };
     require_floats(call.from, floats, "a collective's source");
     require_floats(call.to, call.floats_out(rank, size), "a collective's target");
     for (const fake::Leg& send : call.sends) floats += send.count;
-    if (type != ncclFloat32 || operation != ncclSum || floats > fake::most_floats || fake::open_group.open) {
+    if (!known_type || operation != ncclSum || floats > fake::most_floats || fake::open_group.open) {
       fake::violation("the double knows only sums and copies of up to 4M floats, and groups of sends and receives");
     }
     if (call.root < 0 || call.root >= size) return ncclInvalidArgument;

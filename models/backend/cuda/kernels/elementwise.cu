@@ -26,15 +26,15 @@ __global__ void fill_integers(RandomIntegers op, const StepState* state, std::in
   }
 }
 
-template <typename T>
-__global__ void widen(const T* __restrict__ narrow, Index count, float* __restrict__ wide) {
+template <typename From, typename To>
+__global__ void convert(const From* __restrict__ from, Index count, To* __restrict__ to) {
   for (Index at = grid_thread() * pack_width; at < count; at += grid_threads() * pack_width) {
-    store(wide + at, load(narrow + at));
+    store(to + at, load(from + at));
   }
 }
 
-template <typename T>
-__global__ void sgd(const StepState* state, float learning_rate, Index count, const float* __restrict__ gradients,
+template <typename Gradient, typename T>
+__global__ void sgd(const StepState* state, float learning_rate, Index count, const Gradient* __restrict__ gradients,
                     float* __restrict__ velocities, float* __restrict__ weights, T* __restrict__ narrow_weights) {
   const float gradient_scale = state->gradient_scale;
   for (Index at = grid_thread() * pack_width; at < count; at += grid_threads() * pack_width) {
@@ -51,6 +51,32 @@ __global__ void sgd(const StepState* state, float learning_rate, Index count, co
   }
 }
 
+template <typename Make>
+Kernel with_bucket_type(DType type, const Make& make) {
+  if (type == DType::f32) return make(float{});
+  if (type == DType::bf16) return make(__nv_bfloat16{});
+  throw std::logic_error("a bucket holds fp32 or bf16");
+}
+
+template <typename From>
+Kernel bind_convert(const Convert& op, const Context& context) {
+  const Addresses& at = context.addresses;
+  return with_bucket_type(op.to.type, [&]<typename To>(To) {
+    return bind_kernel(convert<From, To>, grid_for(op.to.count / pack_width, context), at.of<From>(op.from),
+                       op.to.count, at.of<To>(op.to));
+  });
+}
+
+template <typename Gradient>
+Kernel bind_sgd(const Sgd& op, const Context& context) {
+  const Addresses& at = context.addresses;
+  return with_type(op.narrow_weights.type, [&]<typename T>(T) {
+    return bind_kernel(sgd<Gradient, T>, grid_for(op.weights.count / pack_width, context), at.of<StepState>(op.state),
+                       op.learning_rate, op.weights.count, at.of<Gradient>(op.gradients), at.of<float>(op.velocity),
+                       at.of<float>(op.weights), at.of<T>(op.narrow_weights));
+  });
+}
+
 }  // namespace
 
 Kernel prepare(const NextBatch& op, const Context& context) {
@@ -60,32 +86,24 @@ Kernel prepare(const NextBatch& op, const Context& context) {
 Kernel prepare(const RandomUniform& op, const Context& context) {
   const Addresses& at = context.addresses;
   return with_type(op.out.type, [&]<typename T>(T) {
-    return bind_kernel(fill_uniform<T>, blocks_for(divide_up(op.out.count, pack_width), context), block_threads, op,
+    return bind_kernel(fill_uniform<T>, grid_for(divide_up(op.out.count, pack_width), context), op,
                        at.of<StepState>(op.state), at.of<T>(op.out));
   });
 }
 
 Kernel prepare(const RandomIntegers& op, const Context& context) {
   const Addresses& at = context.addresses;
-  return bind_kernel(fill_integers, blocks_for(op.out.count, context), block_threads, op, at.of<StepState>(op.state),
+  return bind_kernel(fill_integers, grid_for(op.out.count, context), op, at.of<StepState>(op.state),
                      at.of<std::int32_t>(op.out));
 }
 
-Kernel prepare(const Widen& op, const Context& context) {
-  const Addresses& at = context.addresses;
-  return with_type(op.narrow.type, [&]<typename T>(T) {
-    return bind_kernel(widen<T>, blocks_for(op.wide.count / pack_width, context), block_threads, at.of<T>(op.narrow),
-                       op.wide.count, at.of<float>(op.wide));
-  });
+Kernel prepare(const Convert& op, const Context& context) {
+  return with_type(op.from.type, [&]<typename From>(From) { return bind_convert<From>(op, context); });
 }
 
 Kernel prepare(const Sgd& op, const Context& context) {
-  const Addresses& at = context.addresses;
-  return with_type(op.narrow_weights.type, [&]<typename T>(T) {
-    return bind_kernel(sgd<T>, blocks_for(op.weights.count / pack_width, context), block_threads,
-                       at.of<StepState>(op.state), op.learning_rate, op.weights.count, at.of<float>(op.gradients),
-                       at.of<float>(op.velocity), at.of<float>(op.weights), at.of<T>(op.narrow_weights));
-  });
+  return with_bucket_type(op.gradients.type,
+                          [&]<typename Gradient>(Gradient) { return bind_sgd<Gradient>(op, context); });
 }
 
 }  // namespace gpuaccept::models::cuda

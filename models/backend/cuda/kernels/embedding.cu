@@ -10,7 +10,7 @@ __global__ void embed(const std::int32_t* __restrict__ tokens, const T* __restri
     const Index row = at / width;
     const Index column = at - row * width;
     Pack values = load(table + tokens[row] * width + column);
-    values += load(positions + row / batch * width + column);
+    if (positions != nullptr) values += load(positions + row / batch * width + column);
     store(y + at, values);
   }
 }
@@ -39,9 +39,9 @@ __global__ void gather_word_gradients(const std::int32_t* __restrict__ tokens, c
 Kernel prepare(const Embedding& op, const Context& context) {
   const Addresses& at = context.addresses;
   return with_type(op.y.type, [&]<typename T>(T) {
-    return bind_kernel(embed<T>, blocks_for(op.y.count / pack_width, context), block_threads,
-                       at.of<std::int32_t>(op.tokens), at.of<T>(op.table), at.of<float>(op.positions), op.tokens.count,
-                       op.batch, op.width, at.of<T>(op.y));
+    return bind_kernel(embed<T>, grid_for(op.y.count / pack_width, context), at.of<std::int32_t>(op.tokens),
+                       at.of<T>(op.table), at.of<float>(op.positions), op.tokens.count, op.batch, op.width,
+                       at.of<T>(op.y));
   });
 }
 

@@ -28,8 +28,10 @@ Kernel prepare(const Embedding& op, const Context& context);
 Kernel prepare(const EmbeddingBackward& op, const Context& context);
 Kernel prepare(const LayerNorm& op, const Context& context);
 Kernel prepare(const LayerNormBackward& op, const Context& context);
+Kernel prepare(const LstmCell& op, const Context& context);
+Kernel prepare(const LstmCellBackward& op, const Context& context);
 Kernel prepare(const CrossEntropy& op, const Context& context);
-Kernel prepare(const Widen& op, const Context& context);
+Kernel prepare(const Convert& op, const Context& context);
 Kernel prepare(const Sgd& op, const Context& context);
 
 /// All of a Matmul but its product and addend, for when cuBLASLt cannot fuse it, or is slower when it does.

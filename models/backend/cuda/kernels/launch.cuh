@@ -35,9 +35,22 @@ inline Kernel in_order(std::vector<Kernel> kernels) {
   };
 }
 
-/// Enough blocks to give each item a thread, up to a few for each SM; past that, kernels loop.
-inline dim3 blocks_for(Index threads, const Context& context) {
-  return {static_cast<unsigned>(std::min(divide_up(threads, block_threads), Index{32} * context.multiprocessors))};
+struct Grid {
+  dim3 blocks;
+  int threads;
+};
+
+/// A thread for each item, up to a few blocks for each SM; past that, kernels loop. Few items get small blocks, down
+/// to one warp, so that they still reach every SM.
+inline Grid grid_for(Index items, const Context& context) {
+  int threads = block_threads;
+  while (threads > warp_threads && items / threads < context.multiprocessors) threads /= 2;
+  return {{static_cast<unsigned>(std::min(divide_up(items, threads), Index{32} * context.multiprocessors))}, threads};
+}
+
+template <typename... Parameters, typename... Arguments>
+Kernel bind_kernel(void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
+  return bind_kernel(kernel, grid.blocks, grid.threads, arguments...);
 }
 
 /// Calls `make` with a value of the C++ type that `type` stands for.

@@ -138,8 +138,8 @@ Kernel prepare(const AveragePool& op, const Context& context) {
   const Tensor& to = op.backward ? op.images : op.means;
   return with_type(from.type, [&]<typename T>(T) {
     return bind_kernel(op.backward ? spread_over_pixels<T> : average_pixels<T>,
-                       blocks_for(to.count / pack_width, context), block_threads, context.addresses.of<T>(from),
-                       op.batch, op.pixels, op.channels, context.addresses.of<T>(to));
+                       grid_for(to.count / pack_width, context), context.addresses.of<T>(from), op.batch, op.pixels,
+                       op.channels, context.addresses.of<T>(to));
   });
 }
 

@@ -104,8 +104,8 @@ Kernel prepare(const CausalSoftmax& op, const Context& context) {
   const Addresses& at = context.addresses;
   const Index rows = op.matrices * op.positions;
   return with_type(op.x.type, [&]<typename T>(T) {
-    return bind_kernel(causal_softmax<T>, blocks_for(rows * warp_threads, context), block_threads, at.of<T>(op.x), rows,
-                       op.positions, op.row_stride, at.of<T>(op.y));
+    return bind_kernel(causal_softmax<T>, grid_for(rows * warp_threads, context), at.of<T>(op.x), rows, op.positions,
+                       op.row_stride, at.of<T>(op.y));
   });
 }
 
@@ -113,8 +113,8 @@ Kernel prepare(const CausalSoftmaxBackward& op, const Context& context) {
   const Addresses& at = context.addresses;
   const Index rows = op.matrices * op.positions;
   return with_type(op.y.type, [&]<typename T>(T) {
-    return bind_kernel(causal_softmax_gradient<T>, blocks_for(rows * warp_threads, context), block_threads,
-                       at.of<T>(op.y), at.of<T>(op.dy), rows, op.positions, op.row_stride, at.of<T>(op.dx));
+    return bind_kernel(causal_softmax_gradient<T>, grid_for(rows * warp_threads, context), at.of<T>(op.y),
+                       at.of<T>(op.dy), rows, op.positions, op.row_stride, at.of<T>(op.dx));
   });
 }
 
@@ -122,11 +122,10 @@ Kernel prepare(const CrossEntropy& op, const Context& context) {
   const Addresses& at = context.addresses;
   auto* row_losses = at.of<float>(op.row_losses);
   return with_type(op.logits.type, [&]<typename T>(T) {
-    return in_order(
-        {bind_kernel(cross_entropy<T>, blocks_for(op.rows * warp_threads, context), block_threads, at.of<T>(op.logits),
-                     at.of<std::int32_t>(op.labels), op.rows, op.classes, op.row_stride,
-                     op.loss_scale / static_cast<float>(op.rows), row_losses, at.of<T>(op.dlogits)),
-         bind_kernel(mean_of_rows, dim3{1}, block_threads, row_losses, op.rows, at.of<float>(op.loss))});
+    return in_order({bind_kernel(cross_entropy<T>, grid_for(op.rows * warp_threads, context), at.of<T>(op.logits),
+                                 at.of<std::int32_t>(op.labels), op.rows, op.classes, op.row_stride,
+                                 op.loss_scale / static_cast<float>(op.rows), row_losses, at.of<T>(op.dlogits)),
+                     bind_kernel(mean_of_rows, dim3{1}, block_threads, row_losses, op.rows, at.of<float>(op.loss))});
   });
 }
 

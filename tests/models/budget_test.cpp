@@ -1,0 +1,118 @@
+// What a step may cost on a GPU, counted from its plan. docs/performance.md gives the figures.
+#include <algorithm>
+#include <set>
+
+#include "models/plan/timeline.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/program_specs.hpp"
+
+using namespace gpuaccept::models;
+using gpuaccept::testing::full_spec;
+
+namespace {
+
+using Kinds = std::set<std::string>;
+
+Kinds kinds_of(const StepCost& cost) {
+  Kinds kinds;
+  for (const Cost& row : cost.by_kind) kinds.insert(row.kind);
+  return kinds;
+}
+
+template <typename Wanted>
+std::vector<Wanted> ops_of(const Program& program) {
+  std::vector<Wanted> found;
+  for (const Op& op : program.step_ops()) {
+    if (const auto* wanted = std::get_if<Wanted>(&op)) found.push_back(*wanted);
+  }
+  return found;
+}
+
+Peaks h100(Precision precision) { return {precision == Precision::tf32 ? 495e12 : 989e12, 3350e9}; }
+
+}  // namespace
+
+TEST_CASE("ResNet-50 in bf16 moves at most 400 MB for each image, in no pass that could be fused away") {
+  const Program program = build_program(full_spec(resnet50(), Precision::bf16));
+  const StepCost cost = count_cost(program);
+  CHECK(cost.total.bytes / 64 <= 400'000'000);
+  CHECK(kinds_of(cost) == Kinds{"random data", "convolution", "convolution, input gradient",
+                                "convolution, filter gradient", "batch norm", "batch norm, backward", "pooling",
+                                "matmul", "cross-entropy", "convert gradients", "optimiser", "step state"});
+  CHECK(ops_of<Convert>(program).size() <= cost.bucket_bytes.size());
+  CHECK(ops_of<RandomUniform>(program).size() == 1);  // the images; nothing is zeroed
+  CHECK(ops_of<Convolution>(program).at(0).window.in_channels % 4 == 0);
+  const auto masks_with_bits = [](const BatchNorm& op) { return op.relu_mask.bytes() * 8 == op.y.count; };
+  CHECK(std::ranges::count_if(ops_of<BatchNorm>(program), masks_with_bits) == 49);  // all but the shortcuts'
+}
+
+TEST_CASE("the Transformer in 16 bits has no pass for a bias, a ReLU, a sum or a copy, and no attention matrix") {
+  for (const Precision precision : {Precision::bf16, Precision::fp16}) {
+    const Program program = build_program(full_spec(transformer(), precision));
+    CHECK(kinds_of(count_cost(program)) == Kinds{"random data", "embedding", "matmul", "attention",
+                                                 "attention, backward", "layer norm", "layer norm, backward",
+                                                 "cross-entropy", "optimiser", "step state"});
+    CHECK(ops_of<Matmul>(program).size() == 3 * (12 * 4 + 1));  // three for each linear layer
+    constexpr Index attention_matrix_bytes = Index{32} * 16 * 512 * 512 * 2;
+    for (const Buffer& buffer : program.graph.buffers)
+      CHECK((buffer.persistent || buffer.bytes < attention_matrix_bytes));
+  }
+}
+
+TEST_CASE("each bucket is updated, 16-bit weights and all, by one pass that directly follows its all-reduce") {
+  for (const Model& model : all_models()) {
+    const Program program = build_program(full_spec(model, Precision::bf16));
+    Index updated = 0;
+    for (std::size_t at = 0; at < program.step.size(); ++at) {
+      const auto* reduce = std::get_if<AllReduce>(&program.step[at].action);
+      if (reduce == nullptr) continue;
+      const Instruction& next = program.step.at(at + 1);
+      const Sgd& update = std::get<Sgd>(std::get<Op>(next.action));
+      CHECK((next.lane == Lane::communication && update.gradients.first == reduce->gradients.first));
+      updated += update.narrow_weights.count;
+    }
+    CHECK(updated == program.weights.count);
+  }
+}
+
+TEST_CASE("bf16 buckets halve the all-reduces, and move no more memory") {
+  for (const Model& model : all_models()) {
+    ProgramSpec spec = full_spec(model, Precision::bf16);
+    const StepCost wide = count_cost(build_program(spec));
+    spec.bucket_type = DType::bf16;
+    StepCost narrow = count_cost(build_program(spec));
+    for (Index& bytes : narrow.bucket_bytes) bytes *= 2;
+    CHECK(narrow.bucket_bytes == wide.bucket_bytes);
+    CHECK(narrow.total.bytes < wide.total.bytes * 103 / 100);
+  }
+}
+
+TEST_CASE("modelled on H100s, exposed communication is under 2% of a step on 8 and under 5% on 64") {
+  const std::pair<Model, Precision> workloads[] = {
+      {resnet50(), Precision::tf32}, {resnet50(), Precision::bf16}, {transformer(), Precision::bf16}};
+  for (const auto& [model, precision] : workloads) {
+    const Program program = build_program(full_spec(model, precision));
+    CAPTURE(model.name, name_of(precision));
+    CHECK(model_step(program, h100(precision), {8, 370e9}).exposed_share() < 0.02);
+    CHECK(model_step(program, h100(precision), {64, 8 * 46e9}).exposed_share() < 0.05);
+    CHECK(model_step(program, h100(precision), {64, 3e9}).exposed_share() > 0.5);  // one 25G adapter hides nothing
+  }
+}
+
+TEST_CASE("the model of a step agrees with one that is worked by hand") {
+  const Tensor billion_bytes{0, DType::f32, 250'000'000};
+  const Op pass = RandomUniform{.out = billion_bytes};
+  const Program program{.step = {{Lane::compute, pass},
+                                 {Lane::compute, Signal{0}},
+                                 {Lane::communication, Await{0}},
+                                 {Lane::communication, AllReduce{billion_bytes}},
+                                 {Lane::compute, pass},
+                                 {Lane::communication, Signal{1}},
+                                 {Lane::compute, Await{1}}},
+                        .event_count = 2};
+  // Each pass takes 1 s. Four GPUs each send 1.5 GB in 3 s, of which the second pass hides one.
+  const ModelledStep step = model_step(program, {.bytes_per_second = 1e9}, {4, 0.5e9});
+  CHECK(step.alone_seconds == 2);
+  CHECK(step.exposed_seconds() == Approx(2).epsilon(1e-4));
+  CHECK(Cluster{16, 1e9}.all_reduce_seconds(0) == Approx((6.6 + 28 * 0.6 + 2 * 2.7) * 1e-6));
+}
