@@ -31,6 +31,7 @@ gpuaccept_library(bench
     probes/fabric.cpp
     probes/fingerprint.cpp
     probes/gpu_probes.cpp
+    probes/plain_work.cpp
     probes/rdma_ports.cpp
     probes/rounds.cpp
     runtime/affinity.cpp
@@ -46,6 +47,8 @@ gpuaccept_library(bench
     runtime/signals.cpp
     runtime/watchdog.cpp
     selftest/selftest.cpp
+    speed/bare_steps.cpp
+    speed/ceilings.cpp
     training/live_segment.cpp
     training/memory_fit.cpp
     training/shared_tuning.cpp
@@ -63,6 +66,7 @@ gpuaccept_library(program
     cli/accept_plan.cpp
     cli/checkpoints.cpp
     cli/collectives_command.cpp
+    cli/benchmark_command.cpp
     cli/devices.cpp
     cli/dry_run.cpp
     cli/help_commands.cpp

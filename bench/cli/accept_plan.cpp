@@ -60,8 +60,9 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
 }
 
 std::string workload_key(const Workload& work) {
-  return fmt::format("{} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision, work.batch_size_per_gpu,
-                     work.seq_length, work.num_classes, work.learning_rate, work.seed, work.fixed_batch);
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision, work.batch_size_per_gpu,
+                     work.seq_length, work.num_classes, work.learning_rate, work.seed, work.fixed_batch,
+                     work.gradient_buckets);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ Command collectives_command();
 Command energy_command();
 Command preflight_command();
 Command selftest_command();
+Command benchmark_command();
 
 Command judge_command();
 Command diagnose_command();
@@ -34,6 +35,7 @@ inline std::vector<Command> all_commands() {
       preflight_command(),
       selftest_command(),
       energy_command(),
+      benchmark_command(),
       judge_command(),
       diagnose_command(),
       report_command(),

@@ -132,9 +132,13 @@ std::map<std::string, std::string> library_versions() {
   return versions;
 }
 
+std::string cpu_description(const Assignment& assignment) {
+  return fmt::format("{} thread{} of{}, {}-bit vectors", assignment.cpu_threads, assignment.cpu_threads == 1 ? "" : "s",
+                     cpu_model(), models::cpu_vector_bits());
+}
+
 std::string kind_of(const Assignment& assignment) {
-  std::string kind =
-      assignment.gpu ? assignment.gpu->name : fmt::format("{} threads of{}", assignment.cpu_threads, cpu_model());
+  std::string kind = assignment.gpu ? assignment.gpu->name : cpu_description(assignment);
   const std::map<std::string, std::string> versions = library_versions();
   for (const char* library : {"gpuaccept", "onednn", "cuda", "cuda_driver", "cudnn", "cublaslt"}) {
     if (versions.contains(library)) kind += fmt::format(", {} {}", library, versions.at(library));

@@ -35,6 +35,9 @@ std::string try_kernel_on_each_gpu();
 /// Of this program and of the libraries that it has loaded.
 std::map<std::string, std::string> library_versions();
 
+/// "2 threads of AMD EPYC, 256-bit vectors".
+std::string cpu_description(const Assignment& assignment);
+
 /// Ranks of one kind have the same algorithms, and get the same bits from the deterministic ones.
 std::string kind_of(const Assignment& assignment);
 

@@ -31,6 +31,7 @@ training::WorkloadRequest workload_request(const Arguments& arguments) {
                           [](models::Precision precision) { return name_of(precision); }),
       .fixed_batch = arguments.has("fixed-batch")};
   if (const auto size = arguments.choice("size", {"full", "tiny"})) request.tiny = size == "tiny";
+  request.narrow_buckets = arguments.choice("gradient-buckets", {"fp32", "bf16"}) == "bf16";
   request.learning_rate = arguments.positive("learning-rate", 100).value_or(request.learning_rate);
   request.seed = arguments.integer("seed", 0, std::numeric_limits<std::int64_t>::max()).value_or(0);
   if (request.seq_length && request.model.full.seq_length == 0) {
@@ -56,12 +57,14 @@ training::Timing timing_of(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Flag> training_flags() {
-  return {{"model", "resnet50|transformer", "(resnet50)"},
+  return {{"model", "resnet50|transformer|lstm", "(resnet50)"},
           {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
-          {"batch-size", "N", "per GPU (64 for resnet50, 32 for transformer; less on small cards)"},
-          {"seq-length", "N", "tokens in each of the transformer's samples (512)"},
+          {"batch-size", "N", "per GPU (64, or 32 for transformer; less on small cards)"},
+          {"seq-length", "N", "tokens in each sample (512 for transformer, 128 for lstm)"},
           {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
-          {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, bf16 for transformer; fp16 before Ampere)"},
+          {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, else bf16; fp16 before Ampere)"},
+          {"gradient-buckets", "fp32|bf16",
+           "what GPUs all-reduce; bf16 halves the traffic, so it tests the network less (fp32)"},
           {"learning-rate", "RATE", "(0.01)"},
           {"seed", "N", "of the weights and the data (0)"},
           {"fixed-batch", "", "train on one batch, so that the loss must fall"},

@@ -26,6 +26,9 @@ training::ResolvedWorkload TrainingJob::resolve(const training::WorkloadRequest&
   if (job_.leads() && request.precision.value_or(workload.spec.precision) != workload.spec.precision) {
     job_.warn("the CPU computes in fp32, whatever --precision says");
   }
+  if (job_.leads() && request.narrow_buckets && !capabilities_.gpu) {
+    job_.warn("the CPU all-reduces fp32, whatever --gradient-buckets says");
+  }
   return workload;
 }
 

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "bench/training/shared_tuning.hpp"
+#include "bench/probes/plain_work.hpp"
 #include "collectives/packing.hpp"
 
 namespace gpuaccept::probes {
@@ -15,12 +15,6 @@ using models::Memory;
 
 constexpr Index mebibyte = Index{1} << 20;
 constexpr Index word_bytes = sizeof(std::uint32_t);
-
-struct Sampling {
-  int warm_up = 0;  ///< samples that are not kept
-  int samples = 0;
-  int launches = 1;  ///< in each sample
-};
 
 struct ProbeSizes {
   std::string_view name;
@@ -103,31 +97,6 @@ class Prober {
     return fmt::format("{}{}", probe::gemm_prefix, name_of(precision));
   }
 
-  static std::function<void()> repeated(const Sampling& sampling, std::function<void()> launch) {
-    return [launches = sampling.launches, launch = std::move(launch)] {
-      for (int i = 0; i < launches; ++i) launch();
-    };
-  }
-
-  /// Everything is queued before anything is awaited, so the device never waits for the host.
-  std::vector<float> time_samples(const Sampling& sampling, const std::function<void()>& launch_sample) {
-    std::vector<std::unique_ptr<models::Event>> boundaries(sampling.samples + 1);
-    for (auto& boundary : boundaries) boundary = backend_.make_event(true);
-    for (int i = 0; i < sampling.warm_up; ++i) launch_sample();
-    boundaries[0]->signal(models::Lane::compute);
-    for (int i = 1; i <= sampling.samples; ++i) {
-      launch_sample();
-      boundaries[i]->signal(models::Lane::compute);
-    }
-    std::vector<float> seconds;
-    for (int i = 1; i <= sampling.samples; ++i) {
-      device_.wait_for(*boundaries[i]);
-      job_.note_progress();
-      seconds.push_back(static_cast<float>(boundaries[i]->seconds_since(*boundaries[i - 1])));
-    }
-    return seconds;
-  }
-
   ProbeRound round_for(const acceptance::Retest& request, const Sampling& sampling, Index work_per_launch) const {
     return {.probe = request.probe,
             .size = std::string(sizes_.name),
@@ -152,34 +121,10 @@ class Prober {
 
   void time_gemm(const acceptance::Retest& request, models::Precision precision) {
     const Index side = precision == models::Precision::fp32 ? sizes_.gemm_side / 2 : sizes_.gemm_side;
-    const auto matrix = [&](int buffer) {
-      return models::Matrix{{buffer, storage_type(precision), side * side}, side};
-    };
-    const models::Matmul product{.precision = precision,
-                                 .m = side,
-                                 .n = side,
-                                 .k = side,
-                                 .a = matrix(0),
-                                 .b = matrix(1).transpose(),
-                                 .out = matrix(2)};
-    models::Addresses addresses{.workspace = {3, models::DType::u8, sizes_.workspace_bytes}};
-    std::vector<Memory> buffers;
-    job_.together([&] {
-      for (const models::Tensor& tensor : {product.a.data, product.b.data, product.out.data, addresses.workspace}) {
-        addresses.buffers.push_back(buffers.emplace_back(backend_.allocate(tensor.bytes())).get());
-      }
-      // Zeros would draw little power, and hide a GPU that cannot hold its clock.
-      for (const models::Tensor& input : {product.a.data, product.b.data}) {
-        const models::RandomUniform fill{.out = input, .key = static_cast<std::uint64_t>(input.buffer), .radius = 1};
-        backend_.launch(models::Lane::compute, backend_.prepare(fill, addresses));
-      }
-    });
-    training::tune_once_per_kind(job_, backend_, spec_.kind, [&] { backend_.tune(product, addresses); });
-    const models::Kernel kernel = backend_.prepare(product, addresses);
-    const auto sample = device_.faults.on_compute(
-        backend_, repeated(sizes_.gemm, [&] { backend_.launch(models::Lane::compute, kernel); }));
-    time_in_turns(job_, results_, round_for(request, sizes_.gemm, 2 * side * side * side),
-                  turns_for(request, all_at_once()), [&] { return time_samples(sizes_.gemm, sample); });
+    const SquareProduct product(job_, backend_, spec_.kind, precision, side, sizes_.workspace_bytes);
+    const auto sample = device_.faults.on_compute(backend_, repeated(sizes_.gemm, [&] { product.launch(); }));
+    time_in_turns(job_, results_, round_for(request, sizes_.gemm, product.flops()), turns_for(request, all_at_once()),
+                  [&] { return time_samples(job_, device_, sizes_.gemm, sample); });
   }
 
   void time_memory(const acceptance::Retest& request) {
@@ -187,7 +132,7 @@ class Prober {
     const auto sample = copier(sizes_.memory, backend_.allocate(bytes), patterned_memory(bytes), bytes);
     // Each byte is read once and written once.
     time_in_turns(job_, results_, round_for(request, sizes_.memory, 2 * bytes), turns_for(request, all_at_once()),
-                  [&] { return time_samples(sizes_.memory, sample); });
+                  [&] { return time_samples(job_, device_, sizes_.memory, sample); });
   }
 
   /// A host's GPUs take turns, since those behind one PCIe switch would share its link, and look half as fast.
@@ -201,7 +146,7 @@ class Prober {
     const bool inward = request.probe == probe::host_to_device;
     const auto sample = copier(sizes_.copy, inward ? on_device : on_host, inward ? on_host : on_device, bytes);
     time_in_turns(job_, results_, round_for(request, sizes_.copy, bytes), turns_for(request, turns),
-                  [&] { return time_samples(sizes_.copy, sample); });
+                  [&] { return time_samples(job_, device_, sizes_.copy, sample); });
   }
 
   /// In each round every GPU copies to the one that is `shift` places on in its host, so each sends and receives once.
@@ -233,7 +178,8 @@ class Prober {
         unless_unsupported([&] { target = backend_.instruments().open_shared(tickets[place]); });
       }
       const auto copy = [&] {
-        return target ? time_samples(sizes_.copy, copier(sizes_.copy, target, source, bytes)) : std::vector<float>{};
+        return target ? time_samples(job_, device_, sizes_.copy, copier(sizes_.copy, target, source, bytes))
+                      : std::vector<float>{};
       };
       time_in_turns(job_, results_, round_for(request, sizes_.copy, bytes), all_at_once(), copy, neighbours[place]);
     }

@@ -50,13 +50,16 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
     throw InputError(fmt::format("--precision {} needs Ampere or later GPUs; use fp16 or fp32", name_of(precision)));
   }
 
+  const bool narrow_buckets = request.narrow_buckets && capabilities.gpu;
+
   return {.spec = {.model = model,
                    .shape = shape,
                    .precision = precision,
                    .fused_attention = capabilities.flash_attention(precision),
                    .reserve_workspace = capabilities.gpu,
                    .learning_rate = static_cast<float>(request.learning_rate),
-                   .seed = request.seed},
+                   .seed = request.seed,
+                   .bucket_type = narrow_buckets ? models::DType::bf16 : models::DType::f32},
           .record = {.model = model.name,
                      .size = shape.tiny ? "tiny" : "full",
                      .precision = std::string(name_of(precision)),
@@ -68,7 +71,8 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
                      .default_precision = precision == default_precision,
                      .learning_rate = request.learning_rate,
                      .seed = request.seed,
-                     .fixed_batch = request.fixed_batch}};
+                     .fixed_batch = request.fixed_batch,
+                     .gradient_buckets = narrow_buckets ? "bf16" : "fp32"}};
 }
 
 models::ProgramSpec with_supported_attention(models::ProgramSpec spec, models::Backend& backend) {

@@ -16,6 +16,7 @@ struct WorkloadRequest {
   double learning_rate = 0.01;
   std::uint64_t seed = 0;
   bool fixed_batch = false;
+  bool narrow_buckets = false;
 };
 
 /// What every one of the job's devices can do.
@@ -35,7 +36,8 @@ struct ResolvedWorkload {
   Workload record;
 };
 
-/// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32.
+/// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32, for its
+/// buckets too.
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
 
 /// Turns to unfused attention if this back end has no fused kernel for the shape.

@@ -79,14 +79,16 @@ ExpectedResult to_expected(const toml::table& row) {
 
 BaselineTable to_baseline_table(const toml::node& node) {
   const toml::table& entry = table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
-                                        {"size", "precision", "seq_length", "num_classes"});
-  BaselineTable table{.gpu_name = name_in(entry, "gpu", ""),
-                      .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
-                                                 .size = plain_name(name_in(entry, "size", "full")),
-                                                 .precision = plain_name(name_in(entry, "precision", "")),
-                                                 .batch_size_per_gpu = count_in(entry, "batch_size_per_gpu"),
-                                                 .seq_length = count_in(entry, "seq_length"),
-                                                 .num_classes = count_in(entry, "num_classes")})};
+                                        {"size", "precision", "seq_length", "num_classes", "gradient_buckets"});
+  BaselineTable table{
+      .gpu_name = name_in(entry, "gpu", ""),
+      .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
+                                 .size = plain_name(name_in(entry, "size", "full")),
+                                 .precision = plain_name(name_in(entry, "precision", "")),
+                                 .batch_size_per_gpu = count_in(entry, "batch_size_per_gpu"),
+                                 .seq_length = count_in(entry, "seq_length"),
+                                 .num_classes = count_in(entry, "num_classes"),
+                                 .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32"))})};
   for (const toml::node& result : list_in(entry, "results")) {
     const toml::table& row = table_with(result, {"world_size", "samples_per_second"}, {"efficiency", "step_ms"});
     if (!table.by_world_size.emplace(count_in(row, "world_size"), to_expected(row)).second) {
@@ -142,6 +144,8 @@ std::string Baseline::to_toml() const {
     if (!workload.precision.empty()) text += fmt::format("precision = {}\n", toml_string(workload.precision));
     if (workload.seq_length > 0) text += fmt::format("seq_length = {}\n", workload.seq_length);
     if (workload.num_classes > 0) text += fmt::format("num_classes = {}\n", workload.num_classes);
+    if (workload.gradient_buckets != "fp32")
+      text += fmt::format("gradient_buckets = {}\n", toml_string(workload.gradient_buckets));
     text += "results = [\n";
     for (const auto& [world_size, expected] : by_world_size) {
       text +=

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "reporting/acceptance/built_in.hpp"
 #include "reporting/acceptance/toml_document.hpp"
@@ -15,6 +16,7 @@ struct Catalogue {
   std::map<std::string, std::size_t> gpu_by_key;
   std::vector<std::string> words_without_nvlink;
   std::map<std::string, Workload> models;
+  std::set<std::string> playbook_models;
 };
 
 std::string gpu_key(std::string_view name) {
@@ -40,8 +42,9 @@ GpuModel to_gpu(const toml::table& table) {
                .all_reduce_of_8_gb_per_second = table["all_reduce_of_8_gb_per_second"].value_or(0.0)};
   gpu.names.push_back(gpu.row);
   if (const auto peak = table["peak"]) {
-    gpu.peak = Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0),
-                    peak["memory_gb_per_second"].value_or(0.0)};
+    gpu.peak =
+        Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0), peak["fp32_tflops"].value_or(0.0),
+             peak["memory_gb_per_second"].value_or(0.0), peak["ring_gb_per_second"].value_or(0.0)};
   }
   if (const toml::table* floors = table["floors"].as_table()) {
     for (const auto& [key, rate] : *floors) gpu.floors[std::string(key.str())] = rate.value_or(0.0);
@@ -62,6 +65,7 @@ Catalogue load_catalogue() {
                                               .seq_length = table["seq_length"].value_or(0),
                                               .num_classes = table["num_classes"].value_or(0),
                                               .default_batch_size = table["batch_size"].value_or(0)};
+    if (table["in_playbook"].value_or(true)) loaded.playbook_models.emplace(name.str());
   }
   return loaded;
 }
@@ -110,8 +114,9 @@ std::optional<Peak> peak_of(std::string_view name) {
 }
 
 bool is_playbook_workload(const Workload& workload) {
-  return catalogue().models.contains(workload.model) && workload.size == "full" && workload.default_shape &&
-         workload.default_precision && workload.batch_size_per_gpu >= workload.default_batch_size;
+  return catalogue().playbook_models.contains(workload.model) && workload.gradient_buckets == "fp32" &&
+         workload.size == "full" && workload.default_shape && workload.default_precision &&
+         workload.batch_size_per_gpu >= workload.default_batch_size;
 }
 
 Workload with_defaults(Workload stated) {

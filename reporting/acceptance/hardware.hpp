@@ -16,7 +16,13 @@ namespace gpuaccept::acceptance {
 struct Peak {
   double bf16_tflops = 0;
   double tf32_tflops = 0;
+  double fp32_tflops = 0;
   double memory_gb_per_second = 0;
+  double ring_gb_per_second = 0;  ///< the published bus bandwidth of a ring through a host's 8 GPUs
+
+  double tflops_in(std::string_view precision) const {
+    return precision == "fp32" ? fp32_tflops : precision == "tf32" ? tf32_tflops : bf16_tflops;
+  }
 };
 
 /// A GPU that the playbook lists.

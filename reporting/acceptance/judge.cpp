@@ -6,6 +6,7 @@
 
 #include "reporting/acceptance/combine.hpp"
 #include "reporting/acceptance/findings.hpp"
+#include "reporting/acceptance/hardware.hpp"
 #include "reporting/acceptance/inputs.hpp"
 #include "reporting/acceptance/retest.hpp"
 #include "reporting/acceptance/rules.hpp"
@@ -145,7 +146,13 @@ std::vector<TestFigures> figures_of(const Case& the_case, const Checks& checks) 
                     .step_seconds = test.step_seconds().value_or(0),
                     .samples_per_second = test.samples_per_second().value_or(0),
                     .scaling_efficiency = efficiency_by_test[test.name],
-                    .joules_per_sample = test.joules_per_sample};
+                    .joules_per_sample = test.joules_per_sample,
+                    .exposed_communication_seconds = test.exposed_seconds};
+    if (test.flops_per_step > 0) {
+      row.tflops = test.flops_per_step / row.step_seconds / 1e12;
+      if (const auto peak = peak_of(test.gpu_name))
+        row.share_of_peak = *row.tflops / peak->tflops_in(test.workload.precision);
+    }
     for (const analysis::Repeat& repeat : test.repeats) row.total_seconds += repeat.total_seconds;
     rows.push_back(std::move(row));
   }

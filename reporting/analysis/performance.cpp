@@ -35,6 +35,18 @@ std::optional<double> median_solo_seconds(const TrainingTest& test) {
   return median(std::move(seconds));
 }
 
+/// Every rank waits for the slowest, and that wait is no fault of the links. Each rank has a timed solo step.
+double slowest_solo_seconds(const TrainingTest& test) {
+  double slowest = 0;
+  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+    std::vector<double> seconds;
+    const auto row = std::span(test.solo_step_seconds).subspan(rank * test.solo_steps(), test.solo_steps());
+    std::ranges::copy_if(row, std::back_inserter(seconds), is_timed);
+    slowest = std::max(slowest, median(std::move(seconds)));
+  }
+  return slowest;
+}
+
 void describe_devices(Performance& performance, const std::vector<Rank>& ranks) {
   std::set<std::string> models;
   for (const int index : performance.ranks) {
@@ -57,8 +69,11 @@ std::optional<double> mean_over(const std::vector<Repeat>& repeats, double Repea
 /// Of `count` neighbouring places on the test's rank axis.
 Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& ranks,
                          const std::vector<std::size_t>& steps_by_repeat, std::size_t first, std::size_t count) {
-  Performance performance{
-      .name = test.name, .workload = test.workload, .world_size = test.world_size(), .backend = test.backend};
+  Performance performance{.name = test.name,
+                          .workload = test.workload,
+                          .world_size = test.world_size(),
+                          .backend = test.backend,
+                          .flops_per_step = test.flops_per_step};
   const auto members = std::span(test.ranks).subspan(first, count);
   performance.ranks.assign(members.begin(), members.end());
   describe_devices(performance, ranks);
@@ -118,6 +133,9 @@ Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
   Performance whole = measure_rows(test, ranks, steps_by_repeat, 0, test.ranks.size());
   if (const auto solo = median_solo_seconds(test)) {
     whole.solo_throughputs.push_back(test.workload.batch_size_per_gpu / *solo);
+    if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
+      whole.exposed_seconds = std::max(0.0, *step - slowest_solo_seconds(test));
+    }
   }
   const auto size = static_cast<std::size_t>(test.world_size());
   for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size) {
@@ -161,6 +179,7 @@ void merge(Performance& into, const Performance& other) {
   into.solo_throughputs.insert(into.solo_throughputs.end(), other.solo_throughputs.begin(),
                                other.solo_throughputs.end());
   into.drift = larger(into.drift, other.drift);
+  into.exposed_seconds = larger(into.exposed_seconds, other.exposed_seconds);
   into.jitter = larger(into.jitter, other.jitter);
   into.inconsistency = larger(into.inconsistency, other.inconsistency);
   if (into.ranks != other.ranks) into.ranks.clear();
@@ -172,6 +191,7 @@ std::string workload_difference(const Workload& one, const Workload& other) {
   if (one.batch_size_per_gpu != other.batch_size_per_gpu) return "batch size";
   const bool equal_shape = one.seq_length == other.seq_length && one.num_classes == other.num_classes;
   if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
+  if (one.gradient_buckets != other.gradient_buckets) return "gradient buckets";
   // A precision that is not stated is taken to be the default.
   const bool unstated = one.precision.empty() || other.precision.empty();
   const bool equal_precision =

@@ -36,6 +36,8 @@ struct Performance {
   std::optional<double> jitter;          ///< standard deviation / mean of the step time
   std::optional<double> inconsistency;   ///< imported: the worst |stated / (global batch / step time) - 1|
   std::optional<double> joules_per_sample;
+  double flops_per_step = 0;              ///< on one GPU; 0 when unknown
+  std::optional<double> exposed_seconds;  ///< see TestFigures; of merged runs, the worst
 
   double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }
   /// The mean over repeats; nothing without one.

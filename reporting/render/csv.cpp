@@ -186,12 +186,12 @@ void write_tests_table(const Verdict& verdict, const CsvSink& sink) {
   CsvWriter csv(
       sink,
       "test,model,size,precision,gpu_name,world_size,groups,batch_size_per_gpu,repeats,step_seconds,samples_per_"
-      "second,scaling_efficiency");
+      "second,scaling_efficiency,tflops_per_gpu,share_of_peak,exposed_communication_seconds");
   for (const TestFigures& test : verdict.tests) {
     const Workload& workload = test.workload;
     csv.cells(test.name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size, test.groups,
               workload.batch_size_per_gpu, test.repeats, test.step_seconds, test.samples_per_second,
-              test.scaling_efficiency)
+              test.scaling_efficiency, test.tflops, test.share_of_peak, test.exposed_communication_seconds)
         .end_row();
   }
   csv.flush();

@@ -50,7 +50,11 @@ Json result_keys(const TestFigures& test) {
           {"size", test.workload.size},
           {"precision", text_or_null(test.workload.precision)},
           {"seq_length", count_or_null(test.workload.seq_length)},
-          {"num_classes", count_or_null(test.workload.num_classes)}};
+          {"num_classes", count_or_null(test.workload.num_classes)},
+          {"gradient_buckets", test.workload.gradient_buckets},
+          {"tflops_per_gpu", or_null(test.tflops)},
+          {"share_of_peak", or_null(test.share_of_peak)},
+          {"exposed_communication_seconds", or_null(test.exposed_communication_seconds)}};
 }
 
 Json json_of(const TestFigures& test) {

@@ -33,6 +33,22 @@ void add_tests(Page& page, const std::vector<TestFigures>& tests) {
   if (!tests.empty()) page.table(rows, metered ? "<>>>>>>><<" : "<>>>>>><<");
 }
 
+/// Only a run of this program knows these; the playbook's summaries do not.
+void add_rates(Page& page, const std::vector<TestFigures>& tests) {
+  std::vector<Row> rows{{"Test", "TFLOP/s per rank", "Of peak", "Exposed communication"}};
+  for (const TestFigures& test : tests) {
+    if (!test.tflops) continue;
+    const std::optional<double> exposed = test.exposed_communication_seconds;
+    rows.push_back(
+        {test.name, fmt::format("{:.4g}", *test.tflops), quantity(test.share_of_peak, "fraction"),
+         exposed ? fmt::format("{:.2f} ms, {}", 1000 * *exposed, quantity(*exposed / test.step_seconds, "fraction"))
+                 : ""});
+  }
+  if (rows.size() == 1) return;
+  page.blank_line();
+  page.table(rows, "<>>>");
+}
+
 /// A ladder's many tests would bury its few faults, so three or more like results of one rule share a row.
 std::vector<Check> folded(const std::vector<Check>& checks) {
   std::vector<Check> rows;
@@ -140,6 +156,7 @@ void add_findings(Page& page, const std::vector<Finding>& findings) {
 std::string to_terminal(const Verdict& verdict, bool colour) {
   Page page(colour);
   add_tests(page, verdict.tests);
+  add_rates(page, verdict.tests);
   add_checks(page, verdict);
   add_advice(page, verdict.checks, verdict.findings);
   add_findings(page, verdict.findings);

@@ -65,6 +65,7 @@ struct Workload {
   double learning_rate = 0;
   std::uint64_t seed = 0;
   bool fixed_batch = false;
+  std::string gradient_buckets = "fp32";  ///< or "bf16": the type that is all-reduced
 
   bool operator==(const Workload&) const = default;
 };

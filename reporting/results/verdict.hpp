@@ -65,6 +65,10 @@ struct TestFigures {
   double samples_per_second = 0;
   std::optional<double> scaling_efficiency;
   std::optional<double> joules_per_sample;  ///< of the GPUs alone
+  std::optional<double> tflops;             ///< of each GPU, counting matrix products only
+  std::optional<double> share_of_peak;      ///< of the datasheet's, in this precision
+  /// The mean step less the slowest rank's solo step: what the all-reduces add. Never below 0.
+  std::optional<double> exposed_communication_seconds;
 };
 
 /// A policy value that differs from the built-in one, both as TOML spells them.

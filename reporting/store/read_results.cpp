@@ -81,18 +81,20 @@ std::vector<Event> read_events(const h5::Reader& group, std::size_t job_ranks) {
 }
 
 Workload read_workload(const h5::Reader& group) {
-  Workload workload{.model = group.text_attribute("model"),
-                    .size = group.text_attribute("size"),
-                    .precision = group.text_attribute("precision"),
-                    .batch_size_per_gpu = group.attribute<int>("batch_size_per_gpu"),
-                    .seq_length = group.attribute<int>("seq_length"),
-                    .num_classes = group.attribute<int>("num_classes"),
-                    .default_batch_size = group.attribute<int>("default_batch_size"),
-                    .default_shape = group.flag_attribute("default_shape"),
-                    .default_precision = group.flag_attribute("default_precision"),
-                    .learning_rate = group.attribute<double>("learning_rate"),
-                    .seed = group.attribute<std::uint64_t>("seed"),
-                    .fixed_batch = group.flag_attribute("fixed_batch")};
+  Workload workload{
+      .model = group.text_attribute("model"),
+      .size = group.text_attribute("size"),
+      .precision = group.text_attribute("precision"),
+      .batch_size_per_gpu = group.attribute<int>("batch_size_per_gpu"),
+      .seq_length = group.attribute<int>("seq_length"),
+      .num_classes = group.attribute<int>("num_classes"),
+      .default_batch_size = group.attribute<int>("default_batch_size"),
+      .default_shape = group.flag_attribute("default_shape"),
+      .default_precision = group.flag_attribute("default_precision"),
+      .learning_rate = group.attribute<double>("learning_rate"),
+      .seed = group.attribute<std::uint64_t>("seed"),
+      .fixed_batch = group.flag_attribute("fixed_batch"),
+      .gradient_buckets = group.has_attribute("gradient_buckets") ? group.text_attribute("gradient_buckets") : "fp32"};
   if (workload.batch_size_per_gpu < 1) group.refuse("batch_size_per_gpu", "is not above 0");
   return workload;
 }

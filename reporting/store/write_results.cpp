@@ -59,6 +59,7 @@ void write_workload(const h5::Writer& group, const Workload& workload) {
   group.attribute("learning_rate", workload.learning_rate);
   group.attribute("seed", workload.seed);
   group.attribute("fixed_batch", workload.fixed_batch);
+  group.attribute("gradient_buckets", workload.gradient_buckets);
 }
 
 void write_test(h5::Writer group, const TrainingTest& test, int position) {

@@ -68,6 +68,9 @@ def test_the_archive_is_small_and_holds_nothing_of_nvidias(archive):
     assert archive.stat().st_size < 40 << 20
     names = subprocess.check_output(["tar", "-tf", archive], text=True)
     assert "libmpi.so" in names and not re.search("lib(cud|cublas|nccl|nvrtc)", names)
+    assert {f"gpuaccept/benchmark/{name}.py" for name in ("compare", "torch_models", "torch_steps")} < set(
+        names.split()
+    )
 
 
 @pytest.mark.parametrize("glibc", ["the host's", "its own"])
@@ -89,9 +92,9 @@ def test_a_missing_library_is_named(bare_root):
 def test_check_host_goes_on_past_failures_and_leaves_one_log(bare_root):
     done = in_chroot(bare_root, '"$bundle/check-host" out')
     assert done.returncode == 1
-    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] * 3 + ["skipped"] * 2
+    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] * 4 + ["skipped"] * 3
     [log] = (bare_root / "tmp/out").iterdir()
-    assert log.read_text().count("has no usable GPU") == 3
+    assert log.read_text().count("has no usable GPU") == 4
 
 
 def test_check_host_outlives_a_step_that_hangs(tmp_path):
@@ -102,10 +105,10 @@ def test_check_host_outlives_a_step_that_hangs(tmp_path):
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     variables = {
-        "CHECK_HOST_SECONDS": "15",
+        "CHECK_HOST_SECONDS": "20",
         "CUDA_VISIBLE_DEVICES": "0",
         "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
     }
     done = subprocess.run(["./check-host"], cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
-    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] + ["ok"] * 4
+    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] + ["ok"] * 6
     assert "selftest (out of time)" in done.stdout and done.returncode == 1

@@ -141,9 +141,14 @@ def test_selftest_passes_a_healthy_gpu(tmp_path):
     done = emulate(tmp_path, None, "selftest", "--json", "-")
     checks = selftest_statuses(done)
     assert (done.returncode, {check["status"] for check in checks.values()}) == (0, {"pass"}), done.stdout
-    assert {"flash attention", "resnet50 training step", "transformer replay against eager", "nccl all-reduce"} < set(
-        checks
-    )
+    assert {
+        "flash attention",
+        "resnet50 training step",
+        "transformer replay against eager",
+        "LSTM",
+        "lstm training step",
+        "nccl all-reduce",
+    } < set(checks)
 
 
 def test_selftest_goes_on_past_a_failure_and_names_each_op(tmp_path):

@@ -62,7 +62,11 @@ def test_the_loss_falls_on_a_fixed_batch_and_long_repeats_start_afresh(tmp_path)
 
 @pytest.mark.parametrize(
     ("model", "flags", "parameters"),
-    [("resnet50", (), 25_557_032), ("transformer", ("--seq-length", 32), 153_203_688)],
+    [
+        ("resnet50", (), 25_557_032),
+        ("transformer", ("--seq-length", 32), 153_203_688),
+        ("lstm", ("--seq-length", 4), 18_842_600),
+    ],
 )
 def test_the_full_models_learn_on_the_cpu(tmp_path, model, flags, parameters):
     shape = ("--size", "full", "--batch-size", 2, "--fixed-batch", "--learning-rate", 0.001, *flags)

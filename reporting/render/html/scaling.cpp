@@ -122,14 +122,20 @@ Html groups_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
 Html scaling_section(const Dossier& dossier) {
   Html body;
   for (const Ladder& ladder : ladders_of(dossier.verdict.tests)) body += ladder_figures(ladder, dossier.criteria);
-  Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency"});
+  Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency",
+               ">TFLOP/s", ">Of peak", ">Exposed, ms"});
   for (const TestFigures& test : dossier.verdict.tests) {
     table.add({test.name, (test.groups > 1 ? grouped(test.groups) + " × " : "") + grouped(test.world_size),
                grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
                test.total_seconds > 0 ? duration_of(test.total_seconds) : "", plain_number(test.samples_per_second),
-               plain_number(1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction")});
+               plain_number(1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction"),
+               test.tflops ? plain_number(*test.tflops) : "", quantity(test.share_of_peak, "fraction"),
+               test.exposed_communication_seconds ? plain_number(1000 * *test.exposed_communication_seconds) : ""});
   }
   body += table.markup();
+  if (std::ranges::any_of(dossier.verdict.tests, [](const TestFigures& test) { return test.tflops.has_value(); })) {
+    body += html("<p class=note>TFLOP/s are each rank's. The exposed time is what the all-reduces add to a step.</p>");
+  }
   const Html groups = for_each_run(dossier, groups_table);
   if (groups.empty()) return body;
   return body +=

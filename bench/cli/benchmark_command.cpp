@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <iostream>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <sys/resource.h>
+
+#include "bench/cli/commands.hpp"
+#include "bench/cli/devices.hpp"
+#include "bench/cli/run_spec.hpp"
+#include "bench/cli/verdict_output.hpp"
+#include "bench/runtime/progress.hpp"
+#include "bench/speed/bare_steps.hpp"
+#include "bench/speed/ceilings.hpp"
+#include "models/plan/cost.hpp"
+#include "reporting/analysis/statistics.hpp"
+#include "reporting/results/input_error.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+using Figures = nlohmann::ordered_json;
+
+std::int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return std::int64_t{usage.ru_maxrss} * 1024;
+}
+
+Figures figures_of(const speed::Ceilings& ceilings) {
+  Figures figures{{"gemm_tflops", ceilings.gemm_flops_per_second / 1e12},
+                  {"copy_gb_per_second", ceilings.copy_bytes_per_second / 1e9}};
+  if (ceilings.all_reduce_seconds && ceilings.all_reduce_bus_bytes_per_second) {
+    figures["all_reduce_seconds"] = *ceilings.all_reduce_seconds;
+    figures["all_reduce_bus_gb_per_second"] = *ceilings.all_reduce_bus_bytes_per_second / 1e9;
+  }
+  return figures;
+}
+
+std::string benchmark_text(const Figures& figures) {
+  const auto number = [&](const char* key) { return figures.at(key).get<double>(); };
+  const auto word = [&](const char* key) { return figures.at(key).get<std::string>(); };
+  std::string text =
+      fmt::format("{} ({}), batch {}, {}, on {} x {}\n\n", word("model"), word("size"), number("batch_size_per_gpu"),
+                  word("precision"), number("world_size"), word("device_name"));
+  const auto line = [&](std::string_view name, const std::string& value) {
+    text += fmt::format("{:<24}{}\n", name, value);
+  };
+  line("Step", fmt::format("{:.2f} ms; rounds took {:.2f} to {:.2f}", 1e3 * number("step_seconds"),
+                           1e3 * number("least_step_seconds"), 1e3 * number("most_step_seconds")));
+  line("Samples/s", fmt::format("{:.2f}", number("samples_per_second")));
+  line("TFLOP/s on each rank", fmt::format("{:.4g}, which is {:.0f}% of a plain GEMM's {:.4g}", number("tflops"),
+                                           100 * number("tflops") / number("gemm_tflops"), number("gemm_tflops")));
+  line("GB/s on each rank",
+       fmt::format("{:.1f} as counted, beside a plain copy's {:.1f}",
+                   number("bytes_per_step") / number("step_seconds") / 1e9, number("copy_gb_per_second")));
+  if (figures.contains("all_reduce_seconds")) {
+    line("Exposed communication",
+         fmt::format("{:.2f} ms; one plain all-reduce of the gradients takes {:.2f} ms, at {:.1f} GB/s",
+                     1e3 * number("exposed_communication_seconds"), 1e3 * number("all_reduce_seconds"),
+                     number("all_reduce_bus_gb_per_second")));
+  }
+  line("Memory", training::memory_text(figures.at("peak_memory_bytes").get<models::Index>()));
+  return text;
+}
+
+/// One rank's part in `benchmark`. It owns the device, so that a failure can end the job without freeing it.
+class Benchmark {
+ public:
+  Benchmark(runtime::Job& job, const RunSpec& spec, const Arguments& arguments)
+      : job_(job), spec_(spec), arguments_(arguments) {}
+
+  int execute() {
+    const auto conclude = [](const std::vector<Event>& causes, const auto& /*evidence*/) {
+      fmt::print(stderr, "gpuaccept: the benchmark stopped: {}\n", causes.front().message);
+      return exit_broken;
+    };
+    job_.supervise(
+        {.conclude = conclude}, [&] { measure(); }, [] {});
+    return exit_ok;
+  }
+
+ private:
+  void measure() {
+    const bool paced = arguments_.has("paced");
+    job_.together([&] {
+      if (paced && (job_.size() > 1 || arguments_.has("json")))
+        throw InputError("--paced takes one rank, and no --json");
+      if (job_.leads()) output_.emplace(arguments_, std::vector<std::string>{});
+    });
+    Figures figures = set_up();
+    if (paced) {
+      print_result(figures.dump() + "\n");
+      answer_rounds();
+    } else {
+      figures.update(time_rounds());
+    }
+    const models::Tensor gradients = steps_->program().gradients;
+    steps_.reset();  // the ceilings need its memory
+    const Figures ceilings = figures_of(speed::measure_ceilings(
+        job_, device_, kind_of(assignment_), assignment_.gpu.has_value(), workload_.spec, gradients));
+    device_.communicator.reset();
+    figures.update(ceilings);
+    if (paced) return print_result(ceilings.dump() + "\n");
+    if (!output_) return;
+    if (!output_->json_on_standard_output()) print_result(benchmark_text(figures));
+    output_->write_json(figures.dump(2) + "\n");
+  }
+
+  /// Returns what is measured, when it is warm.
+  Figures set_up() {
+    assignment_ = assign_devices(job_, spec_.job);
+    if (!assignment_.usable) throw runtime::AgreedError("every rank needs a GPU of its own", true);
+    const training::Capabilities capabilities = training::capabilities_of(assignment_.ranks);
+    job_.together([&] { workload_ = training::resolve(spec_.workload, capabilities); });
+    const Workload& record = workload_.record;
+    if (workload_.spec.shape.tiny) assignment_.cpu_threads = 1;
+    idle_bytes_ = peak_resident_bytes();
+    open_backend(job_, spec_.job, assignment_, device_);
+    const Rank& own = assignment_.ranks[job_.rank()];
+    job_.together([&] {
+      const models::Index free = device_.backend->free_bytes() / (own.has_gpu() ? 1 : job_.local_size());
+      training::require_fit(workload_.spec, {own.device + " on " + own.host, free, free});
+    });
+    open_communicator(job_, assignment_, device_);
+    steps_.emplace(job_, device_, workload_.spec, kind_of(assignment_));
+
+    const bool slow = !capabilities.gpu && !workload_.spec.shape.tiny;  // a step takes seconds
+    steps_per_round_ = spec_.timing.active_steps.value_or(slow ? 1 : 50);
+    const std::int64_t warmup_steps = arguments_.has("warmup-iterations") || !slow ? spec_.timing.warmup_steps : 1;
+    if (warmup_steps > 1) steps_->run(true, warmup_steps - 1);  // set-up ran the first
+    const models::Cost cost = models::count_cost(steps_->program()).total;
+    return {{"model", record.model},
+            {"size", record.size},
+            {"precision", record.precision},
+            {"gradient_buckets", record.gradient_buckets},
+            {"batch_size_per_gpu", record.batch_size_per_gpu},
+            {"seq_length", record.seq_length},
+            {"num_classes", record.num_classes},
+            {"world_size", job_.size()},
+            {"device", own.device},
+            {"device_name", own.has_gpu() ? own.gpu_name : cpu_description(assignment_)},
+            {"gpu_uuid", own.gpu_uuid},
+            {"cpu_threads", assignment_.cpu_threads},
+            {"parameters", steps_->program().parameter_count()},
+            {"flops_per_step", cost.flops},
+            {"bytes_per_step", cost.bytes},
+            {"warmup_steps", warmup_steps},
+            {"steps_per_round", steps_per_round_},
+            {"seconds_until_warm", job_.seconds()}};
+  }
+
+  /// On a GPU, the arena. On the CPU, what the process has grown by since it started.
+  std::int64_t peak_memory_bytes() const {
+    return assignment_.gpu ? steps_->program().arena_bytes : peak_resident_bytes() - idle_bytes_;
+  }
+
+  void answer_rounds() {
+    for (std::string line; std::getline(std::cin, line);) {
+      const speed::Round round = steps_->run(true, steps_per_round_);
+      const Figures answer{{"step_seconds", round.step_seconds},
+                           {"step_cpu_seconds", round.step_cpu_seconds},
+                           {"loss", round.last_loss},
+                           {"peak_memory_bytes", peak_memory_bytes()}};
+      print_result(answer.dump() + "\n");
+    }
+  }
+
+  /// Rounds with and without all-reduces alternate, so that a drifting clock speed falls on both alike.
+  Figures time_rounds() {
+    runtime::Progress progress(job_, "rounds", spec_.timing.repeats);
+    std::vector<double> together, exposed;
+    for (int round = 0; round < spec_.timing.repeats; ++round) {
+      together.push_back(steps_->run(true, steps_per_round_).step_seconds);
+      exposed.push_back(job_.size() == 1 ? 0 : together.back() - steps_->run(false, steps_per_round_).step_seconds);
+      progress.advance();
+    }
+    const double seconds = analysis::median(together);
+    return {{"step_seconds", seconds},
+            {"least_step_seconds", std::ranges::min(together)},
+            {"most_step_seconds", std::ranges::max(together)},
+            {"samples_per_second", static_cast<double>(job_.size()) * workload_.record.batch_size_per_gpu / seconds},
+            {"tflops", static_cast<double>(models::count_cost(steps_->program()).total.flops) / seconds / 1e12},
+            {"exposed_communication_seconds", std::max(0.0, analysis::median(exposed))},
+            {"peak_memory_bytes", peak_memory_bytes()}};
+  }
+
+  runtime::Job& job_;
+  const RunSpec& spec_;
+  const Arguments& arguments_;
+  std::optional<VerdictOutput> output_;
+  Assignment assignment_;
+  training::ResolvedWorkload workload_;
+  std::int64_t steps_per_round_ = 0;
+  std::int64_t idle_bytes_ = 0;
+  runtime::Device device_;
+  std::optional<speed::BareSteps> steps_;
+};
+
+int execute_benchmark(const Arguments& arguments) {
+  const RunSpec spec = run_spec(arguments);
+  if (arguments.has("paced")) keep_standard_output_for_results();
+  return as_job(spec.job, [&](runtime::Job& job) { return Benchmark(job, spec, arguments).execute(); });
+}
+
+}  // namespace
+
+Command benchmark_command() {
+  const std::vector<std::string> of_the_step{"model",       "size",      "batch-size",      "seq-length",
+                                             "num-classes", "precision", "gradient-buckets"};
+  std::vector<Flag> flags = training_flags();
+  std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(of_the_step, flag.name) == 0; });
+  flags.insert(flags.end(),
+               {{"warmup-iterations", "N", "steps before any are timed (50; 1 for a full model on the CPU)"},
+                {"active-iterations", "N", "steps in each round (50; 1 for a full model on the CPU)"},
+                {"repeats", "N", "rounds (3)"},
+                {"json", "FILE", "write the figures as JSON; with -, it is all that standard output holds"},
+                {"overwrite", "", "let --json replace a file"},
+                {"paced", "", "for compare.py: run a round for each line of standard input, and answer in JSON"}});
+  const std::vector<Flag> shared = job_flags();
+  flags.insert(flags.end(), shared.begin(), shared.end());
+  return {.name = "benchmark",
+          .summary = "Time the bare training step beside a plain GEMM, copy and all-reduce. It gives no verdict.",
+          .example = "mpirun -np 8 gpuaccept benchmark --model transformer",
+          .flags = flags,
+          .execute = execute_benchmark,
+          .parallel = true};
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,58 @@
+#include "bench/probes/plain_work.hpp"
+
+#include "bench/training/shared_tuning.hpp"
+
+namespace gpuaccept::probes {
+
+std::function<void()> repeated(const Sampling& sampling, std::function<void()> launch) {
+  return [launches = sampling.launches, launch = std::move(launch)] {
+    for (int i = 0; i < launches; ++i) launch();
+  };
+}
+
+std::vector<float> time_samples(runtime::Job& job, const runtime::Device& device, const Sampling& sampling,
+                                const std::function<void()>& launch_sample) {
+  std::vector<std::unique_ptr<models::Event>> boundaries(sampling.samples + 1);
+  for (auto& boundary : boundaries) boundary = device.backend->make_event(true);
+  for (int i = 0; i < sampling.warm_up; ++i) launch_sample();
+  boundaries[0]->signal(models::Lane::compute);
+  for (int i = 1; i <= sampling.samples; ++i) {
+    launch_sample();
+    boundaries[i]->signal(models::Lane::compute);
+  }
+  std::vector<float> seconds;
+  for (int i = 1; i <= sampling.samples; ++i) {
+    device.wait_for(*boundaries[i]);
+    job.note_progress();
+    seconds.push_back(static_cast<float>(boundaries[i]->seconds_since(*boundaries[i - 1])));
+  }
+  return seconds;
+}
+
+SquareProduct::SquareProduct(runtime::Job& job, models::Backend& backend, const std::string& kind,
+                             models::Precision precision, models::Index side, models::Index workspace_bytes)
+    : backend_(backend), side_(side) {
+  const auto matrix = [&](int buffer) { return models::Matrix{{buffer, storage_type(precision), side * side}, side}; };
+  const models::Matmul product{.precision = precision,
+                               .m = side,
+                               .n = side,
+                               .k = side,
+                               .a = matrix(0),
+                               .b = matrix(1).transpose(),
+                               .out = matrix(2)};
+  models::Addresses addresses{.workspace = {3, models::DType::u8, workspace_bytes}};
+  job.together([&] {
+    for (const models::Tensor& tensor : {product.a.data, product.b.data, product.out.data, addresses.workspace}) {
+      addresses.buffers.push_back(buffers_.emplace_back(backend.allocate(tensor.bytes())).get());
+    }
+    // Zeros would draw little power, and hide a GPU that cannot hold its clock.
+    for (const models::Tensor& input : {product.a.data, product.b.data}) {
+      const models::RandomUniform fill{.out = input, .key = static_cast<std::uint64_t>(input.buffer), .radius = 1};
+      backend.launch(models::Lane::compute, backend.prepare(fill, addresses));
+    }
+  });
+  training::tune_once_per_kind(job, backend, kind, [&] { backend.tune(product, addresses); });
+  kernel_ = backend.prepare(product, addresses);
+}
+
+}  // namespace gpuaccept::probes

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "bench/runtime/device.hpp"
+#include "bench/runtime/job.hpp"
+
+// What the probes and the benchmark's ceilings share.
+namespace gpuaccept::probes {
+
+struct Sampling {
+  int warm_up = 0;  ///< samples that are not kept
+  int samples = 0;
+  int launches = 1;  ///< in each sample
+};
+
+/// A function that launches one sample.
+std::function<void()> repeated(const Sampling& sampling, std::function<void()> launch);
+
+/// Each sample's seconds. Everything is queued before anything is awaited, so the device never waits for the host.
+std::vector<float> time_samples(runtime::Job& job, const runtime::Device& device, const Sampling& sampling,
+                                const std::function<void()>& launch_sample);
+
+/// The product of two square matrices of random numbers, by its fastest algorithm. Every rank makes one together.
+class SquareProduct {
+ public:
+  SquareProduct(runtime::Job& job, models::Backend& backend, const std::string& kind, models::Precision precision,
+                models::Index side, models::Index workspace_bytes);
+
+  void launch() const { backend_.launch(models::Lane::compute, kernel_); }
+  models::Index flops() const { return 2 * side_ * side_ * side_; }
+
+ private:
+  models::Backend& backend_;
+  models::Index side_;
+  std::vector<models::Memory> buffers_;
+  models::Kernel kernel_;
+};
+
+}  // namespace gpuaccept::probes

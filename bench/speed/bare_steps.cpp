@@ -1,0 +1,60 @@
+#include "bench/speed/bare_steps.hpp"
+
+#include <ctime>
+
+#include "bench/runtime/progress.hpp"
+#include "bench/training/shared_tuning.hpp"
+#include "bench/training/workload.hpp"
+
+namespace gpuaccept::speed {
+
+BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, models::ProgramSpec spec,
+                     const std::string& kind)
+    : job_(job) {
+  runtime::Progress progress(job, "planning, and choosing algorithms");
+  models::Backend& backend = *device.backend;
+  job.together([&] { spec = training::with_supported_attention(spec, backend); });
+  spec.fused_attention = job.control().largest(spec.fused_attention ? 0 : 1) == 0;
+  job.together([&] {
+    executor_.emplace(backend, models::build_program(spec));
+    executor_->prepare();
+    timer_.emplace(device, executor_->addresses().of<float>(program().graph.loss));
+  });
+  // A first step op by op: libraries set themselves up in it, and it leaves numbers to time the algorithms on.
+  reset(true);
+  time(executor_->step_launcher(device.sum_over_ranks()), 1);
+  training::tune_once_per_kind(job, backend, kind, [&] {
+    executor_->tune([&] {
+      progress.advance();
+      return true;
+    });
+  });
+  if (!backend.tuning().empty()) {
+    job.together([&] { executor_->prepare(); });
+    time(executor_->step_launcher({}), 1);  // the chosen algorithms load their code, which capture forbids
+  }
+  step_together_ = backend.record(executor_->step_launcher(device.sum_over_ranks()));
+  step_alone_ = backend.record(executor_->step_launcher({}));
+}
+
+void BareSteps::reset(bool together) { executor_->reset(job_.rank(), false, together ? job_.size() : 1); }
+
+Round BareSteps::run(bool together, std::int64_t steps) {
+  reset(together);
+  return time(together ? step_together_ : step_alone_, steps);
+}
+
+Round BareSteps::time(const std::function<void()>& launch_step, std::int64_t steps) {
+  std::vector<training::StepSample> samples(steps);
+  job_.control().barrier();
+  const std::clock_t started = std::clock();
+  job_.before_unwinding(
+      [&] { timer_->run(launch_step, samples, [&](std::size_t /*finished*/) { job_.note_progress(); }); });
+  const double cpu_seconds = static_cast<double>(std::clock() - started) / CLOCKS_PER_SEC;
+  double seconds = 0;
+  for (const training::StepSample& sample : samples) seconds += sample.seconds;
+  const auto slowest_mean = [&](double total) { return job_.control().largest(total) / static_cast<double>(steps); };
+  return {slowest_mean(seconds), slowest_mean(cpu_seconds), samples.back().loss};
+}
+
+}  // namespace gpuaccept::speed

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "bench/runtime/job.hpp"
+#include "bench/training/step_timer.hpp"
+
+namespace gpuaccept::speed {
+
+/// The means over one round's steps, on the slowest rank.
+struct Round {
+  double step_seconds = 0;
+  double step_cpu_seconds = 0;  ///< of all the process's threads
+  double last_loss = 0;         ///< this rank's
+};
+
+/// The step that `run` times, with no probes, telemetry or records around it. Every rank makes each call together.
+class BareSteps {
+ public:
+  BareSteps(runtime::Job& job, const runtime::Device& device, models::ProgramSpec spec, const std::string& kind);
+
+  /// With `together`, the steps all-reduce.
+  Round run(bool together, std::int64_t steps);
+  const models::Program& program() const { return executor_->program(); }
+
+ private:
+  Round time(const std::function<void()>& launch_step, std::int64_t steps);
+  void reset(bool together);
+
+  runtime::Job& job_;
+  std::optional<models::Executor> executor_;
+  std::optional<training::StepTimer> timer_;
+  std::function<void()> step_together_, step_alone_;
+};
+
+}  // namespace gpuaccept::speed
