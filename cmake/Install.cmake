@@ -15,6 +15,8 @@ configure_file(${CMAKE_CURRENT_LIST_DIR}/modulefile.in ${generated}/modulefile @
 
 install(TARGETS gpuaccept)
 install(DIRECTORY slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/gpuaccept USE_SOURCE_PERMISSIONS)
+install(DIRECTORY bench/speed/ DESTINATION ${CMAKE_INSTALL_DATADIR}/gpuaccept/benchmark USE_SOURCE_PERMISSIONS
+  FILES_MATCHING PATTERN "*.py" PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES ${generated}/gpuaccept.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

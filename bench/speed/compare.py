@@ -163,6 +163,8 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     has_torch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
     if subprocess.run([options.python, "-c", has_torch], check=False).returncode != 0:
         parser.error(f"{options.python} has no torch; name a Python that does with --python")
+    # The bundle looks for NVIDIA's libraries among the packages of the first python3 on PATH.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(shutil.which(options.python) or ""), *os.get_exec_path()])
     return options, flags
 
 

@@ -71,7 +71,8 @@ def test_the_loss_falls_on_a_fixed_batch_and_long_repeats_start_afresh(tmp_path)
 def test_the_full_models_learn_on_the_cpu(tmp_path, model, flags, parameters):
     shape = ("--size", "full", "--batch-size", 2, "--fixed-batch", "--learning-rate", 0.001, *flags)
     steps = ("--warmup-iterations", 1, "--active-iterations", 3, "--repeats", 1)
-    done = launch(tmp_path, None, "--device", "cpu", "--model", model, *shape, *steps, "--output", "r.h5")
+    words = ("--device", "cpu", "--model", model, *shape, *steps, "--output", "r.h5")
+    done = launch(tmp_path, None, *words, OMP_WAIT_POLICY="passive")  # threads that spin crawl beside other tests
     assert done.returncode == 4, done.stderr
     with h5py.File(tmp_path / "r.h5") as file:
         test = file[f"training/{model}-1"]
