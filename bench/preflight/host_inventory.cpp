@@ -58,7 +58,7 @@ void add_bus_facts(GpuInventory& gpu, const HostFiles& files, const PciDevice& d
 std::string hypervisor_of(const HostFiles& files) {
   const std::string flags = after_label(files.text("proc/cpuinfo"), "flags") + " ";
   const std::string maker = files.line("sys/class/dmi/id/sys_vendor");
-  const std::string named = files.line("sys/hypervisor/type");
+  std::string named = files.line("sys/hypervisor/type");
   if (!named.empty()) return named;
   if (flags.find(" hypervisor ") != std::string::npos || maker == "QEMU") return maker.empty() ? "a hypervisor" : maker;
   return flags.size() > 1 || !maker.empty() ? "none" : "";

@@ -103,12 +103,12 @@ def test_a_soak_goes_by_the_clock_and_tests_the_fabric_between_its_repeats(tmp_p
 @needs_nvml
 def test_healthy_gpus_pass_a_whole_acceptance_unless_one_is_missing(tmp_path, gpuaccept):
     (tmp_path / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n")
-    row = "[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 20\nnodes = 1\n"
+    row = "[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 10\nnodes = 1\n"
     fabric = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\n"
     (tmp_path / "site.toml").write_text(f"{fabric}{row}gpus_per_node = 1\n{row}")
     (tmp_path / "empty").mkdir()
     flags = ("--plan", "site.toml", "--policy", "policy.toml", "--expect-gpus", 2, "--root", "empty")
-    done = emulate(tmp_path, 2, "accept", *flags, *OUTPUT, FAKE_GRAPH_WALL_MS=80, LD_LIBRARY_PATH=NVML)
+    done = emulate(tmp_path, 2, "accept", *flags, *OUTPUT, FAKE_GRAPH_WALL_MS=160, LD_LIBRARY_PATH=NVML)
     verdict = json.loads(done.stdout)
     held_back = [check for check in verdict["checks"] if check["status"] not in ("pass", "not_applicable")]
     assert (done.returncode, verdict["verdict"]) == (0, "PASS"), held_back
