@@ -51,6 +51,8 @@ gpuaccept_library(acceptance
     acceptance/gpu_rules.cpp
     acceptance/hardware.cpp
     acceptance/inputs.cpp
+    acceptance/inventory_peers.cpp
+    acceptance/inventory_remarks.cpp
     acceptance/inventory_rule.cpp
     acceptance/judge.cpp
     acceptance/limits.cpp
@@ -59,6 +61,7 @@ gpuaccept_library(acceptance
     acceptance/probe_rules.cpp
     acceptance/retest.cpp
     acceptance/retest_peers.cpp
+    acceptance/retest_replacement.cpp
     acceptance/run_rules.cpp
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp

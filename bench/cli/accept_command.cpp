@@ -26,7 +26,10 @@ class Acceptance {
   int execute() {
     // The plan may be in a results file, and HDF5 is the checkpoints' once they begin.
     PlanText text;
-    recorded_.before_output([&] { text = load_plan(arguments_); });
+    recorded_.before_output([&](CriteriaFlags& criteria) {
+      text = load_plan(arguments_);
+      if (text.criteria) criteria.inherit(*text.criteria);
+    });
     return recorded_.execute([&] {
       const auto parts = collectives::unpack(job_.control().broadcast(collectives::pack({text.name, text.toml})));
       text = {parts.at(0), parts.at(1)};

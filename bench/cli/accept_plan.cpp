@@ -78,9 +78,10 @@ PlanText load_plan(const Arguments& arguments) {
   }
   store::InputFile file(name);
   if (!store::is_hdf5(file.start())) return {name, file.read_all(plans::most_plan_bytes)};
-  const PlanRecord stored = store::read_results(name).results.plan;
+  const store::ResultsFile earlier = store::read_results(name);
+  const PlanRecord& stored = earlier.results.plan;
   if (stored.toml.empty()) throw InputError(name + " holds no plan: it is not the results of 'accept'");
-  return {stored.name, stored.toml};
+  return {stored.name, stored.toml, CriteriaInFile{name, earlier.criteria}};
 }
 
 FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const training::Capabilities& capabilities,

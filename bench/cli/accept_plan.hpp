@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/run_spec.hpp"
 #include "bench/plans/ladder.hpp"
 #include "bench/probes/fabric.hpp"
@@ -9,6 +10,7 @@ namespace gpuaccept::cli {
 struct PlanText {
   std::string name;  ///< a built-in one's, or the file's
   std::string toml;
+  std::optional<CriteriaInFile> criteria;  ///< of the results that it was taken from
 };
 
 /// What --plan names. Throws InputError.

@@ -69,6 +69,12 @@ acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& fi
       baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline)};
 }
 
+void CriteriaFlags::inherit(const CriteriaInFile& file) {
+  acceptance::Criteria chosen = choose({file});
+  policy_ = std::move(chosen.policy);
+  baseline_ = std::move(chosen.site);
+}
+
 void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files) {
   const auto path = arguments.text(flag);
   if (!path || *path == "-") return;

@@ -25,6 +25,8 @@ class CriteriaFlags {
   /// A flag wins; else what the results were stored with, so that a file alone gives its run's verdict; else what is
   /// built in. Throws InputError when the files disagree and no flag settles it.
   acceptance::Criteria choose(const std::vector<CriteriaInFile>& files = {}) const;
+  /// From now on, what the file was stored with stands in for the flags that were not given.
+  void inherit(const CriteriaInFile& file);
 
  private:
   std::optional<acceptance::Policy> policy_;

@@ -18,7 +18,7 @@
 #include "reporting/results/host_list.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/names.hpp"
-#include "reporting/store/pending_file.hpp"
+#include "reporting/store/checkpoint_file.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -110,7 +110,10 @@ int execute_energy(const Arguments& arguments) {
         fmt::format("{}, {}, batch {}, {}", record.model, record.size, record.batch_size_per_gpu, record.precision);
     profile.tiny_model = workload.spec.shape.tiny;
   }
-  if (runtime::launcher_rank(runtime::current_environment()) != 0) return exit_ok;  // one task profiles the node
+  if (runtime::launcher_tasks(runtime::current_environment()) > 1) {
+    throw InputError(
+        "energy profiles one node, and all its GPUs, from one task: start it alone, or once for each node");
+  }
   profile.sample_interval_seconds = sample_interval_seconds(arguments);
   profile.run_timeout_seconds = arguments.duration_seconds("run-timeout", 7 * 24 * 3600).value_or(1800);
   read_clocks(arguments, spec);
@@ -124,8 +127,16 @@ int execute_energy(const Arguments& arguments) {
     fmt::print(stderr, "gpuaccept: warning: no GPU: {}. Only times will be given.\n",
                results.ranks.front().no_gpu_reason);
   }
+  const acceptance::Criteria criteria = output.criteria().choose();
+  store::CheckpointFile checkpoint(path, overwrite, {criteria.policy.to_toml(), criteria.site.to_toml()});
+  bool replaces = overwrite;
+  spec.keep = [&](Results& so_far) {
+    checkpoint.write(checkpoint.take(so_far));
+    replaces = true;
+  };
   energy::profile(spec, results);
-  const int exit_code = output.store_and_report(results, path, overwrite);
+  const int exit_code = output.store_and_report(results, path, replaces);
+  store::CheckpointFile::clear_away(path);
   if (!spec.folder.empty()) write_folder(spec.folder, results);
   return exit_code;
 }

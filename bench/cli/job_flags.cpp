@@ -34,7 +34,7 @@ std::filesystem::path root_folder(const Arguments& arguments) {
   return root;
 }
 
-Flag expect_gpus_flag() { return {"expect-gpus", "N", "the GPUs that were ordered: in all the hosts, or in each"}; }
+Flag expect_gpus_flag() { return {"expect-gpus", "N", "the GPUs that were ordered, in all the hosts together"}; }
 
 OptionalCount expected_gpus(const Arguments& arguments) { return arguments.integer("expect-gpus", 1, 1'000'000); }
 

@@ -77,7 +77,6 @@ Results RecordedJob::empty_results() const {
 }
 
 void RecordedJob::prepare_output() {
-  before_output_();
   constexpr double usual_interval_seconds = 30;
   const double interval_seconds =
       arguments_.duration_seconds("checkpoint-interval", 3600).value_or(usual_interval_seconds);
@@ -87,6 +86,7 @@ void RecordedJob::prepare_output() {
   });
   store::check_writable(path_, arguments_.has("overwrite"));
   output_.emplace(arguments_, std::vector{path_});
+  if (before_output_) before_output_(output_->criteria());
   const acceptance::Criteria chosen = criteria();
   store::CheckpointFile file(path_, arguments_.has("overwrite"), {chosen.policy.to_toml(), chosen.site.to_toml()});
   checkpoints_.emplace(job_, results_, std::move(file), interval_seconds);
@@ -124,6 +124,7 @@ void RecordedJob::take_over_from_rank_0(const runtime::Testimony& testimony) {
       store::ResultsFile checkpoint = store::read_results(path_);
       store::recover_steps(path_, checkpoint);
       if (checkpoint.results.ranks.size() != testimony.size()) throw InputError(path_ + " is another run's");
+      output_->criteria().inherit({path_, checkpoint.criteria});
       results = std::move(checkpoint.results);
     } catch (const InputError& error) {
       job_.warn(std::string(error.what()) + ". What was measured is in that file on " + job_.hosts()[0]);

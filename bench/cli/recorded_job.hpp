@@ -20,8 +20,8 @@ class RecordedJob {
   RecordedJob(runtime::Job& job, const Arguments& arguments, std::string command,
               std::function<std::string(const Results&)> summary = {});
 
-  /// Has rank 0 do this before it makes any file. It may throw InputError.
-  void before_output(std::function<void()> work) { before_output_ = std::move(work); }
+  /// Has rank 0 do this before it makes any file. It may add to the criteria, and throw InputError.
+  void before_output(std::function<void(CriteriaFlags&)> work) { before_output_ = std::move(work); }
   /// Runs `measure` under the watchdog, and returns the exit code. `measure` sets Results::complete.
   int execute(const std::function<void()>& measure);
 
@@ -49,7 +49,7 @@ class RecordedJob {
   const Arguments& arguments_;
   std::string command_;
   std::function<std::string(const Results&)> summary_;
-  std::function<void()> before_output_ = [] {};
+  std::function<void(CriteriaFlags&)> before_output_;
   std::string path_;
   std::optional<VerdictOutput> output_;
   runtime::SharedResults results_;

@@ -40,6 +40,7 @@ class VerdictOutput {
   VerdictOutput(const Arguments& arguments, const std::vector<std::string>& files);
 
   const CriteriaFlags& criteria() const { return criteria_; }
+  CriteriaFlags& criteria() { return criteria_; }
 
   /// Prints the verdict, writes its other forms, and returns the exit code.
   int report(const Verdict& verdict) const;

@@ -47,6 +47,7 @@ class Profiler {
       if (!runtime::stop_signal().empty() || !try_run(mhz)) break;
     }
     clocks_.clear();
+    results_.telemetry.clear();
     for (telemetry::Sampler& sampler : samplers_) results_.telemetry.push_back(sampler.stop(sensor_patience));
     for (std::size_t rank = 0; rank < results_.telemetry.size(); ++rank) {
       results_.ranks[rank].serial = std::exchange(results_.telemetry[rank].serial, "");
@@ -108,12 +109,23 @@ class Profiler {
         for (const auto& clock : clocks_) clock->set(mhz);
       }
       profile_.runs.push_back(one_run(mhz));
+      keep_results();
       return true;
     } catch (const InputError& error) {
       if (profile_.runs.empty()) throw;
       results_.events.push_back({.kind = EventKind::rank_error, .time_seconds = seconds(), .message = error.what()});
       return false;
     }
+  }
+
+  /// Each time takes longer, so it is given a twentieth of the time at most.
+  void keep_results() {
+    const double began = seconds();
+    if (began < next_keeping_seconds_ || std::ssize(profile_.runs) == profile_.runs_planned) return;
+    results_.telemetry.clear();
+    for (const telemetry::Sampler& sampler : samplers_) results_.telemetry.push_back(sampler.so_far());
+    spec_.keep(results_);
+    next_keeping_seconds_ = began + 20 * (seconds() - began);
   }
 
   EnergyRun one_run(int mhz) {
@@ -190,6 +202,7 @@ class Profiler {
   Clock::time_point origin_ = Clock::now();
   std::vector<std::unique_ptr<telemetry::GpuClock>> clocks_;
   std::list<telemetry::Sampler> samplers_;
+  double next_keeping_seconds_ = 0;
 };
 
 }  // namespace

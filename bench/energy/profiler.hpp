@@ -11,9 +11,10 @@ namespace gpuaccept::energy {
 struct ProfileSpec {
   runtime::ChildProcess::Launch launch;
   int runs = 3;
-  std::vector<int> clocks_mhz;   ///< empty to leave them alone
-  bool sweep = false;            ///< every supported clock
-  std::filesystem::path folder;  ///< for each run's output; empty to pass it on
+  std::vector<int> clocks_mhz;         ///< empty to leave them alone
+  bool sweep = false;                  ///< every supported clock
+  std::filesystem::path folder;        ///< for each run's output; empty to pass it on
+  std::function<void(Results&)> keep;  ///< is given what has been measured, now and then between runs
 };
 
 /// The variable that gives a built-in model's process the descriptor for note_work().

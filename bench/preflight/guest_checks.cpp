@@ -75,9 +75,9 @@ SetupFinding check_each_gpu(const HostInventory& host, const std::string& id, St
 }
 
 std::optional<std::string> narrow_link(const GpuInventory& gpu) {
-  const OptionalCount full = std::max(gpu.pcie_system_width, gpu.pcie_card_width);
-  if (!gpu.pcie_width || !full) return std::nullopt;
-  return gpu.pcie_width < full ? fmt::format("runs at x{} of x{}", *gpu.pcie_width, *full) : "";
+  if (!gpu.pcie_width || !(gpu.pcie_system_width || gpu.pcie_card_width)) return std::nullopt;
+  const OptionalCount full = narrowed_from(gpu);
+  return full ? fmt::format("runs at x{} of x{}", *gpu.pcie_width, *full) : "";
 }
 
 std::optional<std::string> partition(const GpuInventory& gpu) {

@@ -52,6 +52,11 @@ void add_bus_facts(GpuInventory& gpu, const HostFiles& files, const PciDevice& d
   gpu.near_cpus = files.line(folder + "local_cpulist");
   gpu.pcie_card_width = lanes("max_link_width");
   if (!gpu.pcie_width) gpu.pcie_width = lanes("current_link_width");
+  // The bridge above tells what the slot is wired for. A guest's emulated one may claim less than the link has.
+  if (const OptionalCount slot = lanes("../max_link_width");
+      slot && slot >= gpu.pcie_width && slot < gpu.pcie_card_width) {
+    gpu.pcie_system_width = slot;
+  }
   if (!gpu.pcie_generation) gpu.pcie_generation = generation_of(files.line(folder + "current_link_speed"));
 }
 

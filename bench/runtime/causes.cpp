@@ -1,6 +1,7 @@
 #include "bench/runtime/causes.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -54,7 +55,23 @@ std::vector<Event> find_causes(std::vector<Event> alarms, const std::vector<Stan
                           [](const Event& event) { return event.kind != EventKind::note; });
   }
   if (!alarms.empty()) return alarms;
-  return stop.empty() ? causes_of_timeout(standings, timeout_seconds) : stop;
+  if (stop.empty()) return causes_of_timeout(standings, timeout_seconds);
+  // A job that has stood still for half the time-out had hung before the signal came.
+  const auto is_stuck = [](Standing each) { return each == Standing::working || each == Standing::waiting_for_data; };
+  const bool hung =
+      std::ranges::count(standings, Standing::progressing) == 0 && std::ranges::any_of(standings, is_stuck);
+  return hung ? causes_of_timeout(standings, timeout_seconds / 2) : stop;
+}
+
+bool is_cut_off(const std::string& own_host, const std::vector<std::string>& hosts,
+                const std::vector<Standing>& standings) {
+  std::set<std::string> others;
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    if (hosts[rank] == own_host) continue;
+    if (standings[rank] != Standing::silent) return false;
+    others.insert(hosts[rank]);
+  }
+  return others.size() > 1;
 }
 
 }  // namespace gpuaccept::runtime

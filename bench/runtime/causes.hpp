@@ -16,8 +16,12 @@ enum class Standing : char {
 };
 
 /// Tells the ranks at fault from their victims. With no alarm, the job has timed out. The first event is the cause, and
-/// it is a request to stop only if every rank answered and none raised an error.
+/// it is a request to stop only if every rank answered, none raised an error, and the job had not stalled.
 std::vector<Event> find_causes(std::vector<Event> alarms, const std::vector<Standing>& standings,
                                double timeout_seconds);
+
+/// When all of two or more other hosts fall silent at once, it is more likely that `own_host` has lost them.
+bool is_cut_off(const std::string& own_host, const std::vector<std::string>& hosts,
+                const std::vector<Standing>& standings);
 
 }  // namespace gpuaccept::runtime

@@ -48,8 +48,12 @@ int launcher_rank(const Environment& environment) {
 
 bool launched_by_mpirun(const Environment& environment) { return environment.contains("OMPI_COMM_WORLD_SIZE"); }
 
+int launcher_tasks(const Environment& environment) {
+  return first_number(environment, {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+}
+
 void check_launch(const Environment& environment, std::optional<int> world_size) {
-  const int tasks = first_number(environment, {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}).value_or(1);
+  const int tasks = launcher_tasks(environment);
   const bool can_meet = first_number(environment, {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}).has_value();
   if (tasks <= 1 || (world_size ? *world_size > 1 : can_meet)) return;
   const bool by_srun = environment.contains("SLURM_STEP_NUM_TASKS") && !launched_by_mpirun(environment);

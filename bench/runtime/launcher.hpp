@@ -12,6 +12,8 @@ using Environment = std::map<std::string, std::string>;
 /// Read it before MPI starts, since MPI adds variables of its own.
 Environment current_environment();
 std::string host_name();
+/// How many tasks the launcher started; 1 without one.
+int launcher_tasks(const Environment& environment);
 
 /// 0 with no launcher.
 int launcher_rank(const Environment& environment);

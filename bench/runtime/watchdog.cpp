@@ -262,6 +262,10 @@ void Watchdog::take_report(const Message& message) {
 
 std::vector<Event> Watchdog::causes_from(const std::vector<Event>& alarms,
                                          const std::vector<Standing>& standings) const {
+  if (const std::string& own = hosts_[control_.rank()]; is_cut_off(own, hosts_, standings)) {
+    return {event_at(-1, EventKind::communication_error,
+                     own + " lost all the other hosts at once: check its link, and then the network")};
+  }
   std::vector<Event> causes = find_causes(alarms, standings, timeout_seconds_);
   for (Event& cause : causes) cause = event_at(cause.rank, cause.kind, cause.message);
   return causes;

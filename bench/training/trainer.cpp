@@ -203,7 +203,8 @@ void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::in
       // The clock decides, since steps may slow down or speed up over hours.
       const double elapsed_seconds = job_.control().largest(job_.seconds() - place.repeat_start_seconds);
       const double share_done = elapsed_seconds / (*timing.duration_seconds / timing.repeats);
-      steps = std::max<std::int64_t>(place.first_step, std::llround(static_cast<double>(place.first_step) / share_done));
+      steps =
+          std::max<std::int64_t>(place.first_step, std::llround(static_cast<double>(place.first_step) / share_done));
       if (share_done > nearly_done && steps - place.first_step < steps_per_segment / 10) steps = place.first_step;
       progress.set_total(steps);
     }

@@ -51,6 +51,7 @@ class CorruptionSearch {
         for (const int rank : ranks) {
           if (largest > 1 || tied) (weights ? replicated_[round.test] : matched_).insert(rank);
           if (!tied && ranks.size() == largest) continue;
+          diverged_ = diverged_ || weights;
           faults_[rank].insert(weights ? "ended training with weights unlike the other replicas'"
                                        : "has a fingerprint unlike its peers'");
         }
@@ -89,6 +90,7 @@ class CorruptionSearch {
       check.advice.insert(0, "Rerun with three or more like GPUs, to tell the bad from the good. ");
     }
     blame(check, results_, ranks);
+    check.across_hosts = diverged_ && results_.ranks.front().host != results_.ranks.back().host;
     check.clears_the_rest = first_gap().empty();
     return check;
   }
@@ -122,6 +124,7 @@ class CorruptionSearch {
   const Results& results_;
   std::map<int, std::set<std::string>> faults_;  ///< by rank
   bool undecided_ = false;
+  bool diverged_ = false;  ///< some replicas did, for which a link may be to blame
   std::map<std::tuple<std::string, std::string, int>, std::uint64_t> first_fingerprints_;  ///< by test, kind and rank
   std::set<int> patterned_, matched_, repeated_;
   std::map<std::string, std::set<int>> replicated_;  ///< by test

@@ -78,7 +78,17 @@ class EnergyRules {
     }
     if (doubt) return *doubt;
     if (std::ranges::none_of(profile_.runs, &EnergyRun::succeeded)) return {.detail = "no run succeeded"};
-    return {.status = Status::pass, .detail = "an idle GPU became busy in every run"};
+    // By the best run, since a cold start may be mostly downloads.
+    double share = 0;
+    for (const EnergyRun& run : profile_.runs) {
+      for (const int rank : figures_.gpus)
+        share = std::max(share, analysis::activity_in_run(results_, run, rank).working_share);
+    }
+    Check check{.unit = "fraction", .detail = "the most of a run's time that a GPU had work"};
+    grade(check, share, {limit(policy_, "gpu_used.warn_below", Status::warn, Crossed::below)});
+    if (check.status == Status::warn)
+      check.advice = "The command may have tried the GPU and then fallen back to the CPU. Read its output.";
+    return check;
   }
 
   Check memory_released() const {

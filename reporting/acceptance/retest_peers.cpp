@@ -113,6 +113,43 @@ void compare_groups(const Results& retest, const Results& first, const Policy& p
   }
 }
 
+/// A host whose GPUs are all wrong alike agrees with itself.
+void compare_fingerprints(const Results& retest, const Results& first, Checks& checks) {
+  std::map<std::pair<std::string, std::string>, std::map<std::uint64_t, std::size_t>> votes;  // by work and kind
+  for (const DigestRound& round : first.probes.digests) {
+    for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
+      ++votes[{round.test, round.kinds[at]}][round.values[at]];
+    }
+  }
+  std::set<int> compared;
+  std::vector<int> odd;
+  for (const DigestRound& round : retest.probes.digests) {
+    for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
+      std::size_t all = 0;
+      const auto& counts = votes[{round.test, round.kinds[at]}];
+      for (const auto& [value, count] : counts) all += count;
+      for (const auto& [value, count] : counts) {
+        if (2 * count <= all) continue;
+        compared.insert(round.ranks[at]);
+        if (value != round.values[at]) odd.push_back(round.ranks[at]);
+      }
+    }
+  }
+  if (odd.empty() && compared.size() < retest.ranks.size()) return;
+  Check check{.id = "integrity",
+              .status = Status::pass,
+              .source = Source::ours,
+              .detail = "the fingerprints are the first run's"};
+  if (!odd.empty()) {
+    check.status = Status::fail;
+    check.detail = name_of_part(retest, odd.front()) + " has a fingerprint unlike the first run's";
+    check.advice = "Results from these GPUs cannot be trusted. Keep their hosts out of service.";
+    check.clears_the_rest = true;
+    blame(check, retest, odd);
+  }
+  checks.push_back(std::move(check));
+}
+
 std::ptrdiff_t most_on_a_host(const Results& results) {
   return std::ranges::max(results.ranks, {}, &Rank::local_rank).local_rank + 1;
 }
@@ -165,6 +202,7 @@ Checks check_against_first_run(const Results& retest, const Results& first, cons
   compare_gpus(retest, first, policy, checks);
   compare_groups(retest, first, policy, checks);
   compare_fabric(retest, first, policy, checks);
+  compare_fingerprints(retest, first, checks);
   return checks;
 }
 

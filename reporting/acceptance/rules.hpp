@@ -40,6 +40,7 @@ void blame_groups(Check& check, const std::vector<const analysis::Performance*>&
 
 // inventory_rule.cpp: for each run and survey that took one.
 Checks check_inventory(const Case& the_case);
+Checks judge_inventory(const Results& results);
 
 /// survey_rules.cpp: adds the checks and figures of `preflight` and `energy`, which the other rules do not cover.
 void judge_surveys(const Case& the_case, Verdict& verdict);

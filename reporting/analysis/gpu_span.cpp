@@ -100,6 +100,7 @@ SpanActivity activity_between(std::span<const GpuSample> samples, double start_s
   constexpr int power_cap_reason = 0x4;
   SpanActivity activity;
   ReadingsMean utilization;
+  ReadingsMean working;
   ReadingsMean clock;
   ReadingsMean busy_clock;
   for (const GpuSample& sample : samples_between(samples, start_seconds, end_seconds)) {
@@ -107,11 +108,13 @@ SpanActivity activity_between(std::span<const GpuSample> samples, double start_s
     raise_peak(activity.peak_power_w, sample.peak_power_w);
     raise_peak(activity.peak_memory_bytes, sample.memory_used_bytes);
     utilization.add(sample.utilization, sample.readings);
+    if (!std::isnan(sample.utilization)) working.add(sample.utilization > 0 ? 1 : 0, sample.readings);
     clock.add(sample.sm_clock_mhz, sample.readings);
     if (sample.utilization >= busy_utilization) busy_clock.add(sample.sm_clock_mhz, sample.readings);
     activity.power_capped |= sample.slowdown_reasons > 0 && (sample.slowdown_reasons & power_cap_reason) != 0;
   }
   activity.utilization_readings = utilization.readings();
+  activity.working_share = working.value().value_or(0);
   activity.busy = activity.peak_utilization >= busy_utilization || utilization.value() >= light_utilization;
   activity.clock_mhz = busy_clock.value() ? busy_clock.value() : clock.value();
   return activity;

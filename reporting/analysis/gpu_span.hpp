@@ -27,7 +27,8 @@ std::span<const GpuSample> samples_between(std::span<const GpuSample> samples, d
 
 struct SpanActivity {
   int utilization_readings = 0;
-  bool busy = false;  ///< at some time, or lightly throughout
+  double working_share = 0;  ///< of those readings, the ones above 0
+  bool busy = false;         ///< at some time, or lightly throughout
   std::optional<double> peak_utilization;
   std::optional<double> peak_power_w;
   std::optional<double> peak_memory_bytes;

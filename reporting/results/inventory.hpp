@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -57,6 +58,14 @@ struct GpuInventory {
 
   bool operator==(const GpuInventory&) const = default;
 };
+
+/// The width that the GPU's PCIe link should have, if it has less. A vGPU's link is imaginary, and a GPU beside a Grace
+/// CPU moves its data over NVLink-C2C.
+inline OptionalCount narrowed_from(const GpuInventory& gpu) {
+  const OptionalCount full = std::max(gpu.pcie_system_width, gpu.pcie_card_width);
+  const bool beside_grace = gpu.name.starts_with("NVIDIA GH") || gpu.name.starts_with("NVIDIA GB");
+  return gpu.pcie_width && gpu.pcie_width < full && gpu.virtualization != "vgpu" && !beside_grace ? full : std::nullopt;
+}
 
 /// Stands for a limit that is not set.
 inline constexpr std::int64_t unlimited_bytes = INT64_MAX;

@@ -107,5 +107,8 @@ TEST_CASE("a failure is blamed on its cause, not on those who waited") {
   const Event stop{.kind = EventKind::stopped_by_signal, .rank = 1};
   CHECK(find_causes({stop, stop}, {progressing, progressing}, 5) == std::vector{stop});
   CHECK(ranks_with(EventKind::hang, find_causes({stop}, {progressing, progressing, silent}, 5)) == std::vector{2});
+  CHECK(ranks_with(EventKind::hang, find_causes({stop}, {waiting_for_data, working}, 5)) == std::vector{1});
+  CHECK(is_cut_off("a", {"a", "b", "c"}, {working, silent, silent}));
+  CHECK_FALSE(is_cut_off("a", {"a", "b", "b"}, {working, silent, silent}));
   CHECK(find_causes({stop, crash}, {progressing, progressing, progressing}, 5) == std::vector{crash});
 }

@@ -115,7 +115,10 @@ def test_healthy_gpus_pass_a_whole_acceptance_unless_one_is_missing(tmp_path, gp
     assert all(test["joules_per_sample"] > 600 * 0.08 / 4 for test in verdict["tests"])
     assert {checks_in(done)[name]["status"] for name in ("inventory", "slow_group", "plan")} == {"pass"}
 
+    launch(tmp_path, None, "accept", "--plan", "r.h5", "--device", "cpu", "--output", "again.h5")
+    assert gpuaccept("policy", "again.h5").stdout == gpuaccept("policy", "r.h5").stdout != gpuaccept("policy").stdout
+
     with h5py.File(tmp_path / "r.h5", "r+") as file:
         file["inventory"].attrs["expected_gpus"] = 3
     done = gpuaccept("judge", "r.h5")
-    assert done.returncode == 3 and "2 GPUs where 3 are expected" in done.stdout
+    assert done.returncode == 3 and "2 GPUs in all, where 3 are expected" in done.stdout

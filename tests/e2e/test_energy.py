@@ -77,6 +77,13 @@ def test_a_command_that_misbehaves_fails_its_check(tmp_path, script, check):
     assert (done.returncode, [name for name, status in statuses(done).items() if status == "fail"]) == (3, [check])
 
 
+def test_a_moment_on_the_gpu_warns_and_a_killed_profile_keeps_its_runs(tmp_path, gpuaccept):
+    script = "[ -e once ] && kill -9 $PPID && exit; touch once busy; sleep 0.15; rm busy; sleep 2.5"
+    assert profile(tmp_path, "--sample-interval", "50ms", "--", "sh", "-c", script).returncode == -signal.SIGKILL
+    done = gpuaccept("judge", "r.h5", "--json", "-")
+    assert (done.returncode, len(json.loads(done.stdout)["runs"]), statuses(done)["gpu_used"]) == (4, 1, "warn")
+
+
 def test_a_run_that_takes_too_long_is_ended_with_its_whole_group(tmp_path):
     done = profile(tmp_path, "--runs", 1, "--run-timeout", 0.5, "--", "sh", "-c", "sleep 300 & echo $! >pid; wait")
     assert (done.returncode, json.loads(done.stdout)["runs"][0]["end"]) == (3, "timed_out")

@@ -59,6 +59,11 @@ def test_a_gpu_that_the_driver_lost_fails_and_one_outside_the_job_does_not(tmp_p
     assert survey(tmp_path, "--expect-gpus", 3).returncode == 3
 
 
+def test_a_slot_that_is_wired_narrow_only_warns(tmp_path):
+    gpu_host(tmp_path / "host").write("sys/bus/pci/devices/max_link_width", 8)  # where "../" leads in a tree of folders
+    assert list(inventory_in(survey(tmp_path, "--json", "-", NVML_DOUBLE="narrow"))) == ["warn"]
+
+
 def test_without_a_driver_the_bus_is_still_counted_and_nothing_passes(tmp_path):
     tree = gpu_host(tmp_path / "host")
     tree.write("proc/self/limits", "Max locked memory  65536  65536  bytes")
@@ -70,15 +75,16 @@ def test_without_a_driver_the_bus_is_still_counted_and_nothing_passes(tmp_path):
 @pytest.mark.skipif(not can_rename_hosts, reason="giving ranks host names of their own needs root and namespaces")
 def test_hosts_are_held_to_each_other(tmp_path):
     trees = [gpu_host(tmp_path / f"n{rank}", 1 if rank == 3 else 2) for rank in range(5)]
+    trees[0].port("mlx5_1", "1: DOWN")  # as many are up, under other names
+    trees[0].port("mlx5_2")
     trees[1].port("mlx5_1", "1: DOWN")
     trees[2].port("mlx5_0", rate="100 Gb/sec (1X NDR)")
     script = f"""name=n$OMPI_COMM_WORLD_RANK; hostname $name
         case $name in n3) export FAKE_GPUS=1;; n4) export NVML_DOUBLE=other_driver;; esac
         exec "{PROGRAM}" preflight --root $name "$@" """
-    for order in (2, 10):
-        flags = ("--expect-gpus", order, "--json", "-")
-        done = launch(tmp_path, 5, "--uts", "sh", "-c", script, "sh", *flags, program="unshare", LD_LIBRARY_PATH=NVML)
-        found = inventory_in(done)
-        assert (found["fail"]["hosts"], found["warn"]["hosts"]) == (["n1", "n3"], ["n2", "n4"])
-        assert "9 GPUs where 10 are expected" in found["fail"]["detail"]
-        assert json.loads(done.stdout)["exclude"] == "n[1,3]"
+    flags = ("--expect-gpus", 10, "--json", "-")
+    done = launch(tmp_path, 5, "--uts", "sh", "-c", script, "sh", *flags, program="unshare", LD_LIBRARY_PATH=NVML)
+    found = inventory_in(done)
+    assert (found["fail"]["hosts"], found["warn"]["hosts"]) == (["n1", "n3"], ["n2", "n4"])
+    assert "9 GPUs in all, where 10 are expected" in found["fail"]["detail"]
+    assert json.loads(done.stdout)["exclude"] == "n[1,3]"

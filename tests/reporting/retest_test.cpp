@@ -12,7 +12,19 @@ Results acceptance_of(int first_host, int hosts, int day, int steps = 200) {
   results.provenance.start_time = "2025-01-0" + std::to_string(day);
   for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
     results.ranks[rank].host = "node" + std::to_string(first_host + rank / 8);
-    results.ranks[rank].gpu_uuid += results.ranks[rank].host;
+    results.ranks[rank].gpu_uuid = results.ranks[rank].host + "-" + std::to_string(rank % 8);
+    if (rank % 8 == 0)
+      results.inventory.hosts.push_back(
+          {.host = results.ranks[rank].host, .rdma_ports = {{"mlx5_0:1", true, true, 400}}});
+    results.inventory.hosts.back().gpus.push_back(
+        {.uuid = results.ranks[rank].gpu_uuid, .ecc = "on", .in_job = 1, .pcie_width = 16});
+    results.probes.memory_tests.push_back({static_cast<int>(rank), 1024});
+  }
+  const std::vector<int>& all = results.training[0].ranks;
+  for (const char* subject : {"fingerprint", "weights", "fingerprint"}) {
+    const std::string test = subject == probe::weights ? results.training[0].name : "work";
+    results.probes.digests.push_back(
+        {subject, test, 0, all, std::vector<std::string>(all.size()), std::vector<std::uint64_t>(all.size(), 7)});
   }
   return results;
 }
@@ -72,6 +84,11 @@ TEST_CASE("a retest that proves less replaces nothing") {
   SECTION("it is a drill") { retest.events.push_back({.kind = EventKind::drill}); }
   SECTION("it is tiny") { retest.training[0].workload.size = "tiny"; }
   SECTION("it left a GPU out") { retest.ranks.back().host = "node2"; }
+  SECTION("it is a lighter load") { retest.training[0].workload.batch_size_per_gpu = 1; }
+  SECTION("it drove another GPU in that one's place") {
+    retest.ranks[1].gpu_uuid = "spare";
+    retest.inventory.hosts[0].gpus.push_back({.uuid = "spare"});
+  }
   SECTION("it is hot again") { overheat(retest, 1); }
   const Verdict verdict = judge_both(first, retest);
   // An earlier file is itself the one that is retested.
@@ -83,6 +100,7 @@ TEST_CASE("a failure across hosts stands until it is rerun across them") {
   for (float& seconds : first.training[0].step_seconds) seconds *= 2;
   CHECK(hosts_failing(judge_both(first, acceptance_of(1, 3, 2)), "scaling_efficiency") == Hosts{"all"});
   CHECK(hosts_failing(judge_both(first, acceptance_of(0, 4, 2)), "scaling_efficiency").empty());
+  CHECK(hosts_failing(judge_both(first, acceptance_of(0, 5, 2)), "scaling_efficiency") == Hosts{"all"});
 }
 
 TEST_CASE("a host that is still slow throughout does not pass for lack of peers") {
@@ -94,6 +112,43 @@ TEST_CASE("a host that is still slow throughout does not pass for lack of peers"
   slow_down_alone(retest, 0, 8, 1.3F);
   REQUIRE(status_of(judge_run(retest), "straggler") == "pass");
   CHECK(hosts_failing(judge_both(first, retest), "straggler") == Hosts{"node1"});
+}
+
+TEST_CASE("a retested host's inventory is held to the rest of the fleet, and counted with it") {
+  Results first = acceptance_of(0, 4, 1);
+  first.inventory.expected_gpus = 32;
+  first.inventory.hosts[1].rdma_ports[0].active = false;
+  Results retest = acceptance_of(1, 1, 2);
+  CHECK(judge_both(first, retest).outcome != Outcome::fail);
+  retest.inventory.hosts[0].rdma_ports[0].active = false;
+  CHECK(hosts_failing(judge_both(first, retest), "inventory") == Hosts{"node1"});
+}
+
+TEST_CASE("wrong results are not cleared by a host that only agrees with itself") {
+  Results first = acceptance_of(0, 4, 1);
+  Results retest = acceptance_of(1, 1, 2);
+  SECTION("its fingerprints are still unlike the fleet's") {
+    for (const std::size_t round : {0, 2}) std::fill_n(&first.probes.digests[round].values[8], 8, 9);
+    REQUIRE(hosts_failing(judge_both(first, retest), "integrity").empty());
+    for (const std::size_t round : {0, 2}) retest.probes.digests[round].values.assign(8, 9);
+  }
+  SECTION("its weights diverged across hosts") { first.probes.digests[1].values[9] = 9; }
+  SECTION("the retest only ran collectives") {
+    first.probes.memory_tests[9].wrong_words = 1;
+    retest.provenance.command = "collectives";
+  }
+  CHECK(hosts_failing(judge_both(first, retest), "integrity") == Hosts{"node1"});
+}
+
+TEST_CASE("a soak that died is replaced only by one as long") {
+  Results first = acceptance_of(0, 2, 1);
+  first.plan.tests = {{"resnet50-16", "resnet50 on 2 nodes", "", 7200}};
+  first.events.push_back({EventKind::hang, 9, "node1"});
+  Results retest = acceptance_of(0, 2, 2);
+  retest.plan = first.plan;
+  CHECK(hosts_failing(judge_both(first, retest), "completion").empty());
+  retest.plan.tests[0].seconds = 660;
+  CHECK(hosts_failing(judge_both(first, retest), "completion") == Hosts{"node1"});
 }
 
 TEST_CASE("a failure that hid a gap leaves the gap behind") {
