@@ -50,3 +50,5 @@ foreach(file ${e2e_files})
 endforeach()
 # Its links are as fast as the CPUs are free.
 set_tests_properties(e2e_on_slurm PROPERTIES RUN_SERIAL ON)
+# The longest start first, so that none is left to run by itself at the end.
+set_tests_properties(e2e_emulated_gpus e2e_finding_faults e2e_survival e2e_run e2e_accept PROPERTIES COST 100)

@@ -32,7 +32,8 @@ def statuses(done):
 
 @pytest.mark.parametrize(("scenario", "method"), [("wave", "counter"), ("wave,geforce", "integrated_power")])
 def test_joules_match_the_known_power_curve(tmp_path, scenario, method):
-    script = "import os, time; open('busy', 'w'); time.sleep(1.5); os.remove('busy'); print(time.monotonic(), flush=True); os._exit(0)"
+    script = "import os, time; open('busy', 'w'); time.sleep(1.5); os.remove('busy')"
+    script += "; print(time.monotonic(), flush=True); os._exit(0)"
     flags = ("--runs", 1, "--sample-interval", "50ms", "--csv-dir", "csv")
     done = profile(tmp_path, *flags, "--", sys.executable, "-c", script, scenario=scenario, CUDA_VISIBLE_DEVICES="0,1")
     verdict = json.loads(done.stdout)
