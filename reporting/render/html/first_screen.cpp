@@ -163,7 +163,7 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
       if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
     }
     if (!largest->results.inventory.expected_gpus)
-      gaps.emplace_back("The number of GPUs against the order (--expect-gpus)");
+      gaps.emplace_back("The GPU count, as no --expect-gpus was given");
   }
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 
