@@ -247,6 +247,7 @@ def test_a_fleet_of_culprits_still_fits_the_first_screen(show, tmp_path):
         file["telemetry/temperature_c"][:, 5] = 95
         file["telemetry/utilization"][::3] = 0.5
     page = show("hot.h5", *sorted((FIXTURES / "cases" / "kernel").glob("xid*")), exit_code=3)
+    assert rows(page, "#summary")[0][1:3] != ["sim000", "all 8 GPUs"]  # which are hot, as every host's are
     assert "more rows" in page.text("#summary") and "SIM0000000127" in page.text("#faults")
 
 

@@ -70,11 +70,11 @@ class CulpritRoll {
     for (const std::string& host : check.hosts) {
       const std::vector<const Rank*>& boards = boards_by_host[host];
       if (boards.size() > 1 && boards.size() == ranks_by_host[host]) {
-        enter(host, boards, check.id, check.status);
+        enter(host, boards, check);
       } else {
-        for (const Rank* board : boards) enter(host, {board}, check.id, check.status);
+        for (const Rank* board : boards) enter(host, {board}, check);
       }
-      if (boards.empty() && !placed_.contains({host, check.id})) enter(host, {}, check.id, check.status);
+      if (boards.empty() && !placed_.contains({host, check.id})) enter(host, {}, check);
     }
   }
 
@@ -86,7 +86,7 @@ class CulpritRoll {
     if (std::ranges::any_of(check.hosts, named)) return;
     for (const std::string& host : check.hosts) {
       const bool known = culprits_.contains({host, the_host, ""});
-      enter(host, {}, check.id, check.status).only_its_group |= !known;
+      enter(host, {}, check).only_its_group |= !known;
     }
   }
 
@@ -94,7 +94,8 @@ class CulpritRoll {
     for (const std::string& part : finding.parts) {
       const Rank* board = board_at(part, evidence_);
       if (board == nullptr) continue;
-      enter(board->host, {board}, finding.check, finding.fails ? Status::fail : Status::warn);
+      enter(board->host, {board},
+            {.id = finding.check, .status = finding.fails ? Status::fail : Status::warn, .hosts = finding.hosts});
     }
   }
 
@@ -102,7 +103,8 @@ class CulpritRoll {
     std::vector<Culprit> all;
     all.reserve(culprits_.size());
     for (const auto& [key, culprit] : culprits_) all.push_back(culprit);
-    std::ranges::stable_sort(all, std::greater{}, [](const Culprit& each) { return each.status == Status::fail; });
+    std::ranges::stable_sort(all, {},
+                             [](const Culprit& each) { return std::pair(each.status != Status::fail, each.company); });
     return all;
   }
 
@@ -111,8 +113,8 @@ class CulpritRoll {
   static constexpr int the_host = -2;
   static constexpr int all_its_ranks = -1;
 
-  Culprit& enter(const std::string& host, const std::vector<const Rank*>& boards, const std::string& id,
-                 Status status) {
+  Culprit& enter(const std::string& host, const std::vector<const Rank*>& boards, const Check& check) {
+    const Status status = check.status;
     const bool one = boards.size() == 1;
     Culprit& culprit = culprits_[{host,
                                   one              ? boards[0]->local_rank
@@ -121,9 +123,10 @@ class CulpritRoll {
                                   boards.empty() ? "" : boards[0]->gpu_uuid}];
     culprit.host = host;
     culprit.gpus = boards;
-    culprit.checks.insert(id);
+    culprit.checks.insert(check.id);
+    culprit.company = std::min(culprit.company, check.hosts.size());
     if (status == Status::fail) culprit.status = status;
-    if (status == Status::fail && !boards.empty()) placed_.insert({host, id});
+    if (status == Status::fail && !boards.empty()) placed_.insert({host, check.id});
     if (gravity(status) > gravity(worst_[host])) worst_[host] = status;
     return culprit;
   }
@@ -167,10 +170,12 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
     for (const Rank* gpu : culprit.gpus) {
       if (gpu->has_gpu()) serials.push_back(clipped(gpu->serial.empty() ? gpu->gpu_uuid : gpu->serial, 44));
     }
-    std::vector<Html> row{badge(culprit.status), html("<b class=name>{}</b>", clipped(culprit.host, brief ? 40 : 255)),
-                          html("<span class=id>{}</span>", part_name(culprit)),
-                          html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
-                          short_list(std::vector(culprit.checks.begin(), culprit.checks.end()), brief ? 3 : 16)};
+    std::vector<Html> row{
+        badge(culprit.status),
+        html("<b class=name>{}</b>", brief ? clipped(without_domain(culprit.host), 63) : clipped(culprit.host, 255)),
+        html("<span class=id>{}</span>", part_name(culprit)),
+        html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
+        short_list(std::vector(culprit.checks.begin(), culprit.checks.end()), brief ? 3 : 16)};
     if (!brief) {
       row.push_back(culprit.gpus.size() == 1
                         ? html("<code>{} {}</code>", culprit.gpus[0]->pci_address, culprit.gpus[0]->gpu_uuid)

@@ -129,7 +129,7 @@ Html next_actions(const Verdict& verdict) {
     ids.insert(check->id);
     if (ids.size() > most_actions) continue;
     items += html(
-        "<li><b>{}</b>: {}{}.<br>{}</li>", title_of(*check),
+        "<li><b>{}</b>: {}{}<br>{}</li>", title_of(*check),
         check->unit.empty() || !check->value || check->test.empty() ? "" : quantity(check->value, check->unit) + ", ",
         clipped(check->detail, 150), clipped(next, 280));
   }
@@ -162,8 +162,7 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
     for (const PlannedTest& planned : largest->results.plan.tests) {
       if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
     }
-    if (!largest->results.inventory.expected_gpus)
-      gaps.emplace_back("The GPU count, as no --expect-gpus was given");
+    if (!largest->results.inventory.expected_gpus) gaps.emplace_back("The GPU count, as no --expect-gpus was given");
   }
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 

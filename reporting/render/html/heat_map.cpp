@@ -18,8 +18,7 @@ int shade_of(double value, const HeatScale& scale) {
 
 /// Hosts differ at the end of their names, and not in their domain.
 std::string short_name(const std::string& name) {
-  const bool address = name.find_first_not_of("0123456789.") == std::string::npos;
-  const std::string host = address ? name : name.substr(0, name.find('.', 1));
+  const std::string host = without_domain(name);
   return host.size() <= most_label_bytes ? host : "…" + host.substr(host.size() - most_label_bytes + 3);
 }
 

@@ -27,6 +27,10 @@ std::string clipped(std::string_view text, std::size_t most_bytes) {
   return std::string(text.substr(0, most_bytes)) + "…";
 }
 
+std::string without_domain(const std::string& host) {
+  return host.find_first_not_of("0123456789.") == std::string::npos ? host : host.substr(0, host.find('.', 1));
+}
+
 std::string_view sign_of(Status status) {
   constexpr std::array<std::string_view, 5> signs{"✓", "▲", "✕", "?", "–"};
   return signs.at(static_cast<std::size_t>(status));

@@ -45,6 +45,9 @@ Html html(const char (&pattern)[length], const Arguments&... arguments) {
 /// At most this many bytes, with an ellipsis for the rest.
 std::string clipped(std::string_view text, std::size_t most_bytes);
 
+/// "node07" for "node07.example.org". An address stays whole.
+std::string without_domain(const std::string& host);
+
 /// A word and a sign, so that it does not rest on colour.
 Html badge(Status status);
 std::string_view sign_of(Status status);

@@ -17,9 +17,10 @@ struct Culprit {
   bool only_its_group = false;    ///< it trained in a slow group, and no sharper check names any of them
   Status status = Status::warn;
   std::set<std::string> checks;
+  std::size_t company = SIZE_MAX;  ///< the fewest hosts that one of those checks names
 };
 
-/// Those that failed come first.
+/// Those that failed come first; and of those, one bad board before a hall of hot ones.
 std::vector<Culprit> culprits_of(const Dossier& dossier);
 /// `brief` leaves out what will not fit on the first screen.
 Html culprit_table(const std::vector<Culprit>& culprits, bool brief);
