@@ -99,5 +99,5 @@ fi
 echo "acceptance.sbatch: the job step ended with status $status. Judging what it left in $output" >&2
 "$program" judge "${verdict_flags[@]}" -- "$output"
 status=$?
-[[ ${GPUACCEPT_COMMAND:-accept} != accept ]] || "$program" report -- "$output"
+[[ ${GPUACCEPT_COMMAND:-accept} != accept ]] || "$program" report -- "$output" >/dev/null
 exit "$status"

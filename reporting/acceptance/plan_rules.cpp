@@ -80,8 +80,8 @@ void blame_groups(Check& check, const std::vector<const analysis::Performance*>&
   for (const analysis::Performance* group : groups) {
     check.ranks.insert(check.ranks.end(), group->ranks.begin(), group->ranks.end());
     check.hosts.insert(check.hosts.end(), group->hosts.begin(), group->hosts.end());
+    check.groups.push_back(group->hosts);
   }
-  check.blames_groups = true;
   blame(check, {}, {});  // sorts them, and drops repeats
 }
 

@@ -37,19 +37,34 @@ int gravity(Status status) {
   return static_cast<int>(std::ranges::find(rising, status) - rising.begin());
 }
 
+std::set<std::string> hosts_of_unexplained_groups(const Check& check, const Verdict& verdict,
+                                                  const std::function<bool(const std::string&)>& named) {
+  std::set<std::string> retested;
+  for (const Replacement& change : verdict.replacements) {
+    if (change.replaced && change.before == Status::fail) retested.insert(change.hosts.begin(), change.hosts.end());
+  }
+  std::set<std::string> hosts;
+  for (const std::set<std::string>& group : check.groups) {
+    if (std::ranges::any_of(group, [&](const std::string& host) { return named(host) || retested.contains(host); }))
+      continue;
+    std::ranges::set_intersection(group, check.hosts, std::inserter(hosts, hosts.end()));
+  }
+  return hosts;
+}
+
 std::map<std::string, std::set<std::string>> failed_hosts(const Verdict& verdict) {
   std::multimap<int, const Check*> by_group_size;
   for (const Check& check : verdict.checks) {
     if (check.status != Status::fail) continue;
     const auto test = std::ranges::find(verdict.tests, check.test, &TestFigures::name);
-    by_group_size.emplace(check.blames_groups && test != verdict.tests.end() ? test->world_size : 1, &check);
+    by_group_size.emplace(!check.groups.empty() && test != verdict.tests.end() ? test->world_size : 1, &check);
   }
   std::map<std::string, std::set<std::string>> hosts;
   for (const auto& [size, check] : by_group_size) {
     const auto named = [&](const std::string& host) { return hosts.contains(host); };
-    const bool explained = size > 1 && std::ranges::any_of(check->hosts, named);
+    const std::set<std::string> unexplained = hosts_of_unexplained_groups(*check, verdict, named);
     for (const std::string& host : check->hosts) {
-      if (!explained || named(host)) hosts[host].insert(check->id);
+      if (size == 1 || unexplained.contains(host) || named(host)) hosts[host].insert(check->id);
     }
   }
   return hosts;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -42,9 +43,10 @@ struct Check {
   Source source = Source::playbook;
   std::vector<int> ranks;  ///< the culprits
   std::vector<std::string> hosts;
-  std::string detail;          ///< what was seen
-  std::string advice;          ///< what to do next
-  bool blames_groups = false;  ///< the culprits trained together, so one of them may have held back the rest
+  std::string detail;  ///< what was seen
+  std::string advice;  ///< what to do next
+  /// The hosts of each group that fell short. They trained together, so one of them may have held back the rest.
+  std::vector<std::set<std::string>> groups;
   /// Every host but the culprits was measured, and passed. Without this, a retest of the culprits leaves a gap.
   bool clears_the_rest = false;
   bool across_hosts = false;  ///< it rests on traffic between hosts, so no retest of one host can replace it
@@ -113,6 +115,11 @@ struct Verdict {
   std::vector<std::string> notes;
   std::vector<EnergyFigures> energy;  ///< one for each energy profile in the evidence
 };
+
+/// The culprits in those of a check's groups that have no host which is `named` by a sharper check, or was and has been
+/// retested.
+std::set<std::string> hosts_of_unexplained_groups(const Check& check, const Verdict& verdict,
+                                                  const std::function<bool(const std::string&)>& named);
 
 /// The hosts to take out of service, each with the ids of the checks that it failed. A slow group's hosts are among
 /// them only if no sharper check names one of the group.

@@ -105,6 +105,7 @@ def test_what_a_killed_rank_leaves_is_judged(folder, cluster):
     job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--inject", "kill:rank=5")
     code, log = cluster.wait(folder, job)
     assert code == 3 and verdict_in(folder)[1] in ({"completion": ["n3"]}, {"completion": []}), log
+    assert (folder / "r.html").exists()
 
 
 def test_the_signal_before_the_time_limit_stops_the_job_cleanly(folder, cluster):

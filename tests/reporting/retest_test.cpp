@@ -173,6 +173,19 @@ TEST_CASE("of groups that train at once, the slow one is named") {
   CHECK(hosts_failing(judge_run(results), "scaling_efficiency") == Hosts{"node2"});
 }
 
+TEST_CASE("a host that is named, or was and has been mended, spares its own group from draining and no other") {
+  Verdict verdict{.checks = {{.id = "straggler", .status = Status::fail, .hosts = {"n1"}},
+                             {.id = "slow_group",
+                              .test = "t",
+                              .status = Status::fail,
+                              .hosts = {"n1", "n2", "n3", "n4"},
+                              .groups = {{"n1", "n2"}, {"n3", "n4"}}}},
+                  .tests = {{.name = "t", .world_size = 16}}};
+  CHECK(drain_advice(verdict).exclude == "n[1,3-4]");
+  verdict.replacements.push_back({.hosts = {"n3"}, .replaced = true});
+  CHECK(drain_advice(verdict).exclude == "n1");
+}
+
 TEST_CASE("hosts are listed as Slurm lists them, and no name can widen a drain command") {
   CHECK(slurm_host_list({"gpu03", "login", "gpu01", "gpu02", "gpu07", "n9", "n10", "gpu02"}) ==
         "gpu[01-03,07],login,n[9-10]");

@@ -79,12 +79,11 @@ class CulpritRoll {
   }
 
   /// As in failed_hosts(): one host that is already named explains a slow group. So add the smaller groups first.
-  void add_groups(const Check& check) {
+  void add_groups(const Check& check, const Verdict& verdict) {
     const auto named = [&](const std::string& host) {
       return worst_.contains(host) && gravity(worst_[host]) >= gravity(check.status);
     };
-    if (std::ranges::any_of(check.hosts, named)) return;
-    for (const std::string& host : check.hosts) {
+    for (const std::string& host : hosts_of_unexplained_groups(check, verdict, named)) {
       const bool known = culprits_.contains({host, the_host, ""});
       enter(host, {}, check).only_its_group |= !known;
     }
@@ -156,9 +155,10 @@ std::vector<Culprit> culprits_of(const Dossier& dossier) {
   for (const Check& check : dossier.verdict.checks) {
     if (!falls_short(check.status)) continue;
     const auto test = std::ranges::find(dossier.verdict.tests, check.test, &TestFigures::name);
-    by_group_size.emplace(check.blames_groups && test != dossier.verdict.tests.end() ? test->world_size : 1, &check);
+    by_group_size.emplace(!check.groups.empty() && test != dossier.verdict.tests.end() ? test->world_size : 1, &check);
   }
-  for (const auto& [size, check] : by_group_size) size == 1 ? roll.add(*check) : roll.add_groups(*check);
+  for (const auto& [size, check] : by_group_size)
+    size == 1 ? roll.add(*check) : roll.add_groups(*check, dossier.verdict);
   return roll.sorted();
 }
 

@@ -99,10 +99,10 @@ std::string advice_on(const Check& check, const Verdict& verdict) {
 
 /// A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
 bool is_explained(const Check& check, const Verdict& verdict) {
-  return check.blames_groups && std::ranges::any_of(verdict.checks, [&](const Check& sharper) {
-           return !sharper.blames_groups && sharper.status == Status::fail &&
-                  std::ranges::includes(sharper.hosts, check.hosts);
-         });
+  return !check.groups.empty() && std::ranges::any_of(verdict.checks, [&](const Check& sharper) {
+    return sharper.groups.empty() && sharper.status == Status::fail &&
+           std::ranges::includes(sharper.hosts, check.hosts);
+  });
 }
 
 /// What to do, the gravest first. Among equals, advice that comes with a culprit is the sharper.
