@@ -52,7 +52,7 @@ TEST_CASE("the Transformer in 16 bits has no pass for a bias, a ReLU, a sum or a
     CHECK(kinds_of(count_cost(program)) == Kinds{"random data", "embedding", "matmul", "attention",
                                                  "attention, backward", "layer norm", "layer norm, backward",
                                                  "cross-entropy", "optimiser", "step state"});
-    CHECK(ops_of<Matmul>(program).size() == 3 * (12 * 4 + 1));  // three for each linear layer
+    CHECK(ops_of<Matmul>(program).size() == 147);  // three for each of the 49 linear layers
     constexpr Index attention_matrix_bytes = Index{32} * 16 * 512 * 512 * 2;
     for (const Buffer& buffer : program.graph.buffers)
       CHECK((buffer.persistent || buffer.bytes < attention_matrix_bytes));

@@ -91,7 +91,8 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
           if (blocks > 0 && blocks < 132 && traits.bytes() > 1'000'000) underfilled.insert(traits.kind);
         }
       }));
-      CHECK(underfilled == std::set<std::string_view>{});
+      CAPTURE(underfilled);
+      CHECK(underfilled.empty());
       CHECK(filled > 50);
       cudaFree(arena);
     }
