@@ -91,16 +91,3 @@ add_executable(gpuaccept)
 target_link_libraries(gpuaccept PRIVATE gpuaccept_program gpuaccept_nccl gpuaccept_cuda_backend)
 set_target_properties(gpuaccept PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
-
-# The program writes its own man page and completion script.
-set(manual ${PROJECT_BINARY_DIR}/share/man/man1/gpuaccept.1)
-set(completion ${PROJECT_BINARY_DIR}/share/bash-completion/completions/gpuaccept)
-foreach(command manual completion)
-  cmake_path(GET ${command} PARENT_PATH folder)
-  add_custom_command(OUTPUT ${${command}} DEPENDS gpuaccept VERBATIM
-    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
-    COMMAND gpuaccept ${command} > ${${command}})
-endforeach()
-add_custom_target(gpuaccept_help ALL DEPENDS ${manual} ${completion})
-install(FILES ${manual} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES ${completion} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
