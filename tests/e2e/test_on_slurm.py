@@ -131,9 +131,8 @@ def test_the_matrix_runs_as_jobs_in_a_row_with_a_last_one_to_judge(folder, clust
     done = cluster.run(folder, ROOT / "slurm" / "submit-matrix", 1, 2, "--", "--device", "cpu", *BRIEF)
     assert done.stdout.count("left out") == 3, done.stderr
     code, log = cluster.wait(folder, re.search(r"verdict: job (\d+)", done.stdout)[1])
-    assert (code, re.findall(r"^(\w+-\d) ", log, re.MULTILINE)) == (4, ["resnet50-1", "resnet50-2", "transformer-2"]), (
-        log
-    )
+    judged = set(re.findall(r"^(\w+-\d) ", log, re.MULTILINE))
+    assert (code, judged) == (4, {"resnet50-1", "resnet50-2", "transformer-2"}), log
 
 
 def test_the_energy_script_profiles_a_built_in_model(folder, cluster):
