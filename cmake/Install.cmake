@@ -3,11 +3,11 @@
 # The program writes its own man page and completion, so that they cannot disagree with it.
 set(generated ${PROJECT_BINARY_DIR}/share)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(OUTPUT ${generated}/gpuaccept.1 ${generated}/gpuaccept
+add_custom_command(OUTPUT ${generated}/gpuaccept.1 ${generated}/gpuaccept.bash
   COMMAND gpuaccept manual > ${generated}/gpuaccept.1
-  COMMAND gpuaccept completion > ${generated}/gpuaccept
+  COMMAND gpuaccept completion > ${generated}/gpuaccept.bash
   DEPENDS gpuaccept VERBATIM)
-add_custom_target(gpuaccept_share ALL DEPENDS ${generated}/gpuaccept.1 ${generated}/gpuaccept)
+add_custom_target(gpuaccept_share ALL DEPENDS ${generated}/gpuaccept.1 ${generated}/gpuaccept.bash)
 
 set(modules ${CMAKE_INSTALL_DATADIR}/modulefiles/gpuaccept)
 file(RELATIVE_PATH modules_to_prefix /${modules} /)
@@ -20,7 +20,7 @@ install(DIRECTORY bench/speed/ DESTINATION ${CMAKE_INSTALL_DATADIR}/gpuaccept/be
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES ${generated}/gpuaccept.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES ${generated}/gpuaccept DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ${generated}/gpuaccept.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME gpuaccept)
 install(FILES ${generated}/modulefile DESTINATION ${modules} RENAME ${PROJECT_VERSION})
 
 if(EXISTS ${PROJECT_BINARY_DIR}/conda/conda-meta)

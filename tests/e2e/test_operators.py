@@ -58,7 +58,7 @@ def test_a_slip_gets_a_suggestion(gpuaccept, typed, meant):
 
 @pytest.mark.skipif(not shutil.which("groff"), reason="groff is not installed")
 def test_the_man_page_is_sound_and_has_every_flag(helps):
-    page = BUILD / "share/man/man1/gpuaccept.1"
+    page = BUILD / "share/gpuaccept.1"
     done = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-rLL=400n", "-P-cbou", page], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     sections = dict(re.findall(r"^   gpuaccept (\w+)(.*?)(?=^ {0,3}\S)", done.stdout.decode(), re.M | re.S))
@@ -71,7 +71,7 @@ def test_the_man_page_is_sound_and_has_every_flag(helps):
 def test_bash_completes_commands_flags_values_and_files(helps, tmp_path):
     def offered(*words):
         script = 'source "$0"; COMP_WORDS=(gpuaccept "$@"); COMP_CWORD=$#; _gpuaccept; printf "%s\\n" "${COMPREPLY[@]}"'
-        command = ["bash", "-uc", script, BUILD / "share/bash-completion/completions/gpuaccept", *words]
+        command = ["bash", "-uc", script, BUILD / "share/gpuaccept.bash", *words]
         return set(subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()) - {""}
 
     (tmp_path / "my run.h5").touch()
