@@ -85,7 +85,10 @@ def test_a_duration_sets_the_number_of_steps(tmp_path):
     launch(tmp_path, 2, "--device", "cpu", "--duration", "1.5s", "--warmup-iterations", 1, "--output", "r.h5")
     with h5py.File(tmp_path / "r.h5") as file:
         seconds = file["training/resnet50-2/step_seconds"][...]
-    assert seconds.shape[2] not in (1, 100) and np.isfinite(seconds).all()
+        steps_run = file["training/resnet50-2/steps_run"][...]
+    # Each repeat goes by the clock, so the shorter ones are padded.
+    assert (steps_run > 1).all() and set(steps_run) != {100}
+    assert (np.isfinite(seconds) == (np.arange(seconds.shape[2]) < steps_run[:, None, None])).all()
 
 
 def test_a_loss_that_is_not_finite_fails(tmp_path):
