@@ -1,6 +1,5 @@
 #include "bench/cli/report_beside.hpp"
 
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 
@@ -23,8 +22,8 @@ bool is_earlier_report(const std::string& path) {
 
 }  // namespace
 
-void write_report_beside(const acceptance::Evidence& evidence, const acceptance::Criteria& criteria,
-                         const Verdict& verdict, bool overwrite) {
+std::string write_report_beside(const acceptance::Evidence& evidence, const acceptance::Criteria& criteria,
+                                const Verdict& verdict, bool overwrite) {
   const acceptance::Run& run = evidence.runs.at(0);
   std::string line;
   try {
@@ -41,7 +40,7 @@ void write_report_beside(const acceptance::Evidence& evidence, const acceptance:
     line = fmt::format("gpuaccept: warning: no report was written ({}); 'gpuaccept report' makes one from the results",
                        error.what());
   }
-  std::fputs((terminal_safe(line) + "\n").c_str(), stderr);
+  return terminal_safe(line) + "\n";
 }
 
 }  // namespace gpuaccept::cli

@@ -165,8 +165,9 @@ int VerdictOutput::store_and_report(Results results, const std::filesystem::path
     throw;
   }
   const auto name_the_files = [&] {
-    std::fputs(fmt::format("Results: {}\n", output.string()).c_str(), stderr);
-    if (stored.from_accept()) write_report_beside(evidence, criteria, verdict, overwrite_);
+    // mpirun forwards the two streams apart, so a line written straight after the verdict may overtake it.
+    const std::string beside = stored.from_accept() ? write_report_beside(evidence, criteria, verdict, overwrite_) : "";
+    std::fputs(fmt::format("Results: {}\n{}", output.string(), beside).c_str(), stderr);
   };
   // The verdict goes first, since a job that is being ended may not live to finish its report.
   try {
