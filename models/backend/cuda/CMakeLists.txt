@@ -18,7 +18,14 @@ gpuaccept_library(cuda_host OBJECTS
 set(kernels batch_norm.cu elementwise.cu embedding.cu epilogue.cu instruments.cu layer_norm.cu lstm.cu pooling.cu
   softmax.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
-set(GPUACCEPT_KERNEL_SOURCES ${kernels} CACHE INTERNAL "")
+list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"" OUTPUT_VARIABLE includes)
+list(JOIN includes "\n" includes)
+set(GPUACCEPT_ALL_KERNELS ${CMAKE_CURRENT_BINARY_DIR}/all_kernels.cu CACHE INTERNAL "")
+file(CONFIGURE OUTPUT ${GPUACCEPT_ALL_KERNELS} CONTENT "${includes}\n")
+# CMake has no unity build of CUDA before 3.31, and most of nvcc's time goes on reading the headers for each architecture.
+if(CMAKE_UNITY_BUILD)
+  set(kernels ${GPUACCEPT_ALL_KERNELS})
+endif()
 
 gpuaccept_library(cuda_backend SOURCES ${kernels} PUBLIC gpuaccept_models
   PRIVATE gpuaccept_cuda_host gpuaccept_cuda_libraries)

@@ -1,5 +1,5 @@
 gpuaccept_test(cuda_kernels_test SOURCES doubles_test.cpp kernels_test.cpp step_test.cpp
-  LIBRARIES gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_emulated_cuda ARGUMENTS "~[ranks]")
+  LIBRARIES gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_sanitized_cuda ARGUMENTS "~[ranks]")
 add_test(NAME cuda_step_test COMMAND ${mpirun} 2 $<TARGET_FILE:cuda_kernels_test> "[ranks]")
 set_tests_properties(cuda_step_test PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600 PROCESSORS 2)
 

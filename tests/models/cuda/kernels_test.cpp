@@ -1,5 +1,6 @@
 // The table of op cases through the CUDA back end: our kernels from their own source, and the libraries as doubles.
 #include <set>
+#include <utility>
 
 #include <cuda_runtime_api.h>
 
@@ -109,4 +110,41 @@ TEST_CASE("tuning times each distinct problem once, and keeps the fastest algori
     CAPTURE(problem);
     CHECK(choice == 1);  // the doubles' second offer
   }
+}
+
+TEST_CASE("the pattern and checksum kernels agree with the CPU, and see one flipped bit in a tail", "[kernels]") {
+  const ScopedVariable multiprocessors("FAKE_GPU_SMS", "1");
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  const auto cpu = make_cpu_backend(1);
+  Instruments& instruments = gpu->instruments();
+  const Pattern pattern{.key = 7};
+  for (const Index count : {1, 255, 257, 10'007}) {
+    CAPTURE(count);
+    const Index bytes = count * 4;
+    const Memory words = gpu->allocate(bytes);
+    instruments.write_pattern(words.get(), count, pattern);
+    CHECK(instruments.count_wrong_words(words.get(), count, pattern) == 0);
+    CHECK(std::cmp_equal(instruments.count_wrong_words(words.get(), count, {.key = 7, .inverted = true}), count));
+
+    std::vector<std::uint32_t> on_host(count);
+    gpu->download(on_host.data(), words.get(), bytes);
+    CHECK(cpu->instruments().count_wrong_words(on_host.data(), count, pattern) == 0);
+    const std::uint64_t checksum = instruments.checksum(words.get(), count);
+    CHECK(checksum == cpu->instruments().checksum(on_host.data(), count));
+
+    on_host.back() ^= 1U;
+    gpu->upload(words.get(), on_host.data(), bytes);
+    CHECK(instruments.count_wrong_words(words.get(), count, pattern) == 1);
+    CHECK(instruments.checksum(words.get(), count) != checksum);
+  }
+}
+
+TEST_CASE("a drill's stretched work still gives its result", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  Instruments& instruments = gpu->instruments();
+  constexpr Index count = 100;
+  const Pattern pattern{.key = 3};
+  const Memory words = gpu->allocate(count * 4);
+  instruments.stretch([&] { instruments.write_pattern(words.get(), count, pattern); }, 2)();
+  CHECK(instruments.count_wrong_words(words.get(), count, pattern) == 0);
 }

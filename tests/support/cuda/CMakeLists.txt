@@ -8,20 +8,26 @@ gpuaccept_library(cuda_doubles OBJECTS
   PUBLIC gpuaccept_cuda_headers Boost::context)
 target_compile_options(gpuaccept_cuda_doubles PRIVATE -fno-strict-aliasing)
 
-list(TRANSFORM GPUACCEPT_KERNEL_SOURCES REPLACE "(.+)" "#include \"\\1\"" OUTPUT_VARIABLE includes)
-list(JOIN includes "\n" includes)
-file(CONFIGURE OUTPUT emulated_kernels.cpp CONTENT "#include \"tests/support/cuda/device_language.hpp\"\n${includes}\n")
-gpuaccept_library(emulated_kernels OBJECTS SOURCES ${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cpp
-  PUBLIC gpuaccept_cuda_headers)
-target_compile_options(gpuaccept_emulated_kernels PRIVATE ${sanitizers} -O1 -g1 -fno-strict-aliasing -Wno-unknown-pragmas)
+file(CONFIGURE OUTPUT emulated_kernels.cpp
+  CONTENT "#include \"tests/support/cuda/device_language.hpp\"\n#include \"${GPUACCEPT_ALL_KERNELS}\"\n")
 
-add_library(gpuaccept_emulated_cuda INTERFACE)
-foreach(part cuda_doubles cuda_host emulated_kernels)
-  target_link_libraries(gpuaccept_emulated_cuda INTERFACE gpuaccept_${part} $<TARGET_OBJECTS:gpuaccept_${part}>)
-endforeach()
-target_link_options(gpuaccept_emulated_cuda INTERFACE ${sanitizers})
+# emulated_cuda(NAME FLAG...) makes gpuaccept_NAME_cuda: the back end on the doubles, with its kernels compiled by FLAGs.
+function(emulated_cuda name)
+  gpuaccept_library(${name}_kernels OBJECTS SOURCES ${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cpp
+    PUBLIC gpuaccept_cuda_headers)
+  target_compile_options(gpuaccept_${name}_kernels PRIVATE ${ARGN} -fno-strict-aliasing -Wno-unknown-pragmas)
+  add_library(gpuaccept_${name}_cuda INTERFACE)
+  foreach(part cuda_doubles cuda_host ${name}_kernels)
+    target_link_libraries(gpuaccept_${name}_cuda INTERFACE gpuaccept_${part} $<TARGET_OBJECTS:gpuaccept_${part}>)
+  endforeach()
+endfunction()
+
+emulated_cuda(sanitized ${sanitizers} -O1 -g1)
+target_link_options(gpuaccept_sanitized_cuda INTERFACE ${sanitizers})
+emulated_cuda(plain -O2)
 
 # The whole program on that imaginary machine, for the tests in tests/e2e. It is never installed.
+# They launch it many times, and the sanitizers have already seen the same kernels in tests/models.
 add_executable(gpuaccept_emulated)
-target_link_libraries(gpuaccept_emulated PRIVATE gpuaccept_program gpuaccept_nccl gpuaccept_emulated_cuda)
+target_link_libraries(gpuaccept_emulated PRIVATE gpuaccept_program gpuaccept_nccl gpuaccept_plain_cuda)
 set_target_properties(gpuaccept_emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

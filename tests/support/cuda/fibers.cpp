@@ -10,16 +10,18 @@
 
 #include "tests/support/cuda/machine.hpp"
 
-// AddressSanitizer must be told when the stack changes.
+// AddressSanitizer must be told when the stack changes, in the programs that link it.
 extern "C" {
 // NOLINTBEGIN(bugprone-reserved-identifier)
-void __sanitizer_start_switch_fiber(void** saved, const void* stack, std::size_t bytes);
-void __sanitizer_finish_switch_fiber(void* saved, const void** old_stack, std::size_t* old_bytes);
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* stack, std::size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** old_stack, std::size_t* old_bytes);
 // NOLINTEND(bugprone-reserved-identifier)
 }
 
 namespace gpuaccept::fake {
 namespace {
+
+bool sanitized() { return __sanitizer_start_switch_fiber != nullptr; }
 
 namespace context = boost::context::detail;
 
@@ -51,13 +53,13 @@ struct Scheduler {
 void suspend(FiberState state) {
   scheduler.running->state = state;
   void* saved = nullptr;
-  __sanitizer_start_switch_fiber(&saved, scheduler.stack, scheduler.stack_bytes);
+  if (sanitized()) __sanitizer_start_switch_fiber(&saved, scheduler.stack, scheduler.stack_bytes);
   scheduler.suspended = context::jump_fcontext(scheduler.suspended, nullptr).fctx;
-  __sanitizer_finish_switch_fiber(saved, &scheduler.stack, &scheduler.stack_bytes);
+  if (sanitized()) __sanitizer_finish_switch_fiber(saved, &scheduler.stack, &scheduler.stack_bytes);
 }
 
 void fiber_main(context::transfer_t from) {
-  __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_bytes);
+  if (sanitized()) __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_bytes);
   scheduler.suspended = from.fctx;
   for (;;) {
     (*scheduler.kernel)();
@@ -71,9 +73,9 @@ void resume(Fiber& fiber) {
   }
   scheduler.running = &fiber;
   void* saved = nullptr;
-  __sanitizer_start_switch_fiber(&saved, fiber.stack.get(), stack_bytes);
+  if (sanitized()) __sanitizer_start_switch_fiber(&saved, fiber.stack.get(), stack_bytes);
   fiber.suspended = context::jump_fcontext(fiber.suspended, nullptr).fctx;
-  __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
+  if (sanitized()) __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
 }
 
 /// Until every lane has finished or reached a barrier.
