@@ -100,6 +100,7 @@ TEST_CASE("up to half of the hosts may be slow, and the rounds stay few") {
     for (auto faults = 1 + random() % (hosts / 2); faults > 0; --faults)
       fleet.adapter_shares[static_cast<int>(random() % hosts)] = 0.5;
     std::vector<int> slow;
+    slow.reserve(fleet.adapter_shares.size());
     for (const auto& [rank, share] : fleet.adapter_shares) slow.push_back(rank);
     CAPTURE(seed, hosts, slow);
     const Check check = fleet.judge(seed);

@@ -51,7 +51,7 @@ struct Side {
 
 /// `verdict_at` turns each value into a verdict.
 template <typename VerdictAt>
-void check_sides(const std::string& id, const std::vector<Side>& sides, VerdictAt verdict_at) {
+void check_sides(const std::string& id, const std::vector<Side>& sides, const VerdictAt& verdict_at) {
   for (const Side& side : sides) {
     INFO(id << " at " << side.value);
     CHECK(status_of(verdict_at(side.value), id) == side.status);

@@ -96,7 +96,7 @@ struct CudnnGraph::Frontend {
         fe::graph::Tensor_attributes().set_uid(layout.uid).set_dim(layout.sizes).set_stride(layout.strides));
   }
 
-  static const GraphTensor& output(const GraphTensor& tensor, const TensorLayout& layout) {
+  static GraphTensor output(const GraphTensor& tensor, const TensorLayout& layout) {
     tensor->set_output(true).set_uid(layout.uid).set_dim(layout.sizes).set_stride(layout.strides);
     return tensor;
   }

@@ -47,7 +47,7 @@ TEST_CASE("nccl-tests output is unfinished wherever it is cut before its verdict
     std::string why = "refused";
     try {
       why = diagnose(whole.substr(0, size)).inputs.at(0).unfinished;
-    } catch (const std::runtime_error&) {
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
       // A number that is cut in the middle may be no number.
     }
     if (why.empty()) FAIL("cut at byte " << size);
