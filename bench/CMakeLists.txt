@@ -21,7 +21,7 @@ gpuaccept_library(preflight
     preflight/host_inventory.cpp
     preflight/hypervisor_checks.cpp
   PUBLIC gpuaccept_bench gpuaccept_telemetry
-  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE gpuaccept_diagnosis Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
 
 gpuaccept_library(bench
   SOURCES

@@ -8,6 +8,7 @@
 #include <boost/property_tree/xml_parser.hpp>
 #include <fmt/format.h>
 
+#include "reporting/diagnosis/line_splitter.hpp"
 #include "reporting/results/input_error.hpp"
 #include "reporting/results/names.hpp"
 #include "reporting/results/utf8.hpp"
@@ -104,8 +105,17 @@ std::vector<std::string> template_tokens(const std::string& text, const std::str
   return tokens;
 }
 
+/// Without the colour codes, no-break spaces and other line ends that copying from a terminal or a web page leaves.
+std::string plain_lines(const std::string& text) {
+  std::string plain;
+  logs::LineSplitter splitter([&](std::string_view line, std::int64_t) { plain.append(line).push_back('\n'); });
+  splitter.feed(text + "\n");
+  splitter.finish();
+  return plain;
+}
+
 Sections sections_of_template(const std::string& text, const std::string& file) {
-  const std::vector<std::string> tokens = template_tokens(text, file);
+  const std::vector<std::string> tokens = template_tokens(plain_lines(text), file);
   Sections sections;
   std::map<std::string, std::string>* open = nullptr;
   for (std::size_t at = 0; at < tokens.size(); ++at) {
