@@ -1,11 +1,13 @@
 #include "collectives/mpi/control_plane.hpp"
 
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
 #include <list>
 #include <numeric>
+#include <thread>
 
 #include "collectives/mpi/calls.hpp"
 #include "collectives/mpi/mpi_communicator.hpp"
@@ -17,6 +19,13 @@ namespace {
 int as_count(std::size_t count) {
   if (count > std::numeric_limits<int>::max()) throw std::length_error("a message is too large for MPI");
   return static_cast<int>(count);
+}
+
+/// Once any rank has left, the launcher may end the others. After an exit code other than 0, Open MPI 5's also drops
+/// what it has not yet read from a rank's terminal, and a writer cannot ask a terminal whether it has been read.
+void hand_over_output() {
+  std::fflush(nullptr);
+  if (std::getenv("PRTE_LAUNCHED") != nullptr) std::this_thread::sleep_for(std::chrono::milliseconds(500));
 }
 
 /// Where each rank's bytes lie in one buffer.
@@ -79,7 +88,7 @@ ControlPlane::ControlPlane() : state_(std::make_unique<State>()) {
 }
 
 ControlPlane::~ControlPlane() {
-  std::fflush(nullptr);  // once any rank has left, the launcher may end the others
+  hand_over_output();
   MPI_Finalize();
 }
 
@@ -166,14 +175,14 @@ std::optional<ControlPlane::Message> ControlPlane::take_message() {
 }
 
 void ControlPlane::leave(int exit_code) {
-  std::fflush(nullptr);
+  hand_over_output();
   const auto turn = mpi::take_turn();
   MPI_Finalize();
   std::_Exit(exit_code);
 }
 
 void ControlPlane::abort(int exit_code) {
-  std::fflush(nullptr);
+  hand_over_output();
   const auto turn = mpi::take_turn();
   if (size() > 1) MPI_Abort(MPI_COMM_WORLD, exit_code);
   std::_Exit(exit_code);
