@@ -22,7 +22,8 @@ def libraries_of(program):
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    if not all(map(shutil.which, ("patchelf", "xz", "orterun"))):
+    has_open_mpi_4 = any("libopen-rte" in library for library in libraries_of(PROGRAM))
+    if not has_open_mpi_4 or not all(map(shutil.which, ("patchelf", "xz", "orterun"))):
         pytest.skip("packing needs patchelf, xz and Open MPI 4")
     path = tmp_path_factory.mktemp("bundle") / "bundle.tar.xz"
     # The weakest compression is the quickest, and bounds the size of the real archive.
