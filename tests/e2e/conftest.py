@@ -27,5 +27,6 @@ def gpuaccept(tmp_path):
 
 def pytest_sessionfinish(session, exitstatus):
     """CTest hides the output of a test that passes, so a file with a skip in it is reported as skipped."""
-    if exitstatus == 0 and session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+    nothing_failed = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+    if nothing_failed and session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
         session.exitstatus = 77
