@@ -24,7 +24,8 @@ function(gpuaccept_test name)
   # Optimising Catch2's macros takes far longer than running them.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-  add_test(NAME ${name} COMMAND ${arg_LAUNCHER} $<TARGET_FILE:${name}> ${arg_ARGUMENTS})
+  # Catch2 3 shuffles the cases, in each rank differently.
+  add_test(NAME ${name} COMMAND ${arg_LAUNCHER} $<TARGET_FILE:${name}> --order decl ${arg_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
 endfunction()
 
