@@ -13,6 +13,7 @@
 #include "bench/cli/command.hpp"
 #include "bench/cli/report_beside.hpp"
 #include "bench/runtime/terminal.hpp"
+#include "collectives/launcher_output.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/render/junit.hpp"
@@ -112,6 +113,8 @@ void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), result_stream) != text.size() || std::fflush(result_stream) != 0) {
     throw InputError(fmt::format("cannot write standard output: {}", std::strerror(errno)));
   }
+  constexpr std::size_t bytes_read_at_once = 1024;
+  if (text.size() > bytes_read_at_once) collectives::hand_over_output();
 }
 
 VerdictOutput::VerdictOutput(const Arguments& arguments, const std::vector<std::string>& files)

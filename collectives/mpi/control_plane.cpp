@@ -1,14 +1,12 @@
 #include "collectives/mpi/control_plane.hpp"
 
 #include <atomic>
-#include <chrono>
-#include <cstdio>
 #include <cstdlib>
 #include <limits>
 #include <list>
 #include <numeric>
-#include <thread>
 
+#include "collectives/launcher_output.hpp"
 #include "collectives/mpi/calls.hpp"
 #include "collectives/mpi/mpi_communicator.hpp"
 #include "collectives/packing.hpp"
@@ -19,13 +17,6 @@ namespace {
 int as_count(std::size_t count) {
   if (count > std::numeric_limits<int>::max()) throw std::length_error("a message is too large for MPI");
   return static_cast<int>(count);
-}
-
-/// Once any rank has left, the launcher may end the others. After an exit code other than 0, Open MPI 5's also drops
-/// what it has not yet read from a rank's terminal, and a writer cannot ask a terminal whether it has been read.
-void hand_over_output() {
-  std::fflush(nullptr);
-  if (std::getenv("PRTE_LAUNCHED") != nullptr) std::this_thread::sleep_for(std::chrono::milliseconds(500));
 }
 
 /// Where each rank's bytes lie in one buffer.
@@ -88,7 +79,7 @@ ControlPlane::ControlPlane() : state_(std::make_unique<State>()) {
 }
 
 ControlPlane::~ControlPlane() {
-  hand_over_output();
+  hand_over_output();  // once any rank has left, the launcher may end the others
   MPI_Finalize();
 }
 
