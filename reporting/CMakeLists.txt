@@ -1,31 +1,6 @@
-gpuaccept_library(results
-  SOURCES results/fabric.cpp results/finding.cpp results/host_list.cpp results/names.cpp results/spelling.cpp results/step_axis.cpp
-          results/utf8.cpp
-          results/verdict.cpp
-  PRIVATE fmt::fmt)
-
-gpuaccept_library(store
-  SOURCES
-    store/checkpoint_file.cpp
-    store/energy_group.cpp
-    store/hdf5_handle.cpp
-    store/hdf5_reader.cpp
-    store/hdf5_writer.cpp
-    store/input_file.cpp
-    store/inventory_group.cpp
-    store/pending_file.cpp
-    store/probe_groups.cpp
-    store/read_collectives.cpp
-    store/read_results.cpp
-    store/read_telemetry.cpp
-    store/sha256.cpp
-    store/step_journal.cpp
-    store/summaries.cpp
-    store/write_collectives.cpp
-    store/write_results.cpp
-    store/write_telemetry.cpp
-  PUBLIC gpuaccept_results
-  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
+add_subdirectory(text)
+add_subdirectory(results)
+add_subdirectory(store)
 
 foreach(name policy baselines hardware)
   file(READ acceptance/${name}.toml ${name}_toml)

@@ -8,7 +8,7 @@
 #include "bench/preflight/fleet_inventory.hpp"
 #include "collectives/packing.hpp"
 #include "reporting/render/inventory_table.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

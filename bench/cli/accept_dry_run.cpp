@@ -8,8 +8,8 @@
 #include "bench/cli/accept_plan.hpp"
 #include "bench/cli/dry_run.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -5,11 +5,11 @@
 #include <fmt/format.h>
 
 #include "bench/cli/fabric_flags.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/spelling.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/acceptance/site_baseline.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

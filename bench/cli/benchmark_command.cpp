@@ -14,7 +14,7 @@
 #include "bench/speed/ceilings.hpp"
 #include "models/plan/cost.hpp"
 #include "reporting/analysis/statistics.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "bench/telemetry/rank_evidence.hpp"
 #include "bench/training/live_segment.hpp"
 #include "collectives/packing.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 

@@ -6,7 +6,7 @@
 #include "reporting/acceptance/compare.hpp"
 #include "reporting/render/comparison.hpp"
 #include "reporting/render/json.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "bench/cli/command.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/input_file.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/pending_file.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

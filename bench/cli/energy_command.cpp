@@ -15,10 +15,10 @@
 #include "reporting/analysis/energy.hpp"
 #include "reporting/render/energy_tables.hpp"
 #include "reporting/render/json.hpp"
-#include "reporting/results/host_list.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
 #include "reporting/store/checkpoint_file.hpp"
+#include "reporting/text/host_list.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -8,13 +8,13 @@
 #include "bench/cli/crash_guard.hpp"
 #include "reporting/acceptance/hardware.hpp"
 #include "reporting/acceptance/judge.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/utf8.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/step_journal.hpp"
 #include "reporting/store/summaries.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/render/csv.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -9,8 +9,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/spelling.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/spelling.hpp"
 
 namespace gpuaccept::cli {
 namespace {

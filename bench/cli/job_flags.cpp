@@ -3,8 +3,8 @@
 #include <cstdio>
 
 #include "bench/runtime/exit_codes.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 

@@ -9,7 +9,7 @@
 #include "bench/runtime/affinity.hpp"
 #include "bench/telemetry/gpu_listing.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

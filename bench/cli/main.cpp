@@ -9,8 +9,8 @@
 #include "bench/cli/help.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/runtime/launcher.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/spelling.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/spelling.hpp"
 
 namespace gpuaccept::cli {
 namespace {

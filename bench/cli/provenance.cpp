@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "bench/cli/devices.hpp"
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "bench/cli/provenance.hpp"
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/telemetry/sample_series.hpp"
-#include "reporting/results/input_error.hpp"
 #include "reporting/results/step_axis.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include "bench/cli/commands.hpp"
 #include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

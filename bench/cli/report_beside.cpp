@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 
 #include "reporting/render/html/report.hpp"
-#include "reporting/results/utf8.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/render/html/report.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "bench/cli/recorded_job.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

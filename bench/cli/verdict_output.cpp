@@ -19,9 +19,9 @@
 #include "reporting/render/junit.hpp"
 #include "reporting/render/prometheus.hpp"
 #include "reporting/render/terminal.hpp"
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {

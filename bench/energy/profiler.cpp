@@ -15,7 +15,7 @@
 #include "bench/telemetry/sampler.hpp"
 #include "collectives/packing.hpp"
 #include "reporting/analysis/gpu_span.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::energy {
 namespace {

@@ -7,9 +7,9 @@
 #include <fmt/ranges.h>
 
 #include "reporting/acceptance/toml_document.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/spelling.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
 
 namespace gpuaccept::plans {
 namespace {

@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "bench/preflight/passthrough.hpp"
-#include "reporting/results/names.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept::preflight {
 namespace {

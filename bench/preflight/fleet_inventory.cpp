@@ -6,7 +6,7 @@
 
 #include "bench/preflight/host_inventory.hpp"
 #include "bench/runtime/progress.hpp"
-#include "reporting/results/names.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept::preflight {
 namespace {

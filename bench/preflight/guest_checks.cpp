@@ -8,8 +8,8 @@
 #include "bench/preflight/passthrough.hpp"
 #include "bench/runtime/child_process.hpp"
 #include "bench/runtime/watchdog.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::preflight {
 namespace {

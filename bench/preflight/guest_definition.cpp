@@ -9,9 +9,9 @@
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/line_splitter.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::preflight {
 namespace {

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::preflight {
 

@@ -8,7 +8,7 @@
 #include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/runtime/signals.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::runtime {
 namespace {

@@ -11,7 +11,7 @@
 #include "bench/runtime/signals.hpp"
 #include "collectives/packing.hpp"
 #include "collectives/waiting.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::runtime {
 namespace {

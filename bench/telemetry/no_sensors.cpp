@@ -3,7 +3,7 @@
 #include "bench/telemetry/gpu_clocks.hpp"
 #include "bench/telemetry/gpu_listing.hpp"
 #include "bench/telemetry/gpu_sensors.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::telemetry {
 

@@ -5,7 +5,7 @@
 
 #include "bench/telemetry/gpu_clocks.hpp"
 #include "bench/telemetry/nvml_library.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::telemetry {
 namespace {

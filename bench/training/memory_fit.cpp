@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::training {
 namespace {

@@ -10,9 +10,9 @@
 #include "reporting/acceptance/hardware.hpp"
 #include "reporting/acceptance/toml_document.hpp"
 #include "reporting/analysis/performance.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/spelling.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "reporting/acceptance/built_in.hpp"
 #include "reporting/acceptance/toml_document.hpp"
-#include "reporting/results/names.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::acceptance {
 

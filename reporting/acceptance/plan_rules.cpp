@@ -8,7 +8,7 @@
 #include "reporting/acceptance/limits.hpp"
 #include "reporting/acceptance/rules.hpp"
 #include "reporting/analysis/outliers.hpp"
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

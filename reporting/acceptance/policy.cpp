@@ -7,7 +7,7 @@
 
 #include "reporting/acceptance/built_in.hpp"
 #include "reporting/acceptance/toml_document.hpp"
-#include "reporting/results/spelling.hpp"
+#include "reporting/text/spelling.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "reporting/acceptance/retest.hpp"
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -9,7 +9,7 @@
 #include "reporting/acceptance/hardware.hpp"
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

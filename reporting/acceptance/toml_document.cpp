@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

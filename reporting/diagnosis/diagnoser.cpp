@@ -6,7 +6,7 @@
 
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/diagnosis/input.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/signatures.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::logs {
 namespace {

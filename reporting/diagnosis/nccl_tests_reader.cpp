@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/prefix.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::logs {
 namespace {

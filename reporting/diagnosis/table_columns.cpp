@@ -8,7 +8,7 @@
 
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/diagnosis/text.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::logs {
 namespace {

@@ -7,8 +7,8 @@
 #include <fmt/ranges.h>
 
 #include "reporting/analysis/odd_ones_out.hpp"
-#include "reporting/results/host_list.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/host_list.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 namespace {

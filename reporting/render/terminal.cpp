@@ -9,8 +9,8 @@
 #include "reporting/render/energy_tables.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/results/host_list.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/host_list.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 namespace {

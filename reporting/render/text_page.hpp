@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/utf8.hpp"
 #include "reporting/results/verdict.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 

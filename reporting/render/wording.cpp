@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 

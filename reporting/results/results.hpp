@@ -10,6 +10,7 @@
 
 #include "reporting/results/energy.hpp"
 #include "reporting/results/fabric.hpp"
+#include "reporting/results/fields.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/results/probes.hpp"
 #include "reporting/results/telemetry.hpp"
@@ -49,6 +50,19 @@ struct Rank {
 
   bool has_gpu() const { return device.starts_with("cuda"); }
   bool operator==(const Rank&) const = default;
+  static constexpr void fields(auto& field) {
+    field("host", &Rank::host);
+    field("local_rank", &Rank::local_rank);
+    field("device", &Rank::device);
+    field("no_gpu_reason", &Rank::no_gpu_reason);
+    field("gpu_name", &Rank::gpu_name);
+    field("gpu_uuid", &Rank::gpu_uuid);
+    field("pci_address", &Rank::pci_address);
+    field("serial", &Rank::serial);
+    field("memory_bytes", &Rank::memory_bytes, {.units = "byte"});
+    field("compute_capability", &Rank::compute_capability);
+    field("cpu_set", &Rank::cpu_set);
+  }
 };
 
 /// What each GPU computes in a step.
@@ -130,6 +144,8 @@ enum class EventKind {
   drill,                ///< --inject was given
   note,                 ///< worth keeping, and no fault
 };
+inline constexpr std::array<std::string_view, 6> event_kind_names{
+    "rank_error", "communication_error", "hang", "stopped_by_signal", "drill", "note"};
 
 struct Event {
   EventKind kind = EventKind::note;
@@ -139,6 +155,13 @@ struct Event {
   std::string message;
 
   bool operator==(const Event&) const = default;
+  static constexpr void fields(auto& field) {
+    field("kind", &Event::kind, {.words = event_kind_names});
+    field("rank", &Event::rank, {.range = rank_or_none});
+    field("host", &Event::host);
+    field("time_seconds", &Event::time_seconds, {.units = "s"});
+    field("message", &Event::message);
+  }
 };
 
 struct Results {

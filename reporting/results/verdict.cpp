@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/results/host_list.hpp"
-#include "reporting/results/names.hpp"
+#include "reporting/text/host_list.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept {
 

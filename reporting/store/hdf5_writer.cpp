@@ -5,7 +5,7 @@
 
 #include <hdf5_hl.h>
 
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::store::h5 {
 namespace {

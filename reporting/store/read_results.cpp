@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/energy_group.hpp"
 #include "reporting/store/hdf5_reader.hpp"
@@ -14,6 +13,7 @@
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
 #include "reporting/store/telemetry_groups.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::store {
 namespace {

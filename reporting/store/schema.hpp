@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string_view>
 
 // What the writer and the reader of results files must agree on. docs/results-format.md describes the layout.
@@ -11,8 +10,5 @@ inline constexpr std::string_view format_name = "gpuaccept";
 inline constexpr int schema_version = 1;
 /// Root attributes with this prefix hold Provenance::versions.
 inline constexpr std::string_view version_prefix = "version_";
-/// In the order of EventKind.
-inline constexpr std::array<std::string_view, 6> event_kind_names{
-    "rank_error", "communication_error", "hang", "stopped_by_signal", "drill", "note"};
 
 }  // namespace gpuaccept::store

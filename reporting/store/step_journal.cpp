@@ -11,8 +11,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "reporting/results/input_error.hpp"
 #include "reporting/results/step_axis.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::store {
 namespace {

@@ -9,10 +9,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/names.hpp"
-#include "reporting/results/spelling.hpp"
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::store {
 namespace {

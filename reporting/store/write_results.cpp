@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/collectives_group.hpp"
 #include "reporting/store/energy_group.hpp"
 #include "reporting/store/hdf5_writer.hpp"
@@ -12,6 +11,7 @@
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/schema.hpp"
 #include "reporting/store/telemetry_groups.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::store {
 namespace {

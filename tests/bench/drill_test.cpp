@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/support/catch.hpp"
 
 namespace gpuaccept::runtime {

@@ -1,7 +1,7 @@
 gpuaccept_test(reporting_test
   SOURCES checkpoint_test.cpp criteria_test.cpp retest_test.cpp run_rules_test.cpp
           speed_rules_test.cpp store_test.cpp telemetry_rules_test.cpp
-          text_test.cpp
+          text_test.cpp wire_test.cpp
   LIBRARIES gpuaccept_acceptance gpuaccept_diagnosis gpuaccept_render gpuaccept_store)
 
 gpuaccept_library(simulated_gpus SOURCES ../support/simulated_gpus.cpp PUBLIC gpuaccept_acceptance gpuaccept_diagnosis)

@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "reporting/acceptance/hardware.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 
 namespace gpuaccept::testing {

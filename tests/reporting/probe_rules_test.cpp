@@ -2,7 +2,7 @@
 
 #include "reporting/acceptance/site_baseline.hpp"
 #include "reporting/acceptance/suspects.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/simulated_gpus.hpp"
 

@@ -5,9 +5,9 @@
 
 #include <unistd.h>
 
-#include "reporting/results/input_error.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/example_results.hpp"
 

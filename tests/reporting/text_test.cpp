@@ -3,9 +3,9 @@
 #include "reporting/acceptance/built_in.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/render/terminal.hpp"
-#include "reporting/results/input_error.hpp"
-#include "reporting/results/utf8.hpp"
 #include "reporting/store/summaries.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
 #include "tests/reporting/judging.hpp"
 
 namespace gpuaccept::testing {

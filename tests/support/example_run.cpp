@@ -6,7 +6,7 @@
 
 #include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/support/example_results.hpp"
 #include "tests/support/example_telemetry.hpp"
 

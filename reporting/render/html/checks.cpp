@@ -1,7 +1,7 @@
 // The verdict in full: its culprits, findings and criteria.
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::render {
 namespace {

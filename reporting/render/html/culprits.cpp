@@ -5,7 +5,7 @@
 
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/results/names.hpp"
+#include "reporting/text/names.hpp"
 
 namespace gpuaccept::render {
 namespace {

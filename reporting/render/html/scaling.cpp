@@ -7,7 +7,7 @@
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::render {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <random>
 
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 #include "tests/reporting/diagnosis/diagnosing.hpp"
 
 namespace gpuaccept::testing {

@@ -1,4 +1,4 @@
-#include "reporting/results/host_list.hpp"
+#include "reporting/text/host_list.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "reporting/results/spelling.hpp"
+#include "reporting/text/spelling.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "reporting/results/utf8.hpp"
+#include "reporting/text/utf8.hpp"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "reporting/results/names.hpp"
+#include "reporting/text/names.hpp"
 
 #include <cctype>
 
