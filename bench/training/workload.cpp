@@ -13,8 +13,16 @@ namespace gpuaccept::training {
 using models::Precision;
 
 bool Capabilities::offers(Precision precision) const {
-  if (precision == Precision::fp32) return true;
-  return gpu && (ampere_or_later || precision == Precision::fp16);
+  switch (precision) {
+    case Precision::fp32:
+      return true;
+    case Precision::fp16:
+      return gpu;
+    case Precision::tf32:
+    case Precision::bf16:
+      return gpu && ampere_or_later;
+  }
+  __builtin_unreachable();
 }
 
 bool Capabilities::flash_attention(Precision precision) const {

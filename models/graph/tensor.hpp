@@ -16,25 +16,57 @@ inline constexpr int pack_width = 8;
 
 enum class DType : std::uint8_t { f32, bf16, f16, i32, u8 };
 
-constexpr Index size_of(DType type) {
-  if (type == DType::u8) return 1;
-  return type == DType::bf16 || type == DType::f16 ? 2 : 4;
+// What depends on a type or a precision is a switch with no default, so that the compiler asks about a new one.
+struct TypeTraits {
+  std::string_view name;
+  Index bytes;
+};
+
+constexpr TypeTraits traits_of(DType type) {
+  switch (type) {
+    case DType::f32:
+      return {"fp32", 4};
+    case DType::bf16:
+      return {"bf16", 2};
+    case DType::f16:
+      return {"fp16", 2};
+    case DType::i32:
+      return {"int32", 4};
+    case DType::u8:
+      return {"uint8", 1};
+  }
+  __builtin_unreachable();
 }
+
+constexpr std::string_view name_of(DType type) { return traits_of(type).name; }
+constexpr Index size_of(DType type) { return traits_of(type).bytes; }
 
 enum class Precision : std::uint8_t { fp32, tf32, bf16, fp16 };
 
 inline constexpr Precision all_precisions[] = {Precision::fp32, Precision::tf32, Precision::bf16, Precision::fp16};
 
-constexpr std::string_view name_of(Precision precision) {
-  constexpr std::string_view names[] = {"fp32", "tf32", "bf16", "fp16"};
-  return names[static_cast<int>(precision)];
+struct PrecisionTraits {
+  std::string_view name;
+  DType storage;  ///< of activations. TF32 is a way to multiply, not a way to store
+  bool tensor_cores;
+};
+
+constexpr PrecisionTraits traits_of(Precision precision) {
+  switch (precision) {
+    case Precision::fp32:
+      return {"fp32", DType::f32, false};
+    case Precision::tf32:
+      return {"tf32", DType::f32, true};
+    case Precision::bf16:
+      return {"bf16", DType::bf16, true};
+    case Precision::fp16:
+      return {"fp16", DType::f16, true};
+  }
+  __builtin_unreachable();
 }
 
-/// How activations are stored. TF32 is a way to multiply, not a way to store.
-constexpr DType storage_type(Precision precision) {
-  if (precision == Precision::bf16) return DType::bf16;
-  return precision == Precision::fp16 ? DType::f16 : DType::f32;
-}
+constexpr std::string_view name_of(Precision precision) { return traits_of(precision).name; }
+constexpr DType storage_type(Precision precision) { return traits_of(precision).storage; }
 
 /// A run of elements in one of a graph's buffers. Shapes belong to the ops that use it.
 struct Tensor {

@@ -13,8 +13,16 @@ constexpr double not_a_number_error = std::numeric_limits<double>::infinity();
 /// Several roundings of each type's last place: bf16 keeps 8 bits, and fp16 and TF32 keep 11. fp32's allows for
 /// Winograd and FFT convolutions.
 double op_tolerance(Precision precision) {
-  if (precision == Precision::fp32) return 5e-4;
-  return precision == Precision::bf16 ? 4e-2 : 8e-3;
+  switch (precision) {
+    case Precision::fp32:
+      return 5e-4;
+    case Precision::tf32:
+    case Precision::fp16:
+      return 8e-3;
+    case Precision::bf16:
+      return 4e-2;
+  }
+  __builtin_unreachable();
 }
 
 void feed_exact_values(CaseRun& run) {

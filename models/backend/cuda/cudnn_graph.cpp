@@ -37,8 +37,18 @@ TensorLayout one_per_query(const AttentionShape& shape) {
 }
 
 fe::DataType_t frontend_type(DType type) {
-  if (type == DType::bf16) return fe::DataType_t::BFLOAT16;
-  return type == DType::f16 ? fe::DataType_t::HALF : fe::DataType_t::FLOAT;
+  switch (type) {
+    case DType::bf16:
+      return fe::DataType_t::BFLOAT16;
+    case DType::f16:
+      return fe::DataType_t::HALF;
+    case DType::f32:
+      return fe::DataType_t::FLOAT;
+    case DType::i32:
+    case DType::u8:
+      break;
+  }
+  throw std::logic_error("cuDNN was given integers in place of real numbers");
 }
 
 /// Each query sees the keys up to its own position: the band ends at the diagonal that starts top left.
@@ -60,6 +70,7 @@ std::string known_hazard(const AttentionBackward& op, const CudnnTarget& target)
     return "before cuDNN 9.15.1, only multiples of 128 positions can be captured";
   }
   // NVIDIA's Transformer Engine avoids these too.
+  if (target.deterministic && target.compute_capability < 90) return "before sm_90, it may not be deterministic";
   if (target.compute_capability == 120 && (cudnnGetVersion() < 91801 || target.deterministic)) {
     return "on sm_120, training needs cuDNN 9.18.1 and cannot be deterministic";
   }
@@ -145,7 +156,7 @@ CudnnGraph::CudnnGraph(const Convolution& op, const CudnnTarget& target)
                        w);
       break;
   }
-  f.list_candidates(target, op.precision != Precision::fp32);
+  f.list_candidates(target, traits_of(op.precision).tensor_cores);
 }
 
 CudnnGraph::CudnnGraph(const Attention& op, const CudnnTarget& target)

@@ -11,11 +11,8 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
 }
 
 std::string attention_problem(std::string_view pass, const AttentionShape& shape, DType type) {
-  return fmt::format("attention {}, {}, batch {}, {} heads of {}, {} positions", pass,
-                     type == DType::bf16  ? "bf16"
-                     : type == DType::f16 ? "fp16"
-                                          : "fp32",
-                     shape.batch, shape.heads, shape.head_width, shape.positions);
+  return fmt::format("attention {}, {}, batch {}, {} heads of {}, {} positions", pass, name_of(type), shape.batch,
+                     shape.heads, shape.head_width, shape.positions);
 }
 
 /// The three parts of packed projections have consecutive names, and lie one head's width apart.

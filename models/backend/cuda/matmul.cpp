@@ -40,13 +40,38 @@ void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t name
                "cublasLtMatmulPreferenceSetAttribute");
 }
 
+cudaDataType cublas_type(DType type) {
+  switch (type) {
+    case DType::bf16:
+      return CUDA_R_16BF;
+    case DType::f16:
+      return CUDA_R_16F;
+    case DType::f32:
+      return CUDA_R_32F;
+    case DType::i32:
+    case DType::u8:
+      break;
+  }
+  throw std::logic_error("cuBLASLt was given integers in place of real numbers");
+}
+
+cublasComputeType_t compute_type(Precision precision) {
+  switch (precision) {
+    case Precision::tf32:
+      return CUBLAS_COMPUTE_32F_FAST_TF32;
+    case Precision::fp32:
+    case Precision::bf16:
+    case Precision::fp16:
+      return CUBLAS_COMPUTE_32F;
+  }
+  __builtin_unreachable();
+}
+
 /// `rows` and `columns` are those of the matrix as the product sees it, after any transposition.
 MatrixLayout layout_of(const Matrix& matrix, Index rows, Index columns, Index batches) {
   if (matrix.transposed) std::swap(rows, columns);
-  const DType type = matrix.data.type;
-  const cudaDataType data_type = type == DType::bf16 ? CUDA_R_16BF : type == DType::f16 ? CUDA_R_16F : CUDA_R_32F;
   cublasLtMatrixLayout_t created = nullptr;
-  check_cublas(cublasLtMatrixLayoutCreate(&created, data_type, columns, rows, matrix.row_stride),
+  check_cublas(cublasLtMatrixLayoutCreate(&created, cublas_type(matrix.data.type), columns, rows, matrix.row_stride),
                "cublasLtMatrixLayoutCreate");
   MatrixLayout layout(created);
   if (batches > 1) {
@@ -105,8 +130,8 @@ class Product {
         workspace_(addresses.of(addresses.workspace)),
         workspace_bytes_(addresses.workspace.bytes()) {
     cublasLtMatmulDesc_t created = nullptr;
-    const auto compute = op.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check_cublas(cublasLtMatmulDescCreate(&created, compute, CUDA_R_32F), "cublasLtMatmulDescCreate");
+    check_cublas(cublasLtMatmulDescCreate(&created, compute_type(op.precision), CUDA_R_32F),
+                 "cublasLtMatmulDescCreate");
     description_.reset(created);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSA, op.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSB, op.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);

@@ -56,9 +56,17 @@ Kernel bind_kernel(void (*kernel)(Parameters...), Grid grid, Arguments... argume
 /// Calls `make` with a value of the C++ type that `type` stands for.
 template <typename Make>
 Kernel with_type(DType type, const Make& make) {
-  if (type == DType::bf16) return make(__nv_bfloat16{});
-  if (type == DType::f16) return make(__half{});
-  if (type == DType::f32) return make(float{});
+  switch (type) {
+    case DType::bf16:
+      return make(__nv_bfloat16{});
+    case DType::f16:
+      return make(__half{});
+    case DType::f32:
+      return make(float{});
+    case DType::i32:
+    case DType::u8:
+      break;
+  }
   throw std::logic_error("a kernel was given integers in place of real numbers");
 }
 
