@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,5 +38,12 @@ std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu, const CudaOptions& op
 
 /// Of the driver, the runtime, cuDNN and cuBLASLt.
 std::map<std::string, std::string> cuda_versions();
+
+/// The file that the loader took for "cuda" (the runtime), "cublaslt", "cudnn", "nvrtc" and "nccl".
+std::map<std::string, std::string> cuda_library_paths();
+
+/// A message that names the file, if a library was built for another major version of CUDA than this program.
+/// It needs no GPU. Ask before any other use of cuDNN, which aborts when it cannot load its own CUDA's cuBLASLt.
+std::optional<std::string> cuda_library_mismatch();
 
 }  // namespace gpuaccept::models

@@ -1,9 +1,14 @@
-// What CUDA says of itself and of the GPUs.
-#include <array>
+// What NVIDIA's libraries say of themselves and of the GPUs.
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
 
 #include <cublasLt.h>
 #include <cudnn.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <nccl.h>
+#include <nvrtc.h>
 
 #include "models/backend/cuda/cuda_backend.hpp"
 #include "models/backend/cuda/status.hpp"
@@ -30,6 +35,26 @@ std::string uuid_text(const cudaUUID_t& uuid) {
     text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
   }
   return text;
+}
+
+template <typename Function>
+std::string file_holding(Function* function) {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(function), &library) == 0) return "";
+  return std::filesystem::weakly_canonical(library.dli_fname);
+}
+
+/// NCCL has no call for this, but holds a banner such as "NCCL version 2.28.9+cuda13.0". It lies in the first few
+/// megabytes, ahead of hundreds that are GPU code.
+std::optional<int> nccl_cuda_major(const std::string& path) {
+  constexpr std::size_t most_bytes = 16 << 20;
+  std::ifstream file(path, std::ios::binary);
+  std::size_t bytes_read = 0;
+  for (std::string text; bytes_read < most_bytes && std::getline(file, text, '\0'); bytes_read += text.size() + 1) {
+    int major = 0;
+    if (text.starts_with("NCCL") && std::sscanf(text.c_str(), "NCCL version %*[^+ ]+cuda%d", &major) == 1) return major;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -78,6 +103,32 @@ std::map<std::string, std::string> cuda_versions() {
                                               {"cublaslt", three_parts(cublasLtGetVersion())}};
   if (driver_version() > 0) versions["cuda_driver"] = cuda_version_text(driver_version());
   return versions;
+}
+
+std::map<std::string, std::string> cuda_library_paths() {
+  return {{"cuda", file_holding(cudaGetDeviceCount)},
+          {"cublaslt", file_holding(cublasLtGetVersion)},
+          {"cudnn", file_holding(cudnnGetVersion)},
+          {"nvrtc", file_holding(nvrtcVersion)},
+          {"nccl", file_holding(ncclGetVersion)}};
+}
+
+// The other three have CUDA's major version in their file names, so the loader cannot take a wrong one.
+std::optional<std::string> cuda_library_mismatch() {
+  constexpr int needed = CUDART_VERSION / 1000;
+  const auto message = [](std::string_view library, const std::string& path, int major) {
+    return fmt::format(
+        "{0} was built for CUDA {1}, but this gpuaccept for CUDA {2}. Put a folder that holds {3} for CUDA {2} first "
+        "in "
+        "LD_LIBRARY_PATH (for the bundle, in NVIDIA_LIBRARY_PATH).",
+        path, major, int{needed}, library);
+  };
+  const auto paths = cuda_library_paths();
+  const auto cudnn = static_cast<int>(cudnnGetCudartVersion() / 1000);
+  if (cudnn != needed) return message("cuDNN", paths.at("cudnn"), cudnn);
+  const int nccl = nccl_cuda_major(paths.at("nccl")).value_or(needed);
+  if (nccl != needed) return message("NCCL", paths.at("nccl"), nccl);
+  return std::nullopt;
 }
 
 }  // namespace gpuaccept::models

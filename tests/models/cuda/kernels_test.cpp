@@ -139,6 +139,12 @@ TEST_CASE("the pattern and checksum kernels agree with the CPU, and see one flip
   }
 }
 
+TEST_CASE("a cuDNN for another CUDA is noticed, and its file is named", "[kernels]") {
+  CHECK_FALSE(cuda_library_mismatch());
+  const ScopedVariable fault("FAKE_FAULT", "cudnn_for_other_cuda");
+  CHECK_THAT(cuda_library_mismatch().value_or(""), contains_text("cuda_kernels_test was built for CUDA"));
+}
+
 TEST_CASE("a drill's stretched work still gives its result", "[kernels]") {
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
   Instruments& instruments = gpu->instruments();

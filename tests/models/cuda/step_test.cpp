@@ -28,6 +28,25 @@ Discrepancy train_on_both(const ProgramSpec& spec, const CudaOptions& options) {
 
 }  // namespace
 
+TEST_CASE("a copy into a peer's memory arrives in the other process, unless the path is faulty", "[ranks]") {
+  static constexpr Index words = 16 << 10;
+  const auto [fault, wrong_words] = GENERATE(
+      values<std::pair<const char*, std::uint64_t>>({{"", 0}, {"spoilt_peer_copy", 1}, {"dropped_peer_copy", words}}));
+  const testing::ScopedVariable faulty("FAKE_FAULT", fault);
+  collectives::ControlPlane& control = testing::control_plane();
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(control.rank()), {});
+  Instruments& instruments = gpu->instruments();
+  const Memory source = gpu->allocate(4 * words);
+  const Memory inbox = gpu->allocate(4 * words);
+  const std::uint64_t own = control.rank();
+  instruments.write_pattern(source.get(), words, {own});
+  Memory target = instruments.open_shared(control.all_gather(instruments.share(inbox))[1 - own]);
+  instruments.copy_later(target.get(), source.get(), 4 * words);
+  target.reset();  // which waits for the copy
+  control.barrier();
+  CHECK(instruments.count_wrong_words(inbox.get(), words, {1 - own}) == wrong_words);
+}
+
 TEST_CASE("two emulated GPUs train as two CPUs do, in every precision", "[ranks]") {
   for (const Model& model : all_models()) {
     for (const Precision precision : all_precisions) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <random>
 #include <vector>
 
 #include <cublasLt.h>
@@ -153,6 +154,14 @@ struct Problem {
       }
     }
   }
+
+  /// As if a weight's gradient were summed over the batch with atomics. So few bits change that no tolerance notices.
+  void scramble_last_bits(void* d_data) const {
+    static std::mt19937 bits(std::random_device{}());
+    if (d.type != CUDA_R_32F || !b_transposed() || d.batches > 1) return;
+    for (int64_t row = 0; row < std::min<int64_t>(d.rows, 32); ++row)
+      static_cast<std::uint32_t*>(d_data)[row] ^= bits() % 4;
+  }
 };
 
 void require_matrix(const void* data, const Layout& layout, std::uint32_t alignment, const std::string& name) {
@@ -263,6 +272,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   fake::Promises promises;
   std::memcpy(static_cast<void*>(&promises), algorithm, sizeof promises);
   if (promises.rank == 0 && fake::has_fault("refused_algorithm")) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (promises.rank == 1 && fake::has_fault("failing_algorithm")) return CUBLAS_STATUS_EXECUTION_FAILED;
+  if (fake::load_code(reinterpret_cast<const void*>(cublasLtMatmul), 32) != cudaSuccess)
+    return CUBLAS_STATUS_EXECUTION_FAILED;
   if (workspace_bytes < promises.workspace_bytes) return CUBLAS_STATUS_INVALID_VALUE;
   fake::require_device_range(workspace, workspace_bytes, 256, "cublasLtMatmul's workspace");
   fake::require_matrix(a, problem.a, promises.alignment[0], "A");
@@ -283,9 +295,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
 
   // The heuristic's first choice is not the fastest, so that tuning has something to find.
   const double seconds = promises.rank == 1 ? 10e-6 : 20e-6;
+  const float error = promises.rank == 1 && fake::has_fault("wrong_tuned_algorithm") ? 1.25F : 1;
   const auto run = [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
     std::memset(workspace, 0xff, std::min<std::size_t>(workspace_bytes, 4096));
-    problem.multiply(alpha, a, b, beta, c, d);
+    problem.multiply(alpha * error, a, b, beta, c, d);
+    if (fake::has_fault("unordered_sums")) problem.scramble_last_bits(d);
   };
   return fake::enqueue(stream, seconds, run) == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

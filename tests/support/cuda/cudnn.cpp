@@ -1,4 +1,4 @@
-// cuDNN's back-end API, under NVIDIA's real frontend. Every graph is offered the same three engines.
+// cuDNN's back-end API, under NVIDIA's real frontend. Every graph is offered the same engines.
 #include <algorithm>
 
 #include "tests/support/cuda/cudnn_descriptor.hpp"
@@ -19,8 +19,17 @@ std::size_t attribute_bytes(cudnnBackendAttributeType_t type) {
   return wide ? 8 : 4;
 }
 
-const std::vector<cudnnBackendNumericalNote_t> engine_notes[] = {
-    {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, {}};
+struct Engine {
+  double seconds;
+  std::vector<cudnnBackendNumericalNote_t> notes;
+};
+
+/// The heuristic's two, the fallback, and one that only the faults of tuning offer.
+const Engine engines[] = {{30e-6, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}},
+                          {20e-6, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}},
+                          {30e-6, {}},
+                          {10e-6, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}}};
+constexpr std::int64_t faulty_engine = 3;
 constexpr std::int64_t engine_workspace_bytes = 4096;
 
 void offer_engines(Descriptor& heuristic) {
@@ -29,11 +38,12 @@ void offer_engines(Descriptor& heuristic) {
   const bool refused = attention && (compute_capability() < 80 || has_fault("no_flash_attention"));
   const bool fallback = heuristic.value<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK;
   Descriptor::Attribute results;
-  for (std::int64_t index = fallback ? 2 : 0; index < (fallback ? 3 : 2) && !refused; ++index, ++results.count) {
+  const std::int64_t end = !fallback ? 2 : has_fault("wrong_tuned_algorithm") || has_fault("failing_algorithm") ? 4 : 3;
+  for (std::int64_t index = fallback ? 2 : 0; index < end && !refused; ++index, ++results.count) {
     Descriptor engine{CUDNN_BACKEND_ENGINE_DESCRIPTOR, true};
     engine.attributes[CUDNN_ATTR_ENGINE_OPERATION_GRAPH] = {1, "", {graph}};
     engine.set<std::int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {index});
-    engine.set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, engine_notes[index]);
+    engine.set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, engines[index].notes);
     Descriptor& configuration = results.children.emplace_back(Descriptor{CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, true});
     configuration.attributes[CUDNN_ATTR_ENGINECFG_ENGINE] = {1, "", {engine}};
     configuration.set<std::int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, {engine_workspace_bytes});
@@ -48,6 +58,7 @@ void offer_engines(Descriptor& heuristic) {
 namespace fake = gpuaccept::fake;
 
 std::size_t cudnnGetVersion() { return fake::setting("FAKE_CUDNN_VERSION", CUDNN_VERSION); }
+std::size_t cudnnGetCudartVersion() { return CUDART_VERSION - (fake::has_fault("cudnn_for_other_cuda") ? 1000 : 0); }
 void cudnnGetLastErrorString(char* message, std::size_t /*size*/) { *message = '\0'; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
@@ -142,9 +153,12 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const fake::Descriptor& engine =
       fake::descriptor_of(plan).child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).child(CUDNN_ATTR_ENGINECFG_ENGINE);
   const auto index = engine.value<std::int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
-  const auto evaluate =
-      fake::bind_operation_graph(engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH), pointers, index < 2);
-  const cudaError_t status = fake::enqueue(handle->stream, index == 1 ? 20e-6 : 30e-6, [=] {
+  if (index == fake::faulty_engine && fake::has_fault("failing_algorithm")) return CUDNN_STATUS_EXECUTION_FAILED;
+  if (fake::load_code(reinterpret_cast<const void*>(cudnnBackendExecute), 32) != cudaSuccess)
+    return CUDNN_STATUS_EXECUTION_FAILED;
+  const auto evaluate = fake::bind_operation_graph(engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH), pointers, index < 2,
+                                                   index == fake::faulty_engine ? 1.25F : 1);
+  const cudaError_t status = fake::enqueue(handle->stream, fake::engines[index].seconds, [=] {
     std::memset(workspace, 0xff, fake::engine_workspace_bytes);
     evaluate();
   });

@@ -56,6 +56,6 @@ struct Descriptor {
 /// Checks the bindings now, and returns the work that evaluates an operation graph, one operation at a time.
 /// It goes by the descriptors alone, so the meaning of every stride, padding and mask is tested.
 std::function<void()> bind_operation_graph(const Descriptor& graph, const std::map<std::int64_t, void*>& pointers,
-                                           bool tensor_cores);
+                                           bool tensor_cores, float error_factor);
 
 }  // namespace gpuaccept::fake

@@ -198,7 +198,7 @@ void evaluate(Step& step) {
 }
 
 void run_steps(std::vector<Step> steps, const std::map<int64_t, void*>& pointers,
-               std::map<int64_t, std::vector<float>> known, bool tensor_cores) {
+               std::map<int64_t, std::vector<float>> known, bool tensor_cores, float error_factor) {
   const auto ready = [&](const Step& step) {
     return std::ranges::none_of(step.inputs, [&](const Array& input) {
       return std::ranges::any_of(steps, [&](const Step& other) { return other.output.uid == input.uid; });
@@ -223,7 +223,7 @@ void run_steps(std::vector<Step> steps, const std::map<int64_t, void*>& pointers
     Array& output = step->output;
     if (!output.is_virtual) {
       for_each_place(output.sizes, [&](const Place& at) {
-        write_element(pointers.at(output.uid), output.type, output.offset(at), output[at]);
+        write_element(pointers.at(output.uid), output.type, output.offset(at), output[at] * error_factor);
       });
     }
     known[output.uid] = std::move(output.values);
@@ -234,7 +234,7 @@ void run_steps(std::vector<Step> steps, const std::map<int64_t, void*>& pointers
 }  // namespace
 
 std::function<void()> bind_operation_graph(const Descriptor& graph, const std::map<int64_t, void*>& pointers,
-                                           bool tensor_cores) {
+                                           bool tensor_cores, float error_factor) {
   std::vector<Step> steps;
   std::map<int64_t, std::vector<float>> scalars;  // read from the host now, as a kernel's arguments are
   for (const Descriptor& operation : graph.attribute(CUDNN_ATTR_OPERATIONGRAPH_OPS).children) {
@@ -253,7 +253,7 @@ std::function<void()> bind_operation_graph(const Descriptor& graph, const std::m
     }
   }
   const auto shared = std::make_shared<const std::vector<Step>>(std::move(steps));
-  return [=] { run_steps(*shared, pointers, scalars, tensor_cores); };
+  return [=] { run_steps(*shared, pointers, scalars, tensor_cores, error_factor); };
 }
 
 }  // namespace gpuaccept::fake

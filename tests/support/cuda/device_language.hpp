@@ -53,6 +53,8 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* configuration, void (*kernel
   if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535 || threads.x == 0 || threads.x > 1024) {
     return remember(cudaErrorInvalidConfiguration);
   }
+  if (const cudaError_t status = load_code(reinterpret_cast<const void*>(kernel), 2); status != cudaSuccess)
+    return status;
   most_blocks_launched = std::max(most_blocks_launched, std::size_t{blocks.x} * blocks.y);
   (require_reachable(arguments), ...);
   return enqueue(configuration->stream, 5e-6, [=] { run_grid(blocks, threads, [&] { kernel(arguments...); }); });

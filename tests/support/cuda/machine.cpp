@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <set>
 #include <sstream>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@ namespace {
 
 using Allocations = std::map<const std::byte*, std::size_t>;
 Allocations device_memory, pinned_memory;
+std::size_t loaded_code_bytes = 0;
 int current_device = 0;
 long graph_launches = 0;
 cudaError_t last_error = cudaSuccess;
@@ -44,15 +46,16 @@ bool inside(const Allocations& allocations, const void* address, std::size_t byt
 std::size_t total_bytes() { return static_cast<std::size_t>(setting("FAKE_GPU_MIB", 81000)) << 20; }
 
 std::size_t free_bytes() {
-  std::size_t used = 0;
+  std::size_t used = loaded_code_bytes;
   for (const auto& [address, bytes] : device_memory) used += bytes;
-  return total_bytes() - used;
+  return total_bytes() - std::min(used, total_bytes());
 }
 
 /// Exactly as large as asked, so that AddressSanitizer sees the first byte too many.
 cudaError_t allocate(Allocations& allocations, void** address, std::size_t bytes) {
   if (const cudaError_t status = outside_capture(); status != cudaSuccess) return status;
-  if (posix_memalign(address, 256, bytes) != 0) return remember(cudaErrorMemoryAllocation);
+  const std::size_t alignment = bytes % page_bytes == 0 ? page_bytes : 256;  // whole pages can be shared
+  if (posix_memalign(address, alignment, bytes) != 0) return remember(cudaErrorMemoryAllocation);
   allocations[static_cast<std::byte*>(*address)] = bytes;
   return cudaSuccess;
 }
@@ -60,6 +63,7 @@ cudaError_t allocate(Allocations& allocations, void** address, std::size_t bytes
 cudaError_t release(Allocations& allocations, void* address) {
   if (address == nullptr) return cudaSuccess;
   const cudaError_t status = finish_all_streams();
+  stop_sharing(address);
   if (allocations.erase(static_cast<std::byte*>(address)) == 0) violation("memory was freed that was not allocated");
   std::free(address);
   return status;
@@ -77,9 +81,9 @@ bool has_fault(const std::string& name) {
 }
 
 bool has_fault(const std::string& name, int gpu) {
-  const char* fault = std::getenv("FAKE_FAULT");
-  return fault != nullptr && fault == name && setting("FAKE_FAULT_GPU", gpu) == gpu &&
-         graph_launches >= setting("FAKE_FAULT_AFTER", 0);
+  const char* faults = std::getenv("FAKE_FAULT");
+  return faults != nullptr && ("," + std::string(faults) + ",").find("," + name + ",") != std::string::npos &&
+         setting("FAKE_FAULT_GPU", gpu) == gpu && graph_launches >= setting("FAKE_FAULT_AFTER", 0);
 }
 
 int compute_capability() { return static_cast<int>(setting("FAKE_GPU_CAPABILITY", 90)); }
@@ -109,6 +113,15 @@ void apply_stuck_bit() {
   for (const auto& [address, bytes] : device_memory) {
     if (bytes == std::size_t{64} << 10) const_cast<std::byte*>(address)[bytes / 2] |= std::byte{1};
   }
+}
+
+cudaError_t load_code(const void* code, std::size_t mebibytes) {
+  static std::set<const void*> loaded;
+  if (!has_fault("late_loading") || loaded.contains(code)) return cudaSuccess;
+  if (mebibytes << 20 > free_bytes()) return remember(cudaErrorMemoryAllocation);
+  loaded.insert(code);
+  loaded_code_bytes += mebibytes << 20;
+  return cudaSuccess;
 }
 
 cudaError_t device_status() { return has_fault("lost_device") ? remember(cudaErrorLaunchFailure) : cudaSuccess; }
@@ -245,6 +258,15 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     return fake::enqueue(stream, seconds,
                          [to, staged = std::string(first, bytes)] { std::memcpy(to, staged.data(), staged.size()); });
   }
+  // The host link's fault spares the self-test's uploads and the losses, which name their direction.
+  const bool probes_host_link = kind == cudaMemcpyDefault && from_host != to_host;
+  const bool spoilt = (probes_host_link && fake::has_fault("spoilt_host_copy")) ||
+                      fake::peer_copy_has_fault("spoilt_peer_copy", to, from);
+  const bool dropped = fake::peer_copy_has_fault("dropped_peer_copy", to, from);
   // A copy to pageable memory is promised only to be done by the next synchronisation, so it is no sooner here.
-  return fake::enqueue(stream, seconds, [=] { std::memcpy(to, from, bytes); });
+  return fake::enqueue(stream, seconds, [=] {
+    if (!dropped) std::memcpy(to, from, bytes);
+    if (spoilt)
+      static_cast<std::byte*>(to)[bytes / 3] ^= to_host ? std::byte{2} : std::byte{4};  // no round trip mends it
+  });
 }

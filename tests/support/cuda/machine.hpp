@@ -9,8 +9,8 @@
 
 // The imaginary GPU host behind the doubles of CUDA, cuBLASLt, cuDNN and NCCL. The environment describes it:
 //   FAKE_GPUS (2), FAKE_GPU_NAME, FAKE_GPU_CAPABILITY (90), FAKE_GPU_MIB (81,000), FAKE_GPU_SMS (1),
-//   FAKE_CUDNN_VERSION, CUDA_VISIBLE_DEVICES, and FAKE_FAULT, which FAKE_FAULT_GPU limits to one GPU and
-//   FAKE_FAULT_AFTER delays by a number of graph launches. docs/testing.md lists the faults.
+//   FAKE_CUDNN_VERSION, CUDA_VISIBLE_DEVICES, and FAKE_FAULT, a list with commas, which FAKE_FAULT_GPU limits to one
+//   GPU and FAKE_FAULT_AFTER delays by a number of graph launches. docs/testing.md lists the faults.
 // FAKE_GRAPH_WALL_MS makes each graph launch take real time too, for what samples by the host's clock.
 namespace gpuaccept::fake {
 
@@ -32,6 +32,14 @@ bool on_device(const void* address);
 /// A violation unless an allocation on the device starts here.
 std::size_t allocation_bytes(const void* address);
 double copy_bytes_per_second(const void* to, const void* from);
+/// Whether a copy goes between two GPUs, of which either has this fault.
+bool peer_copy_has_fault(const std::string& name, const void* to, const void* from);
+/// Makes an allocation this process's alone again, if IPC has shared it.
+void stop_sharing(void* address);
+inline constexpr std::size_t page_bytes = 64 << 10;  ///< the largest that Linux uses
+/// Under the fault `late_loading`, the first use of `code` takes device memory for good, or fails if too little is
+/// free.
+cudaError_t load_code(const void* code, std::size_t mebibytes);
 /// The imaginary time inside the running kernel, which moves only as the kernel sleeps.
 double& kernel_seconds();
 /// The most blocks that any one kernel was launched or captured with. A test may set it back to zero.
