@@ -38,6 +38,7 @@ gpuaccept_library(acceptance
     acceptance/retest_peers.cpp
     acceptance/retest_replacement.cpp
     acceptance/run_rules.cpp
+    acceptance/self_test_rule.cpp
     acceptance/site_baseline.cpp
     acceptance/speed_rules.cpp
     acceptance/survey_rules.cpp

@@ -1,7 +1,4 @@
 #include <algorithm>
-#include <cmath>
-
-#include <fmt/format.h>
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/devices.hpp"
@@ -33,70 +30,13 @@ Item item_from_bytes(const std::string& bytes) {
           numbers.at(1), numbers.at(2), field.at(2)};
 }
 
-Check selftest_check(const std::string& name) {
-  return {.id = "selftest", .test = name, .required = true, .comparison = "<=", .source = Source::ours};
-}
-
-/// Folds an item into its check, which shows the precision and rank that came nearest to failing.
-void add_item(Check& check, const Item& item, int rank, const std::string& host) {
-  if (item.outcome == Item::Outcome::skipped) {
-    if (check.status != Status::not_measured) return;
-    check.status = Status::not_applicable;
-    check.detail = item.detail;
-    return;
-  }
-  const bool nearer = !check.value || item.error * check.threshold.value_or(0) > *check.value * item.tolerance;
-  if (item.outcome == Item::Outcome::passed && (check.status == Status::fail || !nearer)) return;
-  if (check.status != Status::fail) {
-    check.value =
-        std::isfinite(item.error) ? std::optional(std::stod(fmt::format("{:.2g}", item.error))) : std::nullopt;
-    check.threshold = check.value ? std::optional(item.tolerance) : std::nullopt;
-    check.detail = item.outcome == Item::Outcome::passed ? item.precision + ", " + item.detail : "";
-    check.status = item.outcome == Item::Outcome::passed ? Status::pass : Status::fail;
-  }
-  if (item.outcome == Item::Outcome::passed) return;
-  if (check.ranks.empty() || check.ranks.back() != rank) check.ranks.push_back(rank);
-  if (std::ranges::count(check.hosts, host) == 0) check.hosts.push_back(host);
-  if (check.ranks.front() == rank) check.detail += (check.detail.empty() ? "" : "; ") + item.describe();
-}
-
-std::vector<Check> checks_from(const std::vector<std::string>& items_by_rank, const std::vector<std::string>& hosts) {
-  std::vector<Check> checks;
-  for (int rank = 0; rank < std::ssize(items_by_rank); ++rank) {
-    for (const std::string& bytes : collectives::unpack(items_by_rank[rank])) {
-      const Item item = item_from_bytes(bytes);
-      auto check = std::ranges::find(checks, item.name, &Check::test);
-      if (check == checks.end()) check = checks.insert(check, selftest_check(item.name));
-      add_item(*check, item, rank, hosts[rank]);
-    }
-  }
-  for (Check& check : checks) {
-    if (check.status != Status::fail) continue;
-    check.advice = check.ranks.size() < hosts.size()
-                       ? "Other ranks pass with the same build, so suspect these GPUs or their hosts' libraries."
-                       : "If other GPUs of this model fail too, the fault is in this build or its libraries. Report it "
-                         "with the output of 'gpuaccept --version'.";
-  }
-  return checks;
-}
-
 class SelfTestRun {
  public:
   SelfTestRun(runtime::Job& job, const Arguments& arguments) : job_(job), arguments_(arguments) {}
 
   int execute(const JobSpec& spec) {
     const auto conclude = [this](const std::vector<Event>& causes, const std::vector<std::string>& /*evidence*/) {
-      const Event& cause = causes.front();
-      Check check{.id = cause.kind == EventKind::communication_error ? "communication" : "completion",
-                  .status = Status::fail,
-                  .required = true,
-                  .detail = cause.message};
-      if (cause.kind == EventKind::stopped_by_signal) check.status = Status::not_measured;
-      if (cause.rank >= 0) {
-        check.ranks = {cause.rank};
-        check.hosts = {cause.host};
-      }
-      return output_ ? report({check}) : exit_fail;
+      return output_ ? report(causes) : exit_fail;
     };
     int exit_code = exit_ok;
     job_.supervise(
@@ -112,7 +52,10 @@ class SelfTestRun {
     job_.watchdog().heed_signals();
     Assignment assignment = assign_devices(job_, spec);
     assignment.cpu_threads = 1;  // the cases are too small to share out
-    if (job_.leads()) keep({gpu_present(assignment.ranks)});
+    {
+      const std::lock_guard lock(mutex_);
+      results_.ranks = assignment.ranks;
+    }
     if (!assignment.usable) return;
     open_backend(job_, spec, assignment, device_);
     const training::Capabilities capabilities = training::capabilities_of({assignment.ranks[job_.rank()]});
@@ -124,36 +67,26 @@ class SelfTestRun {
     device_.communicator.reset();
   }
 
-  Check gpu_present(const std::vector<Rank>& ranks) const {
-    acceptance::Evidence evidence;
-    evidence.runs.push_back({"", {.ranks = ranks}});
-    const Verdict verdict = acceptance::judge(evidence, output_->criteria().choose());
-    return *std::ranges::find(verdict.checks, "gpu_present", &Check::id);
-  }
-
   void gather(const std::vector<Item>& items) {
-    keep(checks_from(job_.control().gather(items_to_bytes(items)), job_.hosts()));
+    const std::vector<std::string> by_rank = job_.control().gather(items_to_bytes(items));
+    const std::lock_guard lock(mutex_);
+    for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+      for (const std::string& bytes : collectives::unpack(by_rank[rank]))
+        results_.self_test.emplace_back(item_from_bytes(bytes)).rank = rank;
+    }
   }
 
-  void keep(const std::vector<Check>& checks) {
+  int report(const std::vector<Event>& causes) {
     const std::lock_guard lock(mutex_);
-    checks_.insert(checks_.end(), checks.begin(), checks.end());
-  }
-
-  int report(const std::vector<Check>& last) {
-    keep(last);
-    const std::lock_guard lock(mutex_);
-    return output_->report({.outcome = acceptance::outcome_of(checks_),
-                            .scope = Scope::partial,
-                            .checks = checks_,
-                            .not_checked = {"speed", "stability", "the GPUs' health"}});
+    results_.events = causes;
+    return output_->report(acceptance::judge_self_test(results_));
   }
 
   runtime::Job& job_;
   const Arguments& arguments_;
   std::optional<VerdictOutput> output_;
   std::mutex mutex_;  ///< the watchdog reports the checks so far if the job fails
-  std::vector<Check> checks_;
+  Results results_;
   runtime::Device device_;
 };
 

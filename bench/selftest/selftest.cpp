@@ -100,11 +100,6 @@ class Checker {
 
 }  // namespace
 
-std::string Item::describe() const {
-  if (outcome == Outcome::skipped || std::isinf(error)) return fmt::format("{} in {}: {}", name, precision, detail);
-  return fmt::format("{} in {}: {} is off by {:.2g}, of {:g} allowed", name, precision, detail, error, tolerance);
-}
-
 std::vector<Item> check_everything(runtime::Job& job, const runtime::Device& device,
                                    const training::Capabilities& capabilities) {
   Checker checker(job, device, capabilities);

@@ -4,22 +4,11 @@
 #include "bench/runtime/job.hpp"
 #include "bench/training/workload.hpp"
 #include "models/verify/checks.hpp"
+#include "reporting/results/self_test.hpp"
 
 namespace gpuaccept::selftest {
 
-/// One op or step, in one precision.
-struct Item {
-  enum class Outcome : std::uint8_t { passed, failed, skipped };
-
-  std::string name;
-  std::string precision;
-  Outcome outcome = Outcome::failed;
-  double error = 0;  ///< infinite if there was no result to compare
-  double tolerance = 0;
-  std::string detail;  ///< which result was the worst; the library's message; or why it was skipped
-
-  std::string describe() const;
-};
+using Item = SelfTestItem;
 
 /// Every op and model in every precision that the device offers. A failure never stops the rest.
 /// The CPU is the reference itself, so there the ops are checked against finite differences.

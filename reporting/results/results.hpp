@@ -13,6 +13,7 @@
 #include "reporting/results/fields.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/results/probes.hpp"
+#include "reporting/results/self_test.hpp"
 #include "reporting/results/telemetry.hpp"
 
 // The raw record of one job: what bench/ fills in and the results file holds. Nothing here is derived.
@@ -177,6 +178,7 @@ struct Results {
   PlanRecord plan;
   Inventory inventory;
   std::optional<EnergyProfile> energy;  ///< set in the results of `energy`, and in no others
+  std::vector<SelfTestItem> self_test;  ///< of `selftest`, which writes no results file
 
   bool from_accept() const { return provenance.command == "accept"; }
   bool from_preflight() const { return provenance.command == "preflight"; }
