@@ -27,6 +27,7 @@ class Executor {
   void reset(std::uint64_t data_key, bool fixed_batch, int ranks);
 
   std::vector<float> read(const Tensor& tensor);
+  Backend& backend() const { return backend_; }
   const Program& program() const { return program_; }
   const Addresses& addresses() const { return addresses_; }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "models/graph/random.hpp"
 #include "models/graph/tensor.hpp"
@@ -28,6 +29,29 @@ struct Pattern {
 /// A checksum is the wrapping sum of these. So its order does not matter, and a change to any one word changes it.
 constexpr std::uint64_t checksum_term(std::uint32_t word, Index position) { return random_bits(word, position); }
 
+/// The elements of a tensor that hold results, as a batch of matrices: by default, all of them.
+struct Region {
+  Tensor tensor;
+  Index columns = tensor.count;
+  Index rows = 1;
+  Index row_stride = 0;
+  Index batches = 1;
+  Index batch_stride = 0;
+
+  /// One of a sketch's `sums` numbers: the sum of every `sums`-th element, each with a random sign.
+  template <typename Element>
+  constexpr float signed_sum(const Element* elements, Index first, Index sums) const {
+    float sum = 0;
+    for (Index i = first; i < batches * rows * columns; i += sums) {
+      const Index row = i / columns;
+      const auto value =
+          static_cast<float>(elements[row / rows * batch_stride + row % rows * row_stride + i % columns]);
+      sum += random_bits(0, i) % 2 == 0 ? value : -value;
+    }
+    return sum;
+  }
+};
+
 /// What tests a device, and is no part of a training step. Everything follows the compute lane's earlier work.
 /// `words` are `count` 32-bit words on the device.
 class Instruments {
@@ -40,6 +64,9 @@ class Instruments {
   virtual void write_pattern(void* words, Index count, Pattern pattern) = 0;
   virtual std::uint64_t count_wrong_words(const void* words, Index count, Pattern pattern) = 0;
   virtual std::uint64_t checksum(const void* words, Index count) = 0;
+  /// A megabyte at most that stands for a region of any size: two regions differ by about the same share of their
+  /// length as their sketches do. So large results can be compared without a second copy of them.
+  virtual std::vector<float> sketch(const void* elements, const Region& region) = 0;
 
   /// A ticket with which another process on this host can reach a whole allocation. Throws Unsupported.
   virtual std::string share(const Memory& memory) = 0;

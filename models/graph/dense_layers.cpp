@@ -108,7 +108,7 @@ Value Builder::layer_norm(const std::string& name, const Value& x) {
 void Builder::cross_entropy(const Value& logits, const Tensor& labels) {
   // The mean divides every gradient by the rows, which would push fp16 under its smallest numbers. Scaling by about the
   // rows undoes that for any batch. A fixed scale needs no vote on overflow, so buckets can still update one by one.
-  if (graph_.precision == Precision::fp16) {
+  if (storage_type(graph_.precision) == DType::f16) {
     graph_.loss_scale = static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(logits.rows())));
   }
   graph_.loss = graph_.add_tensor(DType::f32, 1, true);

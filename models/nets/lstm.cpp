@@ -22,6 +22,7 @@ Model lstm() {
           .full = {.batch = 64, .classes = 1000, .seq_length = 128},
           .tiny = {.tiny = true, .batch = 4, .classes = 16, .seq_length = 16},
           .default_precision = Precision::bf16,
+          .gradient_tolerance = 0.1,
           .define = define_lstm};
 }
 

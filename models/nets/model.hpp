@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct Model {
   ModelShape full;
   ModelShape tiny;
   Precision default_precision;  ///< on Ampere and later
+  /// How far rounding alone may move one parameter's gradient, as a share of its length; docs/testing.md has the
+  /// measurements. None for a model that magnifies rounding until such gradients cannot be compared.
+  std::optional<double> gradient_tolerance;
   void (*define)(Builder&, const ModelShape&);
 };
 

@@ -41,6 +41,7 @@ Model resnet50() {
           .full = {.batch = 64, .classes = 1000},
           .tiny = {.tiny = true, .batch = 4, .classes = 16},
           .default_precision = Precision::tf32,
+          .gradient_tolerance = std::nullopt,  // 53 batch norms and 49 ReLUs
           .define = define_resnet};
 }
 

@@ -32,6 +32,7 @@ Model transformer() {
           .full = {.batch = 32, .classes = 1000, .seq_length = 512},
           .tiny = {.tiny = true, .batch = 4, .classes = 16, .seq_length = 16},
           .default_precision = Precision::bf16,
+          .gradient_tolerance = 0.3,
           .define = define_transformer};
 }
 

@@ -27,6 +27,9 @@ double largest_error(std::span<const float> actual, std::span<const float> expec
 /// |actual - expected| / |expected| as vectors, which forgives a few ReLUs that rounding has tipped the other way.
 double vector_error(std::span<const float> actual, std::span<const float> expected);
 
+/// The error that rounding may give one op.
+double op_tolerance(Precision precision);
+
 /// The case in `precision` on `device`, against fp32 on `reference`.
 Discrepancy check_op(const OpCase& op_case, Precision precision, Backend& device, Backend& reference,
                      Index guard_bytes = 256);
@@ -41,5 +44,10 @@ Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& re
 
 /// Three recorded steps against the same steps launched one op at a time. `device` must be deterministic.
 Discrepancy check_replay(const ProgramSpec& spec, Backend& device);
+
+/// One step of a tuned and prepared `executor` against the algorithms of `plain`, a second back end on the same device:
+/// the result of each library op, the loss, and each parameter's gradient. It works in the executor's own memory, takes
+/// about three steps' time, and communicates nothing. Reset the executor afterwards.
+Discrepancy check_tuned_step(const ProgramSpec& spec, Executor& executor, Backend& plain);
 
 }  // namespace gpuaccept::models

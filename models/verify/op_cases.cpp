@@ -74,6 +74,8 @@ std::vector<OpCase> image_cases() {
       {"convolution 1x1, stride 2", "", convolution(6, 8, 16, 1, 2)},
       {"convolution 3x3", "", convolution(13, 8, 24, 3, 1)},
       {"convolution 3x3, stride 2", "resnet50", convolution(7, 16, 8, 3, 2)},
+      // From 64 channels, cuDNN turns to the engines that the full model uses.
+      {"convolution 3x3, 64 channels", "resnet50", convolution(4, 64, 64, 3, 1)},
       {"convolution 7x7 of random images", "resnet50",
        [](CaseBuilder& c) { c.result(c.net.convolution("filter", c.net.random_images(2, 10), 8, 7, 2)); }},
       {"batch norm", "", [](CaseBuilder& c) { c.result(c.net.batch_norm("norm", c.images(3, 3, 8))); }},
@@ -127,6 +129,7 @@ std::vector<OpCase> row_cases() {
       {"unfused attention, long", "", attention(261, 1, 1, 8)},
       {"flash attention", "", attention(16, 4, 2, 16), flash},  // the tiny model's, whose plans it shares
       {"flash attention, whole tiles", "transformer", attention(128, 1, 2, 64), flash},  // all that old cuDNNs take
+      {"flash attention, several tiles", "", attention(384, 1, 1, 64), flash},
       {"flash attention, odd length", "", attention(77, 2, 2, 64), flash},
       {"cross-entropy", "*", cross_entropy(5, 301)},
       {"cross-entropy, many rows", "", cross_entropy(267, 3)},

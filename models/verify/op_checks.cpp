@@ -10,21 +10,6 @@ namespace {
 
 constexpr double not_a_number_error = std::numeric_limits<double>::infinity();
 
-/// Several roundings of each type's last place: bf16 keeps 8 bits, and fp16 and TF32 keep 11. fp32's allows for
-/// Winograd and FFT convolutions.
-double op_tolerance(Precision precision) {
-  switch (precision) {
-    case Precision::fp32:
-      return 5e-4;
-    case Precision::tf32:
-    case Precision::fp16:
-      return 8e-3;
-    case Precision::bf16:
-      return 4e-2;
-  }
-  __builtin_unreachable();
-}
-
 void feed_exact_values(CaseRun& run) {
   std::uint64_t key = 0;
   for (const CaseGraph::Input& input : run.graph().inputs) run.write(input.tensor, exact_values(input, ++key));
@@ -79,6 +64,21 @@ double slope_error(CaseRun& run, const CaseGraph::Output& output) {
 }
 
 }  // namespace
+
+// Several roundings of each type's last place: bf16 keeps 8 bits, and fp16 and TF32 keep 11. fp32's allows for
+// Winograd and FFT convolutions.
+double op_tolerance(Precision precision) {
+  switch (precision) {
+    case Precision::fp32:
+      return 5e-4;
+    case Precision::tf32:
+    case Precision::fp16:
+      return 8e-3;
+    case Precision::bf16:
+      return 4e-2;
+  }
+  __builtin_unreachable();
+}
 
 double largest_error(std::span<const float> actual, std::span<const float> expected) {
   double difference = 0;

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numeric>
+
 #include "models/verify/checks.hpp"
 
 namespace gpuaccept::models {
@@ -29,9 +32,40 @@ Trace train(Executor& executor, const std::function<void()>& launch_step, int st
 
 /// Rounding tips ReLUs, and batch norm over a few samples magnifies that, so in few bits a whole model's gradient is
 /// far less exact than any one op. A wrong layout or a missing term still gives an error of 1 or more.
-double gradient_tolerance(Precision precision) {
-  if (precision == Precision::fp32) return 0.05;
-  return precision == Precision::bf16 ? 0.7 : 0.35;
+double whole_gradient_tolerance(Precision precision) {
+  switch (precision) {
+    case Precision::fp32:
+      return 0.05;
+    case Precision::tf32:
+    case Precision::fp16:
+      return 0.35;
+    case Precision::bf16:
+      return 0.7;
+  }
+  __builtin_unreachable();
+}
+
+double length_of(const std::vector<float>& vector) {
+  return std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0));
+}
+
+Discrepancy compare_gradients(const ProgramSpec& spec, const std::vector<float>& actual,
+                              const std::vector<float>& expected) {
+  Discrepancy worst{"gradients", vector_error(actual, expected), whole_gradient_tolerance(spec.precision)};
+  // Rounding turns the gradient, but hardly changes its length. So this finds a wrong scale that the above forgives.
+  constexpr double length_tolerance = 0.15;
+  worst.keep_worse(
+      {"the length of the gradients", std::abs(length_of(actual) / length_of(expected) - 1), length_tolerance});
+  if (!spec.model.gradient_tolerance) return worst;
+  const Program program = build_program(spec);
+  Index first = 0;
+  for (const Parameter& parameter : program.graph.parameters) {
+    const auto part = [&](std::span<const float> all) { return all.subspan(first, parameter.master.count); };
+    worst.keep_worse({"the gradient of " + parameter.name, vector_error(part(actual), part(expected)),
+                      *spec.model.gradient_tolerance});
+    first += parameter.master.count;
+  }
+  return worst;
 }
 
 }  // namespace
@@ -56,10 +90,9 @@ Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& re
   const Trace actual = trace_on(device, spec, device_sum);
   const Trace expected = trace_on(reference, reference_spec, reference_sum);
 
-  const double loss_tolerance = spec.precision == Precision::fp32 ? 1e-3 : 2e-2;
+  const double loss_tolerance = traits_of(spec.precision).tensor_cores ? 2e-2 : 1e-3;
   Discrepancy worst{"loss", largest_error(actual.losses, expected.losses), loss_tolerance};
-  worst.keep_worse({"gradients", vector_error(actual.first_gradients, expected.first_gradients),
-                    gradient_tolerance(spec.precision)});
+  worst.keep_worse(compare_gradients(spec, actual.first_gradients, expected.first_gradients));
   return worst;
 }
 

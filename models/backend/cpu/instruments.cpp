@@ -30,6 +30,12 @@ class CpuInstruments final : public Instruments {
   std::uint64_t checksum(const void* words, Index count) override {
     return sum_over_words(words, count, checksum_term);
   }
+  std::vector<float> sketch(const void* elements, const Region& region) override {
+    std::vector<float> sums(4096);
+    for (Index i = 0; i < std::ssize(sums); ++i)
+      sums[i] = region.signed_sum(static_cast<const float*>(elements), i, std::ssize(sums));
+    return sums;
+  }
 
   std::string share(const Memory& /*memory*/) override { throw Unsupported("a CPU has no peers"); }
   Memory open_shared(const std::string& /*ticket*/) override { throw Unsupported("a CPU has no peers"); }

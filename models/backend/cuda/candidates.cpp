@@ -3,18 +3,28 @@
 #include <limits>
 #include <thread>
 
+#include <cuda_runtime_api.h>
+
 namespace gpuaccept::models::cuda {
 namespace {
 
-double time_kernel(const Kernel& kernel, Backend& backend) {
-  constexpr int timed_runs = 4;
+/// Throws if the device has failed.
+void signal_and_wait(Event& event) {
+  event.signal(Lane::compute);
+  while (!event.happened()) std::this_thread::yield();
+}
+
+/// The runs are recorded as a step is. Launched one by one, a product of a few microseconds would time the host.
+double time_kernel(const Kernel& kernel, int runs, Backend& backend) {
   const auto start = backend.make_event(true);
   const auto end = backend.make_event(true);
-  backend.launch(Lane::compute, kernel);  // loads its code, and keeps the GPU busy while the others are launched
+  backend.launch(Lane::compute, kernel);  // loads its code, which a capture forbids
+  const std::function<void()> launch_runs = backend.record([&] {
+    for (int run = 0; run < runs; ++run) backend.launch(Lane::compute, kernel);
+  });
   start->signal(Lane::compute);
-  for (int run = 0; run < timed_runs; ++run) backend.launch(Lane::compute, kernel);
-  end->signal(Lane::compute);
-  while (!end->happened()) std::this_thread::yield();
+  launch_runs();
+  signal_and_wait(*end);
   return end->seconds_since(*start);
 }
 
@@ -63,22 +73,24 @@ Kernel choose(const Candidates& candidates, const Tuning& tuning) {
   return [chosen](void* stream) { (*chosen)(stream); };
 }
 
-int find_fastest(const Candidates& candidates, Backend& backend) {
+int find_fastest(const Candidates& candidates, int runs, Backend& backend) {
   constexpr int most_timed = 6;
   int fastest = 0;
   double least_seconds = std::numeric_limits<double>::infinity();
   for (int candidate = 0, timed = 0; candidate < candidates.count && timed < most_timed; ++candidate) {
-    const Kernel kernel = candidates.bind(candidate);
-    if (!kernel) continue;
-    ++timed;
     try {
-      const double seconds = time_kernel(kernel, backend);
+      const Kernel kernel = candidates.bind(candidate);
+      if (!kernel) continue;
+      ++timed;
+      const double seconds = time_kernel(kernel, runs, backend);
       if (seconds < least_seconds) {
         least_seconds = seconds;
         fastest = candidate;
       }
-    } catch (const AlgorithmRefused&) {
-      continue;
+    } catch (const std::runtime_error&) {
+      // Libraries offer algorithms that then fail in many ways. If the device still works, only that one is lost.
+      static_cast<void>(cudaGetLastError());
+      signal_and_wait(*backend.make_event(false));
     }
   }
   return fastest;

@@ -20,7 +20,7 @@ struct Candidates {
 /// The tuned candidate, or else the first that suits. Throws Unsupported if none does.
 Kernel choose(const Candidates& candidates, const Tuning& tuning);
 
-/// Times the first few that suit on the compute lane, and returns the fastest one's number.
-int find_fastest(const Candidates& candidates, Backend& backend);
+/// Times `runs` runs of the first few that suit, and returns the fastest one's number. One that fails is passed over.
+int find_fastest(const Candidates& candidates, int runs, Backend& backend);
 
 }  // namespace gpuaccept::models::cuda

@@ -79,7 +79,10 @@ class CudaBackend final : public Backend {
   void tune(const Op& op, const Addresses& addresses) override {
     const Candidates candidates = candidates_for(op, addresses);
     if (candidates.count > 1 && !tuning_.contains(candidates.problem)) {
-      tuning_[candidates.problem] = find_fastest(candidates, *this);
+      // An LSTM's recurrent product takes about as long as starting a graph does, so it needs many runs.
+      constexpr Index small_flops = 2'000'000'000;
+      const bool small = std::holds_alternative<Matmul>(op) && traits_of(op).flops < small_flops;
+      tuning_[candidates.problem] = find_fastest(candidates, small ? 24 : 4, *this);
     }
   }
 

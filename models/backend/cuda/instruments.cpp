@@ -59,6 +59,14 @@ class CudaInstruments final : public Instruments {
     return sum_of_totals(blocks);
   }
 
+  std::vector<float> sketch(const void* elements, const Region& region) override {
+    const Index blocks = blocks_over(region.batches * region.rows * region.columns);
+    std::vector<float> sums(blocks * scan_threads);
+    launch(bind_sketch(elements, region, blocks, reinterpret_cast<float*>(totals())));
+    backend_.download(sums.data(), totals(), std::ssize(sums) * size_of(DType::f32));
+    return sums;
+  }
+
   std::string share(const Memory& memory) override {
     Ticket ticket{};
     require_offered(cudaIpcGetMemHandle(&ticket.handle, memory.get()), "cudaIpcGetMemHandle");

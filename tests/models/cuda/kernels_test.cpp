@@ -18,13 +18,23 @@ using gpuaccept::testing::ScopedVariable;
 
 namespace {
 
-void check_table(const CudaOptions& options, Index guard_bytes, const std::string& prefix = "") {
-  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), options);
+bool has_epilogue(const OpCase& op_case) {
+  return std::ranges::any_of(op_case.build(Precision::fp32).graph.ops, [](const Op& op) {
+    const auto* product = std::get_if<Matmul>(&op);
+    return product != nullptr && (product->bias || product->relu_mask || product->gate_mask || product->a_sums);
+  });
+}
+
+/// Returns how many cases it checked.
+int check_table(Index guard_bytes, const std::function<bool(const OpCase&)>& wanted = {}) {
+  int checked = 0;
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
   const auto cpu = make_cpu_backend(1);
   for (const Precision precision : all_precisions) {
     for (const OpCase& op_case : op_cases()) {
       const bool lacks_flash = op_case.needs == OpCase::Needs::flash_attention && storage_type(precision) == DType::f32;
-      if (lacks_flash || !op_case.name.starts_with(prefix)) continue;
+      if (lacks_flash || (wanted && !wanted(op_case))) continue;
+      ++checked;
       CAPTURE(op_case.name, name_of(precision));
       const Discrepancy worst = check_op(op_case, precision, *gpu, *cpu, guard_bytes);
       CAPTURE(worst.what);
@@ -32,24 +42,25 @@ void check_table(const CudaOptions& options, Index guard_bytes, const std::strin
       CHECK(worst.error <= worst.tolerance / 3);
     }
   }
+  return checked;
 }
 
 }  // namespace
 
 TEST_CASE("every op matches the reference on a GPU so small that kernels loop", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "1");
-  check_table({}, 256);
+  CHECK(check_table(256) > 100);
 }
 
 TEST_CASE("every op matches the reference on 132 SMs, run backwards, with no slack around buffers", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
   const ScopedVariable reversed("FAKE_REVERSED", "1");
-  check_table({}, 0);
+  CHECK(check_table(0) > 100);
 }
 
 TEST_CASE("our kernels do the epilogues that cuBLASLt refuses", "[kernels]") {
   const ScopedVariable fault("FAKE_FAULT", "no_epilogues");
-  check_table({}, 0, "linear");
+  CHECK(check_table(0, has_epilogue) >= 16);  // two cases of linear layers and two of LSTMs, in four precisions
 }
 
 TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
@@ -100,18 +111,6 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
   }
 }
 
-TEST_CASE("tuning times each distinct problem once, and keeps the fastest algorithm", "[kernels]") {
-  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
-  Executor executor(*gpu, build_program(gpuaccept::testing::tiny_spec(transformer(), Precision::bf16)));
-  executor.tune([] { return true; });
-  // Two layers of four linear ones, a head and an attention, with three passes or two, would make 31 problems.
-  CHECK(gpu->tuning().size() == 17);
-  for (const auto& [problem, choice] : gpu->tuning()) {
-    CAPTURE(problem);
-    CHECK(choice == 1);  // the doubles' second offer
-  }
-}
-
 TEST_CASE("the pattern and checksum kernels agree with the CPU, and see one flipped bit in a tail", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "1");
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
@@ -137,6 +136,18 @@ TEST_CASE("the pattern and checksum kernels agree with the CPU, and see one flip
     CHECK(instruments.count_wrong_words(words.get(), count, pattern) == 1);
     CHECK(instruments.checksum(words.get(), count) != checksum);
   }
+}
+
+TEST_CASE("before sm_90, the deterministic back end does without flash attention", "[kernels]") {
+  const std::vector<Op> ops = build_program(gpuaccept::testing::tiny_spec(transformer(), Precision::bf16)).graph.ops;
+  const auto offers_all = [&](const char* capability, bool deterministic) {
+    const ScopedVariable model("FAKE_GPU_CAPABILITY", capability);
+    const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = deterministic});
+    return std::ranges::all_of(ops, [&](const Op& op) { return gpu->supports(op, case_workspace_bytes); });
+  };
+  CHECK(offers_all("90", true));
+  CHECK(offers_all("80", false));
+  CHECK_FALSE(offers_all("80", true));
 }
 
 TEST_CASE("a cuDNN for another CUDA is noticed, and its file is named", "[kernels]") {

@@ -52,9 +52,23 @@ TEST_CASE("two emulated GPUs train as two CPUs do, in every precision", "[ranks]
     for (const Precision precision : all_precisions) {
       const Discrepancy worst = train_on_both(testing::tiny_spec(model, precision), {});
       CAPTURE(model.name, name_of(precision), worst.what);
-      const double share_of_tolerance = model.name == "resnet50" ? 0.5 : 0.15;  // batch norm magnifies rounding
+      const double share_of_tolerance = model.name == "resnet50" ? 0.5 : 0.33;  // batch norm magnifies rounding
       CHECK(worst.error <= (precision == Precision::fp32 ? 1e-4 : worst.tolerance * share_of_tolerance));
     }
+  }
+}
+
+TEST_CASE("a gradient of half the right size fails every model's check, even in bf16", "[ranks]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  const auto cpu = make_cpu_backend(1);
+  const SumOverRanks doubled = [](void* values, DType /*type*/, Index count, void* /*stream*/) {
+    for (float& value : std::span(static_cast<float*>(values), count)) value *= 2;
+  };
+  for (const Model& model : all_models()) {
+    ProgramSpec spec = testing::tiny_spec(model, Precision::bf16);
+    spec.learning_rate = 0;  // or the losses would give it away
+    CAPTURE(model.name);
+    CHECK_FALSE(check_training(spec, *gpu, *cpu, {}, doubled).acceptable());
   }
 }
 

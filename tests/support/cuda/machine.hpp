@@ -10,8 +10,8 @@
 // The imaginary GPU host behind the doubles of CUDA, cuBLASLt, cuDNN and NCCL. The environment describes it:
 //   FAKE_GPUS (2), FAKE_GPU_NAME, FAKE_GPU_CAPABILITY (90), FAKE_GPU_MIB (81,000), FAKE_GPU_SMS (1),
 //   FAKE_CUDNN_VERSION, CUDA_VISIBLE_DEVICES, and FAKE_FAULT, a list with commas, which FAKE_FAULT_GPU limits to one
-//   GPU and FAKE_FAULT_AFTER delays by a number of graph launches. docs/testing.md lists the faults.
-// FAKE_GRAPH_WALL_MS makes each graph launch take real time too, for what samples by the host's clock.
+//   GPU and FAKE_FAULT_AFTER delays by a number of recorded steps. docs/testing.md lists the faults.
+// FAKE_GRAPH_WALL_MS makes each recorded step take real time too, for what samples by the host's clock.
 namespace gpuaccept::fake {
 
 long setting(const char* variable, long otherwise);

@@ -38,6 +38,7 @@ struct CUevent_st {
 };
 
 struct CUgraph_st {
+  bool is_step = false;                  ///< it uses both lanes, which the graphs of tuning do not
   std::vector<fake::NodePointer> nodes;  ///< in the order of capture; the last one follows all the others
 };
 
@@ -96,7 +97,7 @@ cudaError_t finish(const NodePointer& goal) {
 }
 
 CUgraph_st copy_of(const CUgraph_st& graph) {
-  CUgraph_st copy;
+  CUgraph_st copy{.is_step = graph.is_step};
   std::map<Node*, NodePointer> copies;
   for (const NodePointer& node : graph.nodes) {
     copies[node.get()] = copy.nodes.emplace_back(std::make_shared<Node>(*node));
@@ -125,6 +126,7 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
 }
 
 cudaError_t enqueue(cudaStream_t stream, double duration_seconds, std::function<void()> run) {
+  if (has_fault("slow_launches") && !capturing(stream)) duration_seconds = std::max(duration_seconds, 50e-6);
   return enqueue(stream, [duration_seconds, run = std::move(run)](double& seconds) {
     kernel_seconds() = seconds;
     run();
@@ -200,6 +202,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   if (event->capture != 0 && !in_capture) return fake::remember(cudaErrorInvalidValue);
   if (stream->capturing && !in_capture) return fake::spoil_capture(cudaErrorStreamCaptureIsolation);
   if (in_capture && !stream->capturing) *stream = {.capturing = true, .last_before_capture = stream->last};
+  fake::capture.graph.is_step |= in_capture;
   fake::append(stream, {}, event->node);
   return fake::device_status();
 }
@@ -255,8 +258,10 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t /*stream*/) { return fake::outside_capture(); }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
-  fake::count_graph_launch();
-  std::this_thread::sleep_for(std::chrono::milliseconds(fake::setting("FAKE_GRAPH_WALL_MS", 0)));
+  if (executable->graph.is_step) {
+    fake::count_graph_launch();
+    std::this_thread::sleep_for(std::chrono::milliseconds(fake::setting("FAKE_GRAPH_WALL_MS", 0)));
+  }
   if (const cudaError_t status = fake::outside_capture(); status != cudaSuccess) return status;
   const CUgraph_st launched = fake::copy_of(executable->graph);
   for (const fake::NodePointer& node : launched.nodes) {

@@ -1,4 +1,4 @@
-// Memory patterns, checksums, and the delay of a drill.
+// Memory patterns, checksums, sketches, and the delay of a drill.
 #include "models/backend/cuda/kernels/pack.cuh"
 
 namespace gpuaccept::models::cuda {
@@ -29,6 +29,11 @@ __global__ void sum_checksum_terms(const std::uint32_t* words, Index count, std:
   totals[grid_thread()] = sum;
 }
 
+template <typename T>
+__global__ void sum_with_signs(const T* elements, Region region, float* sums) {
+  sums[grid_thread()] = region.signed_sum(elements, grid_thread(), grid_threads());
+}
+
 __global__ void start_stopwatch(std::uint64_t* start) { *start = device_nanoseconds(); }
 
 __global__ void delay(const std::uint64_t* start, double factor) {
@@ -52,6 +57,12 @@ Kernel bind_pattern_checker(const std::uint32_t* words, Index count, Pattern pat
 
 Kernel bind_checksum(const std::uint32_t* words, Index count, Index blocks, std::uint64_t* totals) {
   return bind_kernel(sum_checksum_terms, grid_of(blocks), scan_threads, words, count, totals);
+}
+
+Kernel bind_sketch(const void* elements, const Region& region, Index blocks, float* sums) {
+  return with_type(region.tensor.type, [&]<typename T>(T /*element*/) {
+    return bind_kernel(sum_with_signs<T>, grid_of(blocks), scan_threads, static_cast<const T*>(elements), region, sums);
+  });
 }
 
 Kernel bind_stopwatch(std::uint64_t* start) { return bind_kernel(start_stopwatch, dim3{1}, 1, start); }

@@ -1,0 +1,113 @@
+// Tuning picks algorithms by their speed alone, and the self-test's small cases never meet most of them.
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "models/graph/op_traits.hpp"
+#include "models/verify/checks.hpp"
+
+namespace gpuaccept::models {
+namespace {
+
+using Sketches = std::vector<std::vector<float>>;
+
+/// Where an op that a library runs leaves its real numbers. Empty for our own kernels, which have only one algorithm.
+std::vector<Region> library_results(const Op& op) {
+  if (const auto* product = std::get_if<Matmul>(&op)) {
+    const Matrix& out = product->out;
+    std::vector<Region> results{{out.data, product->n, product->m, out.row_stride, product->batches, out.batch_stride}};
+    if (product->a_sums) results.push_back({product->a_sums});
+    return results;
+  }
+  std::vector<Region> results;
+  if (std::holds_alternative<Convolution>(op) || std::holds_alternative<Attention>(op) ||
+      std::holds_alternative<AttentionBackward>(op)) {
+    for (const Tensor& tensor : traits_of(op).writes) results.push_back({tensor});
+  }
+  return results;
+}
+
+std::string describe_op(const Graph& graph, std::size_t position) {
+  const OpTraits traits = traits_of(graph.ops[position]);
+  const std::string text = "the result of op " + std::to_string(position) + " (" + std::string(traits.kind);
+  for (const Parameter& parameter : graph.parameters) {
+    if (std::ranges::count(traits.reads, parameter.working.buffer, &Tensor::buffer) > 0 ||
+        std::ranges::count(traits.writes, parameter.written_gradient.buffer, &Tensor::buffer) > 0) {
+      return text + ", for " + parameter.name + ")";
+    }
+  }
+  return text + ")";
+}
+
+/// Where there is no deterministic algorithm, as for flash attention on an A100, the library's first choice serves.
+Kernel plain_kernel(const Op& op, const Addresses& addresses, Backend& plain, Backend& tuned) {
+  try {
+    return plain.prepare(op, addresses);
+  } catch (const Unsupported&) {
+    Tuning choices = std::exchange(tuned.tuning(), {});
+    Kernel first_choice = tuned.prepare(op, addresses);
+    tuned.tuning() = std::move(choices);
+    return first_choice;
+  }
+}
+
+/// Some results are rightly all zeros, such as a query's gradient in a sequence of one.
+double sketch_error(const std::vector<float>& actual, const std::vector<float>& expected) {
+  return actual == expected ? 0 : vector_error(actual, expected);
+}
+
+}  // namespace
+
+Discrepancy check_tuned_step(const ProgramSpec& spec, Executor& executor, Backend& plain) {
+  Backend& device = executor.backend();
+  const Graph& graph = executor.program().graph;
+  const Addresses& addresses = executor.addresses();
+  const auto sketch = [&](const std::vector<Region>& regions) {
+    Sketches sketches;
+    sketches.reserve(regions.size());
+    for (const Region& region : regions)
+      sketches.push_back(device.instruments().sketch(addresses.of(region.tensor), region));
+    return sketches;
+  };
+  std::vector<Region> gradients;
+  gradients.reserve(graph.parameters.size());
+  for (const Parameter& parameter : graph.parameters) gradients.push_back({parameter.written_gradient});
+
+  executor.reset(spec.seed, false, 1);
+  executor.step_launcher({})();
+  const std::vector<float> tuned_loss = executor.read(graph.loss);
+  const Sketches tuned_gradients = sketch(gradients);
+
+  // The same step again, in which each library op runs both ways on the same inputs, so that no layer's rounding is
+  // charged to the next. The plain result is written last, which makes the whole a plain step. No such op works in
+  // place.
+  const double tolerance = 2 * op_tolerance(spec.precision);  // both sides round, and a full model's sums are long
+  Discrepancy worst;
+  std::deque<Kernel> kernels;  // each must outlive its run
+  executor.reset(spec.seed, false, 1);
+  for (std::size_t position = 0; position < graph.ops.size(); ++position) {
+    const Op& op = graph.ops[position];
+    device.launch(Lane::compute, kernels.emplace_back(device.prepare(op, addresses)));
+    const std::vector<Region> results = library_results(op);
+    if (results.empty()) continue;
+    const Sketches actual = sketch(results);
+    device.launch(Lane::compute, kernels.emplace_back(plain_kernel(op, addresses, plain, device)));
+    const Sketches expected = sketch(results);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      worst.keep_worse({describe_op(graph, position), sketch_error(actual[i], expected[i]), tolerance});
+    }
+  }
+  if (!worst.acceptable()) return worst;  // it names the cause, where the gradients would show only the effects
+
+  constexpr double loss_tolerance = 0.1;
+  worst.keep_worse({"the loss", sketch_error(tuned_loss, executor.read(graph.loss)), loss_tolerance});
+  if (!spec.model.gradient_tolerance) return worst;
+  const Sketches plain_gradients = sketch(gradients);
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    worst.keep_worse({"the gradient of " + graph.parameters[i].name,
+                      sketch_error(tuned_gradients[i], plain_gradients[i]), *spec.model.gradient_tolerance});
+  }
+  return worst;
+}
+
+}  // namespace gpuaccept::models
