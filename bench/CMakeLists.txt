@@ -1,5 +1,7 @@
 include(cli/offline.cmake)
+add_subdirectory(runtime)
 add_subdirectory(telemetry)
+add_subdirectory(training)
 
 foreach(name quick playbook soak)
   file(READ plans/${name}.toml ${name}_toml)
@@ -34,29 +36,11 @@ gpuaccept_library(bench
     probes/plain_work.cpp
     probes/rdma_ports.cpp
     probes/rounds.cpp
-    runtime/affinity.cpp
-    runtime/causes.cpp
-    runtime/child_process.cpp
-    runtime/deadline.cpp
-    runtime/device.cpp
-    runtime/drill.cpp
-    runtime/job.cpp
-    runtime/launcher.cpp
-    runtime/placement.cpp
-    runtime/progress.cpp
-    runtime/signals.cpp
-    runtime/watchdog.cpp
     selftest/selftest.cpp
     speed/bare_steps.cpp
     speed/ceilings.cpp
-    training/live_segment.cpp
-    training/memory_fit.cpp
-    training/shared_tuning.cpp
-    training/step_timer.cpp
-    training/trainer.cpp
-    training/workload.cpp
-  PUBLIC gpuaccept_acceptance gpuaccept_models gpuaccept_mpi
-  PRIVATE gpuaccept_telemetry fmt::fmt hwloc::hwloc Threads::Threads)
+  PUBLIC gpuaccept_acceptance gpuaccept_training
+  PRIVATE gpuaccept_telemetry fmt::fmt)
 
 # All of the program but its CUDA back end, for which the tests have an emulated one.
 gpuaccept_library(program

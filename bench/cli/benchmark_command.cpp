@@ -118,12 +118,10 @@ class Benchmark {
     idle_bytes_ = peak_resident_bytes();
     open_backend(job_, spec_.job, assignment_, device_);
     const Rank& own = assignment_.ranks[job_.rank()];
-    job_.together([&] {
-      const models::Index free = device_.backend->free_bytes() / (own.has_gpu() ? 1 : job_.local_size());
-      training::require_fit(workload_.spec, {own.device + " on " + own.host, free, free});
-    });
+    const models::Index free = device_.own_free_bytes(job_);
+    job_.together([&] { training::require_fit(workload_.spec, {own.device + " on " + own.host, free, free}); });
     open_communicator(job_, assignment_, device_);
-    steps_.emplace(job_, device_, workload_.spec, kind_of(assignment_));
+    steps_.emplace(job_, device_, workload_, kind_of(assignment_));
 
     const bool slow = !capabilities.gpu && !workload_.spec.shape.tiny;  // a step takes seconds
     steps_per_round_ = spec_.timing.active_steps.value_or(slow ? 1 : 50);
@@ -134,6 +132,7 @@ class Benchmark {
             {"size", record.size},
             {"precision", record.precision},
             {"gradient_buckets", record.gradient_buckets},
+            {"attention", record.attention},
             {"batch_size_per_gpu", record.batch_size_per_gpu},
             {"seq_length", record.seq_length},
             {"num_classes", record.num_classes},
@@ -217,8 +216,8 @@ Command benchmark_command() {
                 {"json", "FILE", "write the figures as JSON; with -, it is all that standard output holds"},
                 {"overwrite", "", "let --json replace a file"},
                 {"paced", "", "for compare.py: run a round for each line of standard input, and answer in JSON"}});
-  const std::vector<Flag> shared = job_flags();
-  flags.insert(flags.end(), shared.begin(), shared.end());
+  std::ranges::copy_if(job_flags(), std::back_inserter(flags),
+                       [](const Flag& flag) { return flag.name != "share-gpu"; });
   return {.name = "benchmark",
           .summary = "Time the bare training step beside a plain GEMM, copy and all-reduce. It gives no verdict.",
           .example = "mpirun -np 8 gpuaccept benchmark --model transformer",

@@ -11,14 +11,16 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "collectives/packing.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
+#include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 std::vector<Rank> gather_ranks(runtime::Job& job, const Rank& own) {
-  const std::string bytes = collectives::pack({own.host, std::to_string(own.local_rank), own.device, own.no_gpu_reason,
-                                               own.gpu_name, own.gpu_uuid, own.pci_address,
-                                               std::to_string(own.memory_bytes), own.compute_capability, own.cpu_set});
+  const std::string bytes =
+      collectives::pack({own.host, std::to_string(own.local_rank), own.device, own.no_gpu_reason, own.gpu_name,
+                         own.gpu_uuid, own.pci_address, std::to_string(own.memory_bytes), own.compute_capability,
+                         own.cpu_set, own.shares_gpu ? "shared" : ""});
   std::vector<Rank> ranks;
   for (const std::string& packed : job.control().all_gather(bytes)) {
     const std::vector<std::string> field = collectives::unpack(packed);
@@ -31,7 +33,8 @@ std::vector<Rank> gather_ranks(runtime::Job& job, const Rank& own) {
                      .pci_address = field.at(6),
                      .memory_bytes = std::stoll(field.at(7)),
                      .compute_capability = field.at(8),
-                     .cpu_set = field.at(9)});
+                     .cpu_set = field.at(9),
+                     .shares_gpu = !field.at(10).empty()});
   }
   return ranks;
 }
@@ -80,11 +83,15 @@ Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
   Assignment assignment{.gpu = take_gpu(job, search.gpus)};
   const bool any_gpu = job.control().largest(assignment.gpu ? 1 : 0) > 0;
 
-  Rank own{.host = job.hosts()[job.rank()], .local_rank = job.local_rank(), .no_gpu_reason = search.why_none};
+  Rank own{.host = job.hosts()[job.rank()],
+           .local_rank = job.local_rank(),
+           .no_gpu_reason = search.why_none,
+           .shares_gpu = spec.share_gpu};
   if (any_gpu) {
     if (spec.bind) runtime::bind_near_gpu(job, assignment.gpu ? assignment.gpu->pci_address : "");
-  } else if (spec.device == JobSpec::Device::cuda) {
-    throw runtime::AgreedError(fmt::format("--device cuda, but {} has no usable GPU: {}", own.host, search.why_none),
+  } else if (spec.device == JobSpec::Device::cuda || spec.share_gpu) {
+    throw runtime::AgreedError(fmt::format("{}, but {} has no usable GPU: {}",
+                                           spec.share_gpu ? "--share-gpu" : "--device cuda", own.host, search.why_none),
                                true);
   } else {
     if (spec.device == JobSpec::Device::automatic && job.leads()) {
@@ -96,7 +103,8 @@ Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
   if (assignment.gpu) describe_gpu(*assignment.gpu, own);
   own.cpu_set = runtime::cpu_list_text(runtime::current_cpus());
   assignment.ranks = gather_ranks(job, own);
-  assignment.usable = !any_gpu || each_has_its_own_gpu(assignment.ranks);
+  assignment.usable = !any_gpu || (spec.share_gpu ? std::ranges::all_of(assignment.ranks, &Rank::has_gpu)
+                                                  : each_has_its_own_gpu(assignment.ranks));
   return assignment;
 }
 
@@ -106,9 +114,19 @@ void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assi
     if (!assignment.gpu) {
       device.backend = make_cpu();
       device.make_plain_backend = make_cpu;
+      device.memory_sharers = job.local_size();
       return;
     }
-    device.backend = models::make_cuda_backend(*assignment.gpu, {.use_graph = spec.use_graph});
+    device.memory_sharers =
+        static_cast<int>(std::ranges::count(assignment.ranks, assignment.gpu->uuid, &Rank::gpu_uuid));
+    try {
+      device.backend = models::make_cuda_backend(*assignment.gpu, {.use_graph = spec.use_graph});
+    } catch (const std::runtime_error& error) {
+      if (device.memory_sharers == 1) throw;
+      throw InputError(
+          fmt::format("{}. --share-gpu needs room for {} ranks, and a GPU that is not in an exclusive compute mode",
+                      error.what(), device.memory_sharers));
+    }
     device.make_plain_backend = [gpu = *assignment.gpu, use_graph = spec.use_graph] {
       return models::make_cuda_backend(gpu, {.use_graph = use_graph, .fuse_epilogues = false, .deterministic = true});
     };

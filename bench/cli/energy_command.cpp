@@ -155,7 +155,8 @@ Command energy_command() {
   for (const std::vector<Flag>& shared : {model_flags(), job_flags(), verdict_flags()})
     flags.insert(flags.end(), shared.begin(), shared.end());
   std::erase_if(flags, [](const Flag& flag) {
-    return flag.name == "timeout" || flag.name == "no-bind" || flag.name == "gpu" || flag.name == "baseline";
+    return flag.name == "timeout" || flag.name == "no-bind" || flag.name == "share-gpu" || flag.name == "gpu" ||
+           flag.name == "baseline";
   });
   return {.name = "energy",
           .operands = "[-- COMMAND...]",

@@ -12,13 +12,17 @@ std::vector<Flag> job_flags() {
   return {{"device", "auto|cuda|cpu", "auto uses the CPU, with a warning, when no rank has a GPU (auto)"},
           {"no-bind", "", "keep the launcher's CPU binding, in place of the CPUs near each GPU"},
           {"no-graph", "", "launch each op by itself, in place of one CUDA graph for each step"},
+          {"share-gpu", "", "rehearse: all ranks use one GPU, each as a host of its own. Never a pass"},
           {"timeout", "SECONDS", "the longest that the job may go without progress (600)"}};
 }
 
 JobSpec job_spec(const Arguments& arguments) {
   constexpr double longest_timeout_seconds = 24 * 3600;
   const std::string device = arguments.choice("device", {"auto", "cuda", "cpu"}).value_or("auto");
-  JobSpec spec{.bind = !arguments.has("no-bind"), .use_graph = !arguments.has("no-graph")};
+  JobSpec spec{.bind = !arguments.has("no-bind"),
+               .use_graph = !arguments.has("no-graph"),
+               .share_gpu = arguments.has("share-gpu")};
+  if (spec.share_gpu && device == "cpu") throw InputError("--share-gpu needs a GPU, so it cannot go with --device cpu");
   if (device != "auto") spec.device = device == "cuda" ? JobSpec::Device::cuda : JobSpec::Device::cpu;
   spec.timeout_seconds = arguments.duration_seconds("timeout", longest_timeout_seconds).value_or(spec.timeout_seconds);
   return spec;
@@ -50,7 +54,7 @@ std::vector<runtime::Drill> drills_of(const Arguments& arguments) {
 }
 
 int as_job(const JobSpec& spec, const std::function<int(runtime::Job&)>& work) {
-  runtime::Job job(spec.timeout_seconds);
+  runtime::Job job(spec.timeout_seconds, spec.share_gpu ? runtime::pose_as_own_host() : runtime::host_name());
   int exit_code = exit_ok;
   const auto complain = [&](const std::exception& error, int code) {
     // Now, since other ranks may be ended as soon as MPI is.

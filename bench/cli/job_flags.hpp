@@ -16,6 +16,7 @@ struct JobSpec {
   Device device = Device::automatic;
   bool bind = true;
   bool use_graph = true;
+  bool share_gpu = false;
   double timeout_seconds = 600;
 };
 

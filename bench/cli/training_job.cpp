@@ -97,8 +97,8 @@ void TrainingJob::finish() {
 /// That of the rank with the least, so that the batch which an error suggests fits them all.
 training::MemoryBudget TrainingJob::memory_budget() {
   const Rank& own = assignment_.ranks[job_.rank()];
-  const models::Index free = device_.backend->free_bytes() / (own.has_gpu() ? 1 : job_.local_size());
-  const auto whole = static_cast<double>(own.has_gpu() ? own.memory_bytes : free);
+  const models::Index free = device_.own_free_bytes(job_);
+  const auto whole = static_cast<double>(own.has_gpu() ? own.memory_bytes / device_.memory_sharers : free);
   const auto allowed = std::min(free, static_cast<models::Index>(spec_.memory_fraction.value_or(1) * whole));
   const std::string name = own.has_gpu() ? fmt::format("{} on {}", own.device, own.host) : "each rank on " + own.host;
   std::optional<training::MemoryBudget> least;

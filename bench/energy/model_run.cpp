@@ -2,15 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
 #include "bench/energy/profiler.hpp"
+#include "bench/training/attention.hpp"
 
 namespace gpuaccept::energy {
 
 void train_for_profile(const runtime::Device& device, const training::ResolvedWorkload& workload,
                        const training::Timing& timing, int descriptor) {
   models::Backend& backend = *device.backend;
-  const models::ProgramSpec spec = training::with_supported_attention(workload.spec, backend);
+  models::ProgramSpec spec = workload.spec;
+  if (const std::string refusal = training::flash_attention_refusal(spec, backend); !refusal.empty()) {
+    std::fprintf(stderr, "gpuaccept: warning: this profile is of unfused attention, because %s\n", refusal.c_str());
+    spec.fused_attention = false;
+  }
   training::require_fit(spec, {"the device", backend.free_bytes(), backend.free_bytes()});
   models::Executor executor(backend, models::build_program(spec));
   const auto reset = [&] { executor.reset(spec.seed, workload.record.fixed_batch, 1); };

@@ -55,8 +55,8 @@ class FabricStage {
   }
 
   void choose_sizes() {
-    const int sharers = ranks_[job_.rank()].has_gpu() ? 1 : 2 * job_.local_size();  // MPI's sums need as much again
-    const double free_bytes = static_cast<double>(device_.backend->free_bytes()) / sharers;
+    const double usable = ranks_[job_.rank()].has_gpu() ? 1 : 0.5;  // MPI's sums need as much again
+    const double free_bytes = usable * static_cast<double>(device_.own_free_bytes(job_));
     const double room = -control_.largest(-free_bytes * std::min(spec_.memory_fraction / 2, 1.0 / 3));
     most_bytes_ = spec_.most_bytes;
     if (static_cast<double>(most_bytes_) > room) {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/progress.hpp"
+#include "bench/training/attention.hpp"
+#include "bench/training/digests.hpp"
 
 namespace gpuaccept::probes {
 
@@ -64,7 +66,7 @@ void Fingerprinter::take(runtime::SharedResults& results) {
       obstacle = error.what();
     }
   });
-  record_digests(job_, results, probe::fingerprint, work_, kind_, digest);
+  training::record_digests(job_, results, probe::fingerprint, work_, kind_, digest);
   record_omissions(job_, results, probe::fingerprint, obstacle);
 }
 

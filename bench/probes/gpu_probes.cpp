@@ -109,10 +109,24 @@ class Prober {
     return turns;
   }
 
+  /// Each rank sends other words, so that a copy which lands in the wrong place is seen.
+  static models::Pattern pattern_of(int sender) { return {.key = static_cast<std::uint64_t>(sender)}; }
+
   Memory patterned_memory(Index bytes) {
     Memory memory = backend_.allocate(bytes);
-    backend_.instruments().write_pattern(memory.get(), bytes / word_bytes, {});
+    backend_.instruments().write_pattern(memory.get(), bytes / word_bytes, pattern_of(job_.rank()));
     return memory;
+  }
+
+  /// Makes every bit wrong, so that a copy which delivers nothing is seen. It is done on return.
+  void clear_for(int sender, const Memory& inbox, Index words) {
+    backend_.instruments().write_pattern(inbox.get(), words, {pattern_of(sender).key, true});
+    std::uint32_t first_word = 0;
+    backend_.download(&first_word, inbox.get(), word_bytes);
+  }
+
+  std::int64_t wrong_words_from(int sender, const Memory& inbox, Index words) {
+    return static_cast<std::int64_t>(backend_.instruments().count_wrong_words(inbox.get(), words, pattern_of(sender)));
   }
 
   std::function<void()> copier(const Sampling& sampling, const Memory& to, const Memory& from, Index bytes) {
@@ -144,9 +158,23 @@ class Prober {
     const Memory on_device = patterned_memory(bytes);
     const Memory on_host = backend_.allocate_staging(bytes);
     const bool inward = request.probe == probe::host_to_device;
+    const Index words = bytes / word_bytes;
+    auto* const host_words = reinterpret_cast<std::uint32_t*>(on_host.get());
+    const models::Pattern sent = pattern_of(job_.rank());
+    for (Index at = 0; at < words; ++at) host_words[at] = inward ? sent.word(at) : ~sent.word(at);
+    if (inward) clear_for(job_.rank(), on_device, words);
+
     const auto sample = copier(sizes_.copy, inward ? on_device : on_host, inward ? on_host : on_device, bytes);
-    time_in_turns(job_, results_, round_for(request, sizes_.copy, bytes), turns_for(request, turns),
+    turns = turns_for(request, turns);
+    time_in_turns(job_, results_, round_for(request, sizes_.copy, bytes), turns,
                   [&] { return time_samples(job_, device_, sizes_.copy, sample); });
+
+    std::optional<CopyTest> delivered;
+    if (turns[job_.rank()] >= 0) {
+      delivered = {.bytes = bytes, .wrong_words = inward ? wrong_words_from(job_.rank(), on_device, words) : 0};
+      for (Index at = 0; !inward && at < words; ++at) delivered->wrong_words += host_words[at] == sent.word(at) ? 0 : 1;
+    }
+    record_copies(job_, results_, request.probe, delivered);
   }
 
   /// In each round every GPU copies to the one that is `shift` places on in its host, so each sends and receives once.
@@ -181,7 +209,18 @@ class Prober {
         return target ? time_samples(job_, device_, sizes_.copy, copier(sizes_.copy, target, source, bytes))
                       : std::vector<float>{};
       };
+      const int senders_place = (job_.local_rank() + job_.local_size() - shift % job_.local_size()) % job_.local_size();
+      const int sender = neighbours[senders_place];
+      clear_for(sender, inbox, bytes / word_bytes);
       time_in_turns(job_, results_, round_for(request, sizes_.copy, bytes), all_at_once(), copy, neighbours[place]);
+
+      // This also waits until every sender is done.
+      const bool sent = !job_.gather_on_host(target ? "sent" : "")[senders_place].empty();
+      std::optional<CopyTest> delivered;
+      if (sent)
+        delivered = {
+            .sender = sender, .bytes = bytes, .wrong_words = wrong_words_from(sender, inbox, bytes / word_bytes)};
+      record_copies(job_, results_, request.probe, delivered);
     }
     if (request.number == 0) record_omissions(job_, results_, probe::peer_copy, obstacle);
     job_.control().barrier();  // no inbox is freed while a peer has it open
@@ -210,14 +249,24 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
   }
   retest_suspects(job, results, criteria, "", [&](const acceptance::Retest& retest) { prober.measure(retest); });
 
-  // The driver needs a little for itself, and other ranks' CPUs share one memory.
-  const Index usable = spec.allowed_bytes - std::min(spec.allowed_bytes / 16, 256 * mebibyte);
   const bool whole = spec.capabilities.gpu && !spec.tiny;
-  test_memory(job, *device.backend, whole ? usable : std::min(usable, sizes_for(spec).memory_bytes), results);
+  test_memory(job, device, whole ? spec.allowed_bytes : std::min(spec.allowed_bytes, sizes_for(spec).memory_bytes),
+              results);
 }
 
-void test_memory(runtime::Job& job, models::Backend& backend, Index bytes, runtime::SharedResults& results) {
+void test_memory(runtime::Job& job, const runtime::Device& device, Index most_bytes, runtime::SharedResults& results) {
   runtime::Progress progress(job, "memory pattern");
+  models::Backend& backend = *device.backend;
+  models::Instruments& instruments = backend.instruments();
+  {
+    // CUDA loads a kernel at its first launch, and the check allocates its totals then. Both need free memory.
+    const Memory word = backend.allocate(word_bytes);
+    instruments.write_pattern(word.get(), 1, {});
+    instruments.count_wrong_words(word.get(), 1, {});
+  }
+  // Read now, since the other probes' libraries have taken some. The driver needs a little of it for itself.
+  const Index free_bytes = device.own_free_bytes(job);
+  const Index bytes = std::min(most_bytes, free_bytes - std::min(free_bytes / 16, 256 * mebibyte));
   constexpr Index largest_block_bytes = 1024 * mebibyte;
   constexpr Index least_block_bytes = 16 * mebibyte;
   std::vector<std::pair<Memory, Index>> blocks;  // each with its words
@@ -232,7 +281,6 @@ void test_memory(runtime::Job& job, models::Backend& backend, Index bytes, runti
     }
   }
   // All is written before any is read, so that the words come from memory and not from a cache.
-  models::Instruments& instruments = backend.instruments();
   for (const bool inverted : {false, true}) {
     for (std::size_t block = 0; block < blocks.size(); ++block) {
       instruments.write_pattern(blocks[block].first.get(), blocks[block].second, {block, inverted});

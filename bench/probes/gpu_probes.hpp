@@ -20,8 +20,9 @@ struct ProbeSpec {
 void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec,
                 const acceptance::Criteria& criteria, runtime::SharedResults& results);
 
-/// Only the pattern: each word of `bytes` is written and read back, and then its inverse.
-void test_memory(runtime::Job& job, models::Backend& backend, models::Index bytes, runtime::SharedResults& results);
+/// Only the pattern: each word of `most_bytes`, or of all that is free, is written and read back, and then its inverse.
+void test_memory(runtime::Job& job, const runtime::Device& device, models::Index most_bytes,
+                 runtime::SharedResults& results);
 
 /// After Trainer::measure: retests the ranks that were slow in its solo phase.
 void retest_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,

@@ -65,19 +65,18 @@ void retest_suspects(runtime::Job& job, runtime::SharedResults& results, const a
   }
 }
 
-void record_digests(runtime::Job& job, runtime::SharedResults& results, std::string_view subject,
-                    const std::string& test, const std::string& kind, std::optional<std::uint64_t> value) {
-  const std::vector<std::string> by_rank =
-      job.control().gather(value ? collectives::pack({kind, std::to_string(*value)}) : "");
-  DigestRound round{.subject = std::string(subject), .test = test, .time_seconds = job.seconds()};
-  for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
-    if (by_rank[rank].empty()) continue;
-    const std::vector<std::string> parts = collectives::unpack(by_rank[rank]);
-    round.ranks.push_back(rank);
-    round.kinds.push_back(parts.at(0));
-    round.values.push_back(std::stoull(parts.at(1)));
-  }
-  if (!round.ranks.empty()) results.with([&](Results& all) { all.probes.digests.push_back(std::move(round)); });
+void record_copies(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,
+                   std::optional<CopyTest> own) {
+  const std::vector<std::string> by_rank = job.control().gather(
+      own ? collectives::to_bytes<std::int64_t>(std::array<std::int64_t, 3>{own->sender, own->bytes, own->wrong_words})
+          : "");
+  results.with([&](Results& all) {
+    for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+      const std::vector<std::int64_t> field = collectives::from_bytes<std::int64_t>(by_rank[rank]);
+      if (field.empty()) continue;
+      all.probes.copy_tests.push_back({std::string(probe), rank, static_cast<int>(field[0]), field[1], field[2]});
+    }
+  });
 }
 
 void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,

@@ -25,9 +25,9 @@ void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRoun
 void retest_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
                      const std::string& test, const std::function<void(const acceptance::Retest&)>& measure_again);
 
-/// Rank 0 adds the values of the ranks that have one, as a round.
-void record_digests(runtime::Job& job, runtime::SharedResults& results, std::string_view subject,
-                    const std::string& test, const std::string& kind, std::optional<std::uint64_t> value);
+/// Rank 0 adds every rank's tests of what its copies delivered.
+void record_copies(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,
+                   std::optional<CopyTest> own);
 
 /// Rank 0 adds an omission for each rank that gives a reason.
 void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,

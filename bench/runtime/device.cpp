@@ -16,6 +16,13 @@ void wait_for(models::Event& event, collectives::Communicator& communicator) {
   }
 }
 
+models::Index Device::own_free_bytes(Job& job) const {
+  job.control().barrier();
+  const models::Index bytes = backend->free_bytes() / memory_sharers;
+  job.control().barrier();
+  return bytes;
+}
+
 void Device::wait_for(models::Event& event) const {
   if (communicator) return runtime::wait_for(event, *communicator);
   while (!event.happened()) std::this_thread::sleep_for(std::chrono::microseconds(200));

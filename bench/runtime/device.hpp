@@ -28,7 +28,10 @@ struct Device {
   /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
   std::function<std::unique_ptr<models::Backend>()> make_reference;
   Faults faults;
+  int memory_sharers = 1;  ///< the ranks that draw on this memory: a host's CPU ranks, or those that share a GPU
 
+  /// This rank's share of the free memory. Every rank calls this together, so that none is allocating or freeing.
+  models::Index own_free_bytes(Job& job) const;
   models::SumOverRanks sum_over_ranks() const { return sum_with(*communicator); }
 
   /// Returns when the event has happened. Throws if the device or a queued collective has failed.

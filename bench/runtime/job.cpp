@@ -18,7 +18,7 @@ constexpr char error_mark = 'e';
 
 }  // namespace
 
-Job::Job(double timeout_seconds) : timeout_seconds_(timeout_seconds) {
+Job::Job(double timeout_seconds, const std::string& host) : timeout_seconds_(timeout_seconds) {
   check_launch(environment_, std::nullopt);
   catch_stop_signals();
   constexpr double start_up_seconds = 13;
@@ -32,7 +32,7 @@ Job::Job(double timeout_seconds) : timeout_seconds_(timeout_seconds) {
       exit_fail);
   control_ = std::make_unique<collectives::ControlPlane>();
   check_launch(environment_, size());
-  hosts_ = control_->all_gather(host_name());
+  hosts_ = control_->all_gather(host);
   control_->barrier();
   origin_ = Clock::now();
 }

@@ -19,7 +19,7 @@ class AgreedError : public std::runtime_error {
 class Job {
  public:
   /// Starts MPI. Throws InputError for a launch whose tasks are not one job.
-  explicit Job(double timeout_seconds);
+  Job(double timeout_seconds, const std::string& host);
   /// Ends MPI. If a rank never comes to that, the process exits with `exit_code` all the same.
   void close(int exit_code);
 

@@ -31,6 +31,16 @@ std::string host_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
+// NCCL refuses two ranks on one GPU only if their hosts' hashes are equal, and hashes NCCL_HOSTID if it is set.
+std::string pose_as_own_host() {
+  std::string name = fmt::format("{}#{}", host_name(), launcher_rank(current_environment()));
+  setenv("NCCL_HOSTID", name.c_str(), 1);
+  // Sockets work on every machine. In an NVLink rack, NCCL would look for a link from the GPU to itself.
+  setenv("NCCL_NET", "Socket", 0);
+  setenv("NCCL_MNNVL_ENABLE", "0", 0);
+  return name;
+}
+
 Environment current_environment() {
   Environment environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {

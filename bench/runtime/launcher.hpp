@@ -12,6 +12,9 @@ using Environment = std::map<std::string, std::string>;
 /// Read it before MPI starts, since MPI adds variables of its own.
 Environment current_environment();
 std::string host_name();
+/// Makes NCCL take this rank for a host of its own, which lets it share a GPU with other ranks. Returns that host's
+/// name, as in "node07#1". It changes the environment, so call it before any thread starts.
+std::string pose_as_own_host();
 /// How many tasks the launcher started; 1 without one.
 int launcher_tasks(const Environment& environment);
 

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/progress.hpp"
+#include "bench/training/attention.hpp"
 
 namespace gpuaccept::selftest {
 namespace {
@@ -51,7 +52,9 @@ class Checker {
     if (op_case.needs == OpCase::Needs::flash_attention && !capabilities_.flash_attention(precision)) return;
     attempt(op_case.name, precision, [&]() -> std::optional<Discrepancy> {
       const std::vector<models::Op> ops = op_case.build(precision).graph.ops;
-      const auto supported = [&](const models::Op& op) { return backend_.supports(op, models::case_workspace_bytes); };
+      const auto supported = [&](const models::Op& op) {
+        return backend_.refusal(op, models::case_workspace_bytes).empty();
+      };
       if (op_case.needs == OpCase::Needs::flash_attention && !std::ranges::all_of(ops, supported)) return std::nullopt;
       return models::check_op(op_case, precision, backend_, *reference_);
     });

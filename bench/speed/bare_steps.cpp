@@ -3,20 +3,19 @@
 #include <ctime>
 
 #include "bench/runtime/progress.hpp"
+#include "bench/training/attention.hpp"
 #include "bench/training/shared_tuning.hpp"
-#include "bench/training/workload.hpp"
 
 namespace gpuaccept::speed {
 
-BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, models::ProgramSpec spec,
+BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
                      const std::string& kind)
     : job_(job) {
   runtime::Progress progress(job, "planning, and choosing algorithms");
   models::Backend& backend = *device.backend;
-  job.together([&] { spec = training::with_supported_attention(spec, backend); });
-  spec.fused_attention = job.control().largest(spec.fused_attention ? 0 : 1) == 0;
+  training::agree_on_attention(job, backend, workload);
   job.together([&] {
-    executor_.emplace(backend, models::build_program(spec));
+    executor_.emplace(backend, models::build_program(workload.spec));
     executor_->prepare();
     timer_.emplace(device, executor_->addresses().of<float>(program().graph.loss));
   });

@@ -2,6 +2,7 @@
 
 #include "bench/runtime/job.hpp"
 #include "bench/training/step_timer.hpp"
+#include "bench/training/workload.hpp"
 
 namespace gpuaccept::speed {
 
@@ -15,7 +16,9 @@ struct Round {
 /// The step that `run` times, with no probes, telemetry or records around it. Every rank makes each call together.
 class BareSteps {
  public:
-  BareSteps(runtime::Job& job, const runtime::Device& device, models::ProgramSpec spec, const std::string& kind);
+  /// It notes in `workload` which form of attention runs.
+  BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
+            const std::string& kind);
 
   /// With `together`, the steps all-reduce.
   Round run(bool together, std::int64_t steps);

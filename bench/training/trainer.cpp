@@ -5,7 +5,8 @@
 
 #include <fmt/format.h>
 
-#include "bench/probes/rounds.hpp"
+#include "bench/training/attention.hpp"
+#include "bench/training/digests.hpp"
 #include "bench/training/shared_tuning.hpp"
 #include "collectives/packing.hpp"
 #include "models/plan/cost.hpp"
@@ -49,9 +50,7 @@ void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const M
   {
     const runtime::Progress progress(job_, fmt::format("planning {} {}, batch {}, {}", workload_.record.size,
                                                        spec.model.name, spec.shape.batch, workload_.record.precision));
-    job_.together([&] { spec = with_supported_attention(spec, *device_.backend); });
-    // Ranks that ran different steps could not be compared.
-    spec.fused_attention = job_.control().largest(spec.fused_attention ? 0 : 1) == 0;
+    agree_on_attention(job_, *device_.backend, workload_);
     job_.together([&] {
       require_fit(spec, budget);
       executor_.emplace(*device_.backend, models::build_program(spec));
@@ -215,8 +214,8 @@ void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::in
     });
   }
   const std::vector<int> replicas = teams_.group_of(job_.rank());
-  probes::record_digests(job_, results, probe::weights, test_name(), fmt::format("group of rank {}", replicas.front()),
-                         replicas.size() > 1 ? std::optional(weights_digest) : std::nullopt);
+  record_digests(job_, results, probe::weights, test_name(), fmt::format("group of rank {}", replicas.front()),
+                 replicas.size() > 1 ? std::optional(weights_digest) : std::nullopt);
 }
 
 void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults& results) {

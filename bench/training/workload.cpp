@@ -83,14 +83,4 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
                      .gradient_buckets = narrow_buckets ? "bf16" : "fp32"}};
 }
 
-models::ProgramSpec with_supported_attention(models::ProgramSpec spec, models::Backend& backend) {
-  const models::Program program = models::build_program(spec);
-  for (const models::Op& op : program.graph.ops) {
-    const bool attention =
-        std::holds_alternative<models::Attention>(op) || std::holds_alternative<models::AttentionBackward>(op);
-    if (attention && spec.fused_attention) spec.fused_attention = backend.supports(op, program.workspace.bytes());
-  }
-  return spec;
-}
-
 }  // namespace gpuaccept::training

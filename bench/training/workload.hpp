@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "models/backend/backend.hpp"
+#include "models/plan/program.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept::training {
@@ -39,8 +39,5 @@ struct ResolvedWorkload {
 /// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32, for its
 /// buckets too.
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
-
-/// Turns to unfused attention if this back end has no fused kernel for the shape.
-models::ProgramSpec with_supported_attention(models::ProgramSpec spec, models::Backend& backend);
 
 }  // namespace gpuaccept::training

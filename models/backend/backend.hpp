@@ -56,8 +56,8 @@ class Backend {
   virtual void download(void* host, const void* device, Index bytes) = 0;
   virtual void download_later(void* staging, const void* device, Index bytes) = 0;
 
-  /// Needs no memory yet.
-  virtual bool supports(const Op& op, Index workspace_bytes) = 0;
+  /// Why the op cannot run, in the library's words; empty when it can. Needs no memory yet.
+  virtual std::string refusal(const Op& op, Index workspace_bytes) = 0;
   /// Times the op's algorithms, if it has several and they are not yet timed. This overwrites the op's outputs.
   virtual void tune(const Op& op, const Addresses& addresses) = 0;
   virtual Tuning& tuning() = 0;

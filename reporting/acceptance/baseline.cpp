@@ -78,8 +78,9 @@ ExpectedResult to_expected(const toml::table& row) {
 }
 
 BaselineTable to_baseline_table(const toml::node& node) {
-  const toml::table& entry = table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
-                                        {"size", "precision", "seq_length", "num_classes", "gradient_buckets"});
+  const toml::table& entry =
+      table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
+                 {"size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention"});
   BaselineTable table{
       .gpu_name = name_in(entry, "gpu", ""),
       .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
@@ -89,6 +90,12 @@ BaselineTable to_baseline_table(const toml::node& node) {
                                  .seq_length = count_in(entry, "seq_length"),
                                  .num_classes = count_in(entry, "num_classes"),
                                  .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32"))})};
+  table.workload.attention = plain_name(name_in(entry, "attention", ""));
+  if (table.workload.attention == "unfused") {
+    table.workload.attention_fallback = "the baseline says so";
+  } else if (!table.workload.attention.empty() && table.workload.attention != "flash") {
+    refuse_at(entry.at("attention"), "'attention' must be flash or unfused");
+  }
   for (const toml::node& result : list_in(entry, "results")) {
     const toml::table& row = table_with(result, {"world_size", "samples_per_second"}, {"efficiency", "step_ms"});
     if (!table.by_world_size.emplace(count_in(row, "world_size"), to_expected(row)).second) {
@@ -146,6 +153,7 @@ std::string Baseline::to_toml() const {
     if (workload.num_classes > 0) text += fmt::format("num_classes = {}\n", workload.num_classes);
     if (workload.gradient_buckets != "fp32")
       text += fmt::format("gradient_buckets = {}\n", toml_string(workload.gradient_buckets));
+    if (!workload.attention_fallback.empty()) text += "attention = \"unfused\"\n";
     text += "results = [\n";
     for (const auto& [world_size, expected] : by_world_size) {
       text +=

@@ -8,6 +8,7 @@
 
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/analysis/odd_ones_out.hpp"
+#include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -206,6 +207,11 @@ Comparison compare(const Side& before, const Side& after) {
   Comparison comparison{.before = old_verdict.outcome, .after = new_verdict.outcome};
   const Results* old_run = results_in(before.evidence);
   const Results* new_run = results_in(after.evidence);
+  for (const Side* side : {&before, &after}) {
+    const auto rehearsal = std::ranges::find_if(side->evidence.runs, &Results::is_rehearsal, &Run::results);
+    if (rehearsal == side->evidence.runs.end()) continue;
+    throw InputError(rehearsal->file + " is a rehearsal on a shared GPU (--share-gpu), so its speeds mean nothing");
+  }
   if (old_run == nullptr || new_run == nullptr) {
     comparison.not_compared.emplace_back("GPUs, links and versions, of which a summary says nothing");
   } else {

@@ -83,7 +83,7 @@ std::vector<Finding> findings_of(const Results& results) {
   std::vector<Finding> findings;
   for (Finding finding : results.findings) {
     if (finding.id == "nccl.socket_fallback" || finding.id == "nccl.gdr_disabled") {
-      if (!spans_hosts) continue;
+      if (!spans_hosts || results.is_rehearsal()) continue;
       // NCCL does not see adapters that a container lacks or a variable hides, but sysfs does.
       finding.fails |= finding.id == "nccl.socket_fallback" && has_rdma_adapters(results);
     }

@@ -10,6 +10,7 @@
 #include "reporting/acceptance/inputs.hpp"
 #include "reporting/acceptance/retest.hpp"
 #include "reporting/acceptance/rules.hpp"
+#include "reporting/results/input_error.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -21,6 +22,7 @@ struct Rule {
   std::string_view id;
   Need need;
   Checks (*apply)(const Case&);
+  bool of_speed = false;  ///< it rests on how fast something ran, which a shared GPU does not show
 };
 
 /// In the order in which they are shown.
@@ -31,22 +33,22 @@ constexpr std::array all_rules{
     Rule{"completion", Need::for_acceptance, check_completion_and_logs},
     Rule{"plan", Need::for_accept, check_plan},
     Rule{"communication", Need::for_acceptance, check_communication_and_logs},
-    Rule{"throughput", Need::optional, check_throughput},
-    Rule{"scaling_efficiency", Need::for_acceptance, check_scaling_efficiency},
-    Rule{"step_time", Need::optional, check_step_time},
-    Rule{"stability", Need::for_acceptance, check_stability},
-    Rule{"step_drift", Need::for_acceptance, check_step_drift},
-    Rule{"step_jitter", Need::optional, check_step_jitter},
-    Rule{"slow_group", Need::optional, check_slow_group},
+    Rule{"throughput", Need::optional, check_throughput, true},
+    Rule{"scaling_efficiency", Need::for_acceptance, check_scaling_efficiency, true},
+    Rule{"step_time", Need::optional, check_step_time, true},
+    Rule{"stability", Need::for_acceptance, check_stability, true},
+    Rule{"step_drift", Need::for_acceptance, check_step_drift, true},
+    Rule{"step_jitter", Need::optional, check_step_jitter, true},
+    Rule{"slow_group", Need::optional, check_slow_group, true},
     Rule{"input_consistency", Need::optional, check_input_consistency},
-    Rule{"utilization", Need::for_acceptance, check_utilization},
+    Rule{"utilization", Need::for_acceptance, check_utilization, true},
     Rule{"temperature", Need::for_acceptance, check_temperature},
     Rule{"hardware_errors", Need::for_acceptance, check_hardware_errors},
     Rule{"memory_growth", Need::optional, check_memory_growth},
-    Rule{"transport", Need::optional, check_transport},
-    Rule{"fabric", Need::for_accept, check_fabric},
-    Rule{"straggler", Need::for_acceptance, check_straggler},
-    Rule{"floor", Need::for_accept, check_floor},
+    Rule{"transport", Need::optional, check_transport, true},
+    Rule{"fabric", Need::for_accept, check_fabric, true},
+    Rule{"straggler", Need::for_acceptance, check_straggler, true},
+    Rule{"floor", Need::for_accept, check_floor, true},
     Rule{"integrity", Need::for_acceptance, check_integrity_and_logs},
 };
 
@@ -66,6 +68,9 @@ bool is_about_summary(const Check& check, const Case& the_case) {
 
 void apply_rule(const Rule& rule, const Case& the_case, Verdict& verdict) {
   Checks checks = rule.apply(the_case);
+  if (rule.of_speed && std::ranges::any_of(the_case.evidence.runs, &Results::is_rehearsal, &Run::results)) {
+    for (Check& check : checks) check = {.test = check.test, .detail = "not judged on a shared GPU"};
+  }
   const bool needed = rule.need == Need::for_acceptance ||
                       (rule.need == Need::for_accept &&
                        std::ranges::any_of(the_case.evidence.runs, &Results::from_accept, &Run::results));
@@ -173,6 +178,11 @@ Verdict judge_together(const Evidence& evidence, const Criteria& criteria) {
   verdict.tests = figures_of(the_case, verdict.checks);
   verdict.outcome = outcome_of(verdict.checks);
 
+  for (const analysis::Performance& test : the_case.tests) {
+    if (test.workload.attention_fallback.empty()) continue;
+    verdict.notes.push_back(test.name + " ran unfused attention, which is slower, because " +
+                            test.workload.attention_fallback);
+  }
   const auto in_site_baseline = [&](const analysis::Performance& test) {
     return criteria.site.find(test.gpu_name, test.workload) != nullptr;
   };
@@ -194,9 +204,17 @@ Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
   return verdict;
 }
 
+/// Its speeds would be taken for repeats, peers or retests of the others'.
+void refuse_rehearsal_among_others(const Evidence& evidence) {
+  const auto rehearsal = std::ranges::find_if(evidence.runs, &Results::is_rehearsal, &Run::results);
+  if (rehearsal == evidence.runs.end() || evidence.runs.size() + evidence.summaries.size() == 1) return;
+  throw InputError(rehearsal->file + " is a rehearsal on a shared GPU (--share-gpu); judge it without other results");
+}
+
 }  // namespace
 
 Verdict judge(const Evidence& evidence, const Criteria& criteria) {
+  refuse_rehearsal_among_others(evidence);
   Verdict verdict = judge_by(evidence, criteria);
   if (!verdict.overrides.empty() || !criteria.site.empty()) {
     verdict.built_in_outcome = judge_by(evidence, Criteria{}).outcome;

@@ -67,6 +67,10 @@ Check gpu_present_in(const Results& results) {
     return plain_check(Status::not_measured, "no GPU was used" + because,
                        "A run on CPUs tries out the program and the launcher. Run on the GPUs to accept them.");
   }
+  if (without.empty() && results.is_rehearsal()) {
+    return plain_check(Status::not_measured, "this is a rehearsal on a shared GPU (--share-gpu)",
+                       "A rehearsal tries out the program, NCCL and the plan. To accept GPUs, give each rank its own.");
+  }
   std::map<std::string, int> users;
   for (const Rank& rank : results.ranks) users[gpu_identity(rank)] += rank.has_gpu() ? 1 : 0;
   const std::vector<int> sharing = ranks_where(results, [&](const Rank& rank) {

@@ -27,6 +27,7 @@ void require_sound(const Evidence& evidence, const Verdict& verdict) {
   for (const Run& run : evidence.runs) {
     if (std::ranges::count(run.results.events, EventKind::drill, &Event::kind) > 0)
       no_baseline(run.file + " is a drill");
+    if (run.results.is_rehearsal()) no_baseline(run.file + " is a rehearsal on a shared GPU");
   }
   for (const Summary& summary : evidence.summaries) {
     if (summary.verdict == "fail" || summary.verdict == "incomplete") {

@@ -83,6 +83,12 @@ Check no_expected_throughput(const Performance& test) {
                                          "Say which GPU this ran on, as in --gpu H100.")
                          : without_limit(Status::not_applicable, "the ranks have no one GPU model");
   }
+  if (!test.workload.attention_fallback.empty()) {
+    return without_limit(Status::not_applicable,
+                         "no baseline for unfused attention, which ran because " + test.workload.attention_fallback,
+                         "This is a matter of software, not of the GPUs. Check cuDNN and NVRTC in 'gpuaccept "
+                         "--version', and rerun: a baseline made with flash attention cannot judge this test.");
+  }
   const bool listed = find_gpu(test.gpu_name) != nullptr;
   return without_limit(Status::not_applicable, "no baseline for " + test.gpu_name + (listed ? " on this workload" : ""),
                        "To judge throughput, make a baseline from a cluster that you trust with 'gpuaccept baseline "

@@ -146,6 +146,7 @@ std::vector<Limit> floor_limits(const Policy& policy) {
 }
 
 std::vector<Retest> plan_retests(const Results& results, const Criteria& criteria, const std::string& test) {
+  if (results.is_rehearsal()) return {};
   const std::vector<Limit> limits = floor_limits(criteria.policy);
   const auto under_floor = [&](const FloorStanding& standing) {
     return limits.front().crossed_by(standing.shortfall()) || limits.back().crossed_by(standing.shortfall());

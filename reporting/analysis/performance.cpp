@@ -192,6 +192,11 @@ std::string workload_difference(const Workload& one, const Workload& other) {
   const bool equal_shape = one.seq_length == other.seq_length && one.num_classes == other.num_classes;
   if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
   if (one.gradient_buckets != other.gradient_buckets) return "gradient buckets";
+  // A form of attention that is not stated is taken to be the GPU's usual one, which a fall-back is not.
+  const bool equal_attention = one.attention.empty() || other.attention.empty()
+                                   ? one.attention_fallback.empty() && other.attention_fallback.empty()
+                                   : one.attention == other.attention;
+  if (!equal_attention) return "attention";
   // A precision that is not stated is taken to be the default.
   const bool unstated = one.precision.empty() || other.precision.empty();
   const bool equal_precision =

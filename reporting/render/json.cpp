@@ -52,6 +52,8 @@ Json result_keys(const TestFigures& test) {
           {"seq_length", count_or_null(test.workload.seq_length)},
           {"num_classes", count_or_null(test.workload.num_classes)},
           {"gradient_buckets", test.workload.gradient_buckets},
+          {"attention", text_or_null(test.workload.attention)},
+          {"attention_fallback", text_or_null(test.workload.attention_fallback)},
           {"tflops_per_gpu", or_null(test.tflops)},
           {"share_of_peak", or_null(test.share_of_peak)},
           {"exposed_communication_seconds", or_null(test.exposed_communication_seconds)}};

@@ -30,6 +30,7 @@ inline constexpr std::string_view solo_step = "solo_step";
 /// The subjects of digests.
 inline constexpr std::string_view fingerprint = "fingerprint";
 inline constexpr std::string_view weights = "weights";
+inline constexpr std::string_view tuning = "tuning";
 }  // namespace probe
 
 inline constexpr std::array probe_kinds{
@@ -92,9 +93,31 @@ struct MemoryTest {
   bool operator==(const MemoryTest&) const = default;
 };
 
+/// What a timed copy delivered.
+struct CopyTest {
+  std::string probe;
+  int rank = 0;     ///< the receiver of a peer copy; else the GPU that copied to or from its host
+  int sender = -1;  ///< of a peer copy
+  std::int64_t bytes = 0;
+  std::int64_t wrong_words = 0;
+
+  bool operator==(const CopyTest&) const = default;
+};
+
+/// One step at the size that was trained, with the tuned algorithms against the plain ones.
+struct TuningTest {
+  int rank = 0;
+  std::string work;    ///< "full resnet50, batch 64, tf32"
+  std::string result;  ///< the one that came nearest to its tolerance, or went furthest past it
+  double error = 0;    ///< relative to the size of the plain algorithms' result; infinite for a NaN
+  double tolerance = 0;
+
+  bool operator==(const TuningTest&) const = default;
+};
+
 /// What a rank could not measure, through no fault of its GPU.
 struct Omission {
-  std::string probe;  ///< or "fingerprint"
+  std::string probe;  ///< or "fingerprint", or "tuning"
   int rank = 0;
   std::string reason;
 
@@ -106,6 +129,8 @@ struct Probes {
   std::vector<DigestRound> digests;
   std::vector<MemoryTest> memory_tests;
   std::vector<Omission> omissions;
+  std::vector<CopyTest> copy_tests;
+  std::vector<TuningTest> tuning_tests;
 
   bool operator==(const Probes&) const = default;
 };

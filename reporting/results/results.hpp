@@ -27,10 +27,11 @@ inline constexpr float never_run = std::numeric_limits<float>::quiet_NaN();
 struct Provenance {
   std::string command;  ///< "run"
   std::string command_line;
-  std::string start_time;                          ///< ISO 8601, UTC
-  std::string job_id;                              ///< the scheduler's; empty outside one
-  std::map<std::string, std::string> versions;     ///< "gpuaccept", "mpi", "cuda", "nccl"...
-  std::map<std::string, std::string> environment;  ///< the variables that bear on the results
+  std::string start_time;                            ///< ISO 8601, UTC
+  std::string job_id;                                ///< the scheduler's; empty outside one
+  std::map<std::string, std::string> versions;       ///< "gpuaccept", "mpi", "cuda", "nccl"...
+  std::map<std::string, std::string> environment;    ///< the variables that bear on the results
+  std::map<std::string, std::string> library_paths;  ///< the file that rank 0 loaded for each of NVIDIA's libraries
 
   bool operator==(const Provenance&) const = default;
 };
@@ -48,6 +49,7 @@ struct Rank {
   std::int64_t memory_bytes = 0;
   std::string compute_capability;  ///< "9.0"
   std::string cpu_set;             ///< "0-7,64-71"
+  bool shares_gpu = false;         ///< on purpose, with --share-gpu. Its `host` is then its own, as in "node07#1"
 
   bool has_gpu() const { return device.starts_with("cuda"); }
   bool operator==(const Rank&) const = default;
@@ -81,6 +83,8 @@ struct Workload {
   std::uint64_t seed = 0;
   bool fixed_batch = false;
   std::string gradient_buckets = "fp32";  ///< or "bf16": the type that is all-reduced
+  std::string attention;           ///< "flash" or "unfused"; empty for a model without any, and where it is not stated
+  std::string attention_fallback;  ///< why it is unfused, where these GPUs should have had flash attention
 
   bool operator==(const Workload&) const = default;
 };
@@ -184,6 +188,8 @@ struct Results {
   bool from_preflight() const { return provenance.command == "preflight"; }
   /// Such results train nothing, and are no acceptance.
   bool sweeps_only() const { return provenance.command == "collectives"; }
+  /// Its ranks took turns on a GPU, so its speeds say nothing of the hardware.
+  bool is_rehearsal() const { return !ranks.empty() && ranks.front().shares_gpu; }
 };
 
 }  // namespace gpuaccept

@@ -134,6 +134,22 @@ void write_probes(const h5::Writer& root, const Probes& probes) {
   omitted.column("rank", probes.omissions, &Omission::rank, "entry");
   omitted.column("probe", probes.omissions, &Omission::probe, "entry");
   omitted.column("reason", probes.omissions, &Omission::reason, "entry");
+
+  h5::Writer copies = group.group("copies");
+  copies.axis("entry", probes.copy_tests.size());
+  copies.column("probe", probes.copy_tests, &CopyTest::probe, "entry");
+  copies.column("rank", probes.copy_tests, &CopyTest::rank, "entry");
+  copies.column("sender", probes.copy_tests, &CopyTest::sender, "entry");
+  copies.column("bytes", probes.copy_tests, &CopyTest::bytes, "entry", "byte");
+  copies.column("wrong_words", probes.copy_tests, &CopyTest::wrong_words, "entry");
+
+  h5::Writer tuning = group.group("tuning");
+  tuning.axis("entry", probes.tuning_tests.size());
+  tuning.column("rank", probes.tuning_tests, &TuningTest::rank, "entry");
+  tuning.column("work", probes.tuning_tests, &TuningTest::work, "entry");
+  tuning.column("result", probes.tuning_tests, &TuningTest::result, "entry");
+  tuning.column("error", probes.tuning_tests, &TuningTest::error, "entry");
+  tuning.column("tolerance", probes.tuning_tests, &TuningTest::tolerance, "entry");
 }
 
 Probes read_probes(const h5::Reader& root, std::size_t job_ranks) {
@@ -149,6 +165,26 @@ Probes read_probes(const h5::Reader& root, std::size_t job_ranks) {
   pattern.column("wrong_words", probes.memory_tests, &MemoryTest::wrong_words);
   omitted.column("probe", probes.omissions, &Omission::probe);
   omitted.column("reason", probes.omissions, &Omission::reason);
+  if (group.has("copies")) {
+    const h5::Reader copies = group.group("copies");
+    probes.copy_tests = read_ranked_records<CopyTest>(copies, job_ranks);
+    copies.column("probe", probes.copy_tests, &CopyTest::probe);
+    copies.column("sender", probes.copy_tests, &CopyTest::sender);
+    copies.column("bytes", probes.copy_tests, &CopyTest::bytes);
+    copies.column("wrong_words", probes.copy_tests, &CopyTest::wrong_words);
+    for (const CopyTest& test : probes.copy_tests) {
+      if (test.sender >= -1 && test.sender < static_cast<int>(job_ranks)) continue;
+      copies.refuse("sender", fmt::format("names rank {} in a job of {}", test.sender, job_ranks));
+    }
+  }
+  if (group.has("tuning")) {
+    const h5::Reader tuning = group.group("tuning");
+    probes.tuning_tests = read_ranked_records<TuningTest>(tuning, job_ranks);
+    tuning.column("work", probes.tuning_tests, &TuningTest::work);
+    tuning.column("result", probes.tuning_tests, &TuningTest::result);
+    tuning.column("error", probes.tuning_tests, &TuningTest::error);
+    tuning.column("tolerance", probes.tuning_tests, &TuningTest::tolerance);
+  }
   return probes;
 }
 

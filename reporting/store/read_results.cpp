@@ -33,8 +33,11 @@ Provenance read_provenance(const h5::Reader& root) {
                         .start_time = root.text_attribute("start_time"),
                         .job_id = root.text_attribute("job_id")};
   for (const std::string& name : root.attribute_names()) {
-    if (!name.starts_with(version_prefix)) continue;
-    provenance.versions[name.substr(version_prefix.size())] = root.text_attribute(name);
+    if (name.starts_with(version_prefix)) {
+      provenance.versions[name.substr(version_prefix.size())] = root.text_attribute(name);
+    } else if (name.starts_with(path_prefix)) {
+      provenance.library_paths[name.substr(path_prefix.size())] = root.text_attribute(name);
+    }
   }
   const h5::Reader group = root.group("environment");
   const std::size_t count = count_records(group, "name");
@@ -58,6 +61,10 @@ std::vector<Rank> read_ranks(const h5::Reader& group) {
   group.column("memory_bytes", ranks, &Rank::memory_bytes);
   group.column("compute_capability", ranks, &Rank::compute_capability);
   group.column("cpu_set", ranks, &Rank::cpu_set);
+  if (group.has("shares_gpu")) {
+    const auto shares = group.dataset<int>("shares_gpu", {ranks.size()});
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) ranks[rank].shares_gpu = shares[rank] != 0;
+  }
   return ranks;
 }
 
@@ -95,6 +102,10 @@ Workload read_workload(const h5::Reader& group) {
       .seed = group.attribute<std::uint64_t>("seed"),
       .fixed_batch = group.flag_attribute("fixed_batch"),
       .gradient_buckets = group.has_attribute("gradient_buckets") ? group.text_attribute("gradient_buckets") : "fp32"};
+  if (group.has_attribute("attention")) {
+    workload.attention = group.text_attribute("attention");
+    workload.attention_fallback = group.text_attribute("attention_fallback");
+  }
   if (workload.batch_size_per_gpu < 1) group.refuse("batch_size_per_gpu", "is not above 0");
   return workload;
 }

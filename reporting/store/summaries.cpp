@@ -192,6 +192,8 @@ Summary to_summary(const SummaryFields& fields, const std::string& file) {
   if (summary.workload.model.empty()) fields.refuse("'model' names no model");
   if (const std::string type = plain_name(fields.text("gradient_buckets")); !type.empty())
     summary.workload.gradient_buckets = type;
+  summary.workload.attention = plain_name(fields.text("attention"));
+  summary.workload.attention_fallback = fields.text("attention_fallback");
   if (summary.workload.size.empty()) summary.workload.size = "full";
   const double product = static_cast<double>(summary.world_size) * summary.workload.batch_size_per_gpu;
   if (const auto global = fields.positive("global_batch_size"); global && *global != product) {

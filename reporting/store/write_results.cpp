@@ -22,6 +22,7 @@ void write_provenance(const h5::Writer& root, const Provenance& provenance) {
   root.attribute("start_time", provenance.start_time);
   root.attribute("job_id", provenance.job_id);
   for (const auto& [name, version] : provenance.versions) root.attribute(std::string(version_prefix) + name, version);
+  for (const auto& [name, path] : provenance.library_paths) root.attribute(std::string(path_prefix) + name, path);
 
   using Variable = std::pair<std::string, std::string>;
   const std::vector<Variable> variables(provenance.environment.begin(), provenance.environment.end());
@@ -44,6 +45,8 @@ void write_ranks(h5::Writer group, const std::vector<Rank>& ranks) {
   group.column("memory_bytes", ranks, &Rank::memory_bytes, "rank", "byte");
   group.column("compute_capability", ranks, &Rank::compute_capability, "rank");
   group.column("cpu_set", ranks, &Rank::cpu_set, "rank");
+  group.column(
+      "shares_gpu", ranks, [](const Rank& rank) { return rank.shares_gpu ? 1 : 0; }, "rank");
 }
 
 void write_workload(const h5::Writer& group, const Workload& workload) {
@@ -60,6 +63,8 @@ void write_workload(const h5::Writer& group, const Workload& workload) {
   group.attribute("seed", workload.seed);
   group.attribute("fixed_batch", workload.fixed_batch);
   group.attribute("gradient_buckets", workload.gradient_buckets);
+  group.attribute("attention", workload.attention);
+  group.attribute("attention_fallback", workload.attention_fallback);
 }
 
 void write_test(h5::Writer group, const TrainingTest& test, int position) {

@@ -216,6 +216,69 @@ TEST_CASE("a lone GPU is held to its own fingerprint and memory pattern") {
   CHECK(integrity_check(results).status == Status::fail);
 }
 
+TEST_CASE("when no GPU repeats its fingerprint, the libraries are suspected and nobody is drained") {
+  for (const int ranks : {2, 3, 64}) {
+    Results results = sound_results(ranks);
+    std::uint64_t next = 100;
+    for (const int round : {0, 2}) std::ranges::generate(results.probes.digests[round].values, [&] { return next++; });
+    const Verdict verdict = judge_run(results);
+    CHECK(status_of(verdict, "integrity") == "not_measured");
+    CHECK(tells(check_named(verdict, "integrity"), "suspect the libraries"));
+    CHECK(drain_advice(verdict).commands.empty());
+
+    // That excuses nothing else.
+    results.probes.memory_tests[1].wrong_words = 1;
+    CHECK(integrity_check(results).ranks == std::vector{1});
+    CHECK_FALSE(integrity_check(results).clears_the_rest);
+  }
+  Results cut_short = sound_results(3);
+  cut_short.probes.digests.resize(1);
+  cut_short.probes.digests[0].values = {1, 2, 3};
+  CHECK(integrity_check(cut_short).status == Status::not_measured);
+}
+
+TEST_CASE("a GPU that cannot repeat its fingerprint is named while a like one can, and alone shares the doubt") {
+  Results results = sound_results(3);
+  results.probes.digests[2].values[1] = 100;
+  CHECK(integrity_check(results).ranks == std::vector{1});
+
+  results = sound_results(1);
+  results.probes.digests[2].values[0] = 100;
+  const Verdict verdict = judge_run(results);
+  CHECK(status_of(verdict, "integrity") == "fail");
+  CHECK(tells(check_named(verdict, "integrity"), "libraries may be at fault"));
+  CHECK(drain_advice(verdict).commands.empty());
+}
+
+TEST_CASE("tuned algorithms that are wrong on every GPU block a pass, and on one GPU name it") {
+  const auto with_errors = [](const std::vector<double>& errors) {
+    Results results = sound_results(3);
+    for (int rank = 0; rank < 3; ++rank)
+      results.probes.tuning_tests.push_back({rank, "work", "loss", errors[rank], 0.1});
+    return integrity_check(results);
+  };
+  CHECK(with_errors({0, 0.05, 0.1}).status == Status::pass);
+  CHECK(with_errors({0, 0.11, 0}).ranks == std::vector{1});
+  CHECK(with_errors({0, 0, NAN}).ranks == std::vector{2});
+  const Check all_wrong = with_errors({0.5, 0.5, INFINITY});
+  CHECK((all_wrong.status == Status::not_measured && all_wrong.ranks.empty()));
+  CHECK(tells(all_wrong, "suspect the libraries"));
+}
+
+TEST_CASE("spoilt copies name the GPU that they have in common, or else both ends") {
+  const auto blamed_for = [](const std::vector<std::pair<int, int>>& senders_and_receivers) {
+    Results results = sound_results(4);
+    results.probes.copy_tests.push_back({"peer_copy", 0, 3, 1024, 0});
+    for (const auto& [from, to] : senders_and_receivers) results.probes.copy_tests.push_back({"", to, from, 1024, 1});
+    return integrity_check(results).ranks;
+  };
+  CHECK(blamed_for({}).empty());
+  CHECK(blamed_for({{-1, 2}}) == std::vector{2});
+  CHECK(blamed_for({{1, 2}}) == std::vector{1, 2});
+  CHECK(blamed_for({{1, 2}, {1, 3}, {0, 1}}) == std::vector{1});
+  CHECK(blamed_for({{0, 1}, {2, 3}}) == std::vector{0, 1, 2, 3});
+}
+
 TEST_CASE("integrity does not pass without each of its comparisons, and unlike GPUs are not compared") {
   for (const int missing : {0, 1, 2, 3, 4}) {
     Results results = sound_results(4);

@@ -22,7 +22,7 @@ class CpuBackend final : public Backend {
   void download(void* host, const void* device, Index bytes) override { std::memcpy(host, device, bytes); }
   void download_later(void* staging, const void* device, Index bytes) override { download(staging, device, bytes); }
 
-  bool supports(const Op& /*op*/, Index /*workspace_bytes*/) override { return true; }
+  std::string refusal(const Op& /*op*/, Index /*workspace_bytes*/) override { return ""; }
   void tune(const Op& /*op*/, const Addresses& /*addresses*/) override {}  // oneDNN offers no choice to time
   Tuning& tuning() override { return tuning_; }
   Kernel prepare(const Op& op, const Addresses& addresses) override {

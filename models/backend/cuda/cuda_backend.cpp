@@ -74,7 +74,7 @@ class CudaBackend final : public Backend {
     check(cudaMemcpyAsync(staging, device, bytes, cudaMemcpyDeviceToHost, streams_[Lane::compute]), "cudaMemcpyAsync");
   }
 
-  bool supports(const Op& op, Index workspace_bytes) override { return plans_.can_build(op, workspace_bytes); }
+  std::string refusal(const Op& op, Index workspace_bytes) override { return plans_.refusal(op, workspace_bytes); }
 
   void tune(const Op& op, const Addresses& addresses) override {
     const Candidates candidates = candidates_for(op, addresses);

@@ -34,16 +34,17 @@ std::string problem_of(const Convolution& op) {
 std::string problem_of(const Attention& op) { return attention_problem("forward", op.shape, op.qkv.type); }
 std::string problem_of(const AttentionBackward& op) { return attention_problem("backward", op.shape, op.qkv.type); }
 
-bool CudnnPlans::can_build(const Op& op, Index workspace_bytes) {
+std::string CudnnPlans::refusal(const Op& op, Index workspace_bytes) {
   return std::visit(
-      [&]<typename Alternative>(const Alternative& alternative) {
+      [&]<typename Alternative>(const Alternative& alternative) -> std::string {
         if constexpr (CudnnOp<Alternative>) {
           const std::shared_ptr<CudnnGraph> graph = graph_for(alternative);
           for (int candidate = 0; candidate < graph->candidate_count(); ++candidate) {
-            if (graph->build(candidate, workspace_bytes)) return true;
+            if (graph->build(candidate, workspace_bytes)) return "";
           }
+          return fmt::format("cuDNN has no engine for {}: {}", problem_of(alternative), graph->last_refusal());
         }
-        return !CudnnOp<Alternative>;
+        return "";
       },
       op);
 }

@@ -26,8 +26,8 @@ class CudnnPlans {
     return graph;
   }
 
-  /// Whether any plan can be built. True for an op that is not cuDNN's.
-  bool can_build(const Op& op, Index workspace_bytes);
+  /// Why no plan can be built. Empty when one can, and for an op that is not cuDNN's.
+  std::string refusal(const Op& op, Index workspace_bytes);
 
   template <CudnnOp Alternative>
   Candidates candidates(const Alternative& op, const Addresses& addresses) {

@@ -19,7 +19,7 @@ cuda::CudnnTarget described(const std::string& gpu, bool deterministic = false) 
 
 void require_plans(cuda::CudnnPlans& plans, const std::vector<Op>& ops, Index workspace_bytes) {
   for (const Op& op : ops) {
-    if (plans.can_build(op, workspace_bytes)) continue;
+    if (plans.refusal(op, workspace_bytes).empty()) continue;
     std::visit(
         [&]<typename Alternative>(const Alternative& failed) {
           if constexpr (cuda::CudnnOp<Alternative>) {
@@ -69,6 +69,6 @@ TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm"
 TEST_CASE("cuDNN refuses a graph that it has no engine for") {
   cuda::CudnnPlans plans(described("h100"));
   const Attention ragged_heads{.shape = {64, 2, 2, 20}, .qkv = {.type = DType::bf16}};
-  CHECK_FALSE(plans.can_build(ragged_heads, case_workspace_bytes));
+  CHECK_FALSE(plans.refusal(ragged_heads, case_workspace_bytes).empty());
   CHECK_THAT(plans.graph_for(ragged_heads)->last_refusal(), contains_text("multiple of 8"));
 }

@@ -275,7 +275,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId i
     if (file < 0 || ftruncate(file, static_cast<off_t>(bytes)) != 0) return ncclSystemError;
     self->mailboxes = static_cast<fake::Mailbox*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
     close(file);
-    gethostname(self->mailboxes[rank].host, sizeof self->mailboxes[rank].host - 1);
+    // As in NCCL's getHostHash, NCCL_HOSTID stands for the host.
+    auto& host = self->mailboxes[rank].host;
+    gethostname(host, sizeof host - 1);
+    if (const char* stated = std::getenv("NCCL_HOSTID")) std::snprintf(host, sizeof host, "%s", stated);
     self->mailboxes[rank].gpu_plus_one = fake::physical_gpu() + 1;
     while (!self->everyone([](const fake::Mailbox& other) { return other.gpu_plus_one > 0; })) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
