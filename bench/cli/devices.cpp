@@ -11,31 +11,15 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "collectives/packing.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/results/wire.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 std::vector<Rank> gather_ranks(runtime::Job& job, const Rank& own) {
-  const std::string bytes =
-      collectives::pack({own.host, std::to_string(own.local_rank), own.device, own.no_gpu_reason, own.gpu_name,
-                         own.gpu_uuid, own.pci_address, std::to_string(own.memory_bytes), own.compute_capability,
-                         own.cpu_set, own.shares_gpu ? "shared" : ""});
   std::vector<Rank> ranks;
-  for (const std::string& packed : job.control().all_gather(bytes)) {
-    const std::vector<std::string> field = collectives::unpack(packed);
-    ranks.push_back({.host = field.at(0),
-                     .local_rank = std::stoi(field.at(1)),
-                     .device = field.at(2),
-                     .no_gpu_reason = field.at(3),
-                     .gpu_name = field.at(4),
-                     .gpu_uuid = field.at(5),
-                     .pci_address = field.at(6),
-                     .memory_bytes = std::stoll(field.at(7)),
-                     .compute_capability = field.at(8),
-                     .cpu_set = field.at(9),
-                     .shares_gpu = !field.at(10).empty()});
-  }
+  for (const std::string& bytes : job.control().all_gather(to_wire(own))) ranks.push_back(from_wire<Rank>(bytes));
   return ranks;
 }
 
@@ -66,6 +50,11 @@ std::string cpu_model() {
 
 }  // namespace
 
+models::GpuSearch find_gpus() {
+  if (const auto mismatch = models::cuda_library_mismatch()) throw InputError(*mismatch);
+  return models::find_gpus();
+}
+
 void describe_gpu(const models::Gpu& gpu, Rank& own) {
   own.device = fmt::format("cuda:{}", gpu.ordinal);
   own.gpu_name = gpu.name;
@@ -78,7 +67,7 @@ void describe_gpu(const models::Gpu& gpu, Rank& own) {
 Assignment assign_devices(runtime::Job& job, const JobSpec& spec) {
   models::GpuSearch search{.why_none = "--device cpu was given"};
   job.together([&] {
-    if (spec.device != JobSpec::Device::cpu) search = models::find_gpus();
+    if (spec.device != JobSpec::Device::cpu) search = find_gpus();
   });
   Assignment assignment{.gpu = take_gpu(job, search.gpus)};
   const bool any_gpu = job.control().largest(assignment.gpu ? 1 : 0) > 0;

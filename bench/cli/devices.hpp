@@ -22,6 +22,8 @@ Assignment assign_devices(runtime::Job& job, const JobSpec& spec);
 void open_backend(runtime::Job& job, const JobSpec& spec, const Assignment& assignment, runtime::Device& device);
 void open_communicator(runtime::Job& job, const Assignment& assignment, runtime::Device& device);
 
+/// Throws InputError if one of NVIDIA's libraries was made for another CUDA than this program. It needs no job.
+models::GpuSearch find_gpus();
 void describe_gpu(const models::Gpu& gpu, Rank& own);
 
 // These three need no job.

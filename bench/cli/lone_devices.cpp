@@ -38,7 +38,7 @@ std::vector<models::Gpu> gpus_by_nvml() {
 std::vector<Rank> gpus_to_watch(const JobSpec& spec, bool for_own_model) {
   models::GpuSearch search{.why_none = "--device cpu was given"};
   if (spec.device != JobSpec::Device::cpu) {
-    search = models::find_gpus();
+    search = find_gpus();
     if (search.gpus.empty() && !for_own_model) search.gpus = gpus_by_nvml();
   }
   if (search.gpus.empty() && spec.device == JobSpec::Device::cuda) {
@@ -54,13 +54,13 @@ std::vector<Rank> gpus_to_watch(const JobSpec& spec, bool for_own_model) {
 }
 
 runtime::Device open_alone(const JobSpec& spec, bool one_thread) {
-  const models::GpuSearch search = spec.device == JobSpec::Device::cpu ? models::GpuSearch{} : models::find_gpus();
+  const models::GpuSearch search = spec.device == JobSpec::Device::cpu ? models::GpuSearch{} : find_gpus();
   if (!search.gpus.empty()) return {models::make_cuda_backend(search.gpus.front(), {.use_graph = spec.use_graph})};
   return {models::make_cpu_backend(one_thread ? 1 : static_cast<int>(runtime::current_cpus().size()))};
 }
 
 std::string try_kernel_on_each_gpu() {
-  const models::GpuSearch search = models::find_gpus();
+  const models::GpuSearch search = find_gpus();
   if (search.gpus.empty()) return search.why_none;
   for (const models::Gpu& gpu : search.gpus) {
     try {

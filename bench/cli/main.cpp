@@ -20,6 +20,9 @@ void print_versions() {
   fmt::print("gpuaccept {}\n", versions.extract("gpuaccept").mapped());
   for (const auto& [library, version] : versions) fmt::print("  {} {}\n", library, version);
   if (!versions.contains("cuda")) fmt::print("  built without CUDA\n");
+  for (const auto& [library, path] : models::cuda_library_paths())
+    fmt::print("  {} is loaded from {}\n", library, path);
+  if (const auto mismatch = models::cuda_library_mismatch()) throw InputError(*mismatch);
 }
 
 /// `speaks` starts true for the launcher's rank 0 alone, so that a message comes once however many ranks there are.

@@ -47,8 +47,11 @@ bool bears_on_results(const std::string& variable) {
 }  // namespace
 
 Provenance provenance_of(const runtime::Environment& environment, const std::string& command) {
-  Provenance provenance{
-      .command = command, .command_line = own_command_line(), .start_time = utc_now(), .versions = library_versions()};
+  Provenance provenance{.command = command,
+                        .command_line = own_command_line(),
+                        .start_time = utc_now(),
+                        .versions = library_versions(),
+                        .library_paths = models::cuda_library_paths()};
   for (const auto& [variable, value] : environment) {
     if (variable == "SLURM_JOB_ID") provenance.job_id = value;
     if (bears_on_results(variable)) provenance.environment[variable] = value;

@@ -8,7 +8,7 @@
 
 #include "reporting/acceptance/judge.hpp"
 #include "reporting/analysis/odd_ones_out.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -10,7 +10,7 @@
 #include "reporting/acceptance/inputs.hpp"
 #include "reporting/acceptance/retest.hpp"
 #include "reporting/acceptance/rules.hpp"
-#include "reporting/results/input_error.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -25,9 +25,9 @@ void require_sound(const Evidence& evidence, const Verdict& verdict) {
       no_baseline("the run did not finish: " + check.detail);
   }
   for (const Run& run : evidence.runs) {
+    if (run.results.is_rehearsal()) no_baseline(run.file + " is a rehearsal on a shared GPU");
     if (std::ranges::count(run.results.events, EventKind::drill, &Event::kind) > 0)
       no_baseline(run.file + " is a drill");
-    if (run.results.is_rehearsal()) no_baseline(run.file + " is a rehearsal on a shared GPU");
   }
   for (const Summary& summary : evidence.summaries) {
     if (summary.verdict == "fail" || summary.verdict == "incomplete") {

@@ -65,6 +65,7 @@ struct Rank {
     field("memory_bytes", &Rank::memory_bytes, {.units = "byte"});
     field("compute_capability", &Rank::compute_capability);
     field("cpu_set", &Rank::cpu_set);
+    field("shares_gpu", &Rank::shares_gpu, {.may_be_absent = true});
   }
 };
 

@@ -7,7 +7,7 @@ import h5py
 import pytest
 from conftest import FIXTURES, ROOT
 from judging import check_of, judged, simulated
-from launching import launch
+from launching import EMULATED, launch
 
 PLAN = """
 fabric = { only = "all_reduce", max_bytes = "1K" }
@@ -76,6 +76,8 @@ def test_the_document_has_every_dataset_and_attribute_and_no_others(files):
     datasets, attributes = documented()
     patterns = {word for key in (*datasets, *attributes) for word in key if re.search("[A-Z]", word)}
     found_datasets, found_attributes = set(), {("/", "journal_id"), ("/", "journal_bytes")}  # only in checkpoints
+    if not EMULATED.exists():
+        found_attributes.add(("/", "path_NAME"))  # only in a build with CUDA
     for path in (*files, SCHEMA_1):
         its_datasets, its_attributes = contents(path, patterns)
         assert its_datasets == {key: datasets.get(key) for key in its_datasets}, path

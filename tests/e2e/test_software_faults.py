@@ -1,10 +1,11 @@
 """Faults of the libraries and of copies, on imaginary GPUs. Software must not be mistaken for hardware."""
 
 import json
+from pathlib import Path
 
 import h5py
 import pytest
-from launching import BRIEF, checks_in, emulate, launch, needs_cuda_build
+from launching import BRIEF, checks_in, emulate, launch, messages_in, needs_cuda_build
 
 pytestmark = needs_cuda_build
 TINY = ("--model", "transformer", "--size", "tiny", *BRIEF, "--repeats", 1, "--output", "r.h5", "--overwrite")
@@ -39,3 +40,43 @@ def test_a_gpu_that_never_had_flash_attention_has_not_fallen_back(tmp_path):
     verdict = json.loads(done.stdout)
     assert (verdict["attention"], verdict["attention_fallback"]) == ("unfused", None)
     assert "attention" not in done.stderr
+
+
+def test_sums_that_no_gpu_can_repeat_are_put_down_to_the_libraries(tmp_path):
+    done = emulate(tmp_path, 2, *JUDGED, FAKE_FAULT="unordered_sums")
+    integrity = checks_in(done)["integrity"]
+    assert (done.returncode, integrity["status"], json.loads(done.stdout)["drain_commands"]) == (4, "not_measured", [])
+    assert "suspect the libraries" in integrity["detail"]
+
+
+@pytest.mark.parametrize("fault", ["spoilt_peer_copy", "dropped_peer_copy", "spoilt_host_copy"])
+def test_a_copy_that_delivers_the_wrong_words_names_its_gpu(tmp_path, fault):
+    done = emulate(tmp_path, 3, *JUDGED, FAKE_GPUS=3, FAKE_FAULT=fault, FAKE_FAULT_GPU=1)
+    integrity = checks_in(done)["integrity"]
+    assert (done.returncode, integrity["ranks"]) == (3, [1]) and "wrong words in" in integrity["detail"]
+
+
+def test_the_memory_pattern_fills_what_is_free_and_leaves_room_for_its_own_check(tmp_path):
+    # The full size has the pattern take all the memory, and this shape keeps the step short.
+    flags = ("--model", "lstm", "--size", "full", "--batch-size", 1, "--seq-length", 1, "--num-classes", 2)
+    timing = ("--warmup-iterations", 1, "--active-iterations", 1, "--repeats", 1)
+    done = emulate(
+        tmp_path, None, *flags, *timing, "--output", "r.h5", "--json", "-", FAKE_FAULT="late_loading", FAKE_GPU_MIB=512
+    )
+    assert checks_in(done)["completion"]["status"] == "pass", done.stderr
+
+
+@pytest.mark.parametrize("words", [("--version",), TINY, ("selftest",)])
+def test_a_library_for_another_cuda_is_refused_by_its_name(tmp_path, words):
+    done = emulate(tmp_path, 2, *words, FAKE_FAULT="cudnn_for_other_cuda")
+    [said] = messages_in(done)
+    assert done.returncode == 2 and "cuDNN" in said and not list(tmp_path.iterdir())
+
+
+def test_the_results_name_the_libraries_that_were_loaded(tmp_path):
+    launch(tmp_path, None, "--device", "cpu", *TINY)
+    said = launch(tmp_path, None, "--version").stdout
+    with h5py.File(tmp_path / "r.h5") as file:
+        for library in ("cuda", "cublaslt", "cudnn", "nvrtc", "nccl"):
+            path = file.attrs[f"path_{library}"]
+            assert Path(path).is_file() and f"{library} is loaded from {path}\n" in said
