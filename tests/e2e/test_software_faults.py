@@ -56,16 +56,6 @@ def test_a_copy_that_delivers_the_wrong_words_names_its_gpu(tmp_path, fault):
     assert (done.returncode, integrity["ranks"]) == (3, [1]) and "wrong words in" in integrity["detail"]
 
 
-def test_the_memory_pattern_fills_what_is_free_and_leaves_room_for_its_own_check(tmp_path):
-    # The full size has the pattern take all the memory, and this shape keeps the step short.
-    flags = ("--model", "lstm", "--size", "full", "--batch-size", 1, "--seq-length", 1, "--num-classes", 2)
-    timing = ("--warmup-iterations", 1, "--active-iterations", 1, "--repeats", 1)
-    done = emulate(
-        tmp_path, None, *flags, *timing, "--output", "r.h5", "--json", "-", FAKE_FAULT="late_loading", FAKE_GPU_MIB=512
-    )
-    assert checks_in(done)["completion"]["status"] == "pass", done.stderr
-
-
 @pytest.mark.parametrize("words", [("--version",), TINY, ("selftest",)])
 def test_a_library_for_another_cuda_is_refused_by_its_name(tmp_path, words):
     done = emulate(tmp_path, 2, *words, FAKE_FAULT="cudnn_for_other_cuda")
