@@ -11,7 +11,7 @@ configure_file(plans/built_in_plans.cpp.in built_in_plans.cpp @ONLY)
 
 gpuaccept_library(plans
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/built_in_plans.cpp plans/ladder.cpp plans/plan.cpp
-  PRIVATE gpuaccept_acceptance fmt::fmt tomlplusplus::tomlplusplus)
+  PRIVATE gpuaccept_criteria fmt::fmt tomlplusplus::tomlplusplus)
 
 gpuaccept_library(preflight
   SOURCES
@@ -39,7 +39,7 @@ gpuaccept_library(bench
     selftest/selftest.cpp
     speed/bare_steps.cpp
     speed/ceilings.cpp
-  PUBLIC gpuaccept_acceptance gpuaccept_training
+  PUBLIC gpuaccept_verdict gpuaccept_training
   PRIVATE gpuaccept_telemetry fmt::fmt)
 
 # All of the program but its CUDA back end, for which the tests have an emulated one.

@@ -6,9 +6,9 @@
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/acceptance/judge.hpp"
-#include "reporting/acceptance/site_baseline.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/verdict/judge.hpp"
+#include "reporting/verdict/site_baseline.hpp"
 
 namespace gpuaccept::cli {
 namespace {

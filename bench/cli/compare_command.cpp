@@ -3,7 +3,7 @@
 #include "bench/cli/commands.hpp"
 #include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/acceptance/compare.hpp"
+#include "reporting/compare/compare.hpp"
 #include "reporting/render/comparison.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/text/input_error.hpp"

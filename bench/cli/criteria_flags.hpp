@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/cli/flags.hpp"
-#include "reporting/acceptance/evidence.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/store/results_file.hpp"
 
 namespace gpuaccept::cli {

@@ -2,10 +2,10 @@
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/acceptance/judge.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {

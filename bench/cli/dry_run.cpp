@@ -6,7 +6,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "bench/training/memory_fit.hpp"
 #include "models/plan/timeline.hpp"
-#include "reporting/acceptance/hardware.hpp"
+#include "reporting/criteria/hardware.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -6,8 +6,7 @@
 #include <fmt/format.h>
 
 #include "bench/cli/crash_guard.hpp"
-#include "reporting/acceptance/hardware.hpp"
-#include "reporting/acceptance/judge.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/step_journal.hpp"
@@ -15,6 +14,7 @@
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/names.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/flags.hpp"
-#include "reporting/acceptance/evidence.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/store/input_file.hpp"
 
 namespace gpuaccept::cli {

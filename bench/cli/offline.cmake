@@ -17,8 +17,8 @@ gpuaccept_library(offline_commands
     cli/recover_command.cpp
     cli/verdict_output.cpp
   PUBLIC
-    gpuaccept_acceptance
-    gpuaccept_comparison
+    gpuaccept_verdict
+    gpuaccept_compare
     gpuaccept_diagnosis
     gpuaccept_html
     gpuaccept_render

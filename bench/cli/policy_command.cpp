@@ -2,7 +2,7 @@
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/acceptance/built_in.hpp"
+#include "reporting/criteria/built_in.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {

@@ -9,11 +9,11 @@
 #include "bench/preflight/fleet_inventory.hpp"
 #include "bench/preflight/passthrough.hpp"
 #include "bench/runtime/deadline.hpp"
-#include "reporting/acceptance/judge.hpp"
 #include "reporting/render/inventory_table.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "reporting/acceptance/evidence.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/results/verdict.hpp"
 
 namespace gpuaccept::cli {

@@ -5,7 +5,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "bench/selftest/selftest.hpp"
 #include "collectives/packing.hpp"
-#include "reporting/acceptance/judge.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -14,7 +14,6 @@
 #include "bench/cli/report_beside.hpp"
 #include "bench/runtime/terminal.hpp"
 #include "collectives/launcher_output.hpp"
-#include "reporting/acceptance/judge.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/render/junit.hpp"
 #include "reporting/render/prometheus.hpp"
@@ -22,6 +21,7 @@
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/acceptance/toml_document.hpp"
+#include "reporting/criteria/toml_document.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/names.hpp"
 #include "reporting/text/spelling.hpp"

@@ -11,8 +11,8 @@
 #include "bench/runtime/progress.hpp"
 #include "bench/training/memory_fit.hpp"
 #include "collectives/packing.hpp"
-#include "reporting/acceptance/fabric_limits.hpp"
 #include "reporting/analysis/pair_schedule.hpp"
+#include "reporting/rules/fabric_limits.hpp"
 
 namespace gpuaccept::probes {
 namespace {

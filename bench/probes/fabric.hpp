@@ -5,7 +5,7 @@
 
 #include "bench/runtime/device.hpp"
 #include "bench/runtime/job.hpp"
-#include "reporting/acceptance/policy.hpp"
+#include "reporting/criteria/policy.hpp"
 
 namespace gpuaccept::probes {
 

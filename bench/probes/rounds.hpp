@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bench/runtime/job.hpp"
-#include "reporting/acceptance/suspects.hpp"
+#include "reporting/rules/suspects.hpp"
 
 // How the ranks take a probe together, and how its results reach rank 0. Every rank makes each call together.
 namespace gpuaccept::probes {

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "reporting/acceptance/hardware.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::training {

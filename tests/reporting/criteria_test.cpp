@@ -1,7 +1,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "reporting/acceptance/hardware.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "reporting/acceptance/judge.hpp"
+#include "reporting/verdict/judge.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/example_results.hpp"
 

@@ -1,8 +1,8 @@
 #include <random>
 
-#include "reporting/acceptance/site_baseline.hpp"
-#include "reporting/acceptance/suspects.hpp"
+#include "reporting/rules/suspects.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/verdict/site_baseline.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/simulated_gpus.hpp"
 

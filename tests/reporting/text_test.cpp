@@ -1,6 +1,6 @@
 #include <random>
 
-#include "reporting/acceptance/built_in.hpp"
+#include "reporting/criteria/built_in.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/render/terminal.hpp"
 #include "reporting/store/summaries.hpp"

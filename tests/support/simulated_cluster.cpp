@@ -10,7 +10,7 @@
 
 #include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "reporting/acceptance/suspects.hpp"
+#include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 #include "tests/support/example_telemetry.hpp"
 #include "tests/support/simulated_fabric.hpp"

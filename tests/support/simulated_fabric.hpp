@@ -5,9 +5,9 @@
 #include <random>
 #include <set>
 
-#include "reporting/acceptance/fabric_limits.hpp"
-#include "reporting/acceptance/rules.hpp"
 #include "reporting/analysis/pair_schedule.hpp"
+#include "reporting/rules/fabric_limits.hpp"
+#include "reporting/rules/rules.hpp"
 
 namespace gpuaccept::testing {
 

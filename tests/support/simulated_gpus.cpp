@@ -6,8 +6,8 @@
 #include <random>
 #include <set>
 
-#include "reporting/acceptance/rules.hpp"
-#include "reporting/acceptance/suspects.hpp"
+#include "reporting/rules/rules.hpp"
+#include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 
 namespace gpuaccept::testing {

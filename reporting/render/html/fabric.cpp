@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reporting/acceptance/fabric_limits.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/heat_map.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/fabric_limits.hpp"
 
 namespace gpuaccept::render {
 namespace {

@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "reporting/acceptance/culprits.hpp"
-#include "reporting/acceptance/hardware.hpp"
-#include "reporting/acceptance/suspects.hpp"
 #include "reporting/analysis/gpu_activity.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/heat_map.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/suspects.hpp"
 
 namespace gpuaccept::render {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "reporting/acceptance/evidence.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/results/verdict.hpp"
 
 namespace gpuaccept::render {

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reporting/acceptance/culprits.hpp"
-#include "reporting/acceptance/expectations.hpp"
-#include "reporting/acceptance/hardware.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/expectations.hpp"
 #include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::render {

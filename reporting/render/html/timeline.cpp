@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "reporting/acceptance/culprits.hpp"
-#include "reporting/acceptance/hardware.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/culprits.hpp"
 
 namespace gpuaccept::render {
 namespace {

@@ -1,4 +1,4 @@
-set(libraries gpuaccept_telemetry gpuaccept_acceptance gpuaccept_diagnosis gpuaccept_store)
+set(libraries gpuaccept_telemetry gpuaccept_verdict gpuaccept_diagnosis gpuaccept_store)
 if(GPUACCEPT_NVML_INCLUDE_DIR)
   set(double_dir ${PROJECT_BINARY_DIR}/tests/support/nvml)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/support/nvml ${double_dir})

@@ -1,0 +1,200 @@
+#include "reporting/criteria/baseline.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "reporting/analysis/performance.hpp"
+#include "reporting/criteria/built_in.hpp"
+#include "reporting/criteria/hardware.hpp"
+#include "reporting/criteria/toml_document.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
+#include "reporting/text/utf8.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// The node as a table that has every `required` key and none but those and the `optional` ones.
+const toml::table& table_with(const toml::node& node, const std::vector<std::string>& required,
+                              std::vector<std::string> optional) {
+  const toml::table* table = node.as_table();
+  if (table == nullptr) refuse_at(node, fmt::format("expected a table with '{}'", required.front()));
+  optional.insert(optional.end(), required.begin(), required.end());
+  for (const auto& [key, value] : *table) {
+    if (std::ranges::find(optional, key.str()) != optional.end()) continue;
+    refuse_at(value, fmt::format("unknown key '{:.80}'.{} 'gpuaccept policy --show baselines' gives the form",
+                                 key.str(), did_you_mean(key.str(), optional)));
+  }
+  for (const std::string& key : required) {
+    if (!table->contains(key)) refuse_at(node, fmt::format("'{}' is missing", key));
+  }
+  return *table;
+}
+
+const toml::array& list_in(const toml::table& table, const std::string& key) {
+  const toml::array* list = table[key].as_array();
+  constexpr std::size_t most_entries = 1000;
+  if (list == nullptr || list->empty() || list->size() > most_entries) {
+    refuse_at(table.at(key), fmt::format("'{}' must be a list of 1 to {} tables", key, most_entries));
+  }
+  return *list;
+}
+
+std::string name_in(const toml::table& table, const std::string& key, const std::string& absent) {
+  if (!table.contains(key)) return absent;
+  std::string name = table[key].value_or("");
+  if (plain_name(name).empty())
+    refuse_at(table.at(key), fmt::format("'{}' must be a name in quotes, with ASCII letters or digits", key));
+  return name;
+}
+
+double positive_at(const toml::node& node, const std::string& key, double most) {
+  const double number = node.is_number() ? node.value_or(0.0) : 0;
+  if (!(number >= 1e-9 && number <= most)) {
+    refuse_at(node, fmt::format("'{}' must be a number without quotes, above 0 and at most {:g}", key, most));
+  }
+  return number;
+}
+
+/// 0 when it is not given.
+int count_in(const toml::table& table, const std::string& key) {
+  if (!table.contains(key)) return 0;
+  const double number = positive_at(table.at(key), key, 1e7);
+  if (number != std::floor(number)) refuse_at(table.at(key), fmt::format("'{}' must be a whole number", key));
+  return static_cast<int>(number);
+}
+
+ExpectedResult to_expected(const toml::table& row) {
+  ExpectedResult expected{positive_at(row.at("samples_per_second"), "samples_per_second", 1e12)};
+  if (const toml::node* efficiency = row.get("efficiency")) {
+    const toml::array* range = efficiency->as_array();
+    expected.efficiency =
+        positive_at(range == nullptr || range->empty() ? *efficiency : range->front(), "efficiency", 1);
+  }
+  return expected;
+}
+
+BaselineTable to_baseline_table(const toml::node& node) {
+  const toml::table& entry =
+      table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
+                 {"size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention"});
+  BaselineTable table{
+      .gpu_name = name_in(entry, "gpu", ""),
+      .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
+                                 .size = plain_name(name_in(entry, "size", "full")),
+                                 .precision = plain_name(name_in(entry, "precision", "")),
+                                 .batch_size_per_gpu = count_in(entry, "batch_size_per_gpu"),
+                                 .seq_length = count_in(entry, "seq_length"),
+                                 .num_classes = count_in(entry, "num_classes"),
+                                 .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32"))})};
+  table.workload.attention = plain_name(name_in(entry, "attention", ""));
+  if (table.workload.attention == "unfused") {
+    table.workload.attention_fallback = "the baseline says so";
+  } else if (!table.workload.attention.empty() && table.workload.attention != "flash") {
+    refuse_at(entry.at("attention"), "'attention' must be flash or unfused");
+  }
+  for (const toml::node& result : list_in(entry, "results")) {
+    const toml::table& row = table_with(result, {"world_size", "samples_per_second"}, {"efficiency", "step_ms"});
+    if (!table.by_world_size.emplace(count_in(row, "world_size"), to_expected(row)).second) {
+      refuse_at(result, "this world_size is given twice");
+    }
+  }
+  return table;
+}
+
+ProbeTable to_probe_table(const toml::node& node) {
+  std::vector<std::string> keys{"size"};
+  for (const ProbeKind& kind : probe_kinds) {
+    if (!kind.rate_key.empty()) keys.emplace_back(kind.rate_key);
+  }
+  const toml::table& entry = table_with(node, {"gpu"}, keys);
+  ProbeTable table{.gpu_name = name_in(entry, "gpu", ""), .size = plain_name(name_in(entry, "size", "full"))};
+  if (table.size != "full" && table.size != "tiny") refuse_at(entry.at("size"), "'size' must be full or tiny");
+  for (const std::string& key : keys) {
+    if (key != "size" && entry.contains(key)) table.rates[key] = positive_at(entry.at(key), key, 1e6);
+  }
+  if (table.rates.empty()) refuse_at(node, "this table has no rate, such as gemm_bf16_tflops");
+  return table;
+}
+
+std::string toml_string(const std::string& text) {
+  const toml::value<std::string> value(valid_utf8(text));
+  std::ostringstream stream;
+  stream << toml::toml_formatter(value, toml::format_flags::none);
+  return stream.str();
+}
+
+}  // namespace
+
+const BaselineTable* Baseline::find(std::string_view gpu_name, const Workload& workload) const {
+  const auto found = std::ranges::find_if(tables, [&](const BaselineTable& table) {
+    return analysis::workload_difference(table.workload, workload).empty() && same_gpu(table.gpu_name, gpu_name);
+  });
+  return found == tables.end() ? nullptr : &*found;
+}
+
+const ProbeTable* Baseline::find_probes(std::string_view gpu_name, std::string_view size) const {
+  const auto found = std::ranges::find_if(
+      probes, [&](const ProbeTable& table) { return table.size == size && same_gpu(table.gpu_name, gpu_name); });
+  return found == probes.end() ? nullptr : &*found;
+}
+
+std::string Baseline::to_toml() const {
+  std::string text;
+  for (const auto& [gpu_name, workload, by_world_size] : tables) {
+    text +=
+        fmt::format("\n[[training]]\ngpu = {}\nmodel = {}\nsize = {}\nbatch_size_per_gpu = {}\n", toml_string(gpu_name),
+                    toml_string(workload.model), toml_string(workload.size), workload.batch_size_per_gpu);
+    if (!workload.precision.empty()) text += fmt::format("precision = {}\n", toml_string(workload.precision));
+    if (workload.seq_length > 0) text += fmt::format("seq_length = {}\n", workload.seq_length);
+    if (workload.num_classes > 0) text += fmt::format("num_classes = {}\n", workload.num_classes);
+    if (workload.gradient_buckets != "fp32")
+      text += fmt::format("gradient_buckets = {}\n", toml_string(workload.gradient_buckets));
+    if (!workload.attention_fallback.empty()) text += "attention = \"unfused\"\n";
+    text += "results = [\n";
+    for (const auto& [world_size, expected] : by_world_size) {
+      text +=
+          fmt::format("  {{ world_size = {}, samples_per_second = {}{} }},\n", world_size, expected.samples_per_second,
+                      expected.efficiency ? fmt::format(", efficiency = {}", *expected.efficiency) : "");
+    }
+    text += "]\n";
+  }
+  for (const auto& [gpu_name, size, rates] : probes) {
+    text += fmt::format("\n[[probes]]\ngpu = {}\nsize = {}\n", toml_string(gpu_name), toml_string(size));
+    for (const auto& [key, rate] : rates) text += fmt::format("{} = {}\n", key, rate);
+  }
+  return text;
+}
+
+Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
+  const toml::table document = parse_toml(toml_bytes, file);
+  Baseline baseline;
+  if (document.contains("probes")) {
+    for (const toml::node& node : list_in(table_with(document, {"probes"}, {"training"}), "probes")) {
+      ProbeTable table = to_probe_table(node);
+      if (baseline.find_probes(table.gpu_name, table.size) != nullptr) {
+        refuse_at(node, "this GPU has a table of probes already; put all its rates in one");
+      }
+      baseline.probes.push_back(std::move(table));
+    }
+    if (!document.contains("training")) return baseline;
+  }
+  for (const toml::node& node : list_in(table_with(document, {"training"}, {"probes"}), "training")) {
+    BaselineTable table = to_baseline_table(node);
+    if (baseline.find(table.gpu_name, table.workload) != nullptr) {
+      refuse_at(node, "this GPU and workload have a table already; put all their results in one");
+    }
+    baseline.tables.push_back(std::move(table));
+  }
+  return baseline;
+}
+
+const Baseline& playbook_baseline() {
+  static const Baseline baseline = parse_baseline(baselines_toml, "the built-in baselines");
+  return baseline;
+}
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,135 @@
+#include "reporting/criteria/hardware.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "reporting/criteria/built_in.hpp"
+#include "reporting/criteria/toml_document.hpp"
+#include "reporting/text/names.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+struct Catalogue {
+  std::vector<GpuModel> gpus;
+  std::map<std::string, std::size_t> gpu_by_key;
+  std::vector<std::string> words_without_nvlink;
+  std::map<std::string, Workload> models;
+  std::set<std::string> playbook_models;
+};
+
+std::string gpu_key(std::string_view name) {
+  std::string key;
+  for (const std::string& word : words_of(name)) {
+    if (word != "nvidia" && word != "tesla" && word != "geforce") key += word;
+  }
+  return key;
+}
+
+std::vector<std::string> strings_of(const toml::array& array) {
+  std::vector<std::string> strings;
+  for (const toml::node& element : array) strings.emplace_back(element.value_or(""));
+  return strings;
+}
+
+GpuModel to_gpu(const toml::table& table) {
+  GpuModel gpu{.row = table["row"].value_or(""),
+               .names = strings_of(*table["names"].as_array()),
+               .share_of_h100 = table["share_of_h100"].value<double>(),
+               .least_batch = table["batch_size"][0].value_or(0),
+               .most_batch = table["batch_size"][1].value_or(0),
+               .all_reduce_of_8_gb_per_second = table["all_reduce_of_8_gb_per_second"].value_or(0.0)};
+  gpu.names.push_back(gpu.row);
+  if (const auto peak = table["peak"]) {
+    gpu.peak =
+        Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0), peak["fp32_tflops"].value_or(0.0),
+             peak["memory_gb_per_second"].value_or(0.0), peak["ring_gb_per_second"].value_or(0.0)};
+  }
+  if (const toml::table* floors = table["floors"].as_table()) {
+    for (const auto& [key, rate] : *floors) gpu.floors[std::string(key.str())] = rate.value_or(0.0);
+  }
+  return gpu;
+}
+
+Catalogue load_catalogue() {
+  const toml::table document = parse_toml(hardware_toml, "the built-in hardware table");
+  Catalogue loaded{.words_without_nvlink = strings_of(*document["words_without_nvlink"].as_array())};
+  for (const toml::node& entry : *document["gpu"].as_array()) {
+    loaded.gpus.push_back(to_gpu(*entry.as_table()));
+    for (const std::string& name : loaded.gpus.back().names) loaded.gpu_by_key[gpu_key(name)] = loaded.gpus.size() - 1;
+  }
+  for (const auto& [name, entry] : *document["model"].as_table()) {
+    const toml::table& table = *entry.as_table();
+    loaded.models[std::string(name.str())] = {.precision = table["precision"].value_or(""),
+                                              .seq_length = table["seq_length"].value_or(0),
+                                              .num_classes = table["num_classes"].value_or(0),
+                                              .default_batch_size = table["batch_size"].value_or(0)};
+    if (table["in_playbook"].value_or(true)) loaded.playbook_models.emplace(name.str());
+  }
+  return loaded;
+}
+
+const Catalogue& catalogue() {
+  static const Catalogue loaded = load_catalogue();
+  return loaded;
+}
+
+}  // namespace
+
+const GpuModel* find_gpu(std::string_view name) {
+  const auto found = catalogue().gpu_by_key.find(gpu_key(name));
+  return found == catalogue().gpu_by_key.end() ? nullptr : &catalogue().gpus[found->second];
+}
+
+bool same_gpu(std::string_view one, std::string_view other) {
+  const GpuModel* model = find_gpu(one);
+  return gpu_key(one) == gpu_key(other) ||
+         (model != nullptr && model == find_gpu(other) && has_nvlink(one) == has_nvlink(other));
+}
+
+bool has_nvlink(std::string_view name) {
+  const GpuModel* model = find_gpu(name);
+  const std::vector<std::string> words = words_of(std::string(name) + " " + (model == nullptr ? "" : model->row));
+  return std::ranges::find_first_of(words, catalogue().words_without_nvlink) == words.end();
+}
+
+std::string temperature_limit_key(std::string_view name) {
+  // A100D is its name as a virtual GPU. The RTX A1000 is another card.
+  const auto is_a100 = [](const std::string& word) { return word == "a100" || word == "a100d"; };
+  const GpuModel* model = find_gpu(name);
+  const bool a100 = std::ranges::any_of(words_of(model == nullptr ? name : model->row), is_a100);
+  return a100 ? "temperature.a100_fail_from_c" : "temperature.fail_from_c";
+}
+
+std::optional<int> recommended_batch(std::string_view name) {
+  const GpuModel* model = find_gpu(name);
+  if (model == nullptr || model->most_batch == 0) return std::nullopt;
+  return model->most_batch;
+}
+
+std::optional<Peak> peak_of(std::string_view name) {
+  const GpuModel* model = find_gpu(name);
+  return model == nullptr ? std::nullopt : model->peak;
+}
+
+bool is_playbook_workload(const Workload& workload) {
+  return catalogue().playbook_models.contains(workload.model) && workload.gradient_buckets == "fp32" &&
+         workload.size == "full" && workload.default_shape && workload.default_precision &&
+         workload.batch_size_per_gpu >= workload.default_batch_size;
+}
+
+Workload with_defaults(Workload stated) {
+  const auto found = catalogue().models.find(stated.model);
+  const Workload model = found == catalogue().models.end() || stated.size != "full" ? Workload{} : found->second;
+  // The playbook's tool takes --seq-length for every model, and ResNet-50 ignores it.
+  const bool has_no_sequence = model.num_classes != 0 && model.seq_length == 0;
+  if (stated.seq_length == 0 || has_no_sequence) stated.seq_length = model.seq_length;
+  if (stated.num_classes == 0) stated.num_classes = model.num_classes;
+  stated.default_batch_size = model.default_batch_size;
+  stated.default_shape = stated.seq_length == model.seq_length && stated.num_classes == model.num_classes;
+  stated.default_precision = stated.precision.empty() || stated.precision == model.precision;
+  return stated;
+}
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reporting/analysis/performance.hpp"
+#include "reporting/criteria/limits.hpp"
+#include "reporting/evidence/evidence.hpp"
+
+// What a test should have achieved, and on whose word.
+
+namespace gpuaccept::acceptance {
+
+enum class Origin { solo_phase, one_gpu_result, site_baseline, playbook_row, playbook_share };
+
+struct Reference {
+  double samples_per_second = 0;
+  Origin origin = Origin::solo_phase;
+  std::string description;  ///< "the site baseline"
+
+  bool from_playbook() const { return origin == Origin::playbook_row || origin == Origin::playbook_share; }
+};
+
+/// Null where the playbook has none for this GPU and workload.
+const BaselineTable* playbook_table(const std::string& gpu_name, Workload workload);
+
+/// The efficiency that a test must be above; crossing it fails.
+Limit minimum_efficiency(const analysis::Performance& test, const Policy& policy);
+
+std::optional<double> expected_efficiency(const analysis::Performance& test, const Baseline& site);
+
+std::optional<Reference> expected_throughput(const analysis::Performance& test, const Criteria& criteria);
+
+/// What one GPU does alone on the test's workload. `tests` are searched for a one-GPU result.
+std::optional<Reference> single_gpu_throughput(const analysis::Performance& test,
+                                               const std::vector<analysis::Performance>& tests, const Baseline& site);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "reporting/analysis/fabric.hpp"
+#include "reporting/criteria/policy.hpp"
+
+namespace gpuaccept::acceptance {
+
+/// The policy's, for these ranks' hardware.
+analysis::FabricLimits fabric_limits(const Policy& policy, const std::vector<Rank>& ranks);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,98 @@
+#include "reporting/rules/fabric_wording.hpp"
+
+#include <cmath>
+
+#include <fmt/format.h>
+
+namespace gpuaccept::acceptance {
+namespace {
+
+using FaultKind = analysis::LinkFault::Kind;
+
+/// A link that has lost lanes or a generation runs at one of these simple shares.
+std::string share_text(double share) {
+  for (const auto& [simple, words] :
+       {std::pair{0.75, "three quarters"}, {0.5, "half"}, {0.25, "a quarter"}, {0.125, "an eighth"}}) {
+    if (std::abs(share / simple - 1) < 0.05) return words;
+  }
+  return fmt::format("{:.{}f}%", 100 * share, share < 0.1 ? 1 : 0);
+}
+
+std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
+  const Rank& first = ranks.at(fault.ranks.front());
+  const std::string& other_host = ranks.at(fault.ranks.back()).host;
+  const std::string& port = test.adapters.at(fault.ranks.front()).port;
+  switch (fault.kind) {
+    case FaultKind::host:
+      return first.host + "'s link";
+    case FaultKind::adapter:
+      return fmt::format("{}'s adapter on rail {}{}", first.host, first.local_rank,
+                         port.empty() ? "" : fmt::format(" (nearest port: {})", port));
+    case FaultKind::path:
+      return fmt::format("the path between {} and {} on rail {}", first.host, other_host, first.local_rank);
+    case FaultKind::either_end:
+      return fmt::format("the link between {} and {} on rail {}", first.host, other_host, first.local_rank);
+    case FaultKind::rail:
+      return fmt::format("all of rail {}", first.local_rank);
+    case FaultKind::inside_host:
+      break;
+  }
+  return "the all-reduce inside " + first.host;
+}
+
+/// Empty unless the port of a slow rank came up slower than others on its rail.
+std::string slow_port_remark(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
+  if (fault.kind != FaultKind::host && fault.kind != FaultKind::adapter) return "";
+  const std::map<int, std::vector<int>> rails = analysis::rails_of(ranks);
+  for (const int slow : fault.ranks) {
+    std::vector<double> rates;
+    for (const int rank : rails.at(ranks[slow].local_rank)) rates.push_back(test.adapters.at(rank).rate_gbps);
+    const Adapter& own = test.adapters.at(slow);
+    const double usual = analysis::upper_quartile(rates);
+    if (own.rate_gbps > 0 && own.rate_gbps < usual) {
+      return fmt::format("; {} came up at {:g} Gbit/s, not {:g}", own.port, own.rate_gbps, usual);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string rate_text(double bytes_per_second) {
+  if (bytes_per_second < 1e9) return fmt::format("{:.1f} MB/s", bytes_per_second / 1e6);
+  return fmt::format("{:.1f} GB/s", bytes_per_second / 1e9);
+}
+
+std::string describe_fault(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
+  const char* known = fault.kind == FaultKind::inside_host ? "the published floor is" : "the line rate allows";
+  return fmt::format("{} runs at {} of its rate ({}, where {} {}{})", subject_of(fault, test, ranks),
+                     share_text(1 - fault.shortfall()), rate_text(fault.rate),
+                     fault.against_peers ? "its peers reach" : known, rate_text(fault.expected_rate),
+                     slow_port_remark(fault, test, ranks));
+}
+
+std::string_view advice_on(analysis::LinkFault::Kind kind) {
+  switch (kind) {
+    case FaultKind::host:
+      return "A host that is slow on every rail, with good partners: check what its ranks share, which is its cable "
+             "and "
+             "switch port if it has one adapter, and else PCIe ACS, the IOMMU and the GPUDirect RDMA driver.";
+    case FaultKind::adapter:
+      return "An adapter that is slow while the host's others are well: check its rate ('ibstat'), its PCIe width "
+             "('lspci -vv'), then reseat or swap its cable.";
+    case FaultKind::path:
+      return "A path whose two ends are well with other partners: check the switches and uplinks between them.";
+    case FaultKind::either_end:
+      return "Two hosts cannot show which end is slow: rerun with a third.";
+    case FaultKind::rail:
+      return "A rail that is slow on all hosts: check its switches and uplinks, that NCCL uses the RDMA adapters with "
+             "GPUDirect, and "
+             "that their PCIe slots can carry the line rate.";
+    case FaultKind::inside_host:
+      break;
+  }
+  return "A host that is slow by itself: check 'nvidia-smi nvlink --status', 'nvidia-smi topo -m', the fabric manager, "
+         "and that no NCCL variable turns off NVLS or peer-to-peer.";
+}
+
+}  // namespace gpuaccept::acceptance

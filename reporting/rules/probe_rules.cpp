@@ -1,0 +1,205 @@
+// `straggler` and `floor`.
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "reporting/analysis/slow_causes.hpp"
+#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/rules.hpp"
+#include "reporting/rules/suspects.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+using analysis::Measure;
+
+/// One GPU that is behind in one measure.
+struct Lag {
+  int rank = 0;
+  const Measure* measure = nullptr;
+  double shortfall = 0;
+  double expected_rate = 0;
+  std::string_view against;
+  Check graded;  ///< its status and limit
+
+  std::pair<bool, double> gravity() const { return {graded.status == Status::fail, shortfall}; }
+};
+
+Lag lag_of(int rank, const Measure& measure, double shortfall, double expected_rate, std::string_view against,
+           const std::vector<Limit>& limits) {
+  Lag lag{rank, &measure, shortfall, expected_rate, against, {.unit = "fraction"}};
+  grade(lag.graded, shortfall, limits);
+  return lag;
+}
+
+std::string describe_lag(const Results& results, const Lag& lag) {
+  const ProbeKind& kind = *lag.measure->kind;
+  const int decimals = lag.expected_rate >= 100 ? 0 : lag.expected_rate >= 1 ? 1 : 4;
+  return fmt::format("{}, {:.0f}% below {} in {} ({:.{}f} against {:.{}f} {})", name_of_part(results, lag.rank),
+                     100 * lag.shortfall, lag.against, kind.title, lag.expected_rate * (1 - lag.shortfall), decimals,
+                     lag.expected_rate, decimals, kind.rate_units);
+}
+
+/// Names each GPU once, by its gravest lag.
+Check blame_lags(const Results& results, std::vector<Lag> lags, std::string_view advice) {
+  std::ranges::stable_sort(lags, std::greater{}, &Lag::gravity);
+  Check check = lags.front().graded;
+  CulpritList culprits;
+  std::set<int> ranks;
+  for (const Lag& lag : lags) {
+    if (!ranks.insert(lag.rank).second) continue;
+    const analysis::Cause cause =
+        culprits.has_room() ? cause_of_slowness(results, *lag.measure, lag.rank) : analysis::Cause{};
+    if (check.advice.empty() && !cause.advice.empty()) check.advice = cause.advice + " ";
+    culprits.add(describe_lag(results, lag) + (cause.seen.empty() ? "" : ", " + cause.seen));
+  }
+  check.detail = culprits.text();
+  check.advice += advice;
+  blame(check, results, {ranks.begin(), ranks.end()});
+  return check;
+}
+
+std::string omitted_copies(const Results& results) {
+  const auto omission = std::ranges::find(results.probes.omissions, probe::peer_copy, &Omission::probe);
+  return omission == results.probes.omissions.end() ? "" : "; peer copies were left out: " + omission->reason;
+}
+
+/// What the reviews of all a run's measures come to.
+struct PeerFindings {
+  std::vector<Lag> confirmed;
+  std::optional<Lag> nearest;  ///< the largest shortfall that is no fault
+  CulpritList doubts;
+  std::set<int> compared, cleared;
+  int measures = 0;
+
+  void add(const Results& results, const Measure& measure, const PeerReview& review) {
+    measures += review.standings.empty() ? 0 : 1;
+    for (const int rank : measure.untimed) {
+      doubts.add(fmt::format("{} has no time for {}", name_of_part(results, rank), measure.kind->title));
+    }
+    std::map<int, analysis::Standing> innocent = review.standings;
+    for (const auto& [rank, standing] : review.standings) compared.insert(rank);
+    for (const Suspect& suspect : review.suspects) {
+      const Lag lag = lag_among_peers(suspect.rank, measure, suspect.standing, review);
+      innocent.erase(suspect.rank);
+      if (suspect.state == Suspect::State::confirmed) {
+        confirmed.push_back(lag);
+      } else if (suspect.state == Suspect::State::cleared) {
+        cleared.insert(suspect.rank);
+        innocent[suspect.rank] = suspect.standing;
+      } else {
+        const bool untested = suspect.state == Suspect::State::untested;
+        doubts.add(describe_lag(results, lag) + (untested ? ", was not retested" : ", was not settled by its retest"));
+      }
+    }
+    const auto worst = std::ranges::max_element(innocent, {}, [](const auto& each) { return each.second.shortfall; });
+    if (worst == innocent.end()) return;
+    const Lag lag = lag_among_peers(worst->first, measure, worst->second, review);
+    const auto share_of_limit = [](const Lag& each) { return each.shortfall / each.graded.threshold.value_or(1); };
+    if (!nearest || share_of_limit(lag) > share_of_limit(*nearest)) nearest = lag;
+  }
+
+  static Lag lag_among_peers(int rank, const Measure& measure, const analysis::Standing& standing,
+                             const PeerReview& review) {
+    return lag_of(rank, measure, standing.shortfall, standing.peers_rate,
+                  review.standings.size() == 2 ? "its only peer" : "its peers", review.limits);
+  }
+};
+
+Check straggler_in(const Results& results, const Criteria& criteria) {
+  if (results.ranks.size() == 1) return {.status = Status::not_applicable, .detail = "one rank has no peers"};
+  const std::vector<Measure> measures = analysis::measures_of(results);
+  PeerFindings found;
+  for (const Measure& measure : measures) found.add(results, measure, review_peers(results, measure, criteria.policy));
+
+  std::optional<Check> blamed;
+  if (!found.confirmed.empty()) {
+    blamed = blame_lags(results, found.confirmed,
+                        "A job runs at the pace of its slowest GPU. Drain the host, see that nothing else uses the "
+                        "GPU, and rerun there; if it is still behind, have it replaced.");
+    blamed->clears_the_rest = found.doubts.empty() && found.compared.size() == results.ranks.size() && results.complete;
+    if (blamed->status == Status::fail || found.doubts.empty()) return *blamed;
+  }
+  if (!found.doubts.empty()) {
+    // A doubt may hide a failure, so it outweighs a warning.
+    Check check = blamed.value_or(Check{});
+    check.status = Status::not_measured;
+    check.detail += (blamed ? "; " : "") + found.doubts.text();
+    check.advice = "Rerun, with the policy that is to judge it and with nothing else on these hosts.";
+    return check;
+  }
+  if (found.compared.size() < results.ranks.size() || !found.nearest) {
+    return {.detail = fmt::format("only {} of {} ranks were compared with like ones", found.compared.size(),
+                                  results.ranks.size())};
+  }
+  if (!results.complete) return {.detail = "none was behind, but the run ended early"};
+
+  Check check = found.nearest->graded;
+  check.detail = fmt::format("{} ranks keep pace in {} measure{}", found.compared.size(), found.measures,
+                             found.measures == 1 ? "" : "s");
+  if (check.status != Status::pass) {
+    check.detail += "; the slowest is within the spread of the others";
+    check.threshold = criteria.policy.number("straggler.fail_from");
+    check.status = Status::pass;
+  }
+  if (!found.cleared.empty()) check.detail += fmt::format("; a retest cleared {}", found.cleared.size());
+  check.detail += omitted_copies(results);
+  return check;
+}
+
+Check floor_in(const Results& results, const Criteria& criteria) {
+  const std::vector<Limit> limits = floor_limits(criteria.policy);
+  const std::vector<Measure> measures = analysis::measures_of(results);
+  std::vector<Lag> lags;
+  std::optional<Lag> nearest;
+  std::string judged;
+  for (const Measure& measure : measures) {
+    const std::vector<FloorStanding> standings = review_floors(results, measure, criteria.site);
+    if (!standings.empty()) judged += fmt::format("{}{}", judged.empty() ? "" : ", ", measure.kind->title);
+    for (const FloorStanding& standing : standings) {
+      const Lag lag = lag_of(standing.rank, measure, standing.shortfall(), standing.floor,
+                             standing.from_site ? "the site baseline" : "its model's floor", limits);
+      if (lag.graded.status != Status::pass) lags.push_back(lag);
+      if (!nearest || lag.shortfall > nearest->shortfall) nearest = lag;
+    }
+  }
+  if (!lags.empty()) {
+    Check check =
+        blame_lags(results, lags,
+                   "If all the GPUs are short alike, look at what they share: power limit, clocks, cooling, and "
+                   "the PCIe generation. If only some are, drain their hosts.");
+    check.clears_the_rest = true;
+    return check;
+  }
+  if (nearest) {
+    Check check = nearest->graded;
+    check.detail = "reached in " + judged + omitted_copies(results);
+    return check;
+  }
+  if (results.probes.rounds.empty()) return {.detail = "no probe was run"};
+  if (std::ranges::count(results.probes.rounds, "full", &ProbeRound::size) == 0) {
+    return {.status = Status::not_applicable, .detail = "the probes were tiny"};
+  }
+  return {.status = Status::not_applicable,
+          .detail = "no figures are known for this GPU model",
+          .advice = "Make a site baseline from a host that you trust: a fleet that is slow alike has no stragglers."};
+}
+
+Checks judge_each_run(const Case& the_case, Check (*rule)(const Results&, const Criteria&)) {
+  Checks checks;
+  for (const Run& run : the_case.evidence.runs) {
+    if (run.results.sweeps_only()) continue;
+    Check& check = checks.emplace_back(rule(run.results, the_case.criteria));
+    if (!check.threshold) check.source = Source::ours;
+    name_the_run(check, the_case, run);
+  }
+  return checks;
+}
+
+}  // namespace
+
+Checks check_straggler(const Case& the_case) { return judge_each_run(the_case, straggler_in); }
+Checks check_floor(const Case& the_case) { return judge_each_run(the_case, floor_in); }
+
+}  // namespace gpuaccept::acceptance

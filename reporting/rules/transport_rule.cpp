@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include <fmt/format.h>
+
+#include "reporting/criteria/limits.hpp"
+#include "reporting/rules/findings.hpp"
+#include "reporting/rules/rules.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// A host's ranks, taken together.
+struct HostLinks {
+  int gpus = 0;
+  bool nvls_capable = true;
+  bool nvls = false;
+  bool nvls_unavailable = false;
+  bool sockets = false;
+  std::vector<NetworkPort> ports;
+
+  /// NCCL spreads its traffic over all RDMA ports, but sockets use one interface. Empty where sysfs gives no rate.
+  std::optional<double> rate_gbps() const {
+    double rdma_gbps = 0;
+    double fastest_gbps = 0;
+    for (const NetworkPort& port : ports) {
+      if (!port.active || std::isnan(port.rate_gbps)) continue;
+      if (port.rdma) rdma_gbps += port.rate_gbps;
+      fastest_gbps = std::max<double>(fastest_gbps, port.rate_gbps);
+    }
+    // A plugin may use a network that is no RDMA device, and then the interfaces say nothing of it.
+    const double gbps = sockets ? fastest_gbps : rdma_gbps;
+    return gbps > 0 ? std::optional(gbps) : std::nullopt;
+  }
+};
+using Hosts = std::map<std::string, HostLinks>;
+
+Hosts links_by_host(const Results& results) {
+  Hosts hosts;
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    const RankTelemetry& telemetry = results.telemetry[rank];
+    HostLinks& host = hosts[results.ranks[rank].host];
+    ++host.gpus;
+    host.nvls_capable &= telemetry.nvls_capable;
+    host.nvls |= telemetry.transport.nvls;
+    host.nvls_unavailable |= telemetry.transport.nvls_unavailable;
+    host.sockets |= telemetry.transport.sockets || telemetry.transport.network == "Socket";
+    host.ports.insert(host.ports.end(), telemetry.ports.begin(), telemetry.ports.end());
+  }
+  return hosts;
+}
+
+std::optional<Check> missing_nvls(const Hosts& hosts) {
+  constexpr int fewest_gpus_for_nvls = 3;
+  Check check{.status = Status::warn,
+              .detail = "NVLink SHARP (NVLS) is not used, though the GPUs and NVSwitches support it",
+              .advice =
+                  "Check that NCCL_NVLS_ENABLE is not 0, and that Fabric Manager runs and equals the driver's "
+                  "version. Some virtual machines do not offer it."};
+  for (const auto& [name, host] : hosts) {
+    if (host.nvls_capable && host.gpus >= fewest_gpus_for_nvls && host.nvls_unavailable && !host.nvls) {
+      check.hosts.push_back(name);
+    }
+  }
+  return check.hosts.empty() ? std::nullopt : std::optional(check);
+}
+
+std::optional<Check> slow_network(const Hosts& hosts, std::size_t gpus, const Policy& policy) {
+  if (hosts.size() < 2) return std::nullopt;
+  const char* key = gpus <= 32    ? "transport.least_up_to_32_gbps"
+                    : gpus <= 128 ? "transport.least_up_to_128_gbps"
+                                  : "transport.least_beyond_128_gbps";
+  const Limit least = limit(policy, key, Status::warn, Crossed::below);
+  Check check{.unit = "Gbit/s",
+              .detail = fmt::format("the network is slower than a job of {} GPUs needs", gpus),
+              .advice =
+                  "Compare these hosts' ibstat or ethtool with the order: a port may be down, or may have "
+                  "negotiated a lower rate."};
+  for (const auto& [name, host] : hosts) {
+    const std::optional<double> gbps = host.rate_gbps();
+    if (!gbps || !least.crossed_by(*gbps)) continue;
+    check.hosts.push_back(name);
+    grade(check, std::min(*gbps, check.value.value_or(*gbps)), {least});
+  }
+  return check.hosts.empty() ? std::nullopt : std::optional(check);
+}
+
+Check sound_transport(const Results& results, const Hosts& hosts) {
+  const auto silent = std::ranges::count_if(results.telemetry, [](const RankTelemetry& rank) {
+    return !rank.transport.started || rank.transport.network.empty();
+  });
+  if (silent > 0) {
+    return {.detail = fmt::format("NCCL's log does not name it on {} of {} ranks", silent, results.ranks.size()),
+            .advice = "If you set NCCL_DEBUG_SUBSYS, include INIT."};
+  }
+  Check check{.status = Status::pass, .detail = "one host"};
+  if (hosts.size() > 1) {
+    const bool rated = std::ranges::all_of(hosts, [](const auto& host) { return host.second.rate_gbps().has_value(); });
+    check.detail =
+        results.telemetry.front().transport.network + " between hosts" + (rated ? "" : ", at an unknown rate");
+  }
+  if (std::ranges::all_of(hosts, [](const auto& host) { return host.second.nvls; })) check.detail += "; NVLS";
+  return check;
+}
+
+Checks transport_of(const Results& results, const Policy& policy) {
+  Checks checks;
+  if (const auto found = check_of_findings("transport", findings_of(results))) checks.push_back(*found);
+  if (without_telemetry(results) || results.ranks.size() == 1) return checks;
+  const Hosts hosts = links_by_host(results);
+  if (const auto check = missing_nvls(hosts)) checks.push_back(*check);
+  if (const auto check = slow_network(hosts, results.ranks.size(), policy)) checks.push_back(*check);
+  if (checks.empty()) checks.push_back(sound_transport(results, hosts));
+  return checks;
+}
+
+}  // namespace
+
+Checks check_transport(const Case& the_case) {
+  Checks checks;
+  for (const Run& run : the_case.evidence.runs) {
+    for (Check& check : transport_of(run.results, the_case.criteria.policy)) {
+      check.across_hosts = run.results.ranks.front().host != run.results.ranks.back().host;
+      name_the_run(check, the_case, run);
+      checks.push_back(std::move(check));
+    }
+  }
+  const Diagnosis& logs = the_case.evidence.logs;
+  if (const auto found = check_of_findings("transport", logs.findings)) {
+    checks.push_back(*found);
+  } else if (logs.transport.started && !logs.transport.network.empty()) {
+    checks.push_back({.status = Status::pass, .detail = "no fall-back in the given files"});
+  }
+  return checks;
+}
+
+}  // namespace gpuaccept::acceptance
