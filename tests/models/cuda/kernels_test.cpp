@@ -143,7 +143,7 @@ TEST_CASE("before sm_90, the deterministic back end does without flash attention
   const auto offers_all = [&](const char* capability, bool deterministic) {
     const ScopedVariable model("FAKE_GPU_CAPABILITY", capability);
     const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = deterministic});
-    return std::ranges::all_of(ops, [&](const Op& op) { return gpu->supports(op, case_workspace_bytes); });
+    return std::ranges::all_of(ops, [&](const Op& op) { return gpu->refusal(op, case_workspace_bytes).empty(); });
   };
   CHECK(offers_all("90", true));
   CHECK(offers_all("80", false));
