@@ -57,11 +57,17 @@ endforeach()
 find_path(cudnn_frontend_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDNN_FRONTEND_ROOT} ${cudnn_INCLUDE_DIR}
   PATH_SUFFIXES include)
 set(frontend_dir ${cudnn_frontend_INCLUDE_DIR})
-if(NOT frontend_dir)
-  gpuaccept_unpack_wheel(nvidia-cudnn-frontend 1.19.1 wheel_dir)
+# Older ones have no deterministic attention on Blackwell with a current cuDNN.
+set(frontend_minor 35)
+if(frontend_dir)
+  file(STRINGS ${frontend_dir}/cudnn_frontend_version.h installed_minor REGEX "define CUDNN_FRONTEND_MINOR_VERSION")
+  string(REGEX MATCH "[0-9]+" installed_minor "${installed_minor}")
+endif()
+if(NOT installed_minor GREATER_EQUAL frontend_minor)
+  gpuaccept_unpack_wheel(nvidia-cudnn-frontend 1.${frontend_minor}.1 wheel_dir)
   if(NOT wheel_dir)
-    message(FATAL_ERROR "cudnn_frontend.h is not installed and could not be fetched. "
-                        "Set CUDNN_FRONTEND_ROOT to a copy of NVIDIA's cudnn-frontend 1.19.")
+    message(FATAL_ERROR "NVIDIA's cudnn-frontend 1.${frontend_minor} or later is not installed and could not be "
+                        "fetched. Set CUDNN_FRONTEND_ROOT to a copy of it.")
   endif()
   set(frontend_dir ${wheel_dir}/include)
 endif()

@@ -5,7 +5,7 @@ endif()
 
 # The frontend only builds descriptors, at start-up. Optimising it would triple the slowest compile of the build.
 # NVRTC is linked by its path, as the target CUDA::nvrtc would bring the driver with it.
-gpuaccept_library(cudnn_graph SOURCES cudnn_graph.cpp driver_symbols.cpp
+gpuaccept_library(cudnn_graph SOURCES cudnn_graph.cpp
   PUBLIC gpuaccept_cuda_headers PRIVATE ${CUDA_nvrtc_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(gpuaccept_cudnn_graph PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_compile_options(gpuaccept_cudnn_graph PRIVATE -O0)

@@ -94,6 +94,8 @@ struct CudnnGraph::Frontend {
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT)
         .set_sm_version(target.compute_capability);
+    // The back end keeps every plan for longer than any recorded step, so a step's launch need not pay to hold them.
+    graph.set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
     if (target.handle != nullptr) return;
     auto properties = std::make_shared<fe::DeviceProperties>();
     if (!accepted(properties->deserialize({target.description.begin(), target.description.end()}))) {
@@ -132,6 +134,7 @@ struct CudnnGraph::Frontend {
 
   fe::graph::Graph graph;
   int candidates = 0;
+  bool needs_zeroed_workspace = false;
   std::string refusal;
 };
 
@@ -176,6 +179,8 @@ CudnnGraph::CudnnGraph(const AttentionBackward& op, const CudnnTarget& target)
   Frontend& f = *frontend_;
   f.refusal = known_hazard(op, target);
   if (!f.refusal.empty()) return;
+  // Before 9.18, this pass could read what the op before it had left there: NVIDIA/TransformerEngine issue 2186.
+  f.needs_zeroed_workspace = cudnnGetVersion() < 91800;
   const auto heads = [&](std::int64_t id, Index parts) { return f.input(position_major(id, op.shape, parts)); };
   const GraphTensor log_sum_exp = f.input(one_per_query(op.shape));
   log_sum_exp->set_data_type(fe::DataType_t::FLOAT);
@@ -210,6 +215,14 @@ bool CudnnGraph::build(int candidate, Index workspace_bytes) {
 const std::string& CudnnGraph::last_refusal() const { return frontend_->refusal; }
 
 void CudnnGraph::execute(int candidate, cudnnHandle_t handle, CudnnPointers& pointers, void* workspace) const {
+  if (frontend_->needs_zeroed_workspace) {
+    cudaStream_t stream = nullptr;
+    if (cudnnGetStream(handle, &stream) != CUDNN_STATUS_SUCCESS ||
+        cudaMemsetAsync(workspace, 0, frontend_->graph.get_workspace_size_plan_at_index(candidate), stream) !=
+            cudaSuccess) {
+      throw std::runtime_error("cuDNN's workspace could not be cleared");
+    }
+  }
   fe::error_t status = frontend_->graph.execute_plan_at_index(handle, pointers, workspace, candidate);
   if (status.is_bad()) throw std::runtime_error("cudnnBackendExecute failed: " + status.get_message());
 }

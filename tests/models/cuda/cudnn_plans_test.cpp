@@ -14,7 +14,8 @@ namespace {
 cuda::CudnnTarget described(const std::string& gpu, bool deterministic = false) {
   std::ostringstream description;
   description << std::ifstream(GPUACCEPT_FIXTURES "/devices/" + gpu + ".json").rdbuf();
-  return {nullptr, description.str(), gpu == "h100" ? 90 : 80, deterministic};
+  return {nullptr, description.str(), std::map<std::string, int>{{"a100", 80}, {"h100", 90}, {"b200", 100}}.at(gpu),
+          deterministic};
 }
 
 void require_plans(cuda::CudnnPlans& plans, const std::vector<Op>& ops, Index workspace_bytes) {
@@ -39,19 +40,22 @@ std::size_t plan_program(const cuda::CudnnTarget& target, const ProgramSpec& spe
 
 }  // namespace
 
-TEST_CASE("cuDNN plans every graph of the full-size models") {
-  const std::string gpu = GENERATE("h100", "a100");
-  CAPTURE(gpu);
+TEST_CASE("cuDNN plans every graph of the full-size models, for training and for the fingerprint") {
+  const std::string gpu = GENERATE("a100", "h100", "b200");
+  const bool deterministic = GENERATE(false, true);
+  CAPTURE(gpu, deterministic);
+  const cuda::CudnnTarget target = described(gpu, deterministic);
   for (const Precision precision : all_precisions) {
     CAPTURE(name_of(precision));
     // 23 shapes in three passes, less the gradient of the images.
-    CHECK(plan_program(described(gpu), gpuaccept::testing::full_spec(resnet50(), precision)) == 68);
+    CHECK(plan_program(target, gpuaccept::testing::full_spec(resnet50(), precision)) == 68);
   }
-  CHECK(plan_program(described(gpu), gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
+  if (deterministic && gpu == "a100") return;  // which uses unfused attention
+  CHECK(plan_program(target, gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
 }
 
 TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm") {
-  const std::string gpu = GENERATE("h100", "a100");
+  const std::string gpu = GENERATE("a100", "h100", "b200");
   cuda::CudnnPlans plans(described(gpu));
   for (const Precision precision : all_precisions) {
     CAPTURE(gpu, name_of(precision));

@@ -63,6 +63,11 @@ TEST_CASE("our kernels do the epilogues that cuBLASLt refuses", "[kernels]") {
   CHECK(check_table(0, has_epilogue) >= 16);  // two cases of linear layers and two of LSTMs, in four precisions
 }
 
+TEST_CASE("attention's backward pass gets a clean workspace from a cuDNN that depends on it", "[kernels]") {
+  const ScopedVariable version("FAKE_CUDNN_VERSION", "91600");
+  CHECK(check_table(0, [](const OpCase& op_case) { return op_case.name == "flash attention"; }) == 2);
+}
+
 TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = true});
   for (const Model& model : all_models()) {

@@ -4,7 +4,7 @@ set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 
 gpuaccept_library(cuda_doubles OBJECTS
   SOURCES cublaslt.cpp cudnn.cpp cudnn_operations.cpp fibers.cpp machine.cpp nccl.cpp peers.cpp
-          sanitizer_options.cpp streams.cpp
+          sanitizer_options.cpp streams.cpp unused_calls.c
   PUBLIC gpuaccept_cuda_headers Boost::context)
 target_compile_options(gpuaccept_cuda_doubles PRIVATE -fno-strict-aliasing)
 

@@ -158,7 +158,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     return CUDNN_STATUS_EXECUTION_FAILED;
   const auto evaluate = fake::bind_operation_graph(engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH), pointers, index < 2,
                                                    index == fake::faulty_engine ? 1.25F : 1);
+  const bool attention_backward = std::ranges::count_if(addresses, fake::on_device) > 8;  // no other graph has as many
+  const bool reads_workspace = attention_backward && cudnnGetVersion() < 91800;
   const cudaError_t status = fake::enqueue(handle->stream, fake::engines[index].seconds, [=] {
+    if (reads_workspace && *static_cast<const char*>(workspace) != 0)
+      fake::violation("attention read a stale workspace");
     std::memset(workspace, 0xff, fake::engine_workspace_bytes);
     evaluate();
   });
