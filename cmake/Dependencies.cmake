@@ -15,6 +15,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(OpenSSL 1.1 REQUIRED COMPONENTS Crypto)
+find_package(ICU 60 REQUIRED COMPONENTS uc i18n)
 find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
 
 find_package(MPI REQUIRED COMPONENTS C)

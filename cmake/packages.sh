@@ -70,6 +70,7 @@ find_missing() {
   need "nlohmann_json" nlohmann-json3-dev nlohmann_json has_header nlohmann/json.hpp
   need "toml++" libtomlplusplus-dev tomlplusplus has_header toml++/toml.h
   need "OpenSSL" libssl-dev openssl has_header openssl/evp.h
+  need "ICU" libicu-dev icu has_header unicode/ucnv.h
   need "hwloc" libhwloc-dev libhwloc has_header hwloc.h
   if has_toolkit; then need "pip, to fetch NVIDIA's cudnn-frontend and NVML headers" python3-pip pip has_pip; fi
   if [[ $1 == bundle ]]; then

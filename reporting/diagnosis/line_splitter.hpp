@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::logs {
 
@@ -23,20 +26,14 @@ class LineSplitter {
   const std::string& head() const { return head_; }
 
  private:
-  enum class Encoding { unknown, utf8, utf16_little, utf16_big };
-
-  void choose_encoding();
-  void decode(std::string_view bytes);
   void split(std::string_view text);
   void hold(std::string_view text);
   void emit(std::string_view text);
 
   Sink sink_;
-  Encoding encoding_ = Encoding::unknown;
   std::string head_;
-  std::string half_unit_;  ///< the first byte of a UTF-16 unit whose second is still to come
-  std::string decoded_;
-  std::string held_;  ///< the start of a line whose end is still to come
+  std::optional<TextDecoder> decoder_;  ///< once the head is whole
+  std::string held_;                    ///< the start of a line whose end is still to come
   std::string plain_;
   std::int64_t line_number_ = 1;
   bool after_carriage_return_ = false;

@@ -2,24 +2,17 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/utf8.hpp"
+
 namespace gpuaccept::logs {
 namespace {
 
 /// The length of the well-formed, visible UTF-8 character that starts `text`, else 0.
 std::size_t visible_character_bytes(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const std::size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < size) return 0;
-  std::uint32_t code = lead & (0x7fU >> size);
-  for (const char next : text.substr(1, size - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3f);
-  }
-  const std::uint32_t least = size == 4 ? 0x10000 : size == 3 ? 0x800 : 0xa0;
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  const bool reorders_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < least || code > 0x10ffff || surrogate || reorders_text ? 0 : size;
+  if (text.front() >= ' ' && text.front() <= '~') return 1;
+  const Character next = first_character(text);
+  const bool breaks_line = next.code == U'\u2028' || next.code == U'\u2029';
+  return next.code < 0 || next.is_control() || next.reorders_text() || breaks_line ? 0 : next.bytes.size();
 }
 
 }  // namespace

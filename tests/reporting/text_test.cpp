@@ -61,7 +61,27 @@ TEST_CASE("UTF-16 is decoded in either order, with or without a mark") {
   CHECK(decode_text("\xFF\xFE"
                     "a\0\xE9\0\x3D\xD8\x00\xDE"s) == "aé😀");
   CHECK(decode_text("\0a\0\xE9"s) == "aé");
-  CHECK(decode_text("\xFE\xFF\xD8\x3D"s) == "\uFFFD");
+  CHECK(decode_text("\xFE\xFF\xD8\x3D\0z"s) == "\uFFFDz");
+  CHECK(decode_text("\r\0\n\0\t\0\t\0{\0}\0\n"s) == "\r\n\t\t{}");
+}
+
+TEST_CASE("UTF-16 may come in pieces that end anywhere") {
+  using namespace std::string_literals;
+  const std::string bytes = "\xFF\xFEz\0\x3D\xD8\x00\xDE\xE9\0"s;
+  for (std::size_t cut = 0; cut <= bytes.size(); ++cut) {
+    TextDecoder decoder(bytes);
+    std::string text(decoder.decode(std::string_view(bytes).substr(0, cut)));
+    text += decoder.decode(std::string_view(bytes).substr(cut));
+    CHECK(text == "\uFEFFz😀é");
+  }
+}
+
+TEST_CASE("a stray NUL or a byte of Latin-1 does not make a file UTF-16") {
+  using namespace std::string_literals;
+  CHECK(decode_text("") == "");
+  CHECK(decode_text("caf\xE9 NCCL WARN") == "caf\uFFFD NCCL WARN");
+  CHECK(decode_text("\0\0\0NCCL WARN"s) == "\uFFFD\uFFFD\uFFFDNCCL WARN");
+  CHECK(decode_text("QEMU 9.1\0"s) == "QEMU 9.1\uFFFD");
 }
 
 TEST_CASE("any bytes become valid text without control characters") {
