@@ -1,4 +1,8 @@
 include(cli/offline.cmake)
+add_subdirectory(energy)
+add_subdirectory(fabric)
+add_subdirectory(preflight)
+add_subdirectory(probes)
 add_subdirectory(runtime)
 add_subdirectory(telemetry)
 add_subdirectory(training)
@@ -13,33 +17,12 @@ gpuaccept_library(plans
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/built_in_plans.cpp plans/ladder.cpp plans/plan.cpp
   PRIVATE gpuaccept_criteria fmt::fmt tomlplusplus::tomlplusplus)
 
-gpuaccept_library(preflight
-  SOURCES
-    preflight/definition_checks.cpp
-    preflight/fleet_inventory.cpp
-    preflight/guest_checks.cpp
-    preflight/guest_definition.cpp
-    preflight/host_files.cpp
-    preflight/host_inventory.cpp
-    preflight/hypervisor_checks.cpp
-  PUBLIC gpuaccept_bench gpuaccept_telemetry
-  PRIVATE gpuaccept_diagnosis Boost::headers fmt::fmt nlohmann_json::nlohmann_json)
-
 gpuaccept_library(bench
   SOURCES
-    energy/model_run.cpp
-    energy/profiler.cpp
-    probes/exchanger.cpp
-    probes/fabric.cpp
-    probes/fingerprint.cpp
-    probes/gpu_probes.cpp
-    probes/plain_work.cpp
-    probes/rdma_ports.cpp
-    probes/rounds.cpp
     selftest/selftest.cpp
     speed/bare_steps.cpp
     speed/ceilings.cpp
-  PUBLIC gpuaccept_verdict gpuaccept_training
+  PUBLIC gpuaccept_probes gpuaccept_verdict gpuaccept_training
   PRIVATE gpuaccept_telemetry fmt::fmt)
 
 # All of the program but its CUDA back end, for which the tests have an emulated one.
@@ -66,8 +49,8 @@ gpuaccept_library(program
     cli/run_spec.cpp
     cli/selftest_command.cpp
     cli/training_job.cpp
-  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_offline_commands gpuaccept_plans
-          gpuaccept_preflight gpuaccept_telemetry fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE gpuaccept_bench gpuaccept_cpu_backend gpuaccept_energy gpuaccept_fabric gpuaccept_offline_commands
+          gpuaccept_plans gpuaccept_preflight gpuaccept_telemetry fmt::fmt nlohmann_json::nlohmann_json
   OBJECTS)
 target_compile_definitions(gpuaccept_program PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
 

@@ -89,13 +89,13 @@ class Acceptance {
 
   /// Briefly, so that the GPUs have no time to cool.
   void retest_fabric(const std::string& test, int repeat) {
-    probes::FabricSpec spec = plan_.fabric;
+    fabric::FabricSpec spec = plan_.fabric;
     spec.name = fmt::format("{}-fabric-{}", test, repeat + 1);
     spec.collectives = {Collective::all_reduce};
     spec.most_bytes = std::min(spec.most_bytes, spec.most_pair_bytes);
     spec.size_factor = 2;
     spec.least_bytes = std::max<std::int64_t>(spec.most_bytes / 16, sizeof(float));
-    if (spec.pairs == probes::FabricSpec::Pairs::all) spec.pairs = probes::FabricSpec::Pairs::screen;
+    if (spec.pairs == fabric::FabricSpec::Pairs::all) spec.pairs = fabric::FabricSpec::Pairs::screen;
     stages_.test_fabric(spec);
   }
 

@@ -47,7 +47,7 @@ double allowance_seconds(const FittedPlan& plan, std::size_t nodes) {
   constexpr double step = 0.05;
   constexpr double each_sweep = 6;
   const double pairs =
-      nodes == 1 ? 0 : 8 * (plan.fabric.pairs == probes::FabricSpec::Pairs::all ? static_cast<double>(nodes) : 3);
+      nodes == 1 ? 0 : 8 * (plan.fabric.pairs == fabric::FabricSpec::Pairs::all ? static_cast<double>(nodes) : 3);
   const double sweeps = (nodes == 1 ? 1 : 2) * each_sweep;
   double seconds = start_and_probes + pairs + sweeps * static_cast<double>(plan.fabric.collectives.size());
   const Workload* previous = nullptr;

@@ -93,7 +93,7 @@ FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const trai
   FittedPlan fitted;
   fitted.fabric = with_settings(plan.fabric, fabric_flags(), capabilities.gpu,
                                 [&](const Arguments& settings) { return fabric_spec(settings, capabilities.gpu); });
-  if (arguments.has("all-pairs")) fitted.fabric.pairs = probes::FabricSpec::Pairs::all;
+  if (arguments.has("all-pairs")) fitted.fabric.pairs = fabric::FabricSpec::Pairs::all;
   if (const auto fraction = arguments.positive("memory-fraction", 1)) fitted.fabric.memory_fraction = *fraction;
 
   std::vector<FittedPlan::Test> by_row;

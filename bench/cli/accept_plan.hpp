@@ -2,8 +2,8 @@
 
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/run_spec.hpp"
+#include "bench/fabric/fabric.hpp"
 #include "bench/plans/ladder.hpp"
-#include "bench/probes/fabric.hpp"
 
 namespace gpuaccept::cli {
 
@@ -25,7 +25,7 @@ struct FittedPlan {
     bool soak = false;
   };
 
-  probes::FabricSpec fabric;
+  fabric::FabricSpec fabric;
   std::vector<Test> tests;  ///< with the rows that do not fit
 };
 

@@ -4,8 +4,8 @@
 
 #include "bench/cli/commands.hpp"
 #include "bench/cli/criteria_flags.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "reporting/verdict/site_baseline.hpp"
@@ -27,7 +27,7 @@ int execute_baseline(const Arguments& arguments) {
   refuse_overwriting_inputs(arguments, "output", arguments.operands());
   if (output != "-") store::check_writable(output, overwrite);
 
-  const LoadedEvidence loaded = load_evidence(arguments);
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
   const acceptance::Criteria criteria = criteria_flags.choose(loaded.criteria);
   const Verdict verdict = acceptance::judge(loaded.evidence, criteria);
   const std::string text =

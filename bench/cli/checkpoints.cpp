@@ -14,7 +14,7 @@ std::string EvidenceKeeper::bytes_of(const std::string& telemetry, const std::st
 }
 
 void EvidenceKeeper::remember(const Results& checkpoint) {
-  for (const RankTelemetry& rank : checkpoint.telemetry) telemetry_.push_back(telemetry::to_bytes({rank}));
+  for (const RankTelemetry& rank : checkpoint.telemetry) telemetry_.push_back(to_wire(telemetry::RankEvidence{rank}));
   earlier_findings_ = checkpoint.findings;
 }
 

@@ -30,7 +30,7 @@ int execute_collectives(const Arguments& arguments) {
       const Assignment assignment = assign_devices(job, launch);
       recorded.results().with([&](Results& results) { results.ranks = assignment.ranks; });
       if (!assignment.usable) return;
-      probes::FabricSpec spec;
+      fabric::FabricSpec spec;
       job.together([&] {
         spec = fabric_spec(arguments, assignment.gpu.has_value());
         spec.root = root_folder(arguments);
@@ -39,7 +39,7 @@ int execute_collectives(const Arguments& arguments) {
       recorded.start_monitor(assignment.ranks[job.rank()], spec.root);
       open_backend(job, launch, assignment, device);
       open_communicator(job, assignment, device);
-      probes::measure_fabric(job, device, assignment.ranks, spec, recorded.criteria().policy, recorded.results());
+      fabric::measure_fabric(job, device, assignment.ranks, spec, recorded.criteria().policy, recorded.results());
       recorded.finish_monitor();
       device.communicator.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks
       recorded.results().with([](Results& results) { results.complete = true; });

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "bench/cli/commands.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/compare/compare.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/render/comparison.hpp"
 #include "reporting/render/json.hpp"
 #include "reporting/text/input_error.hpp"
@@ -12,7 +12,7 @@ namespace gpuaccept::cli {
 namespace {
 
 LoadedEvidence load_side(const std::string& path, const Arguments& arguments) {
-  LoadedEvidence loaded = load_evidence({path}, arguments);
+  LoadedEvidence loaded = load_evidence({path}, arguments.text("gpu"));
   if (loaded.evidence.runs.empty() && loaded.evidence.surveys.empty() && loaded.evidence.summaries.empty()) {
     throw InputError(path + " is a log or a table; 'compare' takes results, as HDF5 or the playbook's JSON");
   }

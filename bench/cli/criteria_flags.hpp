@@ -6,15 +6,10 @@
 
 #include "bench/cli/flags.hpp"
 #include "reporting/evidence/evidence.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/store/results_file.hpp"
 
 namespace gpuaccept::cli {
-
-/// What a results file says that it was judged by.
-struct CriteriaInFile {
-  std::string file;
-  store::StoredCriteria stored;
-};
 
 /// --policy and --baseline. The constructor reads both files, and throws InputError.
 class CriteriaFlags {

@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "bench/cli/commands.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/render/csv.hpp"
 #include "reporting/text/input_error.hpp"
 
@@ -24,7 +24,7 @@ int execute_export(const Arguments& arguments) {
   const std::optional<std::string> name = arguments.choice("table", table_names());
   if (!name) throw InputError(fmt::format("choose a table with --table {}", fmt::join(table_names(), "|")));
   const CriteriaFlags criteria(arguments);
-  const LoadedEvidence loaded = load_evidence(arguments);
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
   for (const auto& table : render::verdict_tables) {
     if (table.name == *name) table.write(judge_loaded(loaded, criteria.choose(loaded.criteria)), print_result);
   }

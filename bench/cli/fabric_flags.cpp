@@ -50,10 +50,10 @@ std::vector<Flag> fabric_flags() {
           {"memory-fraction", "F", "the most of a GPU's free memory that the buffers may take (two thirds)"}};
 }
 
-probes::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
+fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
   constexpr std::int64_t most_gib = 1024;
   constexpr std::int64_t most_iterations = 100'000;
-  probes::FabricSpec spec = probes::default_fabric_spec(on_gpus);
+  fabric::FabricSpec spec = fabric::default_fabric_spec(on_gpus);
   spec.least_bytes = arguments.size_bytes("min-bytes", sizeof(float), most_gib).value_or(spec.least_bytes);
   spec.most_bytes =
       arguments.size_bytes("max-bytes", sizeof(float), most_gib).value_or(std::max(spec.most_bytes, spec.least_bytes));
@@ -68,8 +68,8 @@ probes::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
   if (const auto list = arguments.text("only")) spec.collectives = collectives_named(*list);
   if (arguments.has("all-pairs") && arguments.has("no-pairs"))
     throw InputError("give --all-pairs or --no-pairs, not both");
-  if (arguments.has("all-pairs")) spec.pairs = probes::FabricSpec::Pairs::all;
-  if (arguments.has("no-pairs")) spec.pairs = probes::FabricSpec::Pairs::none;
+  if (arguments.has("all-pairs")) spec.pairs = fabric::FabricSpec::Pairs::all;
+  if (arguments.has("no-pairs")) spec.pairs = fabric::FabricSpec::Pairs::none;
   return spec;
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "bench/cli/flags.hpp"
-#include "bench/probes/fabric.hpp"
+#include "bench/fabric/fabric.hpp"
 
 namespace gpuaccept::cli {
 
 /// The flags of `collectives` that say what to measure, which are also the keys of a plan's [fabric] table.
 std::vector<Flag> fabric_flags();
 /// Throws InputError.
-probes::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus);
+fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus);
 
 }  // namespace gpuaccept::cli

@@ -1,13 +1,13 @@
 #include "bench/cli/commands.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "reporting/loading/evidence_files.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 int execute_judge(const Arguments& arguments) {
   const VerdictOutput output(arguments, arguments.operands());
-  const LoadedEvidence loaded = load_evidence(arguments);
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
   return output.report(judge_loaded(loaded, output.criteria().choose(loaded.criteria)));
 }
 

@@ -3,10 +3,8 @@ gpuaccept_library(offline_commands
   SOURCES
     cli/baseline_command.cpp
     cli/compare_command.cpp
-    cli/crash_guard.cpp
     cli/criteria_flags.cpp
     cli/diagnose_command.cpp
-    cli/evidence_files.cpp
     cli/export_command.cpp
     cli/flags.cpp
     cli/help.cpp
@@ -21,6 +19,7 @@ gpuaccept_library(offline_commands
     gpuaccept_compare
     gpuaccept_diagnosis
     gpuaccept_html
+    gpuaccept_loading
     gpuaccept_render
     gpuaccept_results
     gpuaccept_store

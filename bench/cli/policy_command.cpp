@@ -1,8 +1,8 @@
 #include "bench/cli/commands.hpp"
 #include "bench/cli/criteria_flags.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/criteria/built_in.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
@@ -12,7 +12,7 @@ int execute_policy(const Arguments& arguments) {
   const std::string shown = arguments.choice("show", {"policy", "baselines", "hardware"}).value_or("policy");
   std::vector<CriteriaInFile> stored;
   if (!arguments.operands().empty()) {
-    stored = load_evidence(arguments).criteria;
+    stored = load_evidence(arguments.operands()).criteria;
     if (stored.empty()) throw InputError("only HDF5 results hold a policy; give a TOML file as --policy FILE.toml");
   }
   const acceptance::Criteria criteria = CriteriaFlags(arguments).choose(stored);

@@ -99,8 +99,8 @@ void RecordedJob::start_monitor(const Rank& own, const std::filesystem::path& ro
   monitoring_ = true;
 }
 
-void RecordedJob::begin_chapter() {
-  if (monitoring_) monitor_->begin_chapter();
+void RecordedJob::begin_stage() {
+  if (monitoring_) monitor_->begin_stage();
 }
 
 std::string RecordedJob::own_evidence(bool last, std::chrono::milliseconds patience) {
@@ -109,7 +109,7 @@ std::string RecordedJob::own_evidence(bool last, std::chrono::milliseconds patie
   // All the ranks' samples meet on one, so a large job sends fewer.
   const std::size_t bytes_of_all = std::size_t{last ? 1024U : 16U} << 20U;
   telemetry::thin(evidence.telemetry.samples, bytes_of_all / sizeof(GpuSample) / job_.size());
-  return EvidenceKeeper::bytes_of(telemetry::to_bytes(evidence), live_steps_.bytes());
+  return EvidenceKeeper::bytes_of(to_wire(evidence), live_steps_.bytes());
 }
 
 void RecordedJob::finish_monitor() {

@@ -33,7 +33,7 @@ class RecordedJob {
   /// Watches this rank's GPU and logs. Call it before NCCL starts.
   void start_monitor(const Rank& own, const std::filesystem::path& root = "/");
   /// What was sampled so far is thinned no further by what follows.
-  void begin_chapter();
+  void begin_stage();
   /// Adds what every rank saw to the results. They all call this together.
   void finish_monitor();
 

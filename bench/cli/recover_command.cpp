@@ -1,8 +1,8 @@
 #include <cstdio>
 
 #include "bench/cli/commands.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
 
@@ -15,7 +15,7 @@ int execute_recover(const Arguments& arguments) {
     throw InputError("give one results file, and --output for its whole copy");
   refuse_overwriting_inputs(arguments, "output", arguments.operands());
   store::check_writable(*path, arguments.has("overwrite"));
-  const LoadedEvidence loaded = load_evidence(arguments);
+  const LoadedEvidence loaded = load_evidence(arguments.operands());
   if (loaded.evidence.runs.empty()) throw InputError(arguments.operands()[0] + " is not the results of a run");
   for (const std::string& note : loaded.notes)
     std::fprintf(stderr, "gpuaccept: warning: %s\n", terminal_safe(note).c_str());

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "bench/cli/commands.hpp"
-#include "bench/cli/evidence_files.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "reporting/loading/evidence_files.hpp"
 #include "reporting/render/html/report.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/text/input_error.hpp"
@@ -34,7 +34,7 @@ int execute_report(const Arguments& arguments) {
   if (path != "-") files.push_back(path);
   const VerdictOutput output(arguments, files);
 
-  const LoadedEvidence loaded = load_evidence(arguments, store::Checksum::keep);
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"), store::Checksum::keep);
   const acceptance::Criteria criteria = output.criteria().choose(loaded.criteria);
   if (path != "-") store::check_writable(path, overwrite);
   const Verdict verdict = judge_loaded(loaded, criteria);

@@ -56,14 +56,14 @@ void TrainingJob::probe_gpus() {
   probes::probe_gpus(job_, device_, spec, recorded_.criteria(), results_);
 }
 
-void TrainingJob::test_fabric(const probes::FabricSpec& spec) {
-  probes::measure_fabric(job_, device_, assignment_.ranks, spec, recorded_.criteria().policy, results_);
+void TrainingJob::test_fabric(const fabric::FabricSpec& spec) {
+  fabric::measure_fabric(job_, device_, assignment_.ranks, spec, recorded_.criteria().policy, results_);
 }
 
 // The fingerprint and the training each have the memory to themselves.
 void TrainingJob::train(const training::ResolvedWorkload& workload, const std::vector<Rung>& rungs) {
   const std::string kind = kind_of(assignment_);
-  if (rungs.front().own_chapter) recorded_.begin_chapter();
+  if (rungs.front().own_chapter) recorded_.begin_stage();
   fingerprinter_.emplace(job_, device_, workload, kind, memory_budget().allowed_bytes);
   fingerprinter_->take(results_);
 
@@ -82,9 +82,9 @@ void TrainingJob::climb(const Rung& rung) {
     const runtime::Progress progress(job_, rung.teams.test_name + ": connecting the groups");
     set_aside_ = std::exchange(device_.communicator, device_.connect({own}));
   }
-  if (rung.own_chapter) recorded_.begin_chapter();
+  if (rung.own_chapter) recorded_.begin_stage();
   trainer_->measure(rung.teams, rung.timing, results_);
-  probes::retest_solo_steps(job_, *trainer_, recorded_.criteria(), results_);
+  probes::recheck_solo_steps(job_, *trainer_, recorded_.criteria(), results_);
   if (set_aside_) device_.communicator = std::move(set_aside_);
 }
 

@@ -3,7 +3,7 @@
 #include "bench/cli/devices.hpp"
 #include "bench/cli/recorded_job.hpp"
 #include "bench/cli/run_spec.hpp"
-#include "bench/probes/fabric.hpp"
+#include "bench/fabric/fabric.hpp"
 #include "bench/probes/fingerprint.hpp"
 
 namespace gpuaccept::cli {
@@ -28,7 +28,7 @@ class TrainingJob {
   /// Starts the telemetry, proves the build on the ops of these workloads, and connects the ranks.
   void open(const std::vector<training::ResolvedWorkload>& workloads, const std::filesystem::path& root = "/");
   void probe_gpus();
-  void test_fabric(const probes::FabricSpec& spec);
+  void test_fabric(const fabric::FabricSpec& spec);
   /// The model is planned and tuned once for all the rungs, with a fingerprint before and after.
   void train(const training::ResolvedWorkload& workload, const std::vector<Rung>& rungs);
   /// Marks the results complete.

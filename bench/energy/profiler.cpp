@@ -13,8 +13,8 @@
 #include "bench/runtime/watchdog.hpp"
 #include "bench/telemetry/gpu_clocks.hpp"
 #include "bench/telemetry/sampler.hpp"
-#include "collectives/packing.hpp"
 #include "reporting/analysis/gpu_span.hpp"
+#include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::energy {
@@ -173,7 +173,8 @@ class Profiler {
   void set_work_span(EnergyRun& run, const std::string& noted) const {
     run.work_start_seconds = run.start_seconds;
     run.work_end_seconds = run.end_seconds;
-    for (const WorkNote& note : collectives::from_bytes<WorkNote>(noted)) {
+    if (!noted.empty()) {
+      const auto note = from_wire<WorkNote>(noted);
       run.work_start_seconds = std::chrono::duration<double>(note.start - origin_).count();
       run.work_end_seconds = std::chrono::duration<double>(note.end - origin_).count();
       run.samples = note.samples;
@@ -208,8 +209,9 @@ class Profiler {
 }  // namespace
 
 void note_work(int descriptor, Clock::time_point start, std::int64_t samples) {
-  const WorkNote note{start, Clock::now(), samples};
-  if (::write(descriptor, &note, sizeof note) != sizeof note) throw std::runtime_error("cannot report to the profiler");
+  const std::string note = to_wire(WorkNote{start, Clock::now(), samples});
+  if (::write(descriptor, note.data(), note.size()) != std::ssize(note))
+    throw std::runtime_error("cannot report to the profiler");
 }
 
 std::string run_name(std::size_t index) { return fmt::format("run-{:02}", index + 1); }

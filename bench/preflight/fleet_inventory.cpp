@@ -5,6 +5,7 @@
 #include <set>
 
 #include "bench/preflight/host_inventory.hpp"
+#include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "reporting/text/names.hpp"
 
@@ -46,13 +47,13 @@ void mark_those_in_job(Inventory& inventory, const std::vector<Rank>& ranks) {
 
 Inventory take_inventory(runtime::Job& job, const HostFiles& files, const std::vector<Rank>& ranks) {
   const runtime::Progress progress(job, "inventory");
-  std::string own;
-  job.together([&] { own = to_bytes(describe_host(files, telemetry::list_gpus())); });
-  const std::vector<std::string> by_rank = job.control().gather(own);
+  HostInventory own;
+  job.together([&] { own = describe_host(files, telemetry::list_gpus()); });
+  std::vector<HostInventory> by_rank = runtime::gather(job.control(), own);
   Inventory inventory;
   std::map<std::string, std::size_t> places;
   for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-    HostInventory view = host_from_bytes(by_rank[rank]);
+    HostInventory& view = by_rank[rank];
     view.host = job.hosts()[rank];
     const auto [place, is_new] = places.try_emplace(view.host, inventory.hosts.size());
     if (is_new) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <sstream>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/property_tree/xml_parser.hpp>
 #include <fmt/format.h>
 
@@ -161,8 +162,7 @@ GuestDefinition from_template(Sections sections, const std::string& file) {
                         .memory_pinned = pinned};
   for (auto& [name, keys] : sections) {
     if (name != "pci") continue;
-    std::string address = keys["shortaddress"];
-    std::ranges::transform(address, address.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    const std::string address = boost::to_lower_copy(keys["shortaddress"]);
     if (!address.empty())
       guest.addresses.push_back(std::ranges::count(address, ':') == 1 ? "0000:" + address : address);
     const std::string kind = keys["class"];

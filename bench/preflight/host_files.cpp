@@ -5,6 +5,8 @@
 #include <fstream>
 #include <sstream>
 
+#include <boost/algorithm/string/trim.hpp>
+
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::preflight {
@@ -80,11 +82,7 @@ std::vector<PciDevice> HostFiles::pci_devices() const {
   return devices;
 }
 
-std::string trimmed(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\n");
-  return first == std::string_view::npos ? ""
-                                         : std::string(text.substr(first, text.find_last_not_of(" \t\n") + 1 - first));
-}
+std::string trimmed(std::string_view text) { return boost::trim_copy(std::string(text)); }
 
 std::vector<std::string> lines_of(const std::string& text) {
   std::vector<std::string> lines;

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "bench/telemetry/network_ports.hpp"
-#include "collectives/packing.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
@@ -76,28 +75,6 @@ std::string module_version(const HostFiles& files) {
   return version.empty() && std::regex_search(banner, number, std::regex(R"(\d{3}(\.\d+)+)")) ? number.str() : version;
 }
 
-std::string text_of(OptionalCount reading) { return reading ? std::to_string(*reading) : ""; }
-
-template <typename Record>
-std::vector<std::string> fields_of(const Record& record, const auto& texts, const auto& readings) {
-  std::vector<std::string> fields;
-  fields.reserve(texts.size() + readings.size());
-  for (const auto& [name, member] : texts) fields.push_back(record.*member);
-  for (const auto& field : readings) fields.push_back(text_of(record.*field.member));
-  return fields;
-}
-
-template <typename Record>
-Record record_from(const std::vector<std::string>& fields, const auto& texts, const auto& readings) {
-  Record record;
-  std::size_t at = 0;
-  for (const auto& [name, member] : texts) record.*member = fields.at(at++);
-  for (const auto& field : readings) {
-    if (const std::string& digits = fields.at(at++); !digits.empty()) record.*field.member = std::stoll(digits);
-  }
-  return record;
-}
-
 }  // namespace
 
 HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing& listing) {
@@ -140,37 +117,6 @@ OptionalCount memlock_bytes(const HostFiles& files) {
   const std::string limits = after_label(files.text("proc/self/limits"), "Max locked memory");
   if (limits.empty()) return std::nullopt;
   return limits.starts_with("unlimited") ? unlimited_bytes : std::atoll(limits.c_str());
-}
-
-std::string to_bytes(const HostInventory& host) {
-  std::vector<std::string> gpus, ports;
-  for (const GpuInventory& gpu : host.gpus) {
-    std::vector<std::string> fields = fields_of(gpu, gpu_text_fields, gpu_count_fields);
-    fields.push_back(std::to_string(static_cast<int>(gpu.access)));
-    gpus.push_back(collectives::pack(fields));
-  }
-  ports.reserve(host.rdma_ports.size());
-  for (const NetworkPort& port : host.rdma_ports) {
-    ports.push_back(collectives::pack({port.name, port.active ? "up" : "", fmt::format("{}", port.rate_gbps)}));
-  }
-  return collectives::pack({collectives::pack(fields_of(host, host_text_fields, host_count_fields)),
-                            collectives::pack(gpus), collectives::pack(ports)});
-}
-
-HostInventory host_from_bytes(const std::string& bytes) {
-  using collectives::unpack;
-  const std::vector<std::string> parts = unpack(bytes);
-  auto host = record_from<HostInventory>(unpack(parts.at(0)), host_text_fields, host_count_fields);
-  for (const std::string& gpu : unpack(parts.at(1))) {
-    const std::vector<std::string> fields = unpack(gpu);
-    host.gpus.push_back(record_from<GpuInventory>(fields, gpu_text_fields, gpu_count_fields));
-    host.gpus.back().access = static_cast<GpuAccess>(std::stoi(fields.back()));
-  }
-  for (const std::string& port : unpack(parts.at(2))) {
-    const std::vector<std::string> fields = unpack(port);
-    host.rdma_ports.push_back({fields.at(0), true, !fields.at(1).empty(), std::stof(fields.at(2))});
-  }
-  return host;
 }
 
 }  // namespace gpuaccept::preflight

@@ -11,8 +11,4 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
 /// The limit on this process's locked memory.
 OptionalCount memlock_bytes(const HostFiles& files);
 
-/// For a gather between ranks of one build; it is no file format.
-std::string to_bytes(const HostInventory& host);
-HostInventory host_from_bytes(const std::string& bytes);
-
 }  // namespace gpuaccept::preflight

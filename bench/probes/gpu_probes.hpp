@@ -15,8 +15,8 @@ struct ProbeSpec {
   std::string kind;                 ///< ranks of one kind use the same algorithms
 };
 
-/// GEMM in each precision, memory bandwidth, copies to and from the host and to peers, retests of whatever looks slow,
-/// and the memory pattern. All the memory is free again afterwards.
+/// Each probe of all_probes.cpp, rechecks of whatever looks slow, and the memory pattern. All the memory is free again
+/// afterwards.
 void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec,
                 const acceptance::Criteria& criteria, runtime::SharedResults& results);
 
@@ -24,8 +24,8 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
 void test_memory(runtime::Job& job, const runtime::Device& device, models::Index most_bytes,
                  runtime::SharedResults& results);
 
-/// After Trainer::measure: retests the ranks that were slow in its solo phase.
-void retest_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
-                       runtime::SharedResults& results);
+/// After Trainer::measure: rechecks the ranks that were slow in its solo phase.
+void recheck_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
+                        runtime::SharedResults& results);
 
 }  // namespace gpuaccept::probes

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "bench/runtime/job.hpp"
 #include "reporting/rules/suspects.hpp"
@@ -12,22 +11,18 @@ namespace gpuaccept::probes {
 /// When each rank is measured, by rank: those with one number go at once, and those with -1 sit out.
 using Turns = std::vector<int>;
 
-/// A retest's turns, given those of the first round.
-Turns turns_for(const acceptance::Retest& retest, const Turns& usual);
+/// A recheck's turns, given those of the first round.
+Turns turns_for(const acceptance::Retest& recheck, const Turns& usual);
 
 /// Calls `measure` in this rank's turn. Rank 0 adds `round` to the results, with the seconds of every rank that has
 /// any.
 void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRound round, const Turns& turns,
                    const std::function<std::vector<float>()>& measure, int peer = -1);
 
-/// Calls `measure_again` for each retest that the results so far call for, until they call for none.
+/// Calls `measure_again` for each recheck that the results so far call for, until they call for none.
 /// `test` is as in acceptance::plan_retests(). Only rank 0's criteria count.
-void retest_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
-                     const std::string& test, const std::function<void(const acceptance::Retest&)>& measure_again);
-
-/// Rank 0 adds every rank's tests of what its copies delivered.
-void record_copies(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,
-                   std::optional<CopyTest> own);
+void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
+                      const std::string& test, const std::function<void(const acceptance::Retest&)>& measure_again);
 
 /// Rank 0 adds an omission for each rank that gives a reason.
 void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,

@@ -6,7 +6,7 @@ gpuaccept_library(telemetry
     kernel_watch.cpp log_digest.cpp nccl_capture.cpp nccl_settings.cpp network_ports.cpp rank_evidence.cpp
     rank_monitor.cpp sample_series.cpp sampler.cpp
   PUBLIC gpuaccept_results
-  PRIVATE gpuaccept_diagnosis fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE gpuaccept_diagnosis Boost::headers fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 if(GPUACCEPT_NVML_INCLUDE_DIR)
   target_sources(gpuaccept_telemetry PRIVATE nvml_clocks.cpp nvml_library.cpp nvml_listing.cpp nvml_sensors.cpp)

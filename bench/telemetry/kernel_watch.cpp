@@ -4,6 +4,7 @@
 #include <array>
 #include <cerrno>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -17,8 +18,7 @@ std::string as_in_xid_lines(const std::string& pci_address) {
   constexpr std::size_t size = 10;
   std::string device = pci_address.substr(0, pci_address.find('.'));
   device.erase(0, device.size() - std::min(device.size(), size));
-  std::ranges::transform(device, device.begin(), [](unsigned char c) { return std::tolower(c); });
-  return device;
+  return boost::to_lower_copy(device);
 }
 
 }  // namespace

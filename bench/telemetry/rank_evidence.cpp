@@ -1,10 +1,8 @@
 #include "bench/telemetry/rank_evidence.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
-#include <type_traits>
 #include <utility>
 
 #include "reporting/diagnosis/diagnosis.hpp"
@@ -12,66 +10,13 @@
 namespace gpuaccept::telemetry {
 namespace {
 
-struct Packer {
-  std::string bytes;
-
-  void raw(const void* data, std::size_t size) { bytes.append(static_cast<const char*>(data), size); }
-  template <typename List>
-  void length(const List& list) {
-    const std::size_t size = list.size();
-    raw(&size, sizeof size);
+/// A dead rank's bytes are empty or cut short.
+RankEvidence evidence_in(std::string_view bytes) {
+  try {
+    return from_wire<RankEvidence>(bytes);
+  } catch (const WireError&) {
+    return {{.problem = "the rank sent no telemetry"}};
   }
-};
-
-struct Unpacker {
-  std::string_view bytes;
-  bool cut_short = false;
-
-  void raw(void* data, std::size_t size) {
-    cut_short |= size > bytes.size();
-    if (cut_short || size == 0) return;
-    std::memcpy(data, bytes.data(), size);
-    bytes.remove_prefix(size);
-  }
-  template <typename List>
-  void length(List& list) {
-    std::size_t size = 0;
-    raw(&size, sizeof size);
-    cut_short |= size > bytes.size();
-    list.resize(cut_short ? 0 : size);
-  }
-};
-
-template <typename Archive, typename... Values>
-void transfer_each(Archive& archive, Values&... values);
-
-/// One description of each record serves both directions, so they cannot disagree.
-template <typename Archive, typename Value>
-void transfer(Archive& archive, Value& value) {
-  using Plain = std::remove_const_t<Value>;
-  if constexpr (std::is_trivially_copyable_v<Plain>) {
-    archive.raw(&value, sizeof value);
-  } else if constexpr (std::is_same_v<Plain, RankEvidence>) {
-    transfer_each(archive, value.telemetry, value.kernel_findings);
-  } else if constexpr (std::is_same_v<Plain, RankTelemetry>) {
-    transfer_each(archive, value.problem, value.samples, value.before, value.after, value.xids, value.transport.network,
-                  value.nccl_variables, value.nccl_log, value.ports, value.serial);
-    for (const auto& [name, flag] : telemetry_flags) transfer(archive, value.*flag);
-    for (const auto& [name, flag] : transport_flags) transfer(archive, value.transport.*flag);
-  } else if constexpr (std::is_same_v<Plain, NetworkPort>) {
-    transfer_each(archive, value.name, value.rdma, value.active, value.rate_gbps);
-  } else if constexpr (std::is_same_v<Plain, Finding>) {
-    transfer_each(archive, value.id, value.check, value.fails, value.count, value.hosts, value.ranks, value.reporters,
-                  value.parts, value.file, value.line_number, value.line, value.cause, value.advice);
-  } else {
-    archive.length(value);
-    for (auto& element : value) transfer(archive, element);
-  }
-}
-
-template <typename Archive, typename... Values>
-void transfer_each(Archive& archive, Values&... values) {
-  (transfer(archive, values), ...);
 }
 
 /// NCCL cuts a host's name at its first dot.
@@ -103,27 +48,13 @@ void merge_nccl_findings(Results& results) {
 
 }  // namespace
 
-std::string to_bytes(const RankEvidence& evidence) {
-  Packer packer;
-  transfer(packer, evidence);
-  return std::move(packer.bytes);
-}
-
-RankEvidence from_bytes(std::string_view bytes) {
-  Unpacker unpacker{bytes};
-  RankEvidence evidence;
-  transfer(unpacker, evidence);
-  if (unpacker.cut_short || !unpacker.bytes.empty()) return {{.problem = "the rank sent no telemetry"}};
-  return evidence;
-}
-
 void merge_into(Results& results, const std::vector<std::string>& bytes_by_rank) {
   results.telemetry.clear();
   results.findings.clear();
   std::set<std::string> hosts_with_ports;
   std::set<std::pair<std::string, std::string>> host_faults;
   for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
-    RankEvidence evidence = from_bytes(rank < bytes_by_rank.size() ? bytes_by_rank[rank] : std::string_view());
+    RankEvidence evidence = evidence_in(rank < bytes_by_rank.size() ? bytes_by_rank[rank] : std::string_view());
     const std::string& host = results.ranks[rank].host;
     if (!evidence.telemetry.serial.empty()) results.ranks[rank].serial = std::exchange(evidence.telemetry.serial, "");
     std::vector<NetworkPort>& ports = evidence.telemetry.ports;

@@ -33,8 +33,8 @@ RankEvidence RankMonitor::so_far() {
   return watchers_ ? with_logs(watchers_->sampler.so_far()) : RankEvidence{{.problem = "the rank has no GPU"}};
 }
 
-void RankMonitor::begin_chapter() {
-  if (watchers_) watchers_->sampler.begin_chapter();
+void RankMonitor::begin_stage() {
+  if (watchers_) watchers_->sampler.begin_stage();
 }
 
 RankEvidence RankMonitor::with_logs(RankTelemetry sampled) {

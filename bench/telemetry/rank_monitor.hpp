@@ -19,7 +19,7 @@ struct MonitorOptions {
 ///
 ///   RankMonitor monitor({uuid, pci_address}, origin);       // before NCCL starts
 ///   ...
-///   merge_into(results, gather(to_bytes(monitor.stop())));  // on the rank that writes the results
+///   merge_into(results, gather(to_wire(monitor.stop())));  // on the rank that writes the results
 ///
 /// What cannot be watched is recorded as missing; nothing here fails a run by throwing.
 class RankMonitor {
@@ -33,7 +33,7 @@ class RankMonitor {
   /// The same, while it goes on watching.
   RankEvidence so_far();
   /// See SampleSeries.
-  void begin_chapter();
+  void begin_stage();
 
  private:
   struct Watchers;

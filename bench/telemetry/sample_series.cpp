@@ -42,15 +42,15 @@ void SampleSeries::add(const GpuSample& reading) {
   samples_.push_back(reading);
 }
 
-void SampleSeries::begin_chapter() {
+void SampleSeries::begin_stage() {
   thin(samples_, most_samples_ / 8);
-  earlier_chapters_ = samples();
+  earlier_stages_ = samples();
   samples_.clear();
   readings_per_sample_ = 1;
 }
 
 std::vector<GpuSample> SampleSeries::samples() const {
-  std::vector<GpuSample> all = earlier_chapters_;
+  std::vector<GpuSample> all = earlier_stages_;
   all.insert(all.end(), samples_.begin(), samples_.end());
   return all;
 }

@@ -15,13 +15,13 @@ class SampleSeries {
 
   void add(const GpuSample& reading);
   /// Keeps a few samples of what has come so far, which later ones will not thin any further.
-  void begin_chapter();
+  void begin_stage();
   std::vector<GpuSample> samples() const;
 
  private:
   std::size_t most_samples_;  ///< even
   int readings_per_sample_ = 1;
-  std::vector<GpuSample> earlier_chapters_;
+  std::vector<GpuSample> earlier_stages_;
   std::vector<GpuSample> samples_;
 };
 

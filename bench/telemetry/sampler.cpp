@@ -63,9 +63,9 @@ class Sampler::Shared {
     return latest_.start_seconds >= asked_seconds ? latest_ : GpuSample{};
   }
 
-  void begin_chapter() {
+  void begin_stage() {
     const std::lock_guard lock(mutex_);
-    series_.begin_chapter();
+    series_.begin_stage();
   }
 
  private:
@@ -151,6 +151,6 @@ RankTelemetry Sampler::so_far() const { return shared_->so_far(); }
 
 GpuSample Sampler::sample_now(std::chrono::milliseconds patience) { return shared_->sample_now(patience); }
 
-void Sampler::begin_chapter() { shared_->begin_chapter(); }
+void Sampler::begin_stage() { shared_->begin_stage(); }
 
 }  // namespace gpuaccept::telemetry

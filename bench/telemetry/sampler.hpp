@@ -30,7 +30,7 @@ class Sampler {
   /// Has a sample taken now, and returns it. Nothing in it was read if that takes longer than `patience`.
   GpuSample sample_now(std::chrono::milliseconds patience);
   /// See SampleSeries.
-  void begin_chapter();
+  void begin_stage();
 
  private:
   class Shared;

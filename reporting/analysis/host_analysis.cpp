@@ -24,7 +24,7 @@ std::map<std::string, HostHistory> host_histories(const FabricTest& test, const 
       if (largest.bytes == 0) continue;
       host.bytes = largest.bytes;
       host.best_rate = std::max(host.best_rate, largest.bus_bandwidth);
-      host.retested = host.retested || sweep.scope == SweepScope::host_retest;
+      host.retested = host.retested || sweep.scope == SweepScope::host_recheck;
     }
   }
   std::erase_if(hosts, [](const auto& entry) { return entry.second.ranks.size() < 2; });

@@ -70,7 +70,7 @@ class PairAnalysis {
       endpoint.best_rate = std::max(endpoint.best_rate, rate);
       path.best_rate = std::max(path.best_rate, rate);
       ++path.tests;
-      if (pair.retest) {
+      if (pair.cross_check) {
         ++path.retests;
       } else {
         path.screening_rate = rate;

@@ -26,11 +26,11 @@ ProbeRound solo_round(const TrainingTest& test) {
 
 void gather_round(const ProbeRound& round, GatheredMeasure& gathered) {
   Measure& measure = gathered.measure;
-  measure.retests = std::max(measure.retests, round.retest);
+  measure.retests = std::max(measure.retests, round.recheck);
   measure.start_seconds = round.start_seconds;
   measure.end_seconds = round.end_seconds;
   const double work = round.work / measure.kind->work_per_rate_unit;
-  RateSamples& samples = round.retest == 0 ? gathered.first : gathered.retest;
+  RateSamples& samples = round.recheck == 0 ? gathered.first : gathered.retest;
   for (std::size_t place = 0; place < round.ranks.size(); ++place) {
     std::vector<double>& rates = samples[{round.ranks[place], round.peers[place]}];
     rates.reserve(rates.size() + round.samples());
@@ -54,11 +54,14 @@ Readings readings_of(const RateSamples& samples) {
 }  // namespace
 
 std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test) {
-  std::map<std::tuple<const ProbeKind*, std::string, std::string>, GatheredMeasure> by_probe;
+  // The released probes come first, in their usual order, and then any others by name.
+  std::map<std::tuple<std::ptrdiff_t, std::string, std::string, std::string>, GatheredMeasure> by_probe;
   const auto add = [&](const ProbeRound& round) {
     if (only_test && round.test != *only_test) return;
-    const Measure measure{.kind = find_probe(round.probe), .test = round.test, .size = round.size};
-    const auto entry = by_probe.try_emplace({measure.kind, round.test, round.size}, GatheredMeasure{measure}).first;
+    const Measure measure{.kind = &results.probes.kind_of(round.probe), .test = round.test, .size = round.size};
+    const auto place = std::ranges::find(released_probes(), round.probe, &ProbeKind::name) - released_probes().begin();
+    const auto entry =
+        by_probe.try_emplace({place, round.probe, round.test, round.size}, GatheredMeasure{measure}).first;
     gather_round(round, entry->second);
   };
   for (const TrainingTest& test : results.training) add(solo_round(test));

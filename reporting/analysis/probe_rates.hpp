@@ -21,7 +21,7 @@ using Readings = std::map<int, Reading>;
 
 /// All the rounds of one probe, or of one test's solo step.
 struct Measure {
-  const ProbeKind* kind = nullptr;
+  const ProbeKind* kind = nullptr;  ///< may point into the results, so two files' kinds are matched by name
   std::string test;
   std::string size;
   Readings first;

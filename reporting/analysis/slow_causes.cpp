@@ -98,9 +98,15 @@ Cause cause_in_clocks(const Results& results, const Measure& measure, int rank) 
 
 Cause cause_of_slowness(const Results& results, const Measure& measure, int rank) {
   if (results.telemetry.empty()) return {};
-  const std::string_view name = measure.kind->name;
-  if (name == probe::host_to_device || name == probe::device_to_host) return cause_in_host_link(results, rank);
-  if (name != probe::peer_copy) return cause_in_clocks(results, measure, rank);
+  switch (measure.kind->part) {
+    case GpuPart::compute:
+    case GpuPart::memory:
+      return cause_in_clocks(results, measure, rank);
+    case GpuPart::host_link:
+      return cause_in_host_link(results, rank);
+    case GpuPart::peer_link:
+      break;
+  }
   return first_symptom(results, rank,
                        {{active_nvlinks, 1, "with {:.0f} NVLinks up where its peers have {:.0f}",
                          "Check its links with 'nvidia-smi nvlink --status', and the fabric manager's log."}});

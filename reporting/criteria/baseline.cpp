@@ -105,16 +105,30 @@ BaselineTable to_baseline_table(const toml::node& node) {
   return table;
 }
 
+/// The keys of the released probes stand in the table itself, where a slip of spelling can be refused. Any other probe
+/// is known only from the results, so its key goes under this one.
+constexpr const char* other_probes = "other_probes";
+
+bool is_released_key(const std::string& key) {
+  return std::ranges::count(released_probes(), key, &ProbeKind::rate_key) > 0;
+}
+
 ProbeTable to_probe_table(const toml::node& node) {
-  std::vector<std::string> keys{"size"};
-  for (const ProbeKind& kind : probe_kinds) {
+  std::vector<std::string> keys{"size", other_probes};
+  for (const ProbeKind& kind : released_probes()) {
     if (!kind.rate_key.empty()) keys.emplace_back(kind.rate_key);
   }
   const toml::table& entry = table_with(node, {"gpu"}, keys);
   ProbeTable table{.gpu_name = name_in(entry, "gpu", ""), .size = plain_name(name_in(entry, "size", "full"))};
   if (table.size != "full" && table.size != "tiny") refuse_at(entry.at("size"), "'size' must be full or tiny");
   for (const std::string& key : keys) {
-    if (key != "size" && entry.contains(key)) table.rates[key] = positive_at(entry.at(key), key, 1e6);
+    if (is_released_key(key) && entry.contains(key)) table.rates[key] = positive_at(entry.at(key), key, 1e6);
+  }
+  if (const toml::node* others = entry.get(other_probes)) {
+    if (!others->is_table()) refuse_at(*others, "write each of these as other_probes.KEY = RATE");
+    for (const auto& [key, rate] : *others->as_table()) {
+      table.rates[std::string(key)] = positive_at(rate, std::string(key), 1e30);
+    }
   }
   if (table.rates.empty()) refuse_at(node, "this table has no rate, such as gemm_bf16_tflops");
   return table;
@@ -164,7 +178,10 @@ std::string Baseline::to_toml() const {
   }
   for (const auto& [gpu_name, size, rates] : probes) {
     text += fmt::format("\n[[probes]]\ngpu = {}\nsize = {}\n", toml_string(gpu_name), toml_string(size));
-    for (const auto& [key, rate] : rates) text += fmt::format("{} = {}\n", key, rate);
+    for (const auto& [key, rate] : rates) {
+      text += is_released_key(key) ? key : fmt::format("{}.{}", other_probes, toml_string(key));
+      text += fmt::format(" = {}\n", rate);
+    }
   }
   return text;
 }

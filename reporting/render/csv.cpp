@@ -132,8 +132,8 @@ void write_pairs_table(const Results& results, const CsvSink& sink) {
       const std::vector<double> seconds = pair.sorted_seconds();
       const double median = seconds.empty() ? NAN : seconds[seconds.size() / 2];
       const auto [one, other] = pair.ranks;
-      csv.cells(test.name, pair.round, int{pair.retest}, results.ranks[one].local_rank, one, results.ranks[one].host,
-                other, results.ranks[other].host, test.pair_bytes, median,
+      csv.cells(test.name, pair.round, int{pair.cross_check}, results.ranks[one].local_rank, one,
+                results.ranks[one].host, other, results.ranks[other].host, test.pair_bytes, median,
                 static_cast<double>(test.pair_bytes) / median / 1e9, pair.wrong_values[0] + pair.wrong_values[1])
           .end_row();
     }
@@ -144,12 +144,12 @@ void write_pairs_table(const Results& results, const CsvSink& sink) {
 void write_probes_table(const Results& results, const CsvSink& sink) {
   CsvWriter csv(sink, "probe,test,size,retest,rank,host,peer,sample,seconds,rate,rate_unit");
   for (const ProbeRound& round : results.probes.rounds) {
-    const ProbeKind& kind = *find_probe(round.probe);
+    const ProbeKind& kind = results.probes.kind_of(round.probe);
     for (std::size_t place = 0; place < round.ranks.size(); ++place) {
       for (std::size_t sample = 0; sample < round.samples(); ++sample) {
         const float seconds = round.row(place)[sample];
         if (!(seconds > 0)) continue;
-        csv.cells(round.probe, round.test, round.size, round.retest, round.ranks[place],
+        csv.cells(round.probe, round.test, round.size, round.recheck, round.ranks[place],
                   results.ranks[round.ranks[place]].host, unless_negative(round.peers[place]), sample, seconds,
                   round.work / kind.work_per_rate_unit / seconds, kind.rate_units)
             .end_row();

@@ -16,7 +16,7 @@ std::string sweep_title(const Sweep& sweep, const RankGroups& groups, const std:
   const std::size_t size = groups.front().size();
   const std::string members = fmt::format("{} rank{}", size, size == 1 ? "" : "s");
   if (sweep.scope == SweepScope::job) return "across all " + members;
-  const char* again = sweep.scope == SweepScope::host_retest ? ", retested" : "";
+  const char* again = sweep.scope == SweepScope::host_recheck ? ", retested" : "";
   if (groups.size() == 1)
     return fmt::format("on the {} of {}{}", members, terminal_safe(ranks[groups[0][0]].host), again);
   return fmt::format("inside each of {} hosts of {}{}: the median host, and the slowest", groups.size(), members,

@@ -17,9 +17,16 @@ struct GpuAtRest {
   float utilization_before = not_read;
   float memory_before_bytes = not_read;
   float memory_after_bytes = not_read;  ///< once the driver has had time to take it back
+
+  static constexpr void fields(auto& field) {
+    field("utilization_before", &GpuAtRest::utilization_before, {.range = sensor_reading});
+    field("memory_before_bytes", &GpuAtRest::memory_before_bytes, {.units = "byte", .range = sensor_reading});
+    field("memory_after_bytes", &GpuAtRest::memory_after_bytes, {.units = "byte", .range = sensor_reading});
+  }
 };
 
 enum class RunEnd : std::uint8_t { exited, timed_out, stopped };
+inline constexpr std::array<std::string_view, 3> run_end_names{"exited", "timed_out", "stopped"};
 
 /// One process, from its start to its exit. Times are on the run's clock.
 struct EnergyRun {
@@ -35,6 +42,18 @@ struct EnergyRun {
   std::vector<GpuAtRest> gpus;  ///< one for each of Results::ranks
 
   bool succeeded() const { return end == RunEnd::exited && exit_code == 0; }
+
+  static constexpr void fields(auto& field) {
+    field("start_seconds", &EnergyRun::start_seconds, {.units = "s", .range = finite_number});
+    field("end_seconds", &EnergyRun::end_seconds, {.units = "s", .range = finite_number});
+    field("work_start_seconds", &EnergyRun::work_start_seconds, {.units = "s", .range = finite_number});
+    field("work_end_seconds", &EnergyRun::work_end_seconds, {.units = "s", .range = finite_number});
+    field("end", &EnergyRun::end, {.words = run_end_names});
+    field("exit_code", &EnergyRun::exit_code);
+    field("requested_clock_mhz", &EnergyRun::requested_clock_mhz, {.units = "MHz", .range = not_negative});
+    field("samples", &EnergyRun::samples, {.range = not_negative});
+    field.others(&EnergyRun::gpus);
+  }
 };
 
 struct EnergyProfile {
@@ -45,6 +64,16 @@ struct EnergyProfile {
   double run_timeout_seconds = 0;
   int runs_planned = 0;
   std::vector<EnergyRun> runs;  ///< in order; the first is the cold start
+
+  static constexpr void fields(auto& field) {
+    field("subject", &EnergyProfile::subject);
+    field("built_in", &EnergyProfile::built_in);
+    field("tiny_model", &EnergyProfile::tiny_model);
+    field("sample_interval_seconds", &EnergyProfile::sample_interval_seconds);
+    field("run_timeout_seconds", &EnergyProfile::run_timeout_seconds);
+    field("runs_planned", &EnergyProfile::runs_planned, {.range = above_zero});
+    field.others(&EnergyProfile::runs);
+  }
 };
 
 // The rest is derived, by analysis::energy_figures(). Joules, watts and bytes are sums over the GPUs that count.
@@ -94,11 +123,10 @@ struct EnergyFigures {
   std::optional<int> least_ed2p_clock_mhz;
 };
 
-/// As JSON, CSV and the results file spell them.
-inline constexpr std::array run_end_names{"exited", "timed_out", "stopped"};
+/// As JSON and CSV spell them.
 inline constexpr std::array energy_method_names{"", "counter", "integrated_power", "mixed"};
 
-inline std::string name_of(RunEnd end) { return run_end_names.at(static_cast<std::size_t>(end)); }
+inline std::string name_of(RunEnd end) { return std::string(run_end_names.at(static_cast<std::size_t>(end))); }
 inline std::string name_of(EnergyMethod method) { return energy_method_names.at(static_cast<std::size_t>(method)); }
 
 }  // namespace gpuaccept

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/results/fields.hpp"
+
 // The raw record of collective sweeps and pair tests, and nccl-tests' definitions of their sizes and bandwidths.
 
 namespace gpuaccept {
@@ -24,7 +26,7 @@ enum class Collective : std::uint8_t {
 inline constexpr std::array<std::string_view, 7> collective_names{
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"};
 
-enum class SweepScope : std::uint8_t { host, host_retest, job };
+enum class SweepScope : std::uint8_t { host, host_recheck, job };
 inline constexpr std::array<std::string_view, 3> sweep_scope_names{"host", "host_retest", "job"};
 
 inline std::string_view name_of(Collective collective) {
@@ -32,12 +34,22 @@ inline std::string_view name_of(Collective collective) {
 }
 inline std::string_view name_of(SweepScope scope) { return sweep_scope_names.at(static_cast<std::size_t>(scope)); }
 
+/// More than any buffer holds, and few enough that no sum of them overflows.
+inline constexpr Range wrong_value_count{0, 0x1p40};
+
 /// What one rank saw of one collective at one size.
 struct SweepCell {
   std::int64_t bytes = 0;  ///< of the larger buffer, which is nccl-tests' "size"; 0 where the rank took no part
   std::int64_t wrong_values = 0;
   float seconds = std::numeric_limits<float>::quiet_NaN();  ///< the mean over the iterations
   int wrong_sender = -1;  ///< the one rank that all the wrong values came from, if there is one
+
+  static constexpr void fields(auto& field) {
+    field("bytes", &SweepCell::bytes, {.units = "byte", .range = not_negative});
+    field("wrong_values", &SweepCell::wrong_values, {.range = wrong_value_count});
+    field("seconds", &SweepCell::seconds, {.units = "s", .range = elapsed_time});
+    field("wrong_sender", &SweepCell::wrong_sender, {.range = rank_or_none});
+  }
 };
 
 /// One collective at rising sizes, on disjoint groups of ranks at once.
@@ -54,24 +66,45 @@ struct Sweep {
   }
   /// The ranks of each group.
   std::vector<std::vector<int>> groups() const;
+
+  static constexpr void fields(auto& field) {
+    field("collective", &Sweep::collective, {.words = collective_names});
+    field("scope", &Sweep::scope, {.words = sweep_scope_names});
+    field.array("group", &Sweep::group, {"rank"}, {.range = rank_or_none});
+    field.array("iterations", &Sweep::iterations, {"size"}, {.range = above_zero});
+    field.others(&Sweep::cells);
+  }
 };
 
 /// A ring all-reduce between the ranks of one rail on two hosts.
 struct PairTest {
   int round = 0;
-  bool retest = false;
+  bool cross_check = false;  ///< an end was slow in an earlier round, and this pair shows whether that end is at fault
   std::array<int, 2> ranks{};
   std::array<std::int64_t, 2> wrong_values{};
   std::vector<float> seconds;  ///< [end, iteration]
 
   /// Each iteration's time on the slower end, from the fastest to the slowest.
   std::vector<double> sorted_seconds() const;
+
+  static constexpr void fields(auto& field) {
+    field("round", &PairTest::round);
+    field("retest", &PairTest::cross_check);
+    field.array("ranks", &PairTest::ranks, {"end"}, {.range = rank_of_job});
+    field.array("wrong_values", &PairTest::wrong_values, {"end"}, {.range = wrong_value_count});
+    field.array("seconds", &PairTest::seconds, {"end", "iteration"}, {.units = "s", .range = not_negative});
+  }
 };
 
 /// The active RDMA port nearest to a rank's GPU.
 struct Adapter {
   std::string port;     ///< "mlx5_0:1"; empty when there is none
   float rate_gbps = 0;  ///< Gbit/s; 0 when unknown
+
+  static constexpr void fields(auto& field) {
+    field("port", &Adapter::port);
+    field("rate_gbps", &Adapter::rate_gbps, {.units = "Gbit/s", .range = not_negative});
+  }
 };
 
 struct PortCounter {
@@ -80,6 +113,14 @@ struct PortCounter {
   std::string name;  ///< as in sysfs
   std::int64_t before = 0;
   std::int64_t after = -1;  ///< -1 when it was not read again
+
+  static constexpr void fields(auto& field) {
+    field("host", &PortCounter::host);
+    field("port", &PortCounter::port);
+    field("name", &PortCounter::name);
+    field("before", &PortCounter::before, {.range = not_negative});
+    field("after", &PortCounter::after);
+  }
 };
 
 /// One pass over the fabric.
@@ -92,6 +133,13 @@ struct FabricTest {
   std::vector<Adapter> adapters;  ///< [rank]
   std::vector<PortCounter> counters;
   bool complete = false;
+
+  static constexpr void fields(auto& field) {
+    field("backend", &FabricTest::backend);
+    field("complete", &FabricTest::complete);
+    field.others(&FabricTest::name, &FabricTest::sweeps, &FabricTest::pair_bytes, &FabricTest::pairs,
+                 &FabricTest::adapters, &FabricTest::counters);
+  }
 };
 
 /// Whether a collective's size counts one block for each rank.

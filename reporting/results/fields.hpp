@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <initializer_list>
 #include <limits>
+#include <optional>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -32,7 +34,6 @@ struct Range {
 };
 
 inline constexpr double largest_float = std::numeric_limits<float>::max();
-inline constexpr Range any_number{.allows_nan = true};
 inline constexpr Range finite_number{-largest_float, largest_float};
 inline constexpr Range not_negative{0, largest_float};
 inline constexpr Range above_zero{.least = 1, .complaint = "is not above 0"};
@@ -46,7 +47,7 @@ inline constexpr Range rank_or_none{.least = -1, .below_job_size = true, .compla
 /// How the results file holds a field.
 struct Storage {
   const char* units = "1";
-  Range range = any_number;
+  std::optional<Range> range;
   std::span<const std::string_view> words;  ///< an enum's names, in its order; or all that a text may be
   bool may_be_absent = false;               ///< older files lack it, and the member then keeps its default
 };
@@ -60,7 +61,12 @@ template <typename Visit>
 struct Members {
   Visit& visit;
 
-  constexpr void operator()(const char* /*name*/, auto member, const Storage& /*storage*/ = {}) { visit(member); }
+  template <typename Record, typename Value>
+  constexpr void operator()(const char* /*name*/, Value Record::*member, const Storage& storage = {}) {
+    // The table is first read while compiling, so this is a compiler's error.
+    if (std::is_enum_v<Value> && storage.words.empty()) throw std::logic_error("an enum's field needs its words");
+    visit(member);
+  }
   constexpr void array(const char* /*name*/, auto member, AxisNames /*axes*/, const Storage& /*storage*/ = {}) {
     visit(member);
   }

@@ -1,15 +1,22 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "reporting/results/fields.hpp"
+
 namespace gpuaccept {
+
+/// No rule would count a finding of any other check.
+inline constexpr std::array<std::string_view, 4> checks_of_findings{"communication", "completion", "hardware_errors",
+                                                                    "transport"};
 
 /// Every sighting of one kind of fault. All text is valid UTF-8 without control characters.
 struct Finding {
   std::string id;     ///< "xid.79", "nccl.connect_timeout"
-  std::string check;  ///< where it counts: "communication", "completion", "hardware_errors" or "transport"
+  std::string check;  ///< where it counts
   bool fails = true;  ///< else it warns
   std::int64_t count = 0;
   std::vector<std::string> hosts;      ///< at fault, sorted; empty where the text does not tell
@@ -23,6 +30,21 @@ struct Finding {
   std::string advice;
 
   bool operator==(const Finding&) const = default;
+  static constexpr void fields(auto& field) {
+    field("id", &Finding::id);
+    field("check", &Finding::check, {.words = checks_of_findings});
+    field("fails", &Finding::fails);
+    field("count", &Finding::count, {.range = Range{1, 1e12}});
+    field("hosts", &Finding::hosts);
+    field("ranks", &Finding::ranks, {.range = rank_of_job});
+    field("reporters", &Finding::reporters);
+    field("parts", &Finding::parts);
+    field("file", &Finding::file);
+    field("line", &Finding::line);
+    field("cause", &Finding::cause);
+    field("advice", &Finding::advice);
+    field.others(&Finding::line_number);
+  }
 };
 
 /// Adds a finding to a list that is sorted by id, joining it to any that has its id. The first quotation stays.
@@ -41,6 +63,17 @@ struct NcclTransport {
   bool nvls_unavailable = false;  ///< NCCL said that it does without
 
   bool operator==(const NcclTransport&) const = default;
+  static constexpr void fields(auto& field) {
+    field("network", &NcclTransport::network);
+    field("started", &NcclTransport::started);
+    field("peer_to_peer", &NcclTransport::peer_to_peer);
+    field("shared_memory", &NcclTransport::shared_memory);
+    field("sockets", &NcclTransport::sockets);
+    field("rdma", &NcclTransport::rdma);
+    field("gpu_direct", &NcclTransport::gpu_direct);
+    field("nvls", &NcclTransport::nvls);
+    field("nvls_unavailable", &NcclTransport::nvls_unavailable);
+  }
 };
 
 }  // namespace gpuaccept

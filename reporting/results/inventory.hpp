@@ -6,13 +6,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "reporting/results/telemetry.hpp"
 
 // What each host is made of, read before any load. Text that could not be read is empty, and a number has no value.
-// The tables at the end name each field once, for the gather and the results file alike.
 
 namespace gpuaccept {
 
@@ -57,6 +55,35 @@ struct GpuInventory {
   OptionalCount numa_node;
 
   bool operator==(const GpuInventory&) const = default;
+  static constexpr void fields(auto& field) {
+    field("access", &GpuInventory::access, {.words = gpu_access_names});
+    field("pci_address", &GpuInventory::pci_address);
+    field("pci_device", &GpuInventory::pci_device);
+    field("kernel_driver", &GpuInventory::kernel_driver);
+    field("problem", &GpuInventory::problem);
+    field("name", &GpuInventory::name);
+    field("uuid", &GpuInventory::uuid);
+    field("serial", &GpuInventory::serial);
+    field("vbios", &GpuInventory::vbios);
+    field("ecc", &GpuInventory::ecc);
+    field("virtualization", &GpuInventory::virtualization);
+    field("near_cpus", &GpuInventory::near_cpus);
+    field("other_processes", &GpuInventory::other_processes);
+    field("in_job", &GpuInventory::in_job);
+    field("power_limit_w", &GpuInventory::power_limit_w, {.units = "W"});
+    field("default_power_limit_w", &GpuInventory::default_power_limit_w, {.units = "W"});
+    field("remap_pending", &GpuInventory::remap_pending);
+    field("remap_failed", &GpuInventory::remap_failed);
+    field("mig", &GpuInventory::mig);
+    field("pcie_width", &GpuInventory::pcie_width);
+    field("pcie_system_width", &GpuInventory::pcie_system_width);
+    field("pcie_card_width", &GpuInventory::pcie_card_width);
+    field("pcie_generation", &GpuInventory::pcie_generation);
+    field("pcie_system_generation", &GpuInventory::pcie_system_generation);
+    field("nvlinks", &GpuInventory::nvlinks);
+    field("nvlinks_active", &GpuInventory::nvlinks_active);
+    field("numa_node", &GpuInventory::numa_node);
+  }
 };
 
 /// The width that the GPU's PCIe link should have, if it has less. A vGPU's link is imaginary, and a GPU beside a Grace
@@ -84,6 +111,21 @@ struct HostInventory {
   OptionalCount shm_bytes;         ///< the size of /dev/shm
   std::vector<GpuInventory> gpus;  ///< by PCI address
   std::vector<NetworkPort> rdma_ports;
+
+  static constexpr void fields(auto& field) {
+    field("name", &HostInventory::host);
+    field("product", &HostInventory::product);
+    field("kernel", &HostInventory::kernel);
+    field("driver", &HostInventory::driver);
+    field("virtualization", &HostInventory::virtualization);
+    field("nvml_problem", &HostInventory::nvml_problem);
+    field("pci_devices", &HostInventory::pci_devices);
+    field("nvswitches", &HostInventory::nvswitches);
+    field("numa_nodes", &HostInventory::numa_nodes);
+    field("memlock_bytes", &HostInventory::memlock_bytes, {.units = "byte"});
+    field("shm_bytes", &HostInventory::shm_bytes, {.units = "byte"});
+    field.others(&HostInventory::gpus, &HostInventory::rdma_ports);
+  }
 };
 
 /// One finding of `preflight --role hypervisor` or `--role guest`.
@@ -94,6 +136,12 @@ struct SetupFinding {
   std::string advice;
 
   bool operator==(const SetupFinding&) const = default;
+  static constexpr void fields(auto& field) {
+    field("id", &SetupFinding::id);
+    field("status", &SetupFinding::status);
+    field("detail", &SetupFinding::detail);
+    field("advice", &SetupFinding::advice);
+  }
 };
 
 struct Inventory {
@@ -101,61 +149,5 @@ struct Inventory {
   OptionalCount expected_gpus;       ///< --expect-gpus
   std::vector<SetupFinding> setup;   ///< of the one host in Results::ranks
 };
-
-template <typename Record>
-struct CountField {
-  const char* name;
-  OptionalCount Record::*member;
-  const char* units = "1";
-};
-
-inline constexpr std::array gpu_text_fields{
-    std::pair{"pci_address", &GpuInventory::pci_address},
-    std::pair{"pci_device", &GpuInventory::pci_device},
-    std::pair{"kernel_driver", &GpuInventory::kernel_driver},
-    std::pair{"problem", &GpuInventory::problem},
-    std::pair{"name", &GpuInventory::name},
-    std::pair{"uuid", &GpuInventory::uuid},
-    std::pair{"serial", &GpuInventory::serial},
-    std::pair{"vbios", &GpuInventory::vbios},
-    std::pair{"ecc", &GpuInventory::ecc},
-    std::pair{"virtualization", &GpuInventory::virtualization},
-    std::pair{"near_cpus", &GpuInventory::near_cpus},
-    std::pair{"other_processes", &GpuInventory::other_processes},
-};
-
-inline constexpr std::array<CountField<GpuInventory>, 14> gpu_count_fields{{
-    {"in_job", &GpuInventory::in_job},
-    {"power_limit_w", &GpuInventory::power_limit_w, "W"},
-    {"default_power_limit_w", &GpuInventory::default_power_limit_w, "W"},
-    {"remap_pending", &GpuInventory::remap_pending},
-    {"remap_failed", &GpuInventory::remap_failed},
-    {"mig", &GpuInventory::mig},
-    {"pcie_width", &GpuInventory::pcie_width},
-    {"pcie_system_width", &GpuInventory::pcie_system_width},
-    {"pcie_card_width", &GpuInventory::pcie_card_width},
-    {"pcie_generation", &GpuInventory::pcie_generation},
-    {"pcie_system_generation", &GpuInventory::pcie_system_generation},
-    {"nvlinks", &GpuInventory::nvlinks},
-    {"nvlinks_active", &GpuInventory::nvlinks_active},
-    {"numa_node", &GpuInventory::numa_node},
-}};
-
-inline constexpr std::array host_text_fields{
-    std::pair{"name", &HostInventory::host},
-    std::pair{"product", &HostInventory::product},
-    std::pair{"kernel", &HostInventory::kernel},
-    std::pair{"driver", &HostInventory::driver},
-    std::pair{"virtualization", &HostInventory::virtualization},
-    std::pair{"nvml_problem", &HostInventory::nvml_problem},
-};
-
-inline constexpr std::array<CountField<HostInventory>, 5> host_count_fields{{
-    {"pci_devices", &HostInventory::pci_devices},
-    {"nvswitches", &HostInventory::nvswitches},
-    {"numa_nodes", &HostInventory::numa_nodes},
-    {"memlock_bytes", &HostInventory::memlock_bytes, "byte"},
-    {"shm_bytes", &HostInventory::shm_bytes, "byte"},
-}};
 
 }  // namespace gpuaccept

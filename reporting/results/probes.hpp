@@ -7,58 +7,71 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/results/fields.hpp"
+
 // The raw record of what each GPU did alone. Every `ranks` holds indices into Results::ranks.
 
 namespace gpuaccept {
 
+/// What a probe keeps busy, and so where to look when it is slow.
+enum class GpuPart : std::uint8_t { compute, memory, host_link, peer_link };
+inline constexpr std::array<std::string_view, 4> gpu_part_names{"compute", "memory", "host_link", "peer_link"};
+
+/// The GPUs that should all be equally fast in a probe.
+enum class Peers : std::uint8_t {
+  same_model,
+  /// Other models are not compared: over PCIe, healthy GPUs' paths to each other differ with their slots.
+  same_model_with_nvlink,
+};
+inline constexpr std::array<std::string_view, 2> peers_names{"same_model", "same_model_with_nvlink"};
+
+/// A probe's description. It is stored with the probe's rounds, so a program can judge a probe that it never heard of.
 struct ProbeKind {
-  std::string_view name;  ///< as files spell it
-  std::string_view title;
-  std::string_view work_units;
-  std::string_view rate_units;  ///< as people quote them
-  double work_per_rate_unit;
-  std::string_view rate_key;  ///< in a site baseline and the hardware table
+  std::string name;        ///< "gemm_bf16"
+  std::string title;       ///< "bf16 GEMM"
+  std::string work_units;  ///< "flop"
+  std::string rate_units;  ///< as people quote them: "TFLOP/s"
+  double work_per_rate_unit = 1;
+  std::string rate_key;  ///< in a site baseline and the hardware table; empty if it has no place there
+  GpuPart part = GpuPart::compute;
+  Peers compared_with = Peers::same_model;
+
+  bool operator==(const ProbeKind&) const = default;
+  static constexpr void fields(auto& field) {
+    field("title", &ProbeKind::title);
+    field("work_units", &ProbeKind::work_units);
+    field("rate_units", &ProbeKind::rate_units);
+    field("work_per_rate_unit", &ProbeKind::work_per_rate_unit, {.range = Range{1e-9, 1e30}});
+    field("rate_key", &ProbeKind::rate_key);
+    field("part", &ProbeKind::part, {.words = gpu_part_names});
+    field("compared_with", &ProbeKind::compared_with, {.words = peers_names});
+    field.others(&ProbeKind::name);
+  }
 };
 
+/// The probes of release 0.1.0, whose files do not describe them. A new probe does not belong here.
+const std::vector<ProbeKind>& released_probes();
+/// Among those; null for any other name.
+const ProbeKind* find_probe(std::string_view name);
+
 namespace probe {
-inline constexpr std::string_view gemm_prefix = "gemm_";
-inline constexpr std::string_view memory = "memory";
-inline constexpr std::string_view host_to_device = "host_to_device";
-inline constexpr std::string_view device_to_host = "device_to_host";
-inline constexpr std::string_view peer_copy = "peer_copy";
+/// Its first round is a training test's `solo_step_seconds`.
 inline constexpr std::string_view solo_step = "solo_step";
-/// The subjects of digests.
+/// The checks for wrong results, which time nothing.
 inline constexpr std::string_view fingerprint = "fingerprint";
 inline constexpr std::string_view weights = "weights";
 inline constexpr std::string_view tuning = "tuning";
 }  // namespace probe
 
-inline constexpr std::array probe_kinds{
-    ProbeKind{"gemm_fp32", "fp32 GEMM", "flop", "TFLOP/s", 1e12, "gemm_fp32_tflops"},
-    ProbeKind{"gemm_tf32", "tf32 GEMM", "flop", "TFLOP/s", 1e12, "gemm_tf32_tflops"},
-    ProbeKind{"gemm_bf16", "bf16 GEMM", "flop", "TFLOP/s", 1e12, "gemm_bf16_tflops"},
-    ProbeKind{"gemm_fp16", "fp16 GEMM", "flop", "TFLOP/s", 1e12, "gemm_fp16_tflops"},
-    ProbeKind{probe::memory, "memory bandwidth", "byte", "GB/s", 1e9, "memory_gb_per_second"},
-    ProbeKind{probe::host_to_device, "host-to-device copies", "byte", "GB/s", 1e9, "host_to_device_gb_per_second"},
-    ProbeKind{probe::device_to_host, "device-to-host copies", "byte", "GB/s", 1e9, "device_to_host_gb_per_second"},
-    ProbeKind{probe::peer_copy, "peer copies", "byte", "GB/s", 1e9, "peer_copy_gb_per_second"},
-    ProbeKind{probe::solo_step, "the solo step", "sample", "samples/s", 1, ""},
-};
-
-/// Null for a name that is no probe's.
-constexpr const ProbeKind* find_probe(std::string_view name) {
-  for (const ProbeKind& kind : probe_kinds) {
-    if (kind.name == name) return &kind;
-  }
-  return nullptr;
-}
+inline constexpr std::array<std::string_view, 2> probe_sizes{"full", "tiny"};
+inline constexpr std::array digest_subjects{probe::weights, probe::fingerprint};
 
 /// Equal work, timed several times on each of some ranks.
 struct ProbeRound {
   std::string probe;
   std::string test;           ///< for the solo step, whose first round is that test's `solo_step_seconds`
   std::string size = "full";  ///< or "tiny"
-  int retest = 0;             ///< 0 for the first measurement
+  int recheck = 0;            ///< 0 for the first measurement; from 1 when it is taken again, as a GPU looked slow
   double work = 0;            ///< in one sample, in the probe's `work_units`
   double start_seconds = 0;   ///< on the run's clock
   double end_seconds = 0;
@@ -71,6 +84,18 @@ struct ProbeRound {
     return std::span(seconds).subspan(place * samples(), samples());
   }
   bool operator==(const ProbeRound&) const = default;
+  static constexpr void fields(auto& field) {
+    field("probe", &ProbeRound::probe);
+    field("test", &ProbeRound::test);
+    field("size", &ProbeRound::size, {.words = probe_sizes});
+    field("retest", &ProbeRound::recheck, {.range = not_negative});
+    field("work", &ProbeRound::work, {.range = Range{1, 1e30}});
+    field("start_seconds", &ProbeRound::start_seconds);
+    field("end_seconds", &ProbeRound::end_seconds);
+    field.array("peer", &ProbeRound::peers, {"rank"}, {.range = rank_or_none});
+    field.array("seconds", &ProbeRound::seconds, {"rank", "sample"}, {.units = "s", .range = elapsed_time});
+    field.others(&ProbeRound::ranks);
+  }
 };
 
 /// Checksums that should agree.
@@ -83,6 +108,14 @@ struct DigestRound {
   std::vector<std::uint64_t> values;
 
   bool operator==(const DigestRound&) const = default;
+  static constexpr void fields(auto& field) {
+    field("subject", &DigestRound::subject, {.words = digest_subjects});
+    field("test", &DigestRound::test);
+    field("time_seconds", &DigestRound::time_seconds);
+    field.array("kind", &DigestRound::kinds, {"rank"});
+    field.array("value", &DigestRound::values, {"rank"});
+    field.others(&DigestRound::ranks);
+  }
 };
 
 struct MemoryTest {
@@ -91,6 +124,11 @@ struct MemoryTest {
   std::int64_t wrong_words = 0;
 
   bool operator==(const MemoryTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("rank", &MemoryTest::rank, {.range = rank_of_job});
+    field("bytes", &MemoryTest::bytes, {.units = "byte"});
+    field("wrong_words", &MemoryTest::wrong_words);
+  }
 };
 
 /// What a timed copy delivered.
@@ -102,6 +140,13 @@ struct CopyTest {
   std::int64_t wrong_words = 0;
 
   bool operator==(const CopyTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("probe", &CopyTest::probe);
+    field("rank", &CopyTest::rank, {.range = rank_of_job});
+    field("sender", &CopyTest::sender, {.range = rank_or_none});
+    field("bytes", &CopyTest::bytes, {.units = "byte"});
+    field("wrong_words", &CopyTest::wrong_words);
+  }
 };
 
 /// One step at the size that was trained, with the tuned algorithms against the plain ones.
@@ -113,6 +158,13 @@ struct TuningTest {
   double tolerance = 0;
 
   bool operator==(const TuningTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("rank", &TuningTest::rank, {.range = rank_of_job});
+    field("work", &TuningTest::work);
+    field("result", &TuningTest::result);
+    field("error", &TuningTest::error);
+    field("tolerance", &TuningTest::tolerance);
+  }
 };
 
 /// What a rank could not measure, through no fault of its GPU.
@@ -122,6 +174,11 @@ struct Omission {
   std::string reason;
 
   bool operator==(const Omission&) const = default;
+  static constexpr void fields(auto& field) {
+    field("rank", &Omission::rank, {.range = rank_of_job});
+    field("probe", &Omission::probe);
+    field("reason", &Omission::reason);
+  }
 };
 
 struct Probes {
@@ -131,7 +188,10 @@ struct Probes {
   std::vector<Omission> omissions;
   std::vector<CopyTest> copy_tests;
   std::vector<TuningTest> tuning_tests;
+  std::vector<ProbeKind> kinds;  ///< of the rounds, each once; those of released_probes() may be left out
 
+  /// Of a probe that has rounds here, or is a released one. It lives as long as `kinds` does not change.
+  const ProbeKind& kind_of(std::string_view name) const;
   bool operator==(const Probes&) const = default;
 };
 

@@ -34,6 +34,13 @@ struct Provenance {
   std::map<std::string, std::string> library_paths;  ///< the file that rank 0 loaded for each of NVIDIA's libraries
 
   bool operator==(const Provenance&) const = default;
+  static constexpr void fields(auto& field) {
+    field("command", &Provenance::command);
+    field("command_line", &Provenance::command_line);
+    field("start_time", &Provenance::start_time);
+    field("job_id", &Provenance::job_id);
+    field.others(&Provenance::versions, &Provenance::environment, &Provenance::library_paths);
+  }
 };
 
 /// One process of the job. The GPU's fields stay empty, or 0, without a GPU or where they could not be read.
@@ -88,6 +95,23 @@ struct Workload {
   std::string attention_fallback;  ///< why it is unfused, where these GPUs should have had flash attention
 
   bool operator==(const Workload&) const = default;
+  static constexpr void fields(auto& field) {
+    field("model", &Workload::model);
+    field("size", &Workload::size);
+    field("precision", &Workload::precision);
+    field("batch_size_per_gpu", &Workload::batch_size_per_gpu, {.range = above_zero});
+    field("seq_length", &Workload::seq_length);
+    field("num_classes", &Workload::num_classes);
+    field("default_batch_size", &Workload::default_batch_size);
+    field("default_shape", &Workload::default_shape);
+    field("default_precision", &Workload::default_precision);
+    field("learning_rate", &Workload::learning_rate);
+    field("seed", &Workload::seed);
+    field("fixed_batch", &Workload::fixed_batch);
+    field("gradient_buckets", &Workload::gradient_buckets, {.may_be_absent = true});
+    field("attention", &Workload::attention, {.may_be_absent = true});
+    field("attention_fallback", &Workload::attention_fallback, {.may_be_absent = true});
+  }
 };
 
 /// One workload trained on a group of ranks, or on several disjoint groups of one size at once.
@@ -122,6 +146,21 @@ struct TrainingTest {
   }
 
   bool operator==(const TrainingTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("backend", &TrainingTest::backend);
+    field("parameters", &TrainingTest::parameters);
+    field("flops_per_step", &TrainingTest::flops_per_step);
+    field.array("steps_planned", &TrainingTest::steps_planned, {"repeat"});
+    field.array("steps_run", &TrainingTest::steps_run, {"repeat"});
+    field.array("step_seconds", &TrainingTest::step_seconds, {"repeat", "rank", "step"},
+                {.units = "s", .range = elapsed_time});
+    field.array("loss", &TrainingTest::loss, {"repeat", "rank", "step"});
+    field.array("solo_step_seconds", &TrainingTest::solo_step_seconds, {"rank", "solo_step"},
+                {.units = "s", .range = elapsed_time});
+    field.array("repeat_start_seconds", &TrainingTest::repeat_start_seconds, {"repeat", "rank"}, {.units = "s"});
+    field.array("repeat_end_seconds", &TrainingTest::repeat_end_seconds, {"repeat", "rank"}, {.units = "s"});
+    field.others(&TrainingTest::name, &TrainingTest::workload, &TrainingTest::ranks, &TrainingTest::groups);
+  }
 };
 
 /// One line of what `accept` set out to do.
@@ -132,6 +171,12 @@ struct PlannedTest {
   double seconds = 0;
 
   bool operator==(const PlannedTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("test", &PlannedTest::name);
+    field("row", &PlannedTest::row);
+    field("unfit", &PlannedTest::unfit);
+    field("seconds", &PlannedTest::seconds, {.units = "s"});
+  }
 };
 
 struct PlanRecord {
@@ -140,6 +185,11 @@ struct PlanRecord {
   std::vector<PlannedTest> tests;
 
   bool operator==(const PlanRecord&) const = default;
+  static constexpr void fields(auto& field) {
+    field("name", &PlanRecord::name);
+    field("toml", &PlanRecord::toml);
+    field.others(&PlanRecord::tests);
+  }
 };
 
 enum class EventKind {

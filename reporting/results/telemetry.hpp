@@ -5,13 +5,11 @@
 #include <limits>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "reporting/results/finding.hpp"
 
-// What a rank saw of its GPU, its host and NCCL during a run. The tables at the end name each field once, for the
-// sampler, the gather and the results file alike.
+// What a rank saw of its GPU, its host and NCCL during a run.
 
 namespace gpuaccept {
 
@@ -35,6 +33,8 @@ struct GpuSample {
   float memory_used_bytes = not_read;
   float pcie_generation = not_read;
   float pcie_width = not_read;
+
+  static constexpr void fields(auto& field);
 };
 
 /// Running totals, which mean something only as a difference.
@@ -54,6 +54,20 @@ struct GpuCounters {
   Count nvlink_recoveries;
 
   bool operator==(const GpuCounters&) const = default;
+  static constexpr void fields(auto& field) {
+    constexpr Storage total{.range = Range{.least = 0, .most = 4e18, .allows_nan = true}};
+    field("corrected_ecc", &GpuCounters::corrected_ecc, total);
+    field("uncorrected_ecc", &GpuCounters::uncorrected_ecc, total);
+    field("corrected_remaps", &GpuCounters::corrected_remaps, total);
+    field("uncorrected_remaps", &GpuCounters::uncorrected_remaps, total);
+    field("remap_pending", &GpuCounters::remap_pending, total);
+    field("remap_failed", &GpuCounters::remap_failed, total);
+    field("pcie_replays", &GpuCounters::pcie_replays, total);
+    field("nvlinks_active", &GpuCounters::nvlinks_active, total);
+    field("nvlink_crc_errors", &GpuCounters::nvlink_crc_errors, total);
+    field("nvlink_replays", &GpuCounters::nvlink_replays, total);
+    field("nvlink_recoveries", &GpuCounters::nvlink_recoveries, total);
+  }
 };
 
 struct XidEvent {
@@ -61,6 +75,10 @@ struct XidEvent {
   int xid = 0;
 
   bool operator==(const XidEvent&) const = default;
+  static constexpr void fields(auto& field) {
+    field("time_seconds", &XidEvent::time_seconds, {.units = "s"});
+    field("xid", &XidEvent::xid);
+  }
 };
 
 struct NetworkPort {
@@ -68,6 +86,13 @@ struct NetworkPort {
   bool rdma = false;
   bool active = false;
   float rate_gbps = not_read;  ///< Gbit/s
+
+  static constexpr void fields(auto& field) {
+    field("name", &NetworkPort::name);
+    field("rdma", &NetworkPort::rdma);
+    field("active", &NetworkPort::active);
+    field("rate_gbps", &NetworkPort::rate_gbps, {.units = "Gbit/s"});
+  }
 };
 
 struct RankTelemetry {
@@ -88,6 +113,19 @@ struct RankTelemetry {
   std::string nccl_log;            ///< its warnings, and the first line of each telling kind
   std::vector<NetworkPort> ports;  ///< the host's; in Results, only its first rank that reported has them
   std::string serial;              ///< the board's; in Results, it has moved to the Rank
+
+  static constexpr void fields(auto& field) {
+    field("problem", &RankTelemetry::problem);
+    field("xid_events_watched", &RankTelemetry::xid_events_watched);
+    field("kernel_log_read", &RankTelemetry::kernel_log_read);
+    field("without_ecc", &RankTelemetry::without_ecc);
+    field("mig", &RankTelemetry::mig);
+    field("nvls_capable", &RankTelemetry::nvls_capable);
+    field("lost", &RankTelemetry::lost);
+    field.others(&RankTelemetry::samples, &RankTelemetry::before, &RankTelemetry::after, &RankTelemetry::xids,
+                 &RankTelemetry::transport, &RankTelemetry::nccl_variables, &RankTelemetry::nccl_log,
+                 &RankTelemetry::ports, &RankTelemetry::serial);
+  }
 };
 
 enum class Combine { mean, highest, last };
@@ -97,10 +135,12 @@ struct SampleField {
   const char* units;
   float GpuSample::*member;
   Combine combine;
+  Range range = sensor_reading;
 };
 
 inline constexpr std::array sample_fields{
-    SampleField{"utilization", "1", &GpuSample::utilization, Combine::mean},
+    SampleField{
+        "utilization", "1", &GpuSample::utilization, Combine::mean, {.least = 0, .most = 1, .allows_nan = true}},
     SampleField{"temperature_c", "degC", &GpuSample::temperature_c, Combine::highest},
     SampleField{"memory_temperature_c", "degC", &GpuSample::memory_temperature_c, Combine::highest},
     SampleField{"sm_clock_mhz", "MHz", &GpuSample::sm_clock_mhz, Combine::mean},
@@ -114,38 +154,12 @@ inline constexpr std::array sample_fields{
     SampleField{"pcie_width", "1", &GpuSample::pcie_width, Combine::highest},
 };
 
-inline constexpr std::array counter_fields{
-    std::pair{"corrected_ecc", &GpuCounters::corrected_ecc},
-    std::pair{"uncorrected_ecc", &GpuCounters::uncorrected_ecc},
-    std::pair{"corrected_remaps", &GpuCounters::corrected_remaps},
-    std::pair{"uncorrected_remaps", &GpuCounters::uncorrected_remaps},
-    std::pair{"remap_pending", &GpuCounters::remap_pending},
-    std::pair{"remap_failed", &GpuCounters::remap_failed},
-    std::pair{"pcie_replays", &GpuCounters::pcie_replays},
-    std::pair{"nvlinks_active", &GpuCounters::nvlinks_active},
-    std::pair{"nvlink_crc_errors", &GpuCounters::nvlink_crc_errors},
-    std::pair{"nvlink_replays", &GpuCounters::nvlink_replays},
-    std::pair{"nvlink_recoveries", &GpuCounters::nvlink_recoveries},
-};
-
-inline constexpr std::array telemetry_flags{
-    std::pair{"xid_events_watched", &RankTelemetry::xid_events_watched},
-    std::pair{"kernel_log_read", &RankTelemetry::kernel_log_read},
-    std::pair{"without_ecc", &RankTelemetry::without_ecc},
-    std::pair{"mig", &RankTelemetry::mig},
-    std::pair{"nvls_capable", &RankTelemetry::nvls_capable},
-    std::pair{"lost", &RankTelemetry::lost},
-};
-
-inline constexpr std::array transport_flags{
-    std::pair{"started", &NcclTransport::started},
-    std::pair{"peer_to_peer", &NcclTransport::peer_to_peer},
-    std::pair{"shared_memory", &NcclTransport::shared_memory},
-    std::pair{"sockets", &NcclTransport::sockets},
-    std::pair{"rdma", &NcclTransport::rdma},
-    std::pair{"gpu_direct", &NcclTransport::gpu_direct},
-    std::pair{"nvls", &NcclTransport::nvls},
-    std::pair{"nvls_unavailable", &NcclTransport::nvls_unavailable},
-};
+constexpr void GpuSample::fields(auto& field) {
+  field("start_seconds", &GpuSample::start_seconds, {.units = "s", .range = finite_number});
+  field("end_seconds", &GpuSample::end_seconds, {.units = "s", .range = finite_number});
+  field("readings", &GpuSample::readings, {.range = above_zero});
+  field("slowdown_reasons", &GpuSample::slowdown_reasons, {.range = Range{.least = -1}});
+  for (const SampleField& sensor : sample_fields) field(sensor.name, sensor.member, {sensor.units, sensor.range});
+}
 
 }  // namespace gpuaccept

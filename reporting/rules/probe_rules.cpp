@@ -61,8 +61,12 @@ Check blame_lags(const Results& results, std::vector<Lag> lags, std::string_view
 }
 
 std::string omitted_copies(const Results& results) {
-  const auto omission = std::ranges::find(results.probes.omissions, probe::peer_copy, &Omission::probe);
-  return omission == results.probes.omissions.end() ? "" : "; peer copies were left out: " + omission->reason;
+  for (const Omission& omission : results.probes.omissions) {
+    if (omission.probe == probe::fingerprint || omission.probe == probe::tuning) continue;
+    const ProbeKind* kind = find_probe(omission.probe);
+    return fmt::format("; {} were left out: {}", kind == nullptr ? omission.probe : kind->title, omission.reason);
+  }
+  return "";
 }
 
 /// What the reviews of all a run's measures come to.

@@ -21,8 +21,7 @@ std::map<int, Standing> standings_among(const Results& results, const analysis::
   for (const auto& [rank, reading] : readings) by_model[results.ranks[rank].gpu_name].push_back(rank);
   std::map<int, Standing> standings;
   for (const auto& [model, ranks] : by_model) {
-    // Over PCIe, healthy GPUs' paths to their peers differ with the slots that they are in.
-    if (ranks.size() < 2 || (measure.kind->name == probe::peer_copy && !has_nvlink(model))) continue;
+    if (ranks.size() < 2 || !are_peers(*measure.kind, model)) continue;
     std::vector<analysis::Rate> typical, fastest;
     for (const int rank : ranks) {
       typical.push_back(readings.at(rank).typical);
@@ -84,6 +83,10 @@ std::vector<int> ranks_to_retest_alone(const PeerReview& review) {
 }
 
 }  // namespace
+
+bool are_peers(const ProbeKind& kind, const std::string& gpu_name) {
+  return kind.compared_with == Peers::same_model || has_nvlink(gpu_name);
+}
 
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy) {
   PeerReview review{.rough = on_cpus(results) || (measure.size == "tiny" && measure.test.empty())};

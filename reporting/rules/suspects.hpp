@@ -29,6 +29,9 @@ struct PeerReview {
   std::vector<Suspect> suspects;                ///< the worst in the first round comes first
 };
 
+/// Whether GPUs of this model can be held to each other in a probe.
+bool are_peers(const ProbeKind& kind, const std::string& gpu_name);
+
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy);
 
 /// One GPU against what its model is known to sustain.
@@ -52,6 +55,9 @@ struct Retest {
   /// These ranks, one at a time. When empty, every rank is measured again just as it was at first: a GPU that is
   /// slow only beside its working neighbours would pass alone.
   std::vector<int> alone;
+
+  bool operator==(const Retest&) const = default;
+  static constexpr void fields(auto& field) { field.others(&Retest::probe, &Retest::number, &Retest::alone); }
 };
 
 /// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It runs dry after a

@@ -2,6 +2,7 @@
 gpuaccept_library(store
   SOURCES
     checkpoint_file.cpp
+    collectives_group.cpp
     energy_group.cpp
     hdf5_handle.cpp
     hdf5_reader.cpp
@@ -9,15 +10,13 @@ gpuaccept_library(store
     input_file.cpp
     inventory_group.cpp
     pending_file.cpp
-    probe_groups.cpp
-    read_collectives.cpp
-    read_results.cpp
-    read_telemetry.cpp
+    probes_group.cpp
+    results_file.cpp
     sha256.cpp
     step_journal.cpp
     summaries.cpp
-    write_collectives.cpp
-    write_results.cpp
-    write_telemetry.cpp
+    table_reader.cpp
+    telemetry_group.cpp
+    training_group.cpp
   PUBLIC gpuaccept_results
   PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)

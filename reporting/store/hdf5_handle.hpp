@@ -6,10 +6,14 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <hdf5.h>
 
 namespace gpuaccept::store::h5 {
+
+/// The names of the axes that a dataset lies along, the slowest first.
+using Axes = std::vector<std::string>;
 
 /// A failed call or a malformed file. The caller adds the file's name.
 class Error : public std::runtime_error {

@@ -86,12 +86,6 @@ std::string Reader::text_attribute(const std::string& name) const {
   return read_texts(Handle(H5Aget_type(stored), path_ + name), 1, path_ + name, read).front();
 }
 
-bool Reader::flag_attribute(const std::string& name) const {
-  const auto value = attribute<double>(name);
-  if (value != 0 && value != 1) refuse(name, "is neither 0 nor 1");
-  return value == 1;
-}
-
 Shape Reader::shape(const std::string& name, std::size_t axes) const {
   require_inside_file(name);
   const std::string subject = path_ + name;

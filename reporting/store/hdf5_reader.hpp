@@ -17,18 +17,20 @@ class Reader {
   explicit Reader(hid_t file);
   Reader group(const std::string& name) const;
   bool has(const std::string& name) const;
+  /// Sorted.
   std::vector<std::string> members() const;
 
   bool has_attribute(const std::string& name) const;
   std::vector<std::string> attribute_names() const;
-  std::string text_attribute(const std::string& name) const;
-  /// An attribute that is 0 or 1.
-  bool flag_attribute(const std::string& name) const;
-  template <typename Number>
-  Number attribute(const std::string& name) const {
-    Number value{};
-    checked(H5Aread(open_attribute(name, false), native_type<Number>(), &value), path_ + name);
-    return value;
+  template <typename Value>
+  Value attribute(const std::string& name) const {
+    if constexpr (std::is_same_v<Value, std::string>) {
+      return text_attribute(name);
+    } else {
+      Value value{};
+      checked(H5Aread(open_attribute(name, false), native_type<Value>(), &value), path_ + name);
+      return value;
+    }
   }
 
   /// The lengths of a dataset that must have this many axes.
@@ -46,13 +48,6 @@ class Reader {
     }
   }
 
-  /// Fills one field of every record.
-  template <typename Record, typename Value>
-  void column(const std::string& name, std::vector<Record>& records, Value Record::*field) const {
-    std::vector<Value> values = dataset<Value>(name, {records.size()});
-    for (std::size_t i = 0; i < records.size(); ++i) records[i].*field = std::move(values[i]);
-  }
-
   /// Throws Error: "PATH/name problem".
   [[noreturn]] void refuse(const std::string& name, std::string_view problem) const;
 
@@ -63,6 +58,7 @@ class Reader {
   void require_type(const std::string& name, hid_t type, bool text) const;
   Handle open_attribute(const std::string& name, bool text) const;
   Handle open_dataset(const std::string& name, const Shape& expected, bool text) const;
+  std::string text_attribute(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name, const Shape& expected) const;
 
   Handle group_;

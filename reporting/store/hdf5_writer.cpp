@@ -44,8 +44,8 @@ void Writer::axis(const std::string& name, std::size_t length) {
   axis(name, labels);
 }
 
-void Writer::dataset(const std::string& name, const std::vector<std::string>& texts,
-                     const std::vector<std::string>& axes) const {
+void Writer::dataset(const std::string& name, const std::vector<std::string>& texts, const Axes& axes,
+                     const std::string& /*units*/) const {
   std::vector<std::string> valid(texts.size());
   std::ranges::transform(texts, valid.begin(), valid_utf8);
   std::vector<const char*> pointers(texts.size());
@@ -84,7 +84,7 @@ Handle Writer::create(const std::string& name, hid_t type, const void* values,
 }
 
 Handle Writer::write(const std::string& name, hid_t type, const void* values, std::size_t count,
-                     const std::vector<std::string>& axes) const {
+                     const Axes& axes) const {
   std::vector<hsize_t> shape(axes.size());
   std::ranges::transform(axes, shape.begin(), [&](const std::string& along) { return axes_.at(along).length; });
   if (std::accumulate(shape.begin(), shape.end(), hsize_t{1}, std::multiplies()) != count) {

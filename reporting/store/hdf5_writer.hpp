@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -20,11 +19,7 @@ class Writer {
   template <typename Number>
   requires std::is_arithmetic_v<Number>
   void attribute(const std::string& name, Number value) const {
-    if constexpr (std::is_same_v<Number, bool>) {
-      attribute(name, value ? 1 : 0);
-    } else {
-      write_attribute(group_, name, native_type<Number>(), &value);
-    }
+    write_attribute(group_, name, native_type<Number>(), &value);
   }
 
   /// A dimension scale, which xarray shows as a named dimension with these labels.
@@ -34,22 +29,13 @@ class Writer {
 
   /// `values` is row-major, and must fill the axes exactly.
   template <typename Number>
-  void dataset(const std::string& name, const std::vector<Number>& values, const std::vector<std::string>& axes,
+  void dataset(const std::string& name, const std::vector<Number>& values, const Axes& axes,
                const std::string& units = "1") const {
     write_attribute(write(name, native_type<Number>(), values.data(), values.size(), axes), "units", units);
   }
-  void dataset(const std::string& name, const std::vector<std::string>& texts,
-               const std::vector<std::string>& axes) const;
-
-  /// One field of every record. `field` is a member pointer or a function; numbers may be followed by their units.
-  template <typename Record, typename Field, typename... Units>
-  void column(const std::string& name, const std::vector<Record>& records, Field field, const std::string& along,
-              const Units&... units) const {
-    std::vector<std::decay_t<std::invoke_result_t<Field, const Record&>>> values;
-    values.reserve(records.size());
-    for (const Record& record : records) values.push_back(std::invoke(field, record));
-    dataset(name, values, {along}, units...);
-  }
+  /// Text has no units.
+  void dataset(const std::string& name, const std::vector<std::string>& texts, const Axes& axes,
+               const std::string& units = "") const;
 
  private:
   struct Axis {
@@ -60,8 +46,7 @@ class Writer {
   static void write_attribute(hid_t owner, const std::string& name, hid_t type, const void* value);
   static void write_attribute(hid_t owner, const std::string& name, const std::string& text);
   Handle create(const std::string& name, hid_t type, const void* values, const std::vector<hsize_t>& shape) const;
-  Handle write(const std::string& name, hid_t type, const void* values, std::size_t count,
-               const std::vector<std::string>& axes) const;
+  Handle write(const std::string& name, hid_t type, const void* values, std::size_t count, const Axes& axes) const;
 
   Handle group_;
   std::map<std::string, Axis> axes_;

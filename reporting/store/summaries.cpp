@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include <boost/algorithm/string/trim.hpp>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -128,9 +129,7 @@ class SummaryFields {
     if (value == nullptr) return "";
     constexpr std::size_t most_letters = 200;
     if (!value->is_string() || value->get_ref<const std::string&>().size() > most_letters) reject(key, "a short text");
-    const auto& padded = value->get_ref<const std::string&>();
-    const std::size_t first = padded.find_first_not_of(blanks);
-    return first == std::string::npos ? "" : padded.substr(first, padded.find_last_not_of(blanks) + 1 - first);
+    return boost::trim_copy(value->get<std::string>());
   }
 
   std::optional<double> positive(const std::string& key) const {

@@ -7,7 +7,9 @@
 
 namespace gpuaccept {
 
-/// A flag or file that the user must correct. The message names the cause; the program exits with 2.
+inline constexpr int exit_bad_input = 2;
+
+/// A flag or file that the user must correct. The message names the cause; the program exits with `exit_bad_input`.
 class InputError : public std::runtime_error {
  public:
   explicit InputError(std::string_view message) : std::runtime_error(without_controls(message)) {}

@@ -60,7 +60,7 @@ void compare_gpus(const Results& retest, const Results& first, const Policy& pol
   const std::vector<analysis::Measure> earlier = analysis::measures_of(first);
   for (const analysis::Measure& measure : analysis::measures_of(retest)) {
     const auto then = std::ranges::find_if(earlier, [&](const analysis::Measure& each) {
-      return each.kind == measure.kind && each.size == measure.size &&
+      return each.kind->name == measure.kind->name && each.size == measure.size &&
              same_work(first, each.test, retest, measure.test);
     });
     if (then == earlier.end()) continue;
@@ -72,7 +72,7 @@ void compare_gpus(const Results& retest, const Results& first, const Policy& pol
     for (const auto& [model, rates] : rates_by_model) usual[model] = analysis::median(rates);
     for (const auto& [rank, reading] : measure.first) {
       const std::string& model = retest.ranks[rank].gpu_name;
-      if (!usual.contains(model) || (measure.kind->name == probe::peer_copy && !has_nvlink(model))) continue;
+      if (!usual.contains(model) || !are_peers(*measure.kind, model)) continue;
       double rate = review.rough ? reading.fastest : reading.typical.value;
       if (measure.retest.contains(rank)) rate = std::max(rate, measure.retest.at(rank).typical.value);
       gpus.add(rate, usual[model], review.limits,

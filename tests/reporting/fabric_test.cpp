@@ -22,7 +22,7 @@ Results lone_h100_host(double gb_per_second) {
   std::vector<Sweep>& sweeps = results.fabric[0].sweeps;
   for (SweepCell& cell : sweeps[0].cells) cell.seconds = static_cast<float>(0x1p33 * 1.75 / gb_per_second / 1e9);
   sweeps.push_back(sweeps[0]);
-  sweeps[1].scope = SweepScope::host_retest;
+  sweeps[1].scope = SweepScope::host_recheck;
   return results;
 }
 
@@ -139,7 +139,7 @@ TEST_CASE("what was not tested keeps the fabric from passing") {
   SimulatedFabric fleet(6, 1);
   fleet.adapter_shares = {{2, 0.5}};
   Results results = fleet.measure(1);
-  std::erase_if(results.fabric[0].pairs, [](const PairTest& pair) { return pair.retest; });
+  std::erase_if(results.fabric[0].pairs, [](const PairTest& pair) { return pair.cross_check; });
   CHECK(SimulatedFabric::judge(results).status == Status::not_measured);
   fleet.pair_bytes = 1024;
   CHECK(fleet.judge().status == Status::not_measured);
@@ -157,7 +157,7 @@ TEST_CASE("on CPUs only a gross fault counts, and its retests run one at a time"
   fleet.adapter_shares = {{1, 0.2}, {2, 0.1}, {5, 0.1}};
   CHECK(fleet.judge().ranks == std::vector{2, 5});
   FabricTest screened = fleet.measure(1).fabric[0];
-  std::erase_if(screened.pairs, [](const PairTest& pair) { return pair.retest; });
+  std::erase_if(screened.pairs, [](const PairTest& pair) { return pair.cross_check; });
   analysis::PairSchedule schedule(fleet.ranks, acceptance::fabric_limits({}, fleet.ranks), false);
   for (int round = 0; round < 3; ++round) schedule.next(screened);
   const auto turns = schedule.next(screened).turns;

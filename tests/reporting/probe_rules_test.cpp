@@ -14,7 +14,7 @@ using Shares = std::map<int, double>;
 /// Every rank runs at `rate`, in the probe's own units, but for those that have a share of it.
 ProbeRound& add_probe(Results& results, const std::string& name, double rate, const Shares& shares = {},
                       int retest = 0) {
-  ProbeRound round{.probe = name, .retest = retest, .ranks = results.training[0].ranks};
+  ProbeRound round{.probe = name, .recheck = retest, .ranks = results.training[0].ranks};
   round.peers.assign(round.ranks.size(), -1);
   round.work = rate * find_probe(name)->work_per_rate_unit;
   for (const int rank : round.ranks) {

@@ -36,7 +36,7 @@ void slow_down_alone(Results& results, int first_rank, int ranks, float factor) 
   std::fill_n(&test.solo_step_seconds[first_rank * test.solo_steps()], ranks * test.solo_steps(), 0.03125F * factor);
   ProbeRound again{.probe = "solo_step",
                    .test = test.name,
-                   .retest = 1,
+                   .recheck = 1,
                    .work = 64,
                    .ranks = test.ranks,
                    .seconds = test.solo_step_seconds};

@@ -42,6 +42,13 @@ TEST_CASE("the probes come back from the file") {
                     .digests = {{"weights", "resnet50-3", 5, {0, 2}, {"one", "other"}, {UINT64_MAX, 0}}},
                     .memory_tests = {{1, std::int64_t{80} << 30, 3}},
                     .omissions = {{"fingerprint", 2, "no engine"}}};
+  results.probes.copy_tests = {{"peer_copy", 1, 2, 1024, 3}};
+  results.probes.tuning_tests = {{2, "work", "loss", 0.25, 0.5}};
+  results.probes.rounds.push_back({"atomics", "", "full", 0, 1e6, 4, 5, {1}, {-1}, {6}});
+  results.probes.kinds = {*find_probe("peer_copy"),
+                          *find_probe("solo_step"),
+                          {"atomics", "remote atomics", "op", "Mop/s", 1e6, "atomics_mops", GpuPart::peer_link,
+                           Peers::same_model_with_nvlink}};
   CHECK(stored_and_read(results).results.probes == results.probes);
 }
 

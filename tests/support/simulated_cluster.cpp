@@ -10,6 +10,7 @@
 
 #include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
+#include "bench/probes/recheck_loop.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 #include "tests/support/example_telemetry.hpp"
@@ -43,9 +44,9 @@ class ClusterSimulator {
     add_ranks();
     add_inventory();
     for (const auto& [name, rate] : probe_rates) add_probe(name, rate, 0);
-    for (auto plan = plan_retests(""); !plan.empty(); plan = plan_retests("")) {
-      for (const auto& retest : plan) add_probe(retest.probe, probe_rates.at(retest.probe), retest.number);
-    }
+    probes::recheck_until_settled(
+        [&] { return plan_retests(""); },
+        [&](const auto& each) { add_probe(each.probe, probe_rates.at(each.probe), each.number); });
     for (const int rank : everyone_) results_.probes.memory_tests.push_back({rank, std::int64_t{70} << 30, 0});
     for (int turn = 0; turn < 2; ++turn) add_digests(probe::fingerprint, "pass", everyone_);
     add_fabric();
@@ -194,8 +195,9 @@ class ClusterSimulator {
     }
     test.loss.assign(test.step_seconds.size(), 6.9F);
     const std::string name = results_.training.emplace_back(std::move(test)).name;
-    for (auto plan = plan_retests(name); !plan.empty(); plan = plan_retests(name))
-      add_probe(plan[0].probe, 64 / solo_seconds, plan[0].number, name);
+    probes::recheck_until_settled(
+        [&] { return plan_retests(name); },
+        [&](const auto& each) { add_probe(each.probe, 64 / solo_seconds, each.number, name); });
   }
 
   /// Before the last repeat.

@@ -6,28 +6,13 @@
 #include <random>
 #include <set>
 
+#include "bench/probes/recheck_loop.hpp"
 #include "reporting/rules/rules.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 
 namespace gpuaccept::testing {
 namespace {
-
-struct SimulatedProbe {
-  std::string_view name;
-  GpuPart part;
-  int samples;  ///< as in a full-size run
-};
-
-constexpr std::array simulated_probes{SimulatedProbe{"gemm_fp32", GpuPart::compute, 50},
-                                      SimulatedProbe{"gemm_tf32", GpuPart::compute, 50},
-                                      SimulatedProbe{"gemm_bf16", GpuPart::compute, 50},
-                                      SimulatedProbe{"gemm_fp16", GpuPart::compute, 50},
-                                      SimulatedProbe{probe::memory, GpuPart::memory, 50},
-                                      SimulatedProbe{probe::host_to_device, GpuPart::host_link, 25},
-                                      SimulatedProbe{probe::device_to_host, GpuPart::host_link, 25},
-                                      SimulatedProbe{probe::peer_copy, GpuPart::peer_link, 25},
-                                      SimulatedProbe{probe::solo_step, GpuPart::compute, 50}};
 
 class FleetSimulator {
  public:
@@ -52,12 +37,12 @@ class FleetSimulator {
     acceptance::Evidence evidence;
     evidence.runs.push_back({"", example_results({.ranks = fleet_.gpus, .steps = 1, .gpu_name = "Simulated"})});
     Results& results = evidence.runs[0].results;
-    for (const SimulatedProbe& each : simulated_probes) {
-      if (each.name != probe::solo_step) add_round(results, each, 0);
+    for (const ProbeKind& kind : released_probes()) {
+      if (kind.name != probe::solo_step) add_round(results, kind, 0);
     }
-    retest(results, "");
+    recheck(results, "");
     results.training[0].solo_step_seconds = draw_seconds(GpuPart::compute, 100);
-    retest(results, results.training[0].name);
+    recheck(results, results.training[0].name);
     return acceptance::check_straggler({evidence, criteria_, {}}).at(0);
   }
 
@@ -82,24 +67,22 @@ class FleetSimulator {
     return seconds;
   }
 
-  void add_round(Results& results, const SimulatedProbe& each, int retest_number) {
-    const bool step = each.name == probe::solo_step;
-    results.probes.rounds.push_back({.probe = std::string(each.name),
+  void add_round(Results& results, const ProbeKind& kind, int recheck_number) {
+    const bool step = kind.name == probe::solo_step;
+    const int samples =
+        kind.part == GpuPart::host_link || kind.part == GpuPart::peer_link ? 25 : 50;  // as at full size
+    results.probes.rounds.push_back({.probe = kind.name,
                                      .test = step ? results.training[0].name : "",
-                                     .retest = retest_number,
+                                     .recheck = recheck_number,
                                      .work = step ? 64 : 1e12,
                                      .ranks = results.training[0].ranks,
                                      .peers = std::vector(fleet_.gpus, -1),
-                                     .seconds = draw_seconds(each.part, each.samples)});
+                                     .seconds = draw_seconds(kind.part, samples)});
   }
 
-  void retest(Results& results, const std::string& test) {
-    for (auto plan = plan_retests(results, criteria_, test); !plan.empty();
-         plan = plan_retests(results, criteria_, test)) {
-      for (const acceptance::Retest& each : plan) {
-        add_round(results, *std::ranges::find(simulated_probes, each.probe, &SimulatedProbe::name), each.number);
-      }
-    }
+  void recheck(Results& results, const std::string& test) {
+    probes::recheck_until_settled([&] { return plan_retests(results, criteria_, test); },
+                                  [&](const auto& each) { add_round(results, *find_probe(each.probe), each.number); });
   }
 
   const GpuFleet& fleet_;

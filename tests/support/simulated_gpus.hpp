@@ -5,13 +5,11 @@
 
 #include "reporting/results/verdict.hpp"
 
-// Fleets of imaginary GPUs, put through the real choice of retests and the real verdict.
+// Fleets of imaginary GPUs, put through the real choice of rechecks and the real verdict.
 
 namespace gpuaccept::testing {
 
-/// Each has a speed of its own in every GPU. `compute` sets the GEMMs and the solo step.
-enum class GpuPart : std::uint8_t { compute, memory, host_link, peer_link };
-
+/// Each part has a speed of its own in every GPU.
 struct SlowPart {
   GpuPart part = GpuPart::compute;
   double shortfall = 0;

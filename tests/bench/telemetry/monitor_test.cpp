@@ -104,7 +104,7 @@ TEST_CASE("ranks' logs are diagnosed together, and a silent rank is recorded as 
   const RankTelemetry victim{.nccl_log =
                                  "node0:1:2 [0] a.cc:1 NCCL WARN Connect to 192.0.2.9<1> failed : No route to host\n"};
   const RankTelemetry culprit{.nccl_log = "node1:1:1 [0] NCCL INFO Bootstrap: Using eth0:192.0.2.9<0>\n"};
-  telemetry::merge_into(results, {telemetry::to_bytes({victim}), telemetry::to_bytes({culprit})});
+  telemetry::merge_into(results, {to_wire(telemetry::RankEvidence{victim}), to_wire(telemetry::RankEvidence{culprit})});
   const Results stored = TestHost().through_a_file(results);
   CHECK(stored.findings == results.findings);
   CHECK(stored.findings.at(0).hosts == Names{"node1.example"});
@@ -114,16 +114,19 @@ TEST_CASE("ranks' logs are diagnosed together, and a silent rank is recorded as 
 
 TEST_CASE("a run that is stopped while NCCL starts has no finding of a hang") {
   Results results{.ranks = {{.host = "node0"}}};
-  telemetry::merge_into(results, {telemetry::to_bytes({{.nccl_log = "node0:1:2 [0] NCCL INFO Using network IB\n"}})});
+  telemetry::merge_into(results,
+                        {to_wire(telemetry::RankEvidence{{.nccl_log = "node0:1:2 [0] NCCL INFO Using network IB\n"}})});
   CHECK(results.findings.empty());
 }
 
 TEST_CASE("bytes that are cut short give an empty record") {
   const std::string bytes =
-      telemetry::to_bytes({{.samples = {{}, {}}, .nccl_log = "text"}, {describe_finding("xid.79")}});
-  CHECK(telemetry::from_bytes(bytes).kernel_findings.at(0) == describe_finding("xid.79"));
-  for (std::size_t size = 0; size < bytes.size(); ++size) {
-    if (!telemetry::from_bytes(bytes.substr(0, size)).telemetry.samples.empty()) FAIL("cut at " << size);
+      to_wire(telemetry::RankEvidence{{.samples = {{}, {}}, .nccl_log = "text"}, {describe_finding("xid.79")}});
+  CHECK(from_wire<telemetry::RankEvidence>(bytes).kernel_findings.at(0) == describe_finding("xid.79"));
+  Results results{.ranks = {{.host = "node0"}}};
+  for (std::size_t size = 0; size <= bytes.size(); ++size) {
+    telemetry::merge_into(results, {bytes.substr(0, size)});
+    if (results.telemetry.at(0).samples.empty() != (size < bytes.size())) FAIL("cut at " << size);
   }
 }
 
@@ -141,7 +144,7 @@ TEST_CASE("the kernel log counts from the start of the run, once for each host, 
   telemetry::RankEvidence of_second = second.stop();
   of_second.telemetry.xids = {{1, 79}};
   Results results = example_results({.ranks = 2});
-  telemetry::merge_into(results, {telemetry::to_bytes(first.stop()), telemetry::to_bytes(of_second)});
+  telemetry::merge_into(results, {to_wire(first.stop()), to_wire(of_second)});
   const Verdict verdict = judge_run(host.through_a_file(results));
   REQUIRE(verdict.findings.size() == 2);
   CHECK((verdict.findings[0].id == "net.link_down" && verdict.findings[0].count == 1));
@@ -171,7 +174,7 @@ TEST_CASE("RDMA ports and physical interfaces are read from sysfs, and kept once
   host.append("sys/class/net/eth0/speed", "25000\n");
   host.append("sys/class/net/veth1/speed", "10000\n");
   Results results = example_results({.ranks = 2});
-  const std::string bytes = telemetry::to_bytes({{.ports = telemetry::network_ports(host.root())}});
+  const std::string bytes = to_wire(telemetry::RankEvidence{{.ports = telemetry::network_ports(host.root())}});
   telemetry::merge_into(results, {bytes, bytes});
   const Results stored = host.through_a_file(results);
   const std::vector<NetworkPort>& ports = stored.telemetry.at(0).ports;

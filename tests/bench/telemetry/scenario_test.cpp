@@ -29,7 +29,8 @@ Results run_on_double(const std::string& scenario, std::chrono::milliseconds pat
     std::this_thread::sleep_for(length);
     for (telemetry::Sampler& sampler : samplers) {
       const RankTelemetry record = sampler.stop(patience);
-      if (record.samples.size() >= 10 || !record.problem.empty()) bytes.push_back(telemetry::to_bytes({record}));
+      if (record.samples.size() >= 10 || !record.problem.empty())
+        bytes.push_back(to_wire(telemetry::RankEvidence{record}));
     }
   }
   results.training[0].repeat_start_seconds.assign(4, 0);

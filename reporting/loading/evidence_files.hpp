@@ -1,15 +1,21 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "bench/cli/criteria_flags.hpp"
-#include "bench/cli/flags.hpp"
 #include "reporting/evidence/evidence.hpp"
 #include "reporting/store/input_file.hpp"
+#include "reporting/store/results_file.hpp"
 
-namespace gpuaccept::cli {
+namespace gpuaccept {
+
+/// What a results file says that it was judged by.
+struct CriteriaInFile {
+  std::string file;
+  store::StoredCriteria stored;
+};
 
 struct LoadedEvidence {
   acceptance::Evidence evidence;
@@ -18,10 +24,9 @@ struct LoadedEvidence {
   std::map<std::string, std::string> sha256_by_file;  ///< only with Checksum::keep
 };
 
-/// Reads a command's operands, each by what its content shows it to be, and --gpu. Throws InputError.
-LoadedEvidence load_evidence(const Arguments& arguments, store::Checksum checksum = store::Checksum::skip);
-/// The same for some of the operands.
-LoadedEvidence load_evidence(const std::vector<std::string>& paths, const Arguments& arguments,
+/// Reads each file by what its content shows it to be; "-" is standard input. `gpu_name` is that of --gpu. Throws
+/// InputError.
+LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name = {},
                              store::Checksum checksum = store::Checksum::skip);
 
 /// On standard error, for a command that prints no verdict.
@@ -30,4 +35,4 @@ void print_notes(const LoadedEvidence& loaded);
 /// The verdict, with the notes on how the files were taken.
 Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& criteria);
 
-}  // namespace gpuaccept::cli
+}  // namespace gpuaccept

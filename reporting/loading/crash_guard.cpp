@@ -1,4 +1,4 @@
-#include "bench/cli/crash_guard.hpp"
+#include "reporting/loading/crash_guard.hpp"
 
 #include <algorithm>
 #include <fstream>
@@ -6,10 +6,10 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "bench/cli/command.hpp"
+#include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
 
-namespace gpuaccept::cli {
+namespace gpuaccept {
 namespace {
 
 std::string_view guard_message;
@@ -57,4 +57,4 @@ CrashGuard::~CrashGuard() {
   ::sigaltstack(&previous_stack_, nullptr);
 }
 
-}  // namespace gpuaccept::cli
+}  // namespace gpuaccept

@@ -8,7 +8,7 @@
 
 #include <sys/resource.h>
 
-namespace gpuaccept::cli {
+namespace gpuaccept {
 
 /// On some damaged files the HDF5 library crashes, spins, or fills gigabytes of memory. While a guard lives, time and
 /// memory are limited in proportion to the file, and a crash ends the program as bad input does: with `message` and
@@ -30,4 +30,4 @@ class CrashGuard {
   std::array<struct sigaction, signals.size()> previous_actions_{};
 };
 
-}  // namespace gpuaccept::cli
+}  // namespace gpuaccept

@@ -5,7 +5,7 @@
 
 #include "reporting/results/fabric.hpp"
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 
 /// The active RDMA port in `root`/sys that shares most of its way to the CPU with the GPU, and the fastest of several.
 /// NCCL chooses much the same way, unless it is told otherwise.
@@ -14,4 +14,4 @@ Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gp
 /// Every RDMA port's error counters, as `before`, and with no host. What cannot be read is left out.
 std::vector<PortCounter> read_error_counters(const std::filesystem::path& root);
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

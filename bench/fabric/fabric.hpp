@@ -7,7 +7,7 @@
 #include "bench/runtime/job.hpp"
 #include "reporting/criteria/policy.hpp"
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 
 struct FabricSpec {
   enum class Pairs : std::uint8_t { none, screen, all };
@@ -36,8 +36,8 @@ FabricSpec default_fabric_spec(bool on_gpus);
 /// goes.
 ///
 /// Every rank calls this together, inside Job::supervise and with the device's communicator open. Only rank 0's
-/// `policy` is read: it tells what is slow enough to retest. The device's memory is free again on return.
+/// `policy` is read: it tells what is slow enough to measure again. The device's memory is free again on return.
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
                     const acceptance::Policy& policy, runtime::SharedResults& results);
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

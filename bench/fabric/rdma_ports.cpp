@@ -1,12 +1,13 @@
-#include "bench/probes/rdma_ports.hpp"
+#include "bench/fabric/rdma_ports.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
+
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include "bench/telemetry/network_ports.hpp"
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 namespace {
 
 /// InfiniBand's own, and then those of mlx5, which also count for RoCE.
@@ -40,8 +41,7 @@ std::ptrdiff_t shared_folders(const std::filesystem::path& one, const std::files
 }  // namespace
 
 Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gpu_pci_address) {
-  std::string address = gpu_pci_address;
-  for (char& letter : address) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string address = boost::to_lower_copy(gpu_pci_address);
   Adapter nearest;
   std::pair<std::ptrdiff_t, float> best{-1, 0};
   for (const NetworkPort& port : telemetry::network_ports(root)) {
@@ -71,4 +71,4 @@ std::vector<PortCounter> read_error_counters(const std::filesystem::path& root) 
   return counters;
 }
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

@@ -7,7 +7,7 @@
 #include "bench/runtime/job.hpp"
 #include "reporting/results/fabric.hpp"
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 
 /// Runs, times and checks one rank's collectives, out of place.
 ///
@@ -68,4 +68,4 @@ class Exchanger {
   collectives::Communicator* communicator_ = nullptr;
 };
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

@@ -1,12 +1,12 @@
-#include "bench/cli/evidence_files.hpp"
+#include "reporting/loading/evidence_files.hpp"
 
 #include <algorithm>
 #include <bit>
 
 #include <fmt/format.h>
 
-#include "bench/cli/crash_guard.hpp"
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/loading/crash_guard.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/step_journal.hpp"
@@ -16,7 +16,7 @@
 #include "reporting/text/utf8.hpp"
 #include "reporting/verdict/judge.hpp"
 
-namespace gpuaccept::cli {
+namespace gpuaccept {
 namespace {
 
 store::ResultsFile read_untrusted_results(store::InputFile& file) {
@@ -78,14 +78,10 @@ void note_gpu_choice(LoadedEvidence& loaded) {
 
 }  // namespace
 
-LoadedEvidence load_evidence(const Arguments& arguments, store::Checksum checksum) {
-  return load_evidence(arguments.operands(), arguments, checksum);
-}
-
-LoadedEvidence load_evidence(const std::vector<std::string>& paths, const Arguments& arguments,
+LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name,
                              store::Checksum checksum) {
   if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
-  LoadedEvidence loaded{.evidence = {.gpu_name = arguments.text("gpu").value_or("")}};
+  LoadedEvidence loaded{.evidence = {.gpu_name = gpu_name.value_or("")}};
   Diagnoser diagnoser;
   for (auto path = paths.begin(); path != paths.end(); ++path) {
     const auto earlier =
@@ -120,4 +116,4 @@ Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& c
   return verdict;
 }
 
-}  // namespace gpuaccept::cli
+}  // namespace gpuaccept

@@ -1,8 +1,8 @@
-#include "bench/probes/exchanger.hpp"
+#include "bench/fabric/exchanger.hpp"
 
 #include <algorithm>
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 namespace {
 
 using models::Index;
@@ -154,4 +154,4 @@ Exchanger::Mistakes Exchanger::check(Collective collective, Index count) {
   return mistakes;
 }
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

@@ -1,4 +1,4 @@
-#include "bench/probes/fabric.hpp"
+#include "bench/fabric/fabric.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -6,15 +6,15 @@
 
 #include <fmt/format.h>
 
-#include "bench/probes/exchanger.hpp"
-#include "bench/probes/rdma_ports.hpp"
+#include "bench/fabric/exchanger.hpp"
+#include "bench/fabric/rdma_ports.hpp"
+#include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/training/memory_fit.hpp"
-#include "collectives/packing.hpp"
 #include "reporting/analysis/pair_schedule.hpp"
 #include "reporting/rules/fabric_limits.hpp"
 
-namespace gpuaccept::probes {
+namespace gpuaccept::fabric {
 namespace {
 
 /// A rank's part in a round of pair tests.
@@ -23,7 +23,11 @@ struct PairSeat {
   int turn = -1;  ///< -1 when it sits the round out
 };
 
-/// One rank's part in `measure_fabric`. Only rank 0 has the record, so it chooses what to retest, and tells the others.
+/// One rank's times in a pair test, and its count of wrong values.
+using PairEnd = std::pair<std::vector<float>, std::int64_t>;
+
+/// One rank's part in `measure_fabric`. Only rank 0 has the record, so it chooses what to measure again, and tells the
+/// others.
 class FabricStage {
  public:
   FabricStage(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
@@ -72,10 +76,7 @@ class FabricStage {
   void begin_record() {
     const Adapter own = nearest_adapter(spec_.root, ranks_[job_.rank()].pci_address);
     FabricTest test{.name = spec_.name, .backend = device_.communicator->name()};
-    for (const std::string& bytes : control_.gather(collectives::pack({own.port, fmt::format("{}", own.rate_gbps)}))) {
-      const std::vector<std::string> field = collectives::unpack(bytes);
-      test.adapters.push_back({field.at(0), std::stof(field.at(1))});
-    }
+    test.adapters = runtime::gather(control_, own);
     test.counters = gather_counters();
     if (!job_.leads()) return;
     results_.with([&](Results& results) {
@@ -110,19 +111,12 @@ class FabricStage {
   }
 
   std::vector<PortCounter> gather_counters() {
-    std::vector<std::string> own;
-    if (job_.local_rank() == 0) {
-      for (const PortCounter& counter : read_error_counters(spec_.root)) {
-        own.insert(own.end(), {counter.port, counter.name, std::to_string(counter.before)});
-      }
-    }
-    const std::vector<std::string> by_rank = control_.gather(collectives::pack(own));
+    const std::vector<PortCounter> own =
+        job_.local_rank() == 0 ? read_error_counters(spec_.root) : std::vector<PortCounter>{};
     std::vector<PortCounter> all;
-    for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-      const std::vector<std::string> field = collectives::unpack(by_rank[rank]);
-      for (std::size_t at = 0; at < field.size(); at += 3) {
-        all.push_back({ranks_[rank].host, field[at], field.at(at + 1), std::stoll(field.at(at + 2))});
-      }
+    for (std::size_t rank = 0; const std::vector<PortCounter>& counters : runtime::gather(control_, own)) {
+      for (const PortCounter& counter : counters) all.emplace_back(counter).host = ranks_[rank].host;
+      ++rank;
     }
     return all;
   }
@@ -137,10 +131,10 @@ class FabricStage {
 
     std::vector<int> doubtful;
     record([&](const FabricTest& test) { doubtful = analysis::analyse_hosts(test, ranks_, limits_).retests; });
-    doubtful = collectives::from_bytes<int>(control_.broadcast(collectives::to_bytes<int>(doubtful)));
+    doubtful = runtime::broadcast(control_, doubtful);
     if (doubtful.empty()) return;
-    const bool retested = std::ranges::count(doubtful, job_.rank()) > 0;
-    sweep(Collective::all_reduce, SweepScope::host_retest, {sizes_.back()}, retested);
+    const bool rechecked = std::ranges::count(doubtful, job_.rank()) > 0;
+    sweep(Collective::all_reduce, SweepScope::host_recheck, {sizes_.back()}, rechecked);
   }
 
   void sweep_all(SweepScope scope, const collectives::Group& group) {
@@ -153,11 +147,8 @@ class FabricStage {
     runtime::Progress progress(
         job_, fmt::format("{} {}", name_of(collective), where.at(static_cast<std::size_t>(scope))), std::ssize(sizes));
     const auto members = static_cast<int>(exchanger_->members().size());
-    Sweep empty{.collective = collective, .scope = scope};
-    for (const std::string& first : control_.gather(std::to_string(takes_part ? exchanger_->members()[0] : -1))) {
-      empty.group.push_back(std::stoi(first));
-    }
-    record([&](FabricTest& test) { test.sweeps.push_back(std::move(empty)); });
+    const std::vector<int> groups = runtime::gather(control_, takes_part ? exchanger_->members()[0] : -1);
+    record([&](FabricTest& test) { test.sweeps.push_back({collective, scope, groups}); });
     for (const std::int64_t bytes : sizes) {
       const models::Index count = takes_part ? block_floats(collective, bytes, members) : 0;
       if (control_.largest(static_cast<double>(count)) > 0) measure_size(collective, count);
@@ -188,11 +179,11 @@ class FabricStage {
       const std::int64_t blocks = has_block_for_each_rank(collective) ? std::ssize(exchanger_->members()) : 1;
       cell = {count * blocks * std::int64_t{sizeof(float)}, mistakes.values, cell.seconds, mistakes.sender};
     }
-    const std::vector<std::string> by_rank = control_.gather(collectives::to_bytes<SweepCell>({&cell, 1}));
+    const std::vector<SweepCell> row = runtime::gather(control_, cell);
     record([&](FabricTest& test) {
       Sweep& sweep = test.sweeps.back();
       sweep.iterations.push_back(iterations);
-      for (const std::string& bytes : by_rank) sweep.cells.push_back(collectives::from_bytes<SweepCell>(bytes).at(0));
+      sweep.cells.insert(sweep.cells.end(), row.begin(), row.end());
     });
   }
 
@@ -208,28 +199,32 @@ class FabricStage {
           for (const analysis::RankPair& pair : round.turns[turn]) seats[pair[0]] = seats[pair[1]] = {pair, turn};
         }
       });
-      seats = collectives::from_bytes<PairSeat>(control_.broadcast(collectives::to_bytes<PairSeat>(seats)));
+      seats = runtime::broadcast(control_, seats);
       const int turns = std::ranges::max(seats, {}, &PairSeat::turn).turn + 1;
       if (turns == 0) return;
       const int screening = schedule.screening_rounds();
       runtime::Progress progress(job_,
                                  number < screening
                                      ? fmt::format("pairs of hosts, round {} of {}", number + 1, screening)
-                                     : "pairs of hosts, retesting the slow ones",
+                                     : "pairs of hosts, cross-checking the slow ones",
                                  turns);
-      const std::vector<std::string> by_rank = control_.gather(play_round(seats[job_.rank()], turns, bytes, progress));
+      const std::vector<PairEnd> by_rank =
+          runtime::gather(control_, play_round(seats[job_.rank()], turns, bytes, progress));
       record([&](FabricTest& test) {
         for (int rank = 0; rank < job_.size(); ++rank) {
           if (seats[rank].turn < 0 || seats[rank].pair[0] != rank) continue;
-          test.pairs.push_back({.round = number, .retest = number >= screening, .ranks = seats[rank].pair});
-          add_both_ends(test.pairs.back(), by_rank);
+          PairTest& pair = test.pairs.emplace_back(PairTest{number, number >= screening, seats[rank].pair});
+          for (const int end : {0, 1}) {
+            const auto& [seconds, wrong_values] = by_rank[pair.ranks[end]];
+            pair.seconds.insert(pair.seconds.end(), seconds.begin(), seconds.end());
+            pair.wrong_values[end] = wrong_values;
+          }
         }
       });
     }
   }
 
-  /// Returns this rank's times and its count of wrong values.
-  std::string play_round(const PairSeat& seat, int turns, std::int64_t bytes, runtime::Progress& progress) {
+  PairEnd play_round(const PairSeat& seat, int turns, std::int64_t bytes, runtime::Progress& progress) {
     collectives::Group pair{.ring_only = true};
     if (seat.turn >= 0) pair.ranks = {seat.pair[0], seat.pair[1]};
     exchanger_->join(pair, bytes);
@@ -243,16 +238,7 @@ class FabricStage {
     }
     control_.barrier();  // the check's copies would disturb a turn that is still being timed
     const std::int64_t wrong = seat.turn < 0 ? 0 : exchanger_->check(Collective::all_reduce, count).values;
-    return collectives::pack({collectives::to_bytes<float>(seconds), std::to_string(wrong)});
-  }
-
-  static void add_both_ends(PairTest& pair, const std::vector<std::string>& by_rank) {
-    for (const int end : {0, 1}) {
-      const std::vector<std::string> field = collectives::unpack(by_rank[pair.ranks[end]]);
-      const std::vector<float> seconds = collectives::from_bytes<float>(field.at(0));
-      pair.seconds.insert(pair.seconds.end(), seconds.begin(), seconds.end());
-      pair.wrong_values[end] = std::stoll(field.at(1));
-    }
+    return {seconds, wrong};
   }
 
   runtime::Job& job_;
@@ -287,4 +273,4 @@ void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vecto
   job.before_unwinding([&] { stage.run(); });
 }
 
-}  // namespace gpuaccept::probes
+}  // namespace gpuaccept::fabric

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+
+#include "bench/probes/gpu_probes.hpp"
+#include "bench/probes/plain_work.hpp"
+
+// What a probe's own file needs. docs/architecture.md shows how to add one.
+namespace gpuaccept::probes {
+
+inline constexpr models::Index mebibyte = models::Index{1} << 20;
+
+/// A probe's settings, for each size that it runs at.
+template <typename Sizes>
+struct BySize {
+  Sizes full;  ///< may take 2.5 GiB of the GPU's memory
+  Sizes tiny;  ///< for --size tiny, and for a GPU with less than that to spare
+  Sizes cpu;
+};
+
+struct TimedWork {
+  Sampling sampling;
+  models::Index work_per_launch = 0;  ///< in the probe's `work_units`
+  std::function<void()> launch;       ///< queues that work on the compute lane
+  Turns turns;                        ///< empty for all ranks at once
+  int peer = -1;                      ///< the rank that this one copies to
+};
+
+/// One rank's part in one measurement of a probe. Every rank makes each call together.
+struct Measurement {
+  runtime::Job& job;
+  const runtime::Device& device;
+  models::Backend& backend;
+  const ProbeSpec& spec;
+  const ProbeKind& kind;
+  const acceptance::Retest& request;  ///< its number is 0 for the first measurement
+  runtime::SharedResults& results;
+
+  bool is_full_size() const;
+  template <typename Sizes>
+  const Sizes& choose(const BySize<Sizes>& sizes) const {
+    if (!spec.capabilities.gpu) return sizes.cpu;
+    return is_full_size() ? sizes.full : sizes.tiny;
+  }
+
+  /// Times the work, and adds a round to the results. A rank without a `launch` sits out, and so may others in a
+  /// recheck. Returns whether this rank took part.
+  bool time(const TimedWork& work) const;
+  /// Adds what the copies delivered, from the ranks that received any.
+  void record_copy(const std::optional<CopyTest>& own) const;
+};
+
+struct Probe {
+  ProbeKind kind;
+  std::function<void(const Measurement&)> measure;
+};
+
+/// Those that ranks with these capabilities can take, in the order in which they do.
+std::vector<Probe> all_probes(const training::Capabilities& capabilities);
+
+}  // namespace gpuaccept::probes

@@ -1,0 +1,82 @@
+#include "reporting/store/groups.hpp"
+
+namespace gpuaccept::store {
+namespace {
+
+void write_sweep(h5::Writer group, const Sweep& sweep, int position) {
+  group.attribute("position", position);
+  group.axis("size", sweep.sizes());
+  group.axis("rank", sweep.group.size());
+  write_record(group, sweep);
+  write_rows(group, {"size", "rank"}, rows_of(sweep.cells));
+}
+
+Sweep read_sweep(Group group, std::size_t ranks) {
+  auto sweep = read_record<Sweep>(group.axis("rank", ranks));
+  sweep.cells = read_table<SweepCell>(group, {"size", "rank"});
+  return sweep;
+}
+
+void write_pairs(h5::Writer group, const FabricTest& test) {
+  group.attribute("bytes", test.pair_bytes);
+  group.axis("end", 2);
+  group.axis("iteration", test.pairs.empty() ? 0 : test.pairs.front().seconds.size() / 2);
+  write_table(std::move(group), "pair", test.pairs);
+}
+
+void read_pairs(Group group, const std::vector<Rank>& ranks, FabricTest& test) {
+  test.pair_bytes = group.attribute<std::int64_t>("bytes");
+  test.pairs = read_table<PairTest>(group.axis("end", 2), {"pair"});
+  for (const PairTest& pair : test.pairs) {
+    if (pair.seconds.empty()) group.refuse("seconds", "has no iteration");
+    const Rank& one = ranks[pair.ranks[0]];
+    const Rank& other = ranks[pair.ranks[1]];
+    if (one.host == other.host || one.local_rank != other.local_rank) {
+      group.refuse("ranks", "holds a pair that is not of two hosts on one rail");
+    }
+  }
+}
+
+void write_fabric_test(const h5::Writer& group, const FabricTest& test, int position) {
+  group.attribute("position", position);
+  write_record(group, test);
+  const h5::Writer sweeps = group.group("sweeps");
+  for (int place = 0; const Sweep& sweep : test.sweeps) {
+    write_sweep(sweeps.group(fmt::format("{}-{}", name_of(sweep.scope), name_of(sweep.collective))), sweep, place++);
+  }
+  write_pairs(group.group("pairs"), test);
+  write_table(group.group("adapters"), "rank", test.adapters);
+  write_table(group.group("port_counters"), "counter", test.counters);
+}
+
+FabricTest read_fabric_test(Group group, const std::string& name, const std::vector<Rank>& ranks) {
+  auto test = read_record<FabricTest>(group);
+  test.name = name;
+  const Group sweeps = group.open("sweeps");
+  for (const std::string& sweep : sweeps.members_in_order()) {
+    test.sweeps.push_back(read_sweep(sweeps.open(sweep), ranks.size()));
+  }
+  read_pairs(group.open("pairs"), ranks, test);
+  test.adapters = read_table<Adapter>(group.open("adapters").axis("rank", ranks.size()), {"rank"});
+  test.counters = read_table<PortCounter>(group.open("port_counters"), {"counter"});
+  return test;
+}
+
+}  // namespace
+
+void write_collectives(const h5::Writer& root, const Results& results) {
+  if (results.fabric.empty()) return;
+  const h5::Writer group = root.group("collectives");
+  int position = 0;
+  for (const FabricTest& test : results.fabric) write_fabric_test(group.group(test.name), test, position++);
+}
+
+void read_collectives(const Group& root, Results& results) {
+  if (!root.has("collectives")) return;
+  const Group group = root.open("collectives");
+  for (const std::string& name : group.members_in_order()) {
+    results.fabric.push_back(read_fabric_test(group.open(name), name, results.ranks));
+  }
+}
+
+}  // namespace gpuaccept::store

@@ -1,0 +1,193 @@
+#include "reporting/store/results_file.hpp"
+
+#include <functional>
+
+#include "reporting/store/groups.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::store {
+namespace {
+
+constexpr std::string_view format_name = "gpuaccept";
+constexpr int schema_version = 1;
+
+/// Each entry of these maps is an attribute of the root: a prefix, and then its name.
+constexpr std::array prefixed_maps{std::pair{std::string_view("version_"), &Provenance::versions},
+                                   std::pair{std::string_view("path_"), &Provenance::library_paths}};
+
+struct Variable {
+  std::string name;
+  std::string value;
+
+  static constexpr void fields(auto& field) {
+    field("name", &Variable::name);
+    field("value", &Variable::value);
+  }
+};
+
+void write_provenance(const h5::Writer& root, const Provenance& provenance) {
+  write_record(root, provenance);
+  for (const auto& [prefix, map] : prefixed_maps) {
+    for (const auto& [name, value] : provenance.*map) root.attribute(std::string(prefix) + name, value);
+  }
+  std::vector<Variable> variables;
+  variables.reserve(provenance.environment.size());
+  for (const auto& [name, value] : provenance.environment) variables.push_back({name, value});
+  write_table(root.group("environment"), "variable", variables);
+}
+
+Provenance read_provenance(Group& root) {
+  auto provenance = read_record<Provenance>(root);
+  for (const std::string& name : root.attribute_names()) {
+    for (const auto& [prefix, map] : prefixed_maps) {
+      if (name.starts_with(prefix)) (provenance.*map)[name.substr(prefix.size())] = root.attribute<std::string>(name);
+    }
+  }
+  for (const Variable& variable : read_table<Variable>(root.open("environment"), {"variable"})) {
+    provenance.environment[variable.name] = variable.value;
+  }
+  return provenance;
+}
+
+void write_groups(const h5::Writer& root, const Results& results) {
+  write_provenance(root, results.provenance);
+  root.attribute("complete", int{results.complete});
+  write_table(root.group("ranks"), "rank", results.ranks);
+  write_table(root.group("events"), "event", results.events);
+  if (!results.findings.empty()) write_table(root.group("findings"), "finding", results.findings);
+  if (results.from_accept()) write_record(write_table(root.group("plan"), "entry", results.plan.tests), results.plan);
+  for (const auto write :
+       {write_training, write_probes, write_inventory, write_collectives, write_energy, write_telemetry}) {
+    write(root, results);
+  }
+}
+
+Results read_groups(hid_t file) {
+  Group top(h5::Reader(file), 0);
+  Results results{.provenance = read_provenance(top), .ranks = read_table<Rank>(top.open("ranks"), {"rank"})};
+  if (results.ranks.empty()) top.refuse("ranks/host", "lists no rank");
+  const Group root(h5::Reader(file), results.ranks.size());
+  results.complete = root.to_flag("complete", root.attribute<double>("complete"));
+  results.events = read_table<Event>(root.open("events"), {"event"});
+  if (root.has("findings")) results.findings = read_table<Finding>(root.open("findings"), {"finding"});
+  if (results.from_accept()) {
+    Group plan = root.open("plan");
+    results.plan = read_record<PlanRecord>(plan);
+    results.plan.tests = read_table<PlannedTest>(plan, {"entry"});
+  }
+  for (const auto read : {read_training, read_probes, read_inventory, read_collectives, read_energy, read_telemetry}) {
+    read(root, results);
+  }
+  return results;
+}
+
+void write_checks(h5::Writer& group, const std::vector<Check>& checks) {
+  const auto column = [&](const std::string& name, auto field) {
+    std::vector<std::decay_t<std::invoke_result_t<decltype(field), const Check&>>> cells(checks.size());
+    std::ranges::transform(checks, cells.begin(), field);
+    group.dataset(name, cells, {"check"});
+  };
+  group.axis("check", checks.size());
+  column("id", &Check::id);
+  column("test", &Check::test);
+  column("status", [](const Check& check) { return std::string(name_of(check.status)); });
+  column("value", [](const Check& check) { return check.value.value_or(NAN); });
+  column("threshold", [](const Check& check) { return check.threshold.value_or(NAN); });
+  column("hosts", [](const Check& check) { return fmt::format("{}", fmt::join(check.hosts, ",")); });
+  column("detail", &Check::detail);
+  column("advice", &Check::advice);
+}
+
+enum class Opening { create, append };
+
+void write_to(const PendingFile& pending, Opening opening, const std::function<void(const h5::Writer&)>& write) {
+  try {
+    const h5::Handle access = h5::file_access();
+    // The 1.10 format has a checksum on every structure, and newer libraries must not go past it.
+    h5::checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110), "format version");
+    const char* path = pending.path().c_str();
+    h5::Handle file(opening == Opening::create ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                                               : H5Fopen(path, H5F_ACC_RDWR, access),
+                    "opening");
+    write(h5::Writer(file, "/"));
+    h5::checked(H5Fclose(file.release()), "closing");
+  } catch (const h5::Error& error) {
+    throw InputError(fmt::format("cannot write {}: {}", pending.destination().string(), error.what()));
+  }
+}
+
+void require_our_schema(const h5::Reader& root, const std::string& name) {
+  if (!root.has_attribute("format") || root.attribute<std::string>("format") != format_name) {
+    throw InputError(name + " is an HDF5 file, but not gpuaccept's: its 'format' attribute does not say so");
+  }
+  const auto version = root.attribute<double>("schema_version");
+  if (version > schema_version) {
+    throw InputError(fmt::format("{} has schema version {}, which is newer than this program's {}; upgrade gpuaccept",
+                                 name, version, schema_version));
+  }
+  if (version != schema_version) root.refuse("schema_version", fmt::format("is {}, which never existed", version));
+}
+
+ResultsFile read_opened(const std::string& name, const h5::Handle& access, const char* path) {
+  try {
+    const h5::Handle file(H5Fopen(path, H5F_ACC_RDONLY, access), "opening");
+    const h5::Reader root(file);
+    require_our_schema(root, name);
+    Results results = read_groups(file);
+    const h5::Reader policy = root.group("policy");
+    JournalMark journal;
+    if (root.has_attribute("journal_bytes")) {
+      journal = {root.attribute<std::uint64_t>("journal_id"), root.attribute<std::uint64_t>("journal_bytes")};
+    }
+    return {std::move(results),
+            {policy.attribute<std::string>("policy_toml"), policy.attribute<std::string>("baseline_toml")},
+            journal};
+  } catch (const h5::Error& error) {
+    throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
+  } catch (const std::bad_alloc&) {
+    throw InputError(name + " holds more than fits in memory; if it is compressed, expand it with h5repack -f NONE");
+  }
+}
+
+}  // namespace
+
+void write_results(const PendingFile& file, const Results& results, const StoredCriteria& criteria,
+                   const JournalMark& journal) {
+  write_to(file, Opening::create, [&](const h5::Writer& root) {
+    root.attribute("format", std::string(format_name));
+    root.attribute("schema_version", schema_version);
+    if (journal.bytes > 0) {
+      root.attribute("journal_id", journal.id);
+      root.attribute("journal_bytes", journal.bytes);
+    }
+    write_groups(root, results);
+    const h5::Writer policy = root.group("policy");
+    policy.attribute("policy_toml", criteria.policy);
+    policy.attribute("baseline_toml", criteria.baseline);
+  });
+}
+
+void write_verdict(const PendingFile& file, const Verdict& verdict, const std::string& json) {
+  write_to(file, Opening::append, [&](const h5::Writer& root) {
+    h5::Writer group = root.group("verdict");
+    group.attribute("verdict", std::string(name_of(verdict.outcome)));
+    group.attribute("scope", std::string(name_of(verdict.scope)));
+    group.attribute("json", json);
+    write_checks(group, verdict.checks);
+  });
+}
+
+ResultsFile read_results(const std::filesystem::path& path) {
+  return read_opened(path.string(), h5::file_access(), path.c_str());
+}
+
+ResultsFile read_results_image(std::string_view bytes, const std::string& name) {
+  const h5::Handle access = h5::file_access();
+  constexpr std::size_t growth_bytes = 65536;
+  h5::checked(H5Pset_fapl_core(access, growth_bytes, false), name);
+  // The library copies the bytes. It demands a file name too, and one that no file has.
+  h5::checked(H5Pset_file_image(access, const_cast<char*>(bytes.data()), bytes.size()), name);
+  return read_opened(name, access, "/dev/null/image");
+}
+
+}  // namespace gpuaccept::store
