@@ -1,23 +1,44 @@
-"""The relocatable bundle, in a root folder that has no MPI, no HDF5 and no toolkit."""
+"""The relocatable bundle, on hosts that have no MPI and no toolkit, or the wrong ones."""
 
 import os
 import re
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import h5py
 import pytest
 from conftest import PROGRAM, ROOT
-from launching import needs_cuda_build
+from launching import BRIEF, EMULATED, LOCAL_MPI, NVML, needs_cuda_build, needs_nvml
 
 pytestmark = needs_cuda_build
-SHELL_TOOLS = "bash env readlink dirname tr sort grep head date mkdir timeout getconf".split()
+SHELL_TOOLS = "bash env readlink dirname sort grep head tail tee cat ls date mkdir timeout getconf tar gzip".split()
 PYTORCH_LIBRARIES = "opt/venv/lib/python3.11/site-packages/nvidia/cu13/lib"
+
+STEPS = "inventory selftest resnet50 transformer lstm quick-plan rehearsal hang memcheck racecheck synccheck".split()
 
 
 def libraries_of(program):
     return re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True))
+
+
+def nvidia_folder():
+    folders = {Path(path).parent for path in libraries_of(PROGRAM) if re.search("/lib(cud|cublas|nccl|nvrtc)", path)}
+    if len(folders) != 1:
+        pytest.skip("NVIDIA's libraries are not in one folder here")
+    return folders.pop()
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/bash\n{text}\n")
+    path.chmod(0o755)
+
+
+def results_in(table):
+    return dict(re.findall(r"^(\S+) +(ok|FAILED|incomplete|skipped) ", table, re.MULTILINE))
 
 
 @pytest.fixture(scope="module")
@@ -53,16 +74,69 @@ def bare_root(archive):
 
 def in_chroot(root, command, with_nvidia=True):
     """NVIDIA's libraries appear where a PyTorch installation has them. The only network is a new loopback."""
-    nvidia = {Path(path).parent for path in libraries_of(PROGRAM) if re.search("/lib(cud|cublas|nccl|nvrtc)", path)}
-    if len(nvidia) != 1:
-        pytest.skip("NVIDIA's libraries are not in one folder here")
     mounts = [f"mount --rbind /{name} {name}" for name in ("proc", "sys", "dev")]
     if with_nvidia:
-        mounts.append(f"mount --bind {nvidia.pop()} {PYTORCH_LIBRARIES}")
+        mounts.append(f"mount --bind {nvidia_folder()} {PYTORCH_LIBRARIES}")
     inside = f'cd /tmp; bundle="/any where/gpuaccept"; {command}'
-    script = " && ".join([*mounts, "ip link set lo up", 'exec chroot . /usr/bin/env -i PATH=/usr/bin bash -c "$0"'])
-    unshared = ["unshare", "--mount", "--net", "sh", "-c", script, inside]
+    steps = " && ".join([*mounts, "ip link set lo up", 'exec chroot . /usr/bin/env -i PATH=/usr/bin bash -c "$0"'])
+    unshared = ["unshare", "--mount", "--net", "sh", "-c", steps, inside]
     return subprocess.run(unshared, cwd=root, capture_output=True, text=True, timeout=200)
+
+
+class Host:
+    """The unpacked bundle, beside a Python environment in which NVIDIA's libraries lie as PyTorch's wheels put them."""
+
+    def __init__(self, folder, unpacked):
+        self.folder, self.bundle = folder, shutil.copytree(unpacked, folder / "gpuaccept", symlinks=True)
+        self.wheels = folder / "venv/lib/python3.11/site-packages/nvidia"
+        for wheel, patterns in {"cu13": "cudart cublas nvrtc", "cudnn": "cudnn", "nccl": "nccl"}.items():
+            self.install(self.wheels / wheel / "lib", *patterns.split())
+        script(folder / "tools/nvidia-smi", 'if [[ $1 == -L ]]; then echo "GPU 0: H100"; else echo "asked $*"; fi')
+        chosen = ("LD_LIBRARY_PATH", "NVIDIA_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+        self.variables = {name: value for name, value in os.environ.items() if name not in chosen} | LOCAL_MPI
+        self.variables |= {
+            "PATH": f"{folder}/tools:/usr/bin:/bin",
+            "PYTHONPATH": self.wheels.parent,
+            "CUDA_HOME": folder / "no-toolkit",
+            "CONDA_PREFIX": folder / "conda",
+        }
+
+    @staticmethod
+    def install(folder, *names):
+        """cuDNN's small first file is a copy, so that --version shows which folder it came from."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for library in (path for name in names for path in nvidia_folder().glob(f"lib{name}*.so.*")):
+            if library.name == "libcudnn.so.9":
+                shutil.copy(library, folder)
+            else:
+                (folder / library.name).symlink_to(library)
+        return folder
+
+    def use_doubles(self):
+        program = shutil.copy(EMULATED, self.bundle / "libexec/gpuaccept")
+        subprocess.run(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", program], check=True)
+        self.variables["LD_LIBRARY_PATH"] = NVML
+
+    def run(self, program, *words, **variables):
+        command = [str(word) for word in (self.bundle / program, *words)]
+        environment = {name: str(value) for name, value in (self.variables | variables).items()}
+        return subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=600)
+
+    def on_two_ranks(self, *words, **variables):
+        launcher = ("bin/mpirun", "--oversubscribe", "--bind-to", "none", "-np", 2)
+        return self.run(*launcher, self.bundle / "bin/gpuaccept", *words, **variables)
+
+
+@pytest.fixture(scope="module")
+def unpacked(archive):
+    subprocess.run(["tar", "-C", archive.parent, "-xf", archive], check=True)
+    return archive.with_name("gpuaccept")
+
+
+@pytest.fixture
+def host(tmp_path, unpacked):
+    yield Host(tmp_path, unpacked)
+    shutil.rmtree(tmp_path / "gpuaccept")  # it is large
 
 
 def test_the_archive_is_small_and_holds_nothing_of_nvidias(archive):
@@ -90,26 +164,93 @@ def test_a_missing_library_is_named(bare_root):
     assert done.returncode == 1 and re.search(r"lib\S+ was not found.*NVIDIA_LIBRARY_PATH", done.stderr)
 
 
-def test_check_host_goes_on_past_failures_and_leaves_one_log(bare_root):
+def test_an_acceptance_on_cpus_uses_the_bundles_mpi_whatever_the_host_has(host):
+    other_mpi = host.install(host.folder / "conda/lib", "cudart", "cublas", "nvrtc", "cudnn", "nccl")
+    for name in ("libmpi.so.40", "libopen-rte.so.40", "libopen-pal.so.40"):
+        (other_mpi / name).write_text("The loader stops at this file, if it ever takes it.")
+    assert str(other_mpi / "libcudnn.so.9") in host.run("bin/gpuaccept", "--version").stdout
+    done = host.on_two_ranks("accept", "--device", "cpu", *BRIEF, LD_LIBRARY_PATH=other_mpi)
+    assert done.returncode == 4 and re.search(r"^completion +pass", done.stdout, re.MULTILINE), done.stderr
+
+
+@needs_nvml
+def test_an_acceptance_on_the_doubles_reaches_its_verdict(host):
+    host.use_doubles()
+    (host.folder / "plan.toml").write_text('fabric = { max_bytes = "4K" }\ntest = [{ model = "lstm", size = "tiny" }]')
+    done = host.on_two_ranks("accept", "--plan", "plan.toml", *BRIEF)
+    assert done.returncode == 4, done.stderr
+    for check in ("gpu_present", "completion", "integrity"):
+        assert re.search(rf"^{check} +pass", done.stdout, re.MULTILINE), done.stdout
+
+
+def test_libraries_come_from_the_users_folders_or_else_from_one_whole_installation(host):
+    def cudnn(**variables):
+        return Path(re.search(r"(/\S+)/libcudnn\.so", host.run("bin/gpuaccept", "--version", **variables).stdout)[1])
+
+    host.install(host.folder / "conda/lib", "cudnn")
+    assert cudnn() == host.wheels / "cudnn/lib"
+    toolkit = host.install(host.folder / "cuda/lib64", "cudart", "cublas", "nvrtc", "cudnn", "nccl")
+    host.variables["CUDA_HOME"] = toolkit.parent
+    first, second = (host.install(host.folder / name, "cudnn") for name in ("first", "second"))
+    assert cudnn() == toolkit
+    assert cudnn(NVIDIA_LIBRARY_PATH=first) == cudnn(NVIDIA_LIBRARY_PATH=first, LD_LIBRARY_PATH=second) == first
+    assert cudnn(LD_LIBRARY_PATH=f"{second}:{toolkit}") == second
+
+
+def test_an_nccl_for_another_cuda_is_refused_by_name(host):
+    other = host.folder / "other/libnccl.so.2"
+    other.parent.mkdir()
+    other.write_bytes(re.sub(rb"\+cuda1\d\.", b"+cuda11.", (nvidia_folder() / other.name).read_bytes(), count=1))
+    done = host.run("bin/gpuaccept", "selftest", NVIDIA_LIBRARY_PATH=other.parent)
+    other.unlink()  # it is large
+    assert done.returncode == 2 and f"{other} was built for CUDA 11" in done.stderr
+
+
+def test_check_host_without_a_gpu_goes_on_past_failures_and_shows_nothing_as_ok(bare_root):
     done = in_chroot(bare_root, '"$bundle/check-host" out')
-    assert done.returncode == 1
-    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] * 4 + ["skipped"] * 3
-    [log] = (bare_root / "tmp/out").iterdir()
-    assert log.read_text().count("has no usable GPU") == 4
+    results = results_in(done.stdout)
+    assert done.returncode == 1 and set(results) == set(STEPS) and "ok" not in results.values(), done.stdout
+    assert results["memcheck"] == "skipped" and "has no usable GPU" in (bare_root / "tmp/out/lstm.log").read_text()
 
 
-def test_check_host_outlives_a_step_that_hangs(tmp_path):
-    shutil.copy(ROOT / "cmake/bundle/check-host", tmp_path)
-    (tmp_path / "bin").mkdir()
-    stand_ins = {"gpuaccept": '[ "$1" != selftest ] || exec sleep 100', "compute-sanitizer": "echo 0 errors"}
-    for name, line in stand_ins.items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
-        (tmp_path / "bin" / name).chmod(0o755)
-    variables = {
-        "CHECK_HOST_SECONDS": "20",
-        "CUDA_VISIBLE_DEVICES": "0",
-        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
-    }
-    done = subprocess.run(["./check-host"], cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
-    assert re.findall(r"^(FAILED|skipped|ok) ", done.stdout, re.MULTILINE) == ["FAILED"] + ["ok"] * 6
-    assert "selftest (out of time)" in done.stdout and done.returncode == 1
+@needs_nvml
+def test_check_host_on_the_doubles_leaves_one_table_and_one_archive(host):
+    host.use_doubles()
+    script(
+        host.wheels / "cu13/bin/compute-sanitizer",
+        """case $2 in
+        memcheck) echo "========= ERROR SUMMARY: 0 errors" ;;
+        racecheck) echo "========= RACECHECK SUMMARY: 2 hazards displayed (2 errors, 0 warnings)"; exit 9 ;;
+        synccheck) ;;  # as if it had never started the program
+        esac""",
+    )
+    # A T4 has only two precisions to test. Tiny models load no GPU, so their verdict is INCOMPLETE.
+    # The little memory keeps the quick plan's messages small.
+    machine = {"FAKE_GPUS": 1, "FAKE_GPU_CAPABILITY": 75, "FAKE_GPU_MIB": 128, "CHECK_HOST_SECONDS": 1200}
+    done = host.run("check-host", "out", "--size", "tiny", *BRIEF, "--repeats", 1, **machine)
+    expected = dict.fromkeys(STEPS, "ok") | dict.fromkeys(STEPS[2:6], "incomplete")
+    assert results_in(done.stdout) == expected | {"racecheck": "FAILED", "synccheck": "FAILED"}, done.stdout
+    assert done.returncode == 1 and "2 hazards" in done.stdout
+
+    with tarfile.open(host.folder / "out.tar.gz") as packed:
+        files = {Path(file.name).name: packed.extractfile(file).read() for file in packed if file.isfile()}
+    assert files["summary.txt"].decode() in done.stdout and {f"{step}.log" for step in STEPS} < set(files)
+    assert b"asked -q -x" in files["nvidia-smi-q-x.txt"] and b"/proc/sys/kernel/osrelease:" in files["sysfs.txt"]
+    assert b"--no-guard-bytes" in files["memcheck.log"] and files["quick-plan.h5"].startswith(b"\x89HDF")
+    assert sum(name.startswith("rehearsal.nccl.") for name in files) == 2
+
+
+def test_check_host_outlives_a_step_that_hangs_and_keeps_to_its_time(host):
+    script(host.bundle / "bin/mpirun", "exit 4")
+    script(host.wheels / "cu13/bin/compute-sanitizer", "exec sleep 100")
+    script(
+        host.bundle / "bin/gpuaccept",
+        '[[ $1 != selftest ]] || exec sleep 100; [[ $* == *lstm* ]] || echo "completion,,pass,1"',
+    )
+    done = host.run("check-host", "out", CHECK_HOST_SECONDS=12)
+    results = results_in(done.stdout)
+    assert re.search(r"^selftest +FAILED .* out of time", done.stdout, re.MULTILINE) and done.returncode == 1
+    assert (results["resnet50"], results["quick-plan"]) == ("ok", "ok")
+    assert (results["lstm"], results["rehearsal"]) == ("FAILED", "incomplete"), "the right exit code is not enough"
+    assert done.stdout.count("out of time") == 4 and (host.folder / "out.tar.gz").exists()
+    assert host.run("check-host", "out").returncode == 2
