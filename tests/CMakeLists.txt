@@ -16,7 +16,7 @@ set(test_environment
   OMPI_MCA_oob_tcp_if_include=lo NCCL_SOCKET_IFNAME=lo)
 
 # gpuaccept_test(NAME SOURCES file... LIBRARIES lib... [LAUNCHER word...] [ARGUMENTS word...]) makes the Catch2
-# program and test NAME.
+# program and test NAME. Those with the label "fast" must together take under 2 minutes.
 function(gpuaccept_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LAUNCHER;ARGUMENTS" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
@@ -26,7 +26,7 @@ function(gpuaccept_test name)
   target_compile_definitions(${name} PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
   # Catch2 3 shuffles the cases, in each rank differently.
   add_test(NAME ${name} COMMAND ${arg_LAUNCHER} $<TARGET_FILE:${name}> --order decl ${arg_ARGUMENTS})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900 LABELS fast)
 endfunction()
 
 if(GPUACCEPT_HAS_CUDA)
@@ -50,6 +50,6 @@ foreach(file ${e2e_files})
     ENVIRONMENT "GPUACCEPT_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1;${test_environment}")
 endforeach()
 # Its links are as fast as the CPUs are free.
-set_tests_properties(e2e_on_slurm PROPERTIES RUN_SERIAL ON)
+set_tests_properties(e2e_on_slurm PROPERTIES RUN_SERIAL ON LABELS idle_machine)
 # The longest start first, so that none is left to run by itself at the end.
-set_tests_properties(e2e_emulated_gpus e2e_finding_faults e2e_survival e2e_run e2e_accept PROPERTIES COST 100)
+set_tests_properties(e2e_bundle e2e_emulated_gpus e2e_finding_faults e2e_survival e2e_run e2e_accept PROPERTIES COST 100)

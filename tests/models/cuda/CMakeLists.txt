@@ -1,7 +1,7 @@
 gpuaccept_test(cuda_kernels_test SOURCES doubles_test.cpp kernels_test.cpp step_test.cpp tuning_test.cpp
   LIBRARIES gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_sanitized_cuda ARGUMENTS "~[ranks]")
 add_test(NAME cuda_step_test COMMAND ${mpirun} 2 $<TARGET_FILE:cuda_kernels_test> --order decl "[ranks]")
-set_tests_properties(cuda_step_test PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600 PROCESSORS 2)
+set_tests_properties(cuda_step_test PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600 PROCESSORS 2 LABELS fast)
 
 # To compile attention, cuDNN wants a driver that loads code. This one has every function that the toolkit's stub has:
 # those for loading succeed, and the others fail as the stub's do.
@@ -18,5 +18,5 @@ set_target_properties(loading_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNI
 
 gpuaccept_test(cudnn_plans_test SOURCES cudnn_plans_test.cpp LIBRARIES gpuaccept_cuda_backend gpuaccept_cuda_headers)
 add_dependencies(cudnn_plans_test loading_driver)
-set_tests_properties(cudnn_plans_test PROPERTIES
+set_tests_properties(cudnn_plans_test PROPERTIES LABELS slow
   ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/driver")
