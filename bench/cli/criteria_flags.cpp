@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/text/input_error.hpp"
 
@@ -16,7 +17,7 @@ using acceptance::Policy;
 constexpr std::size_t most_toml_bytes = std::size_t{1} << 20U;
 constexpr std::string_view built_in_word = "builtin";
 
-Policy parse_policy(std::string_view bytes, const std::string& file) { return {bytes, file}; }
+using acceptance::parse_policy;
 
 template <typename Criterion>
 using Parser = Criterion (*)(std::string_view, const std::string&);

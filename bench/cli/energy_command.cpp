@@ -15,6 +15,7 @@
 #include "reporting/analysis/energy.hpp"
 #include "reporting/render/energy_tables.hpp"
 #include "reporting/render/json.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/store/checkpoint_file.hpp"
 #include "reporting/text/host_list.hpp"
 #include "reporting/text/input_error.hpp"
@@ -128,7 +129,7 @@ int execute_energy(const Arguments& arguments) {
                results.ranks.front().no_gpu_reason);
   }
   const acceptance::Criteria criteria = output.criteria().choose();
-  store::CheckpointFile checkpoint(path, overwrite, {criteria.policy.to_toml(), criteria.site.to_toml()});
+  store::CheckpointFile checkpoint(path, overwrite, {acceptance::to_toml(criteria.policy), criteria.site.to_toml()});
   bool replaces = overwrite;
   spec.keep = [&](Results& so_far) {
     checkpoint.write(checkpoint.take(so_far));

@@ -30,7 +30,7 @@ int execute_export(const Arguments& arguments) {
   }
   for (const auto& table : render::measurement_tables) {
     if (table.name != *name) continue;
-    const auto& files = loaded.evidence.runs.empty() ? loaded.evidence.surveys : loaded.evidence.runs;
+    const auto& files = loaded.evidence.runs.empty() ? loaded.evidence.standalone : loaded.evidence.runs;
     if (arguments.operands().size() > 1 || files.empty()) {
       throw InputError(
           fmt::format("--table {} is made from one HDF5 results file; 'checks' and 'tests' take others too", *name));

@@ -3,6 +3,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/criteria/built_in.hpp"
 #include "reporting/loading/evidence_files.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
@@ -17,7 +18,7 @@ int execute_policy(const Arguments& arguments) {
   }
   const acceptance::Criteria criteria = CriteriaFlags(arguments).choose(stored);
   if (shown == "policy") {
-    print_result(criteria.policy.to_toml());
+    print_result(acceptance::to_toml(criteria.policy));
   } else if (shown == "hardware") {
     print_result(acceptance::hardware_toml);
   } else if (criteria.site.empty()) {

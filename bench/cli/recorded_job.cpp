@@ -6,6 +6,7 @@
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/telemetry/sample_series.hpp"
 #include "reporting/results/step_axis.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
@@ -88,7 +89,8 @@ void RecordedJob::prepare_output() {
   output_.emplace(arguments_, std::vector{path_});
   if (before_output_) before_output_(output_->criteria());
   const acceptance::Criteria chosen = criteria();
-  store::CheckpointFile file(path_, arguments_.has("overwrite"), {chosen.policy.to_toml(), chosen.site.to_toml()});
+  store::CheckpointFile file(path_, arguments_.has("overwrite"),
+                             {acceptance::to_toml(chosen.policy), chosen.site.to_toml()});
   checkpoints_.emplace(job_, results_, std::move(file), interval_seconds);
 }
 

@@ -18,6 +18,7 @@
 #include "reporting/render/junit.hpp"
 #include "reporting/render/prometheus.hpp"
 #include "reporting/render/terminal.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
@@ -151,7 +152,7 @@ int VerdictOutput::store_and_report(Results results, const std::filesystem::path
   Verdict verdict;
   try {
     store::PendingFile file(output, overwrite);
-    store::write_results(file, stored, {criteria.policy.to_toml(), criteria.site.to_toml()});
+    store::write_results(file, stored, {acceptance::to_toml(criteria.policy), criteria.site.to_toml()});
     try {
       stored.training.clear();  // a soak's steps should not be in memory twice
       stored = store::read_results(file.path()).results;

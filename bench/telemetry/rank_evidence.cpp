@@ -66,7 +66,7 @@ void merge_into(Results& results, const std::vector<std::string>& bytes_by_rank)
       if (own_gpu) finding.ranks = {static_cast<int>(rank)};
       finding.hosts = {host};
       finding.line_number = 0;
-      for (std::string& part : finding.parts) part.insert(0, host + " ");
+      for (LoggedPart& part : finding.parts) part.host = host;
       merge_finding(results.findings, finding);
     }
     results.telemetry.push_back(std::move(evidence.telemetry));

@@ -33,12 +33,12 @@ Rate typical_rate(std::span<const double> samples) {
   return {middle, median_inefficiency * deviation / std::sqrt(static_cast<double>(samples.size())) / middle};
 }
 
-std::vector<Standing> compare_with_peers(std::span<const Rate> rates) {
+std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates) {
   std::vector<Rate> sorted(rates.begin(), rates.end());
   std::ranges::sort(sorted, {}, &Rate::value);
   const double spread = healthy_spread(sorted);
   const std::size_t others = sorted.size() - 1;
-  std::vector<Standing> standings;
+  std::vector<PeerComparison> standings;
   standings.reserve(rates.size());
   for (const Rate& rate : rates) {
     // Leaving out a part at or below the middle moves the middle up by one.

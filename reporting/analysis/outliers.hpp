@@ -20,7 +20,7 @@ inline constexpr double median_inefficiency = 1.2533;
 Rate typical_rate(std::span<const double> samples);
 
 /// One part among its peers. Shortfalls are fractions of `peers_rate`.
-struct Standing {
+struct PeerComparison {
   double peers_rate = 0;  ///< the others' median; the faster of the middle two, so that a slow half still shows
   double shortfall = 0;   ///< negative for a part that is faster
   double noise = 0;       ///< the shortfall that the samples' scatter could explain: three standard errors
@@ -28,6 +28,6 @@ struct Standing {
 };
 
 /// One standing for each rate. Needs at least two.
-std::vector<Standing> compare_with_peers(std::span<const Rate> rates);
+std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates);
 
 }  // namespace gpuaccept::analysis

@@ -182,6 +182,7 @@ void merge(Performance& into, const Performance& other) {
   into.exposed_seconds = larger(into.exposed_seconds, other.exposed_seconds);
   into.jitter = larger(into.jitter, other.jitter);
   into.inconsistency = larger(into.inconsistency, other.inconsistency);
+  into.file.clear();
   if (into.ranks != other.ranks) into.ranks.clear();
 }
 

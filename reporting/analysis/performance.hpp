@@ -28,6 +28,8 @@ struct Performance {
   std::string device;
   std::string backend;
   std::set<std::string> hosts;
+  std::string file;                      ///< of the run that measured it; empty for a summary, and for several runs
+  bool from_later_file = false;          ///< an earlier file has a test of its name
   std::vector<int> ranks;                ///< of the run that measured it
   std::vector<Performance> groups;       ///< each by itself, where several trained at once; the whole is their slowest
   std::vector<Repeat> repeats;           ///< those with at least one timed step

@@ -72,8 +72,8 @@ void compare_inventories(const Inventory& before, const Inventory& after, Compar
 
 /// Null for a summary.
 const Results* results_in(const Evidence& evidence) {
-  if (!evidence.runs.empty()) return &evidence.runs[0].results;
-  return evidence.surveys.empty() ? nullptr : &evidence.surveys[0].results;
+  const std::vector<const Run*> files = evidence.results_files();
+  return files.empty() ? nullptr : &files.front()->results;
 }
 
 /// A preflight's ranks drive no GPU, so its inventory's boards stand in for them.
@@ -180,7 +180,7 @@ void compare_checks(const Verdict& before, const Verdict& after, const Results* 
   std::erase_if(old_checks, [&](const auto& entry) {
     const auto& [name, check] = entry;
     std::vector<std::string> absent;
-    std::ranges::set_difference(check->hosts, new_hosts, std::back_inserter(absent));
+    std::ranges::set_difference(check->hosts(), new_hosts, std::back_inserter(absent));
     if (!falls_short(check->status) || (new_checks.contains(name) && absent.empty())) return false;
     comparison.not_compared.push_back(
         fmt::format("{} [{}], which the new file does not repeat{}", name, name_of(check->status),
@@ -189,12 +189,12 @@ void compare_checks(const Verdict& before, const Verdict& after, const Results* 
   });
   for (const auto& [name, check] : new_checks) {
     const Check* old = old_checks.contains(name) ? old_checks.at(name) : nullptr;
-    if (old != nullptr ? old->status == check->status && old->hosts == check->hosts : !falls_short(check->status))
+    if (old != nullptr ? old->status == check->status && old->hosts() == check->hosts() : !falls_short(check->status))
       continue;
     const int old_gravity = std::max(gravity(Status::pass), old == nullptr ? 0 : gravity(old->status));
-    const bool new_culprit = old != nullptr && !std::ranges::includes(old->hosts, check->hosts);
+    const bool new_culprit = old != nullptr && !std::ranges::includes(old->hosts(), check->hosts());
     comparison.differences.push_back({"check", name, old == nullptr ? "" : std::string(name_of(old->status)),
-                                      std::string(name_of(check->status)), check->hosts,
+                                      std::string(name_of(check->status)), check->hosts(),
                                       gravity(check->status) > old_gravity || new_culprit});
   }
 }

@@ -8,8 +8,7 @@
 #include "reporting/analysis/shifts.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/compare/compare.hpp"
-#include "reporting/evidence/combine.hpp"
-#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -22,12 +21,17 @@ constexpr double least_link_change = 0.05;
 constexpr double least_temperature_change = 0.10;  // of the peak in C, so about 7 degrees
 constexpr double least_rough_change = 0.30;        // on CPUs, and for tiny work
 
-/// One quantity of one run, by rank; or of the whole job, under `whole_job`.
-struct Quantity {
+struct Scale {
   std::string unit;
   double least_change = 0;
-  std::map<int, Rate> rates;
   bool more_is_better = true;
+};
+
+/// One quantity of one run.
+struct Quantity {
+  Scale scale;
+  bool of_hosts = false;      ///< each is under its first rank
+  std::map<int, Rate> rates;  ///< by rank; or of the whole job, under `whole_job`
 };
 using Quantities = std::map<std::string, Quantity>;
 constexpr int whole_job = -1;
@@ -42,15 +46,15 @@ std::string workload_words(const Workload& workload) {
       workload.default_shape ? "" : fmt::format(", {} classes", workload.num_classes));
 }
 
-void add_probes(const Results& results, bool on_cpus, Quantities& quantities) {
+void add_probes(const Results& results, Quantities& quantities) {
   for (const analysis::Measure& measure : analysis::measures_of(results)) {
     const auto test = std::ranges::find(results.training, measure.test, &TrainingTest::name);
     const std::string name = test != results.training.end()
                                  ? "solo step of " + workload_words(test->workload)
                                  : (measure.size == "tiny" ? "tiny " : "") + std::string(measure.kind->title);
     Quantity& quantity = quantities[name];
-    quantity.unit = measure.kind->rate_units;
-    quantity.least_change = on_cpus || measure.size == "tiny" ? least_rough_change : least_gpu_change;
+    const bool noisy = on_cpus(results.ranks) || measure.size == "tiny";
+    quantity.scale = {std::string(measure.kind->rate_units), noisy ? least_rough_change : least_gpu_change};
     for (const auto& [rank, reading] : measure.first) {
       quantity.rates.try_emplace(rank,
                                  measure.retest.contains(rank) ? measure.retest.at(rank).typical : reading.typical);
@@ -69,9 +73,8 @@ void add_fabric(const FabricTest& test, double least_change, Quantities& quantit
     if (rates.empty() || !std::ranges::all_of(rates, [](double rate) { return rate > 0 && std::isfinite(rate); }))
       continue;
     const Rate rate = analysis::typical_rate(rates);
-    Quantity& links =
-        quantities.try_emplace("link to another host, " + mebibytes(test.pair_bytes), Quantity{"GB/s", least_change})
-            .first->second;
+    Quantity& links = quantities["link to another host, " + mebibytes(test.pair_bytes)];
+    links.scale = {"GB/s", least_change};
     for (const int rank : pair.ranks) {
       if (rate.value > links.rates[rank].value) links.rates[rank] = rate;
     }
@@ -85,44 +88,51 @@ void add_fabric(const FabricTest& test, double least_change, Quantities& quantit
       const std::string name =
           fmt::format("{} {} {} ranks, {}", name_of(sweep.collective), whole ? "across" : "inside a host of",
                       group.size(), mebibytes(result.bytes));
-      Rate& best = quantities.try_emplace(name, Quantity{"GB/s", least_change})
-                       .first->second.rates[whole ? whole_job : group.front()];
+      Quantity& quantity = quantities[name];
+      quantity.scale = {"GB/s", least_change};
+      quantity.of_hosts = !whole;
+      Rate& best = quantity.rates[whole ? whole_job : group.front()];
       best.value = std::max(best.value, result.bus_bandwidth / 1e9);
     }
   }
 }
 
 Quantities quantities_of(const Results& results) {
-  const bool on_cpus = std::ranges::none_of(results.ranks, &Rank::has_gpu);
   Quantities quantities;
-  add_probes(results, on_cpus, quantities);
+  add_probes(results, quantities);
   if (!results.fabric.empty())
-    add_fabric(results.fabric.front(), on_cpus ? least_rough_change : least_link_change, quantities);
+    add_fabric(results.fabric.front(), on_cpus(results.ranks) ? least_rough_change : least_link_change, quantities);
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
     const double peak = analysis::summarize_run(results, rank).max_temp_c.value_or(0);
     if (!(peak > 0) || !std::isfinite(peak)) continue;
-    quantities.try_emplace("peak temperature", Quantity{"C", least_temperature_change, {}, false})
-        .first->second.rates[rank] = {peak};
+    Quantity& temperature = quantities["peak temperature"];
+    temperature.scale = {.unit = "C", .least_change = least_temperature_change, .more_is_better = false};
+    temperature.rates[rank] = {peak};
   }
   return quantities;
 }
 
-/// `parts` name the rates: a part and its UUID.
-void add_movements(const std::string& what, const Quantity& quantity, const std::vector<analysis::RatePair>& rates,
-                   const std::vector<std::pair<std::string, std::string>>& parts, Comparison& comparison) {
+/// What a rate belongs to. Both are empty for the whole job.
+struct Owner {
+  std::string name;
+  std::string uuid;
+};
+
+/// There is an owner for each pair of rates, or the one pair is the whole job's.
+void add_movements(Comparison& comparison, const std::string& what, const Scale& scale,
+                   const std::vector<analysis::RatePair>& rates, const std::vector<Owner>& owners = {{}}) {
   comparison.measurements += static_cast<int>(rates.size());
-  const auto add = [&](const std::string& part, const std::string& uuid, double before, const analysis::Shift& shift) {
-    comparison.movements.push_back({what, part, uuid, before, before * (1 + shift.change), quantity.unit, shift.change,
-                                    shift.noise, (shift.change < 0) == quantity.more_is_better});
+  const auto add = [&](const Owner& owner, double before, const analysis::Shift& shift) {
+    comparison.movements.push_back({what, owner.name, owner.uuid, before, before * (1 + shift.change), scale.unit,
+                                    shift.change, shift.noise, (shift.change < 0) == scale.more_is_better});
   };
-  const analysis::Shifts shifts = analysis::find_shifts(rates, quantity.least_change);
+  const analysis::Shifts shifts = analysis::find_shifts(rates, scale.least_change);
   if (shifts.common) {
     std::vector<double> before(rates.size());
     std::ranges::transform(rates, before.begin(), [](const analysis::RatePair& pair) { return pair.before.value; });
-    add(fmt::format("median of {}", rates.size()), "", analysis::median(before), *shifts.common);
+    add({fmt::format("median of {}", rates.size())}, analysis::median(before), *shifts.common);
   }
-  for (const auto& [place, shift] : shifts.apart)
-    add(parts[place].first, parts[place].second, rates[place].before.value, shift);
+  for (const auto& [place, shift] : shifts.apart) add(owners[place], rates[place].before.value, shift);
 }
 
 /// The mean over the repeats, which is the test's figure.
@@ -148,17 +158,16 @@ void compare_parts(const Results& before, const Results& after, const std::vecto
       continue;
     }
     std::vector<analysis::RatePair> rates;
-    std::vector<std::pair<std::string, std::string>> parts;
+    std::vector<Owner> owners;
     for (const auto& [old_rank, rank] : subjects) {
       if (!old.mapped().rates.contains(old_rank) || !quantity.rates.contains(rank)) continue;
       rates.push_back({old.mapped().rates.at(old_rank), quantity.rates.at(rank)});
-      if (rank == whole_job || what.find("inside a host") != std::string::npos) {
-        parts.emplace_back(rank == whole_job ? "" : after.ranks[rank].host, "");
-      } else {
-        parts.emplace_back(name_of_part(after, rank), after.ranks[rank].gpu_uuid);
-      }
+      Owner& owner = owners.emplace_back();
+      if (rank == whole_job) continue;
+      const Rank& own = after.ranks[rank];
+      owner = quantity.of_hosts ? Owner{own.host} : Owner{name_of_rank(after, rank), own.gpu_uuid};
     }
-    add_movements(what, quantity, rates, parts, comparison);
+    add_movements(comparison, what, quantity.scale, rates, owners);
   }
   for (const auto& [what, quantity] : old_quantities)
     comparison.not_compared.push_back(what + ", which only the old file has");
@@ -177,8 +186,9 @@ void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Com
     }
     const double least_change = std::max({least_gpu_change, old->spread.value_or(0), clock.spread.value_or(0)});
     const auto add = [&](const std::string& what, const std::string& unit, double then, double now) {
-      if (then > 0 && now > 0)
-        add_movements(what + runs, {unit, least_change, {}, false}, {{{then}, {now}}}, {{"", ""}}, comparison);
+      const Scale scale{.unit = unit, .least_change = least_change, .more_is_better = false};
+      const analysis::RatePair figures{.before = {then}, .after = {now}};
+      if (then > 0 && now > 0) add_movements(comparison, what + runs, scale, {figures});
     };
     add("time of ", "s", old->seconds, clock.seconds);
     add("energy of ", "J", old->joules.value_or(0), clock.joules.value_or(0));
@@ -188,7 +198,7 @@ void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Com
 void compare_tests(const Side& before, const Side& after, Comparison& comparison) {
   const auto timed_tests = [](const Side& side) {
     std::map<std::string, analysis::Performance> tests;
-    for (analysis::Performance& test : combine_tests(side.evidence, side.criteria.policy)) {
+    for (analysis::Performance& test : Case(side.evidence, side.criteria).tests) {
       if (!test.repeats.empty()) tests[test.name] = std::move(test);
     }
     return tests;
@@ -204,10 +214,10 @@ void compare_tests(const Side& before, const Side& after, Comparison& comparison
           {"setting", "workload of " + name, workload_words(old.mapped().workload), workload_words(test.workload)});
       comparison.not_compared.push_back(fmt::format("{}, which differs in {}", name, unlike));
     } else {
-      const Quantity quantity{"samples/s",
-                              test.on_gpu && test.workload.size != "tiny" ? least_gpu_change : least_rough_change};
-      add_movements("throughput of " + name, quantity, {{throughput_rate(old.mapped()), throughput_rate(test)}},
-                    {{"", ""}}, comparison);
+      const bool noisy = !test.on_gpu || test.workload.size == "tiny";
+      const analysis::RatePair rates{.before = throughput_rate(old.mapped()), .after = throughput_rate(test)};
+      add_movements(comparison, "throughput of " + name, {"samples/s", noisy ? least_rough_change : least_gpu_change},
+                    {rates});
     }
   }
   for (const auto& [name, test] : old_tests) comparison.not_compared.push_back(name + ", which only the old file has");

@@ -1,5 +1,5 @@
 # What evidence is held to: limits, a site's policy, baselines and the table of GPU models.
-foreach(name policy baselines hardware)
+foreach(name baselines hardware)
   file(READ ${name}.toml ${name}_toml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}.toml)
 endforeach()

@@ -6,7 +6,6 @@
 
 namespace gpuaccept::acceptance {
 
-extern const std::string_view policy_toml;
 extern const std::string_view baselines_toml;
 extern const std::string_view hardware_toml;
 

@@ -94,12 +94,11 @@ bool has_nvlink(std::string_view name) {
   return std::ranges::find_first_of(words, catalogue().words_without_nvlink) == words.end();
 }
 
-std::string temperature_limit_key(std::string_view name) {
+bool is_a100(std::string_view name) {
   // A100D is its name as a virtual GPU. The RTX A1000 is another card.
-  const auto is_a100 = [](const std::string& word) { return word == "a100" || word == "a100d"; };
+  const auto says_so = [](const std::string& word) { return word == "a100" || word == "a100d"; };
   const GpuModel* model = find_gpu(name);
-  const bool a100 = std::ranges::any_of(words_of(model == nullptr ? name : model->row), is_a100);
-  return a100 ? "temperature.a100_fail_from_c" : "temperature.fail_from_c";
+  return std::ranges::any_of(words_of(model == nullptr ? name : model->row), says_so);
 }
 
 std::optional<int> recommended_batch(std::string_view name) {

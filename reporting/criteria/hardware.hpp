@@ -45,8 +45,7 @@ bool same_gpu(std::string_view one, std::string_view other);
 /// By the model alone: links that are down must not earn a cluster the easier minimums.
 bool has_nvlink(std::string_view name);
 
-/// The policy key of the temperature at which this GPU fails.
-std::string temperature_limit_key(std::string_view name);
+bool is_a100(std::string_view name);
 
 /// The top of the playbook's range for a smaller card; use the lesser of it and the model's default.
 std::optional<int> recommended_batch(std::string_view name);

@@ -1,48 +1,47 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "reporting/results/verdict.hpp"
+#include "reporting/criteria/limits.hpp"
 
 namespace gpuaccept::acceptance {
 
-/// Every limit, by its key in policy.toml ("stability.fail_above"). That file is also the schema: a new limit is a new
-/// line there. A number is a fraction unless its key ends in _count, _c or _gbps.
+/// The limits under one heading of a policy file. They live as long as the program.
+struct PolicySection {
+  std::string_view name;
+  std::string_view comment;
+  std::span<const Limit> limits;
+};
+
+/// The limits that a site has changed. The rules declare the limits themselves, so all_rules.hpp has the functions
+/// that read and write a whole policy.
 class Policy {
  public:
   /// The built-in one.
-  Policy();
-  /// The built-in one with a TOML file's values in place of its own. Throws InputError.
-  Policy(std::string_view toml_bytes, const std::string& file);
+  Policy() = default;
+  /// Throws InputError.
+  Policy(std::string_view toml_bytes, const std::string& file, const std::vector<PolicySection>& sections);
 
-  double number(const std::string& key) const { return setting(key).value; }
-  bool enabled(const std::string& key) const { return setting(key).value != 0; }
-  Source source(const std::string& key) const;
+  double value(const Limit& limit) const;
+  bool enabled(const Limit& limit) const { return value(limit) != 0; }
+  Source source(const Limit& limit) const { return changed_.contains(limit.key) ? Source::overridden : limit.source; }
+  Threshold threshold(const Limit& limit) const { return {limit.effect.value(), value(limit), source(limit)}; }
+  Thresholds thresholds(const Limit& failing, const Limit& warning) const {
+    return {threshold(failing), threshold(warning)};
+  }
+
   std::vector<Override> overrides() const;
   /// Every value, with comments; reading it back gives this policy.
-  std::string to_toml() const;
+  std::string to_toml(const std::vector<PolicySection>& sections) const;
 
   bool operator==(const Policy&) const = default;
 
  private:
-  struct Setting {
-    double value = 0;
-    double built_in = 0;
-    bool is_switch = false;
-    bool ours = false;
-    std::size_t line = 0;  ///< in policy.toml, from 0
-
-    std::string spelled(double number) const;
-    bool operator==(const Setting&) const = default;
-  };
-
-  const Setting& setting(const std::string& key) const;
-  std::string suggestion(const std::string& typed) const;
-
-  std::map<std::string, Setting> settings_;
+  std::map<std::string_view, std::pair<const Limit*, double>> changed_;  ///< by key
 };
 
 }  // namespace gpuaccept::acceptance

@@ -72,7 +72,7 @@ bool Ledger::explains_failure(Weight weight) const {
     for (const auto& [id, tally] : tallies_[level]) {
       // A kernel log may cover months, so its faults are shown beside NCCL's and do not replace them.
       const bool of_the_job = id.starts_with("nccl.") || id.starts_with("cuda.");
-      if (tally.fails && of_the_job && describe_finding(id).check != "transport") return true;
+      if (tally.fails && of_the_job && describe_finding(id).check != counts_under::transport) return true;
     }
   }
   return false;
@@ -81,7 +81,7 @@ bool Ledger::explains_failure(Weight weight) const {
 void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& finding) {
   Accusations accusations;
   std::set<std::string> reporters;
-  std::set<std::string> parts;
+  std::set<LoggedPart> parts;
   std::set<int> ranks;
   for (const std::uint64_t witness : tally.witnesses) {
     const auto origin = static_cast<Name>(witness >> 32);
@@ -95,12 +95,9 @@ void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& find
     }
     if (!reporter.empty()) reporters.insert(reporter);
     if (accused.empty() && culprit != no_name && parts.size() < most_parts)
-      parts.insert(printable(names.text(culprit)));
+      parts.insert({"", printable(names.text(culprit))});
   }
-  for (const auto& [origin, part] : tally.parts) {
-    const std::string host = names.host_of(origin);
-    parts.insert(printable(host.empty() ? part : (host + ' ').append(part)));
-  }
+  for (const auto& [origin, part] : tally.parts) parts.insert({printable(names.host_of(origin)), printable(part)});
   finding.hosts = root_causes(accusations);
   finding.ranks.assign(ranks.begin(), ranks.end());
   finding.reporters.assign(reporters.begin(), reporters.end());
@@ -119,7 +116,7 @@ std::vector<Finding> Ledger::findings(const Names& names, const std::vector<std:
       finding.line_number = tally.line_number;
       finding.line = tally.line;
       // Where NCCL carries on without NVLS, only the choice of transport suffers.
-      if (id == "nccl.nvls" && !tally.fails) finding.check = "transport";
+      if (id == "nccl.nvls" && !tally.fails) finding.check = counts_under::transport;
       name_culprits(tally, names, finding);
     }
   };

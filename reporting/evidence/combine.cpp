@@ -8,7 +8,6 @@
 
 #include "reporting/analysis/gpu_span.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/criteria/limits.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -32,25 +31,28 @@ void add_test(std::vector<Performance>& tests, Performance next) {
 
 }  // namespace
 
-std::vector<Performance> combine_tests(const Evidence& evidence, const Policy& policy) {
+std::vector<Performance> combine_tests(const Evidence& evidence, double tolerance) {
   std::vector<Performance> tests;
   for (const Run& run : evidence.runs) {
     for (const TrainingTest& test : run.results.training) {
       Performance measured = analysis::measure(test, run.results.ranks);
       measured.joules_per_sample = analysis::joules_per_sample(run.results, test);
+      measured.file = run.file;
       add_test(tests, std::move(measured));
     }
   }
   for (Summary summary : evidence.summaries) {
     summary.workload = with_defaults(summary.workload);
     if (summary.gpu_name.empty()) summary.gpu_name = evidence.gpu_name;
-    add_test(tests, analysis::measure(summary, policy.number("input_consistency.warn_above") + rounding_error));
+    add_test(tests, analysis::measure(summary, tolerance));
   }
   std::ranges::stable_sort(tests, {},
                            [](const Performance& test) { return std::tie(test.workload.model, test.world_size); });
   std::map<std::string, int> uses;
   for (Performance& test : tests) {
-    if (const int use = ++uses[test.name]; use > 1) test.name += fmt::format("#{}", use);
+    const int use = ++uses[test.name];
+    test.from_later_file = use > 1;
+    if (use > 1) test.name += fmt::format("#{}", use);
   }
   return tests;
 }

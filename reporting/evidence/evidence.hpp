@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -20,13 +21,22 @@ struct Run {
 struct Evidence {
   std::vector<Run> runs;
   std::vector<Summary> summaries;
-  Diagnosis logs;            ///< what the logs and tables among the files show
-  std::string gpu_name;      ///< --gpu: for the summaries that name none
-  std::vector<Run> surveys;  ///< of `preflight` and `energy`, which have rules of their own
+  Diagnosis logs;               ///< what the logs and tables among the files show
+  std::string gpu_name;         ///< --gpu: for the summaries that name none
+  std::vector<Run> standalone;  ///< of `preflight` and `energy`: each is judged by itself, and is no part of a retest
 
   /// Puts a results file in the list that its command belongs to.
   Run& add(Run run) {
-    return (run.results.from_preflight() || run.results.energy ? surveys : runs).emplace_back(std::move(run));
+    return (run.results.from_preflight() || run.results.energy ? standalone : runs).emplace_back(std::move(run));
+  }
+
+  /// The runs, and then the standalone ones.
+  std::vector<const Run*> results_files() const {
+    std::vector<const Run*> files;
+    for (const std::vector<Run>* list : {&runs, &standalone}) {
+      for (const Run& run : *list) files.push_back(&run);
+    }
+    return files;
   }
 };
 
@@ -35,5 +45,23 @@ struct Criteria {
   Policy policy;
   Baseline site;
 };
+
+inline bool on_cpus(const std::vector<Rank>& ranks) { return std::ranges::none_of(ranks, &Rank::has_gpu); }
+
+inline bool spans_hosts(const Results& results) {
+  return std::ranges::any_of(results.ranks, [&](const Rank& rank) { return rank.host != results.ranks.front().host; });
+}
+
+/// Null when the run has no such test.
+inline const TrainingTest* training_named(const Results& results, const std::string& name) {
+  const auto test = std::ranges::find(results.training, name, &TrainingTest::name);
+  return test == results.training.end() ? nullptr : &*test;
+}
+
+/// Null when the run has no such event.
+inline const Event* first_event(const Results& results, EventKind kind) {
+  const auto event = std::ranges::find(results.events, kind, &Event::kind);
+  return event == results.events.end() ? nullptr : &*event;
+}
 
 }  // namespace gpuaccept::acceptance

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "reporting/render/wording.hpp"
+
 namespace gpuaccept::render {
 namespace {
 
@@ -28,10 +30,23 @@ Json json_of(const Check& check) {
           {"unit", text_or_null(check.unit)},
           {"source", check.threshold ? Json(name_of(check.source)) : Json()},
           {"required", check.required},
-          {"ranks", check.ranks},
-          {"hosts", check.hosts},
+          {"ranks", check.ranks()},
+          {"hosts", check.hosts()},
           {"detail", check.detail},
           {"advice", check.advice}};
+}
+
+Json json_of(const Culprit& culprit) {
+  // An adapter's board only marks its place, and must not be sent back for it.
+  const bool is_board = culprit.kind == Part::Kind::gpu;
+  return {{"kind", name_of(culprit.kind)},
+          {"name", culprit.name},
+          {"hosts", culprit.hosts},
+          {"serial", text_or_null(is_board ? culprit.boards.front().serial : "")},
+          {"checks", ids_in(culprit.checks)},
+          {"effects", ids_in(culprit.effects)},
+          {"status", name_of(culprit.status)},
+          {"drain", culprit.is_drained()}};
 }
 
 /// The playbook's keys, and those without which this could be mistaken for a result of another workload.
@@ -76,7 +91,7 @@ Json json_of(const Finding& finding) {
           {"hosts", finding.hosts},
           {"ranks", finding.ranks},
           {"reporters", finding.reporters},
-          {"parts", finding.parts},
+          {"parts", labels_of(finding.parts)},
           {"file", text_or_null(finding.file)},
           {"line_number", finding.line_number > 0 ? Json(finding.line_number) : Json()},
           {"line", text_or_null(finding.line)},
@@ -196,6 +211,7 @@ std::string to_json(const Verdict& verdict) {
   if (verdict.scope == Scope::acceptance && verdict.tests.size() == 1) document.update(result_keys(verdict.tests[0]));
   add_energy_keys(document, verdict.energy);
   document["checks"] = array_of(verdict.checks);
+  document["culprits"] = array_of(verdict.culprits);
   document["findings"] = array_of(verdict.findings);
   document["inputs"] = array_of(verdict.inputs);
   document["tests"] = array_of(verdict.tests);

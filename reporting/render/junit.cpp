@@ -23,8 +23,8 @@ std::string junit_text(const Check& check, const std::vector<Finding>& findings)
   line("Value", quantity(check.value, check.unit));
   if (check.threshold) line("Threshold", fmt::format("{} ({})", threshold_of(check), name_of(check.source)));
   line("Seen", check.detail);
-  line("Hosts", short_list(check.hosts, check.hosts.size()));
-  line("Ranks", short_list(check.ranks, check.ranks.size()));
+  line("Hosts", short_list(check.hosts(), SIZE_MAX));
+  line("Ranks", short_list(check.ranks(), SIZE_MAX));
   line("Next", check.advice);
   for (const Finding& finding : findings) {
     const bool faulty = check.status == Status::fail || check.status == Status::warn;

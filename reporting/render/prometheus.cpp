@@ -57,7 +57,7 @@ std::string check_gauges(const std::vector<Check>& checks) {
     for (const Check& check : checks) {
       if (check.status != status) continue;
       gravest.try_emplace({check.id, check.test}, &check);
-      for (const std::string& host : check.hosts) {
+      for (const std::string& host : check.hosts()) {
         culprits.set({{"check", check.id}, {"host", host}, {"status", name_of(status)}}, 1);
       }
     }

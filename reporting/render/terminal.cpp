@@ -57,7 +57,7 @@ std::vector<Check> folded(const std::vector<Check>& checks) {
       return other.id == check.id && other.status == check.status && !other.test.empty() &&
              (check.status == Status::pass || other.detail == check.detail);
     };
-    const auto count = check.test.empty() || falls_short(check.status) || check.id == "selftest"
+    const auto count = check.test.empty() || falls_short(check.status) || check.listed_singly
                            ? 0
                            : std::ranges::count_if(checks, alike);
     if (count < 3) {
@@ -111,8 +111,8 @@ void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<
       const std::string value = check.unit.empty() || !faulty ? "" : quantity(check.value, check.unit) + ", ";
       page.paragraph(fmt::format("{}{} [{}]: {}{}", check.id, check.test.empty() ? "" : " of " + check.test,
                                  name_of(status), value, check.detail));
-      if (!check.hosts.empty()) page.paragraph("Hosts: " + short_list(check.hosts), "  ");
-      if (!check.ranks.empty()) page.paragraph("Ranks: " + short_list(check.ranks), "  ");
+      if (!check.hosts().empty()) page.paragraph("Hosts: " + short_list(check.hosts()), "  ");
+      if (!check.ranks().empty()) page.paragraph("Ranks: " + short_list(check.ranks()), "  ");
       if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");
       given.insert(check.advice);
     }
@@ -143,7 +143,7 @@ void add_findings(Page& page, const std::vector<Finding>& findings) {
     page.paragraph(fmt::format("{} (x{}): {}", finding.id, finding.count, finding.cause));
     if (!finding.hosts.empty()) page.paragraph("Hosts: " + short_list(finding.hosts), "  ");
     if (!finding.ranks.empty()) page.paragraph("Ranks: " + short_list(finding.ranks), "  ");
-    if (!finding.parts.empty()) page.paragraph("Parts: " + short_list(finding.parts), "  ");
+    if (!finding.parts.empty()) page.paragraph("Parts: " + short_list(labels_of(finding.parts)), "  ");
     if (!finding.reporters.empty()) page.paragraph("Reported by: " + short_list(finding.reporters), "  ");
     const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
     if (!finding.line.empty()) page.paragraph(fmt::format("{}{}: {}", finding.file, number, finding.line), "  ");

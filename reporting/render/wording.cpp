@@ -19,16 +19,11 @@ std::string threshold_of(const Check& check) {
 
 std::string remarks_on(const Verdict& verdict) {
   std::vector<std::string> remarks;
-  const auto list = [&](std::string_view title, auto belongs) {
-    std::vector<std::string> ids;
-    for (const Check& check : verdict.checks) {
-      if (belongs(check) && std::ranges::find(ids, check.id) == ids.end()) ids.push_back(check.id);
-    }
+  for (const auto& [status, title] :
+       {std::pair{Status::fail, "failed"}, {Status::warn, "warned"}, {Status::not_measured, "not measured"}}) {
+    const std::vector<std::string> ids = ids_with(verdict, status);
     if (!ids.empty()) remarks.push_back(fmt::format("{}: {}", title, fmt::join(ids, ", ")));
-  };
-  list("failed", [](const Check& check) { return check.status == Status::fail; });
-  list("warned", [](const Check& check) { return check.status == Status::warn; });
-  list("not measured", [](const Check& check) { return check.status == Status::not_measured && check.required; });
+  }
   if (verdict.scope != Scope::acceptance) {
     remarks.push_back(fmt::format("{} only, not checked: {}",
                                   verdict.scope == Scope::partial ? "a part" : "performance",
@@ -43,6 +38,22 @@ std::string remarks_on(const Verdict& verdict) {
 }
 
 std::string title_of(const Check& check) { return check.test.empty() ? check.id : check.id + " of " + check.test; }
+
+std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too) {
+  std::vector<std::string> ids;
+  for (const Check& check : verdict.checks) {
+    const bool counts = status != Status::not_measured || check.required || optional_too;
+    if (check.status == status && counts && std::ranges::count(ids, check.id) == 0) ids.push_back(check.id);
+  }
+  return ids;
+}
+
+std::vector<std::string> ids_in(const std::map<std::string, Status>& checks) {
+  std::vector<std::string> ids;
+  ids.reserve(checks.size());
+  for (const auto& [id, status] : checks) ids.push_back(id);
+  return ids;
+}
 
 std::string duration_of(double seconds) {
   if (seconds < 120) return fmt::format("{:.3g} s", seconds);

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "reporting/results/verdict.hpp"
+#include "reporting/text/lists.hpp"
 
 // What every form of a verdict says alike.
 
@@ -28,6 +24,11 @@ std::string remarks_on(const Verdict& verdict);
 /// "stability of resnet50-8", or the id alone for a check of a whole run.
 std::string title_of(const Check& check);
 
+/// The ids of the checks with this status, each once. Of those that were not measured, only the required ones unless
+/// `optional_too`.
+std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too = false);
+std::vector<std::string> ids_in(const std::map<std::string, Status>& checks);
+
 /// "42 s", "15.0 min" or "23.9 h".
 std::string duration_of(double seconds);
 
@@ -42,12 +43,5 @@ std::string plain_number(double value);
 
 /// The text as HTML and XML must spell it, in an element or in a quoted attribute.
 std::string markup_safe(std::string_view text);
-
-template <typename Name>
-std::string short_list(const std::vector<Name>& names, std::size_t most_shown = 16) {
-  const auto shown = std::span(names).first(std::min(names.size(), most_shown));
-  const std::size_t rest = names.size() - shown.size();
-  return fmt::format("{}{}", fmt::join(shown, ", "), rest == 0 ? "" : fmt::format(" and {} more", rest));
-}
 
 }  // namespace gpuaccept::render

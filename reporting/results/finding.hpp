@@ -9,9 +9,28 @@
 
 namespace gpuaccept {
 
-/// No rule would count a finding of any other check.
-inline constexpr std::array<std::string_view, 4> checks_of_findings{"communication", "completion", "hardware_errors",
-                                                                    "transport"};
+/// The ids of the rules that count findings, which take their ids from here. No rule would count any other.
+namespace counts_under {
+inline constexpr std::string_view communication = "communication";
+inline constexpr std::string_view completion = "completion";
+inline constexpr std::string_view hardware_errors = "hardware_errors";
+inline constexpr std::string_view transport = "transport";
+inline constexpr std::array all{communication, completion, hardware_errors, transport};
+}  // namespace counts_under
+
+/// A PCI address, an adapter or a peer's address, as a log names it.
+struct LoggedPart {
+  std::string host;  ///< empty where the log does not tell
+  std::string name;
+
+  /// "node07 0000:18:00", which is how people and the results file get it.
+  std::string label() const { return host.empty() ? name : host + " " + name; }
+  bool operator==(const LoggedPart&) const = default;
+  auto operator<=>(const LoggedPart& other) const { return label() <=> other.label(); }
+  static constexpr void fields(auto& field) { field.others(&LoggedPart::host, &LoggedPart::name); }
+};
+
+std::vector<std::string> labels_of(const std::vector<LoggedPart>& parts);
 
 /// Every sighting of one kind of fault. All text is valid UTF-8 without control characters.
 struct Finding {
@@ -22,7 +41,7 @@ struct Finding {
   std::vector<std::string> hosts;      ///< at fault, sorted; empty where the text does not tell
   std::vector<int> ranks;              ///< at fault, where known
   std::vector<std::string> reporters;  ///< the hosts that complained of another, or waited for it
-  std::vector<std::string> parts;      ///< PCI addresses, adapters, and peers' addresses that no host claims
+  std::vector<LoggedPart> parts;  ///< sorted
   std::string file;                    ///< where it was first seen
   std::int64_t line_number = 0;        ///< from 1; 0 when it comes from no line
   std::string line;
@@ -32,7 +51,7 @@ struct Finding {
   bool operator==(const Finding&) const = default;
   static constexpr void fields(auto& field) {
     field("id", &Finding::id);
-    field("check", &Finding::check, {.words = checks_of_findings});
+    field("check", &Finding::check, {.words = counts_under::all});
     field("fails", &Finding::fails);
     field("count", &Finding::count, {.range = Range{1, 1e12}});
     field("hosts", &Finding::hosts);

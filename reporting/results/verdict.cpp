@@ -37,43 +37,40 @@ int gravity(Status status) {
   return static_cast<int>(std::ranges::find(rising, status) - rising.begin());
 }
 
-std::set<std::string> hosts_of_unexplained_groups(const Check& check, const Verdict& verdict,
-                                                  const std::function<bool(const std::string&)>& named) {
-  std::set<std::string> retested;
-  for (const Replacement& change : verdict.replacements) {
-    if (change.replaced && change.before == Status::fail) retested.insert(change.hosts.begin(), change.hosts.end());
-  }
-  std::set<std::string> hosts;
-  for (const std::set<std::string>& group : check.groups) {
-    if (std::ranges::any_of(group, [&](const std::string& host) { return named(host) || retested.contains(host); }))
-      continue;
-    std::ranges::set_intersection(group, check.hosts, std::inserter(hosts, hosts.end()));
-  }
-  return hosts;
+std::string_view name_of(Part::Kind kind) {
+  constexpr std::array names{"gpu", "adapter", "host", "path", "rail", "switch", "nvlink_domain", "fleet"};
+  return names.at(static_cast<std::size_t>(kind));
 }
 
-std::map<std::string, std::set<std::string>> failed_hosts(const Verdict& verdict) {
-  std::multimap<int, const Check*> by_group_size;
-  for (const Check& check : verdict.checks) {
-    if (check.status != Status::fail) continue;
-    const auto test = std::ranges::find(verdict.tests, check.test, &TestFigures::name);
-    by_group_size.emplace(!check.groups.empty() && test != verdict.tests.end() ? test->world_size : 1, &check);
-  }
-  std::map<std::string, std::set<std::string>> hosts;
-  for (const auto& [size, check] : by_group_size) {
-    const auto named = [&](const std::string& host) { return hosts.contains(host); };
-    const std::set<std::string> unexplained = hosts_of_unexplained_groups(*check, verdict, named);
-    for (const std::string& host : check->hosts) {
-      if (size == 1 || unexplained.contains(host) || named(host)) hosts[host].insert(check->id);
-    }
-  }
-  return hosts;
+bool is_on_one_host(Part::Kind kind) {
+  return kind == Part::Kind::gpu || kind == Part::Kind::adapter || kind == Part::Kind::host;
+}
+
+std::vector<std::string> Check::hosts() const {
+  std::set<std::string> all;
+  for (const Part& part : parts) all.insert(part.hosts.begin(), part.hosts.end());
+  all.erase("");
+  return {all.begin(), all.end()};
+}
+
+std::vector<int> Check::ranks() const {
+  std::set<int> all;
+  for (const Part& part : parts) all.insert(part.ranks.begin(), part.ranks.end());
+  return {all.begin(), all.end()};
 }
 
 DrainAdvice drain_advice(const Verdict& verdict) {
+  std::map<std::string, std::set<std::string>> failures_by_host;
+  for (const Culprit& culprit : verdict.culprits) {
+    for (const auto* checks : {&culprit.checks, &culprit.effects}) {
+      for (const auto& [id, status] : *checks) {
+        if (culprit.is_drained() && status == Status::fail) failures_by_host[culprit.hosts.front()].insert(id);
+      }
+    }
+  }
   std::vector<std::string> all;
   std::map<std::set<std::string>, std::vector<std::string>> by_reasons;
-  for (const auto& [host, checks] : failed_hosts(verdict)) {
+  for (const auto& [host, checks] : failures_by_host) {
     // A name comes from a file, and to scontrol "ALL", a comma or a bracket would mean other nodes.
     const auto plain = [](unsigned char letter) {
       return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -29,11 +29,36 @@ std::string_view name_of(Source source);
 inline bool falls_short(Status status) { return status == Status::warn || status == Status::fail; }
 /// Orders statuses by what they do to a verdict: a gap may hide a failure, so it outweighs a warning.
 int gravity(Status status);
+inline Status graver(Status one, Status other) { return gravity(other) > gravity(one) ? other : one; }
+
+/// What a check blames.
+struct Part {
+  enum class Kind : std::uint8_t {
+    gpu,      ///< those of `ranks`; a host on which none of them is known stands for its GPUs
+    adapter,  ///< the one that the rank uses
+    host,     ///< with `ranks`, where it is the links of them all that are slow
+    // The rest are shared between hosts, so to drain those would mend nothing.
+    path,
+    rail,
+    network_switch,
+    nvlink_domain,
+    fleet,
+  };
+
+  Kind kind = Kind::host;
+  std::set<std::string> hosts;  ///< none for a part that every host uses
+  std::set<int> ranks;          ///< of the check's own run
+  std::string name;             ///< of any but a GPU or a host
+};
+
+std::string_view name_of(Part::Kind kind);
+bool is_on_one_host(Part::Kind kind);
 
 /// One rule applied to one test, or to a whole run.
 struct Check {
   std::string id;
   std::string test;  ///< empty for a check of a whole run
+  std::string file;  ///< the results that it is about; empty for a log, a table or a summary, and for several runs
   Status status = Status::not_measured;
   bool required = false;  ///< `not_measured` then makes the verdict INCOMPLETE
   std::optional<double> value;
@@ -41,15 +66,38 @@ struct Check {
   std::string comparison;           ///< how a good value stands to the threshold: ">", ">=", "<" or "<="
   std::string unit;                 ///< "fraction", "C", or empty for a count
   Source source = Source::playbook;
-  std::vector<int> ranks;  ///< the culprits
-  std::vector<std::string> hosts;
-  std::string detail;  ///< what was seen
+  std::vector<Part> parts;
+  std::string detail;  ///< what was seen. It is for people, and no code reads it
   std::string advice;  ///< what to do next
   /// The hosts of each group that fell short. They trained together, so one of them may have held back the rest.
   std::vector<std::set<std::string>> groups;
-  /// Every host but the culprits was measured, and passed. Without this, a retest of the culprits leaves a gap.
+  int ranks_in_a_group = 0;
+  bool explained = false;  ///< each of those groups has a part in it that fails a sharper check
+  /// Every host that it does not blame was measured, and passed. Without this, a retest of the blamed ones leaves a
+  /// gap.
   bool clears_the_rest = false;
-  bool across_hosts = false;  ///< it rests on traffic between hosts, so no retest of one host can replace it
+  bool across_hosts = false;    ///< it rests on traffic between hosts, so no retest of one host can replace it
+  bool of_collectives = false;  ///< it rests on them alone, though its rule also judges training
+  bool listed_singly = false;   ///< the terminal never folds it into a row with like ones
+
+  /// Those of its parts, sorted.
+  std::vector<std::string> hosts() const;
+  std::vector<int> ranks() const;
+};
+
+/// A part that checks have blamed. find_culprits() lists each part once.
+struct Culprit {
+  Part::Kind kind = Part::Kind::host;
+  std::string name;
+  std::vector<std::string> hosts;
+  std::vector<Rank> boards;     ///< a GPU; the GPU that uses an adapter; or, where all are blamed, those of a host
+  bool by_links = false;        ///< those boards only mark the place of slow links
+  bool only_its_group = false;  ///< a host that trained in a slow group, in which no sharper check blames anything
+  Status status = Status::warn;
+  std::map<std::string, Status> checks;   ///< those that blame it, by id
+  std::map<std::string, Status> effects;  ///< those of the groups that it held back
+
+  bool is_drained() const { return status == Status::fail && is_on_one_host(kind); }
 };
 
 /// One row of the scaling table.
@@ -71,6 +119,7 @@ struct TestFigures {
   std::optional<double> share_of_peak;      ///< of the datasheet's, in this precision
   /// The mean step less the slowest rank's solo step: what the all-reduces add. Never below 0.
   std::optional<double> exposed_communication_seconds;
+  bool from_later_file = false;  ///< an earlier file has a test of its name, or is retested by this one
 };
 
 /// A policy value that differs from the built-in one, both as TOML spells them.
@@ -104,6 +153,7 @@ struct Verdict {
   Outcome outcome = Outcome::incomplete;
   Scope scope = Scope::partial;
   std::vector<Check> checks;
+  std::vector<Culprit> culprits;  ///< those that failed first
   std::vector<Finding> findings;
   std::vector<TestFigures> tests;
   std::vector<Input> inputs;
@@ -116,16 +166,7 @@ struct Verdict {
   std::vector<EnergyFigures> energy;  ///< one for each energy profile in the evidence
 };
 
-/// The culprits in those of a check's groups that have no host which is `named` by a sharper check, or was and has been
-/// retested.
-std::set<std::string> hosts_of_unexplained_groups(const Check& check, const Verdict& verdict,
-                                                  const std::function<bool(const std::string&)>& named);
-
-/// The hosts to take out of service, each with the ids of the checks that it failed. A slow group's hosts are among
-/// them only if no sharper check names one of the group.
-std::map<std::string, std::set<std::string>> failed_hosts(const Verdict& verdict);
-
-/// What an operator would type to keep jobs off those hosts. Names that Slurm could not have are left out.
+/// What an operator would type to keep jobs off the drained culprits. Names that Slurm could not have are left out.
 struct DrainAdvice {
   std::string exclude;                ///< a host list for --exclude; empty when no host is to blame
   std::vector<std::string> commands;  ///< quoted for a shell

@@ -1,12 +1,12 @@
-// The part of `integrity` that compares the GPUs' results.
+#include "reporting/rules/corruption.hpp"
+
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "reporting/rules/culprits.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -158,15 +158,15 @@ class CorruptionSearch {
                     "Results from these GPUs cannot be trusted. Drain their hosts, look for ECC errors and Xids, "
                     "and run 'dcgmi diag -r 3' for the vendor. Where only the weights differ, the GPU's link "
                     "may be at fault."};
-    CulpritList culprits;
+    std::vector<std::string> culprits;
     std::vector<int> ranks;
     for (const auto& [rank, faults] : faults_) {
       std::string text;
       for (const std::string& fault : faults) text += (text.empty() ? ", " : " and ") + fault;
-      culprits.add(name_of_part(results_, rank) + text);
+      culprits.push_back(name_of_rank(results_, rank) + text);
       if (faults.size() > 1 || !lone_and_unsteady_.contains(rank)) ranks.push_back(rank);
     }
-    check.detail = culprits.text();
+    check.detail = first_few(culprits);
     if (ranks.empty()) {
       check.detail += "; with no like GPU beside it, the libraries may be at fault as well as the GPU";
       check.advice =
@@ -178,8 +178,8 @@ class CorruptionSearch {
       check.detail += "; no majority tells which is right";
       check.advice.insert(0, "Rerun with three or more like GPUs, to tell the bad from the good. ");
     }
-    blame(check, results_, ranks);
-    check.across_hosts = diverged_ && results_.ranks.front().host != results_.ranks.back().host;
+    blame_gpus(check, results_, ranks);
+    check.across_hosts = diverged_ && spans_hosts(results_);
     check.clears_the_rest = first_gap().empty() && library_doubt_.empty();
     return check;
   }
@@ -191,12 +191,12 @@ class CorruptionSearch {
     }
     for (const Omission& omission : results_.probes.omissions) {
       if (omission.probe != probe::fingerprint && omission.probe != probe::tuning) continue;
-      return fmt::format("{} has no {}: {}", name_of_part(results_, omission.rank),
+      return fmt::format("{} has no {}: {}", name_of_rank(results_, omission.rank),
                          omission.probe == probe::tuning ? "check of its tuned algorithms" : "fingerprint",
                          omission.reason);
     }
     for (int rank = 0; rank < std::ssize(results_.ranks); ++rank) {
-      const auto gap = [&](std::string_view what) { return fmt::format("{} {}", name_of_part(results_, rank), what); };
+      const auto gap = [&](std::string_view what) { return fmt::format("{} {}", name_of_rank(results_, rank), what); };
       if (!patterned_.contains(rank)) return gap("had no memory pattern test");
       if (!repeated_.contains(rank)) return gap("did not repeat its fingerprint");
       if (results_.ranks.size() > 1 && !matched_.contains(rank)) {
@@ -229,6 +229,39 @@ class CorruptionSearch {
 Check compare_gpus_results(const Results& results) {
   Check check = CorruptionSearch(results).conclusion();
   check.source = Source::ours;
+  return check;
+}
+
+Checks fingerprints_against_first_run(const Results& retest, const Results& first, const Policy& /*policy*/) {
+  std::map<std::pair<std::string, std::string>, std::map<std::uint64_t, std::size_t>> votes;  // by work and kind
+  for (const DigestRound& round : first.probes.digests) {
+    for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
+      ++votes[{round.test, round.kinds[at]}][round.values[at]];
+    }
+  }
+  std::set<int> compared;
+  std::vector<int> odd;
+  for (const DigestRound& round : retest.probes.digests) {
+    for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
+      std::size_t all = 0;
+      const auto& counts = votes[{round.test, round.kinds[at]}];
+      for (const auto& [value, count] : counts) all += count;
+      for (const auto& [value, count] : counts) {
+        if (2 * count <= all) continue;
+        compared.insert(round.ranks[at]);
+        if (value != round.values[at]) odd.push_back(round.ranks[at]);
+      }
+    }
+  }
+  if (odd.empty() && compared.size() < retest.ranks.size()) return {};
+  Check check{.status = Status::pass, .source = Source::ours, .detail = "the fingerprints are the first run's"};
+  if (!odd.empty()) {
+    check.status = Status::fail;
+    check.detail = name_of_rank(retest, odd.front()) + " has a fingerprint unlike the first run's";
+    check.advice = "Results from these GPUs cannot be trusted. Keep their hosts out of service.";
+    check.clears_the_rest = true;
+    blame_gpus(check, retest, odd);
+  }
   return check;
 }
 

@@ -1,251 +1,213 @@
-#include "reporting/rules/energy_rules.hpp"
-
-#include <algorithm>
+// The checks that only an energy profile has.
 #include <cmath>
 
-#include <fmt/format.h>
-
 #include "reporting/analysis/energy.hpp"
-#include "reporting/criteria/limits.hpp"
-#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
 
-class EnergyRules {
- public:
-  EnergyRules(const Results& results, const EnergyFigures& figures, const Policy& policy)
-      : results_(results), profile_(results.energy.value()), figures_(figures), policy_(policy) {}
+constexpr Limit most_memory_kept{"memory_released.fail_above_mib_count", 64, Unit::mib, Source::ours, fails_above};
+constexpr Limit least_gpu_use{"gpu_used.warn_below", 0.10, Unit::fraction, Source::ours, warns_below};
+constexpr Limit most_clock_miss{"clock_held.warn_above", 0.02, Unit::fraction, Source::ours, warns_above};
 
-  Check completion() const {
-    CulpritList failures;
-    for (const EnergyRun& run : profile_.runs) {
-      if (run.end == RunEnd::timed_out) {
-        failures.add(fmt::format("{} was ended after {:g} s", label(run), profile_.run_timeout_seconds));
-      } else if (run.end == RunEnd::exited && run.exit_code != 0) {
-        failures.add(fmt::format("{} exited with {}", label(run), run.exit_code));
-      }
-    }
-    for (const Event& event : results_.events) {
-      if (event.kind == EventKind::rank_error) failures.add(event.message);
-    }
-    if (!failures.empty()) {
+Check sensor_unread(const EnergyCase& the_case, const std::string& what) {
+  const std::vector<RankTelemetry>& telemetry = the_case.results.telemetry;
+  if (the_case.figures.gpus.empty()) return {.detail = "no GPU was watched"};
+  const auto faulty = std::ranges::find_if_not(telemetry, &std::string::empty, &RankTelemetry::problem);
+  if (faulty == telemetry.end()) return {.detail = what};
+  return {.detail = what + ": " + faulty->problem, .advice = std::string(nvml_advice)};
+}
+
+Check energy_measured(const EnergyCase& the_case) {
+  const auto& [results, profile, figures, criteria] = the_case;
+  if (profile.runs.empty()) return {.detail = "nothing was run"};
+  const auto unknown = std::ranges::count(figures.runs, EnergyMethod::none, &RunFigures::method);
+  if (unknown > 0)
+    return sensor_unread(the_case, fmt::format("no energy for {} of {} runs", unknown, figures.runs.size()));
+  for (const int rank : figures.gpus) {
+    if (!results.telemetry[rank].mig) continue;
+    return {.detail = "under MIG the joules are those of the whole board, with its other slices",
+            .advice = "Turn MIG off for the profile."};
+  }
+  const bool counted = std::ranges::all_of(figures.runs, [](auto& run) { return run.method == EnergyMethod::counter; });
+  return {.status = Status::pass, .detail = counted ? "by the GPU's counter" : "with power integrated over time"};
+}
+
+Check gpu_used_in(const EnergyCase& the_case, const EnergyRun& run) {
+  // With fewer, or within NVML's lag, a burst of work could have gone unseen.
+  constexpr int least_readings = 5;
+  constexpr double least_seconds = 1;
+  constexpr double most_interval_seconds = 0.5;
+  const auto& [results, profile, figures, criteria] = the_case;
+  const bool brief = run.work_end_seconds - run.work_start_seconds < least_seconds;
+  const bool sparse = profile.sample_interval_seconds > most_interval_seconds;
+  bool used = false;
+  bool conclusive = true;
+  double peak = 0;
+  for (const int rank : figures.gpus) {
+    if (analysis::busy_before(run, rank)) {
       return {
-          .status = Status::fail,
-          .hosts = {results_.ranks.front().host},
-          .detail = failures.text(),
-          .advice = "Read the run's output, which --csv-dir keeps. For a run that needs longer, raise --run-timeout."};
+          .detail = fmt::format("{} was already busy before {}", name_of_rank(results, rank), the_case.name_of(run)),
+          .advice =
+              "The readings include another process's work. Profile on GPUs that nothing else uses, and name them "
+              "in CUDA_VISIBLE_DEVICES."};
     }
-    const auto finished = std::ranges::count_if(profile_.runs, &EnergyRun::succeeded);
-    if (finished < profile_.runs_planned || !results_.complete) {
-      return {.detail = fmt::format("stopped after {} of {} runs", finished, profile_.runs_planned),
-              .advice = "Rerun, with time enough to finish."};
-    }
-    return {.status = Status::pass, .detail = "every run exited with 0"};
+    const analysis::SpanActivity activity = analysis::activity_in_run(results, run, rank);
+    // Readings far apart can all fall between bursts, but work on a GPU always holds some memory.
+    const bool took_no_memory =
+        activity.peak_memory_bytes && *activity.peak_memory_bytes <= run.gpus[rank].memory_before_bytes;
+    used |= activity.busy;
+    conclusive &= activity.utilization_readings >= least_readings && (took_no_memory || !(brief || sparse));
+    peak = std::max(peak, activity.peak_utilization.value_or(0));
+  }
+  if (used) return {.status = Status::pass};
+  if (conclusive) {
+    return {.status = Status::fail,
+            .detail = fmt::format("{} left the GPU idle, at {:.0f}% or less", the_case.name_of(run), 100 * peak)};
+  }
+  Check check = sensor_unread(the_case, "too few readings of utilisation in " + the_case.name_of(run));
+  if (check.advice.empty()) check.advice = "Make each run last several seconds, or lower --sample-interval.";
+  return check;
+}
+
+Check gpu_used_by_command(const EnergyCase& the_case) {
+  const auto& [results, profile, figures, criteria] = the_case;
+  if (figures.gpus.empty()) return {.detail = "no GPU was watched"};
+  std::vector<std::string> idle_runs;
+  std::optional<Check> doubt;
+  for (const EnergyRun& run : profile.runs) {
+    if (!run.succeeded()) continue;
+    Check check = gpu_used_in(the_case, run);
+    if (check.status == Status::fail) idle_runs.push_back(check.detail);
+    if (check.status == Status::not_measured && !doubt) doubt = std::move(check);
+  }
+  if (!idle_runs.empty()) {
+    return {.status = Status::fail,
+            .parts = {{Part::Kind::host, {results.ranks.front().host}}},
+            .detail = first_few(idle_runs),
+            .advice =
+                "The command did its work on the CPU. Look in its output for a CUDA or cuDNN library that did not "
+                "load, and check that the framework is a GPU build that suits this driver."};
+  }
+  if (doubt) return *doubt;
+  if (std::ranges::none_of(profile.runs, &EnergyRun::succeeded)) return {.detail = "no run succeeded"};
+  // By the best run, since a cold start may be mostly downloads.
+  double share = 0;
+  for (const EnergyRun& run : profile.runs) {
+    for (const int rank : figures.gpus)
+      share = std::max(share, analysis::activity_in_run(results, run, rank).working_share);
+  }
+  Check check{.unit = "fraction", .detail = "the most of a run's time that a GPU had work"};
+  grade(check, share, {criteria.policy.threshold(least_gpu_use)});
+  return with_advice(check, "The command may have tried the GPU and then fallen back to the CPU. Read its output.");
+}
+
+/// The worst of one reading of every run and GPU. One that was not read keeps the check from passing.
+class WorstReading {
+ public:
+  WorstReading(const EnergyCase& the_case, const Limit& limit, Check if_sound)
+      : case_(the_case), most_(the_case.criteria.policy.threshold(limit)), check_(std::move(if_sound)) {}
+
+  /// NaN stands for a reading that is missing. Returns whether it crosses the limit.
+  bool add(double value, int rank, const std::string& what) {
+    all_read_ = all_read_ && !std::isnan(value);
+    if (std::isnan(value)) return false;
+    worst_ = std::max(worst_.value_or(0), value);
+    if (!most_.crossed_by(value)) return false;
+    faults_.push_back(what + " on " + name_of_rank(case_.results, rank));
+    blame_gpus(check_, case_.results, {rank});
+    return true;
   }
 
-  Check energy() const {
-    if (profile_.runs.empty()) return {.detail = "nothing was run"};
-    const auto unknown = std::ranges::count(figures_.runs, EnergyMethod::none, &RunFigures::method);
-    if (unknown > 0) return unread(fmt::format("no energy for {} of {} runs", unknown, figures_.runs.size()));
-    for (const int rank : figures_.gpus) {
-      if (!results_.telemetry[rank].mig) continue;
-      return {.detail = "under MIG the joules are those of the whole board, with its other slices",
-              .advice = "Turn MIG off for the profile."};
-    }
-    const bool counted =
-        std::ranges::all_of(figures_.runs, [](auto& run) { return run.method == EnergyMethod::counter; });
-    return {.status = Status::pass, .detail = counted ? "by the GPU's counter" : "with power integrated over time"};
-  }
-
-  Check gpu_used() const {
-    if (figures_.gpus.empty()) return {.detail = "no GPU was watched"};
-    CulpritList idle_runs;
-    std::optional<Check> doubt;
-    for (const EnergyRun& run : profile_.runs) {
-      if (!run.succeeded()) continue;
-      Check check = gpu_used_in(run);
-      if (check.status == Status::fail) idle_runs.add(check.detail);
-      if (check.status == Status::not_measured && !doubt) doubt = std::move(check);
-    }
-    if (!idle_runs.empty()) {
-      return {.status = Status::fail,
-              .hosts = {results_.ranks.front().host},
-              .detail = idle_runs.text(),
-              .advice =
-                  "The command did its work on the CPU. Look in its output for a CUDA or cuDNN library that did "
-                  "not load, and check that the framework is a GPU build that suits this driver."};
-    }
-    if (doubt) return *doubt;
-    if (std::ranges::none_of(profile_.runs, &EnergyRun::succeeded)) return {.detail = "no run succeeded"};
-    // By the best run, since a cold start may be mostly downloads.
-    double share = 0;
-    for (const EnergyRun& run : profile_.runs) {
-      for (const int rank : figures_.gpus)
-        share = std::max(share, analysis::activity_in_run(results_, run, rank).working_share);
-    }
-    Check check{.unit = "fraction", .detail = "the most of a run's time that a GPU had work"};
-    grade(check, share, {limit(policy_, "gpu_used.warn_below", Status::warn, Crossed::below)});
-    if (check.status == Status::warn)
-      check.advice = "The command may have tried the GPU and then fallen back to the CPU. Read its output.";
-    return check;
-  }
-
-  Check memory_released() const {
-    const Limit most = limit(policy_, "memory_released.fail_above_mib_count", Status::fail, Crossed::above);
-    Check check{.unit = "MiB", .detail = "the most that a run left behind"};
-    CulpritList leaks;
-    std::optional<double> worst_mib;
-    bool all_read = true;
-    for (const EnergyRun& run : profile_.runs) {
-      for (const int rank : figures_.gpus) {
-        const GpuAtRest& gpu = run.gpus[rank];
-        const double kept_mib = std::round((gpu.memory_after_bytes - gpu.memory_before_bytes) / 0x1p20);
-        all_read = all_read && !std::isnan(kept_mib);
-        if (std::isnan(kept_mib)) continue;
-        worst_mib = std::max(worst_mib.value_or(0), kept_mib);
-        if (!most.crossed_by(kept_mib)) continue;
-        leaks.add(fmt::format("{} left {:g} MiB on {}", label(run), kept_mib, name_of_part(results_, rank)));
-        blame(check, results_, {rank});
-      }
-    }
-    if (leaks.empty() && !(all_read && worst_mib)) return unread("memory was not read around every run");
-    grade(check, worst_mib.value(), {most});
-    if (leaks.empty()) return check;
-    check.detail = leaks.text();
-    check.advice =
-        "Look with nvidia-smi for a process that the command left running, or for another user's. If there is none, "
-        "the driver holds the memory: reset the GPU.";
-    return check;
-  }
-
-  Check clock_held() const {
-    if (std::ranges::all_of(profile_.runs, [](const EnergyRun& run) { return run.requested_clock_mhz == 0; })) {
-      return {.status = Status::not_applicable, .detail = "no clock was asked for"};
-    }
-    const Limit most = limit(policy_, "clock_held.warn_above", Status::warn, Crossed::above);
-    Check check{.unit = "fraction", .detail = "the farthest from the clock that was asked for"};
-    CulpritList misses;
-    std::optional<double> worst;
-    bool all_read = true;
-    bool power_capped = false;
-    for (const EnergyRun& run : profile_.runs) {
-      if (!run.succeeded() || run.requested_clock_mhz == 0) continue;
-      for (const int rank : figures_.gpus) {
-        const analysis::SpanActivity activity = analysis::activity_in_run(results_, run, rank);
-        all_read = all_read && activity.clock_mhz;
-        if (!activity.clock_mhz) continue;
-        const double miss = std::abs(*activity.clock_mhz / run.requested_clock_mhz - 1);
-        worst = std::max(worst.value_or(0), miss);
-        if (!most.crossed_by(miss)) continue;
-        misses.add(fmt::format("{} asked for {} MHz and ran at {:.0f} on {}", label(run), run.requested_clock_mhz,
-                               *activity.clock_mhz, name_of_part(results_, rank)));
-        power_capped |= activity.power_capped;
-        blame(check, results_, {rank});
-      }
-    }
-    if (misses.empty() && !(all_read && worst)) return unread("the clock was not read in every run");
-    grade(check, worst.value(), {most});
-    if (misses.empty()) return check;
-    check.detail = misses.text();
-    check.advice = fmt::format("These runs' figures belong to the clock that was achieved. {}",
-                               power_capped ? "The GPU was at its power limit: ask for less, or raise the limit."
-                                            : "See 'nvidia-smi -q -d PERFORMANCE,CLOCK' under load for the reason.");
-    return check;
-  }
-
-  Check stability() const {
-    const auto widest = std::ranges::max_element(figures_.clocks, {}, &ClockFigures::spread);
-    if (widest == figures_.clocks.end() || !widest->spread) return {.detail = "fewer than two warm runs succeeded"};
-    Check check{.value = widest->spread, .unit = "fraction"};
-    if (figures_.gpus.empty() && !policy_.enabled("run.judge_speed_on_cpu")) {
-      check.status = Status::not_applicable;
-      check.detail = "not judged on CPUs";
-      return check;
-    }
-    check.detail = fmt::format("range of {} warm runs' times", widest->runs);
-    if (widest->requested_clock_mhz) check.detail += fmt::format(" at {} MHz", *widest->requested_clock_mhz);
-    grade(check, *widest->spread,
-          {limit(policy_, "stability.fail_above", Status::fail, Crossed::above),
-           limit(policy_, "stability.warn_from", Status::warn, Crossed::at_or_above)});
-    if (check.status == Status::pass) return check;
-    check.advice =
-        "The runs are not repeatable, so their joules cannot be compared. Look for downloads, caches and other jobs "
-        "on this node, and give each run more work beside its start-up.";
-    return check;
+  Check check(const std::string& if_unread, std::string_view advice) {
+    if (faults_.empty() && !(all_read_ && worst_)) return sensor_unread(case_, if_unread);
+    grade(check_, worst_.value(), {most_});
+    if (!faults_.empty()) check_.detail = first_few(faults_);
+    return with_advice(check_, advice);
   }
 
  private:
-  std::string label(const EnergyRun& run) const { return fmt::format("run {}", &run - profile_.runs.data() + 1); }
-
-  Check unread(const std::string& what) const {
-    if (figures_.gpus.empty()) return {.detail = "no GPU was watched"};
-    const auto faulty = std::ranges::find_if_not(results_.telemetry, &std::string::empty, &RankTelemetry::problem);
-    if (faulty == results_.telemetry.end()) return {.detail = what};
-    return {.detail = what + ": " + faulty->problem, .advice = std::string(nvml_advice)};
-  }
-
-  Check gpu_used_in(const EnergyRun& run) const {
-    // With fewer, or within NVML's lag, a burst of work could have gone unseen.
-    constexpr int least_readings = 5;
-    constexpr double least_seconds = 1;
-    constexpr double most_interval_seconds = 0.5;
-    const bool brief = run.work_end_seconds - run.work_start_seconds < least_seconds;
-    bool used = false;
-    bool conclusive = true;
-    double peak = 0;
-    for (const int rank : figures_.gpus) {
-      if (analysis::busy_before(run, rank)) {
-        return {.detail = fmt::format("{} was already busy before {}", name_of_part(results_, rank), label(run)),
-                .advice =
-                    "The readings include another process's work. Profile on GPUs that nothing else uses, and "
-                    "name them in CUDA_VISIBLE_DEVICES."};
-      }
-      const analysis::SpanActivity activity = analysis::activity_in_run(results_, run, rank);
-      const bool took_no_memory =
-          activity.peak_memory_bytes && *activity.peak_memory_bytes <= run.gpus[rank].memory_before_bytes;
-      used |= activity.busy;
-      // Readings far apart can all fall between bursts, but work on a GPU always holds some memory.
-      const bool sparse = profile_.sample_interval_seconds > most_interval_seconds;
-      conclusive &= activity.utilization_readings >= least_readings && (took_no_memory || !(brief || sparse));
-      peak = std::max(peak, activity.peak_utilization.value_or(0));
-    }
-    if (used) return {.status = Status::pass};
-    if (conclusive) {
-      return {.status = Status::fail,
-              .detail = fmt::format("{} left the GPU idle, at {:.0f}% or less", label(run), 100 * peak)};
-    }
-    Check check = unread("too few readings of utilisation in " + label(run));
-    if (check.advice.empty()) check.advice = "Make each run last several seconds, or lower --sample-interval.";
-    return check;
-  }
-
-  const Results& results_;
-  const EnergyProfile& profile_;
-  const EnergyFigures& figures_;
-  const Policy& policy_;
+  const EnergyCase& case_;
+  Threshold most_;
+  Check check_;
+  std::vector<std::string> faults_;
+  std::optional<double> worst_;
+  bool all_read_ = true;
 };
+
+Check memory_left_behind(const EnergyCase& the_case) {
+  WorstReading kept(the_case, most_memory_kept, {.unit = "MiB", .detail = "the most that a run left behind"});
+  for (const EnergyRun& run : the_case.profile.runs) {
+    for (const int rank : the_case.figures.gpus) {
+      const GpuAtRest& gpu = run.gpus[rank];
+      const double mib = std::round((gpu.memory_after_bytes - gpu.memory_before_bytes) / 0x1p20);
+      kept.add(mib, rank, fmt::format("{} left {:g} MiB", the_case.name_of(run), mib));
+    }
+  }
+  return kept.check("memory was not read around every run",
+                    "Look with nvidia-smi for a process that the command left running, or for another user's. If there "
+                    "is none, the driver holds the memory: reset the GPU.");
+}
+
+Check clock_missed(const EnergyCase& the_case) {
+  const auto& [results, profile, figures, criteria] = the_case;
+  if (std::ranges::all_of(profile.runs, [](const EnergyRun& run) { return run.requested_clock_mhz == 0; }))
+    return {.status = Status::not_applicable, .detail = "no clock was asked for"};
+  WorstReading miss(the_case, most_clock_miss,
+                    {.unit = "fraction", .detail = "the farthest from the clock that was asked for"});
+  bool power_capped = false;
+  for (const EnergyRun& run : profile.runs) {
+    if (!run.succeeded() || run.requested_clock_mhz == 0) continue;
+    for (const int rank : figures.gpus) {
+      const analysis::SpanActivity activity = analysis::activity_in_run(results, run, rank);
+      const double mhz = activity.clock_mhz.value_or(NAN);
+      const std::string what =
+          fmt::format("{} asked for {} MHz and ran at {:.0f}", the_case.name_of(run), run.requested_clock_mhz, mhz);
+      if (miss.add(std::abs(mhz / run.requested_clock_mhz - 1), rank, what)) power_capped |= activity.power_capped;
+    }
+  }
+  return miss.check("the clock was not read in every run",
+                    fmt::format("These runs' figures belong to the clock that was achieved. {}",
+                                power_capped ? "The GPU was at its power limit: ask for less, or raise the limit."
+                                             : "See 'nvidia-smi -q -d PERFORMANCE,CLOCK' under load for the reason."));
+}
 
 }  // namespace
 
-Checks check_energy_profile(const Results& results, const EnergyFigures& figures, const Policy& policy) {
-  const EnergyRules rules(results, figures, policy);
-  Checks checks;
-  const auto add = [&](const char* id, Check check, bool required = true) {
-    check.id = id;
-    check.required = required;
-    checks.push_back(std::move(check));
-  };
-  if (results.energy->tiny_model && !policy.enabled("run.allow_tiny_model")) {
-    add("representative", {.source = Source::ours, .detail = "only a full-size model loads a GPU"});
-  }
-  add("completion", rules.completion());
-  add("energy", rules.energy());
-  add("gpu_used", rules.gpu_used());
-  add("memory_released", rules.memory_released());
-  add("clock_held", rules.clock_held());
-  add("stability", rules.stability(), false);  // one or two runs may be all that was asked for
-  return checks;
-}
+const Rule rules::energy{
+    .id = "energy",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .of_energy = energy_measured,
+};
+
+const Rule rules::gpu_used{
+    .id = "gpu_used",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .value = "Energy profiles: the share of a run's time that its GPU had work.",
+    .limits = {least_gpu_use},
+    .of_energy = gpu_used_by_command,
+};
+
+const Rule rules::memory_released{
+    .id = "memory_released",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .value = "Energy profiles: the GPU memory in use after a run, less that before it.",
+    .limits = {most_memory_kept},
+    .of_energy = memory_left_behind,
+};
+
+const Rule rules::clock_held{
+    .id = "clock_held",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .value = "Energy profiles: how far a run's mean SM clock is from the one that --clocks asked for.",
+    .limits = {most_clock_miss},
+    .of_energy = clock_missed,
+};
 
 }  // namespace gpuaccept::acceptance

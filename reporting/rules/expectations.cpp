@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/format.h>
-
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/criteria/hardware.hpp"
 
@@ -51,23 +49,22 @@ const BaselineTable* playbook_table(const std::string& gpu_name, Workload worklo
   return playbook_baseline().find(gpu_name, workload);
 }
 
-Limit minimum_efficiency(const Performance& test, const Policy& policy) {
-  Limit minimum{Status::fail, Crossed::at_or_below, 0, Source::playbook};
-  const auto use = [&](const std::string& name) {
-    minimum.source = std::max(minimum.source, policy.source("scaling_efficiency." + name));
-    return policy.number("scaling_efficiency." + name);
+Threshold minimum_efficiency(const Performance& test, const Policy& policy) {
+  using namespace least_efficiency;
+  Source source = Source::playbook;
+  const auto use = [&](const Limit& limit) {
+    source = std::max(source, policy.source(limit));
+    return policy.value(limit);
   };
-  int tier = 8;
-  while (tier < test.world_size && tier < 64) tier *= 2;
-  minimum.threshold = use(fmt::format("minimum_up_to_{}", tier));
-  if (test.world_size > tier) {
-    const double doublings = std::ceil(std::log2(static_cast<double>(test.world_size) / tier));
-    const double lowest = std::min(minimum.threshold, use("lowest_minimum"));
-    minimum.threshold = std::max(lowest, minimum.threshold - doublings * use("less_per_doubling"));
+  const int gpus = test.world_size;
+  double minimum = use(gpus <= 8 ? up_to_8 : gpus <= 16 ? up_to_16 : gpus <= 32 ? up_to_32 : up_to_64);
+  if (gpus > 64) {
+    const double doublings = std::ceil(std::log2(gpus / 64.0));
+    minimum = std::max(std::min(minimum, use(lowest)), minimum - doublings * use(less_per_doubling));
   }
-  if (!has_nvlink(test.gpu_name)) minimum.threshold = std::max(0.0, minimum.threshold - use("less_without_nvlink"));
-  minimum.threshold = std::round(minimum.threshold * 1e12) / 1e12;  // 0.7 in JSON, and not 0.7000000000000001
-  return minimum;
+  if (!has_nvlink(test.gpu_name)) minimum = std::max(0.0, minimum - use(less_without_nvlink));
+  minimum = std::round(minimum * 1e12) / 1e12;  // 0.7 in JSON, and not 0.7000000000000001
+  return {{Status::fail, Crossed::at_or_below}, minimum, source};
 }
 
 std::optional<double> expected_efficiency(const Performance& test, const Baseline& site) {
@@ -83,7 +80,7 @@ std::optional<double> expected_efficiency(const Performance& test, const Baselin
 std::optional<Reference> expected_throughput(const Performance& test, const Criteria& criteria) {
   const auto scaled = [&](std::optional<Reference> one_gpu) {
     if (!one_gpu) return one_gpu;
-    one_gpu->samples_per_second *= test.world_size * minimum_efficiency(test, criteria.policy).threshold;
+    one_gpu->samples_per_second *= test.world_size * minimum_efficiency(test, criteria.policy).value;
     one_gpu->description += ", scaled from one GPU at the minimum efficiency";
     return one_gpu;
   };

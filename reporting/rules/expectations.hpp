@@ -12,6 +12,18 @@
 
 namespace gpuaccept::acceptance {
 
+/// The limits of `scaling_efficiency` from which its minimum follows. They also scale one GPU's figure to many.
+namespace least_efficiency {
+inline constexpr Limit up_to_8{"scaling_efficiency.minimum_up_to_8", 0.95, Unit::fraction, Source::playbook};
+inline constexpr Limit up_to_16{"scaling_efficiency.minimum_up_to_16", 0.90, Unit::fraction, Source::playbook};
+inline constexpr Limit up_to_32{"scaling_efficiency.minimum_up_to_32", 0.85, Unit::fraction, Source::playbook};
+inline constexpr Limit up_to_64{"scaling_efficiency.minimum_up_to_64", 0.80, Unit::fraction, Source::playbook};
+inline constexpr Limit less_per_doubling{"scaling_efficiency.less_per_doubling", 0.05, Unit::fraction, Source::ours};
+inline constexpr Limit lowest{"scaling_efficiency.lowest_minimum", 0.60, Unit::fraction, Source::ours};
+inline constexpr Limit less_without_nvlink{"scaling_efficiency.less_without_nvlink", 0.25, Unit::fraction,
+                                           Source::playbook};
+}  // namespace least_efficiency
+
 enum class Origin { solo_phase, one_gpu_result, site_baseline, playbook_row, playbook_share };
 
 struct Reference {
@@ -26,7 +38,7 @@ struct Reference {
 const BaselineTable* playbook_table(const std::string& gpu_name, Workload workload);
 
 /// The efficiency that a test must be above; crossing it fails.
-Limit minimum_efficiency(const analysis::Performance& test, const Policy& policy);
+Threshold minimum_efficiency(const analysis::Performance& test, const Policy& policy);
 
 std::optional<double> expected_efficiency(const analysis::Performance& test, const Baseline& site);
 

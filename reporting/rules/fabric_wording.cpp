@@ -18,28 +18,6 @@ std::string share_text(double share) {
   return fmt::format("{:.{}f}%", 100 * share, share < 0.1 ? 1 : 0);
 }
 
-std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
-  const Rank& first = ranks.at(fault.ranks.front());
-  const std::string& other_host = ranks.at(fault.ranks.back()).host;
-  const std::string& port = test.adapters.at(fault.ranks.front()).port;
-  switch (fault.kind) {
-    case FaultKind::host:
-      return first.host + "'s link";
-    case FaultKind::adapter:
-      return fmt::format("{}'s adapter on rail {}{}", first.host, first.local_rank,
-                         port.empty() ? "" : fmt::format(" (nearest port: {})", port));
-    case FaultKind::path:
-      return fmt::format("the path between {} and {} on rail {}", first.host, other_host, first.local_rank);
-    case FaultKind::either_end:
-      return fmt::format("the link between {} and {} on rail {}", first.host, other_host, first.local_rank);
-    case FaultKind::rail:
-      return fmt::format("all of rail {}", first.local_rank);
-    case FaultKind::inside_host:
-      break;
-  }
-  return "the all-reduce inside " + first.host;
-}
-
 /// Empty unless the port of a slow rank came up slower than others on its rail.
 std::string slow_port_remark(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
   if (fault.kind != FaultKind::host && fault.kind != FaultKind::adapter) return "";
@@ -63,6 +41,28 @@ std::string rate_text(double bytes_per_second) {
   return fmt::format("{:.1f} GB/s", bytes_per_second / 1e9);
 }
 
+std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
+  const Rank& first = ranks.at(fault.ranks.front());
+  const std::string& other_host = ranks.at(fault.ranks.back()).host;
+  const std::string& port = test.adapters.at(fault.ranks.front()).port;
+  switch (fault.kind) {
+    case FaultKind::host:
+      return first.host + "'s link";
+    case FaultKind::adapter:
+      return fmt::format("{}'s adapter on rail {}{}", first.host, first.local_rank,
+                         port.empty() ? "" : fmt::format(" (nearest port: {})", port));
+    case FaultKind::path:
+      return fmt::format("the path between {} and {} on rail {}", first.host, other_host, first.local_rank);
+    case FaultKind::either_end:
+      return fmt::format("the link between {} and {} on rail {}", first.host, other_host, first.local_rank);
+    case FaultKind::rail:
+      return fmt::format("all of rail {}", first.local_rank);
+    case FaultKind::inside_host:
+      break;
+  }
+  return "the all-reduce inside " + first.host;
+}
+
 std::string describe_fault(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
   const char* known = fault.kind == FaultKind::inside_host ? "the published floor is" : "the line rate allows";
   return fmt::format("{} runs at {} of its rate ({}, where {} {}{})", subject_of(fault, test, ranks),
@@ -75,8 +75,7 @@ std::string_view advice_on(analysis::LinkFault::Kind kind) {
   switch (kind) {
     case FaultKind::host:
       return "A host that is slow on every rail, with good partners: check what its ranks share, which is its cable "
-             "and "
-             "switch port if it has one adapter, and else PCIe ACS, the IOMMU and the GPUDirect RDMA driver.";
+             "and switch port if it has one adapter, and else PCIe ACS, the IOMMU and the GPUDirect RDMA driver.";
     case FaultKind::adapter:
       return "An adapter that is slow while the host's others are well: check its rate ('ibstat'), its PCIe width "
              "('lspci -vv'), then reseat or swap its cable.";
@@ -86,8 +85,7 @@ std::string_view advice_on(analysis::LinkFault::Kind kind) {
       return "Two hosts cannot show which end is slow: rerun with a third.";
     case FaultKind::rail:
       return "A rail that is slow on all hosts: check its switches and uplinks, that NCCL uses the RDMA adapters with "
-             "GPUDirect, and "
-             "that their PCIe slots can carry the line rate.";
+             "GPUDirect, and that their PCIe slots can carry the line rate.";
     case FaultKind::inside_host:
       break;
   }

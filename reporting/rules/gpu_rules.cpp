@@ -1,17 +1,22 @@
-#include <algorithm>
-
-#include <fmt/format.h>
+#include "reporting/rules/gpu_rules.hpp"
 
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/criteria/limits.hpp"
-#include "reporting/rules/findings.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 // Each rule judges a fleet: the GPUs of one run or test, or those of all the given tables.
 
 namespace gpuaccept::acceptance {
 namespace {
+
+constexpr Limit low_utilization{"utilization.low_up_to", 0.90, Unit::fraction, Source::playbook, warns_up_to};
+constexpr Limit idle_gpus_fail{"utilization.fail_from_gpu_count", 2, Unit::count, Source::playbook, fails_from};
+constexpr Limit too_hot{"temperature.fail_from_c", 85, Unit::celsius, Source::playbook, fails_from};
+constexpr Limit a100_too_hot{"temperature.a100_fail_from_c", 80, Unit::celsius, Source::playbook, fails_from};
+constexpr Limit growth_warns{"memory_growth.warn_above", 0.01, Unit::fraction, Source::ours, warns_above};
+constexpr Limit growth_fails{"memory_growth.fail_above", 0.05, Unit::fraction, Source::ours, fails_above};
 
 struct FleetGpu : GpuSummary {
   int rank = -1;        ///< -1 in a table
@@ -40,13 +45,14 @@ Fleet fleet_of_tables(const Case& the_case) {
   return fleet;
 }
 
-/// Blames a GPU, and tells of the first few.
-void accuse(Check& check, int& accused, const FleetGpu& gpu, std::string_view what) {
-  constexpr int most_told = 4;
-  if (gpu.rank >= 0) check.ranks.push_back(gpu.rank);
-  if (!gpu.host.empty()) check.hosts.push_back(gpu.host);
-  if (++accused <= most_told) check.detail += fmt::format("{}{} {}", accused > 1 ? "; " : "", full_label(gpu), what);
-  if (accused == most_told + 1) check.detail += "; and others";
+/// Blames a GPU. The first few are told of, in place of the detail that a pass would have.
+void accuse(Check& check, const FleetGpu& gpu, std::string_view what) {
+  check.parts.push_back({Part::Kind::gpu, {gpu.host}, gpu.rank >= 0 ? std::set{gpu.rank} : std::set<int>{}});
+  const std::size_t accused = check.parts.size();
+  if (accused == 1) check.detail.clear();
+  if (accused <= most_clauses_shown)
+    check.detail += fmt::format("{}{} {}", accused > 1 ? "; " : "", full_label(gpu), what);
+  if (accused == most_clauses_shown + 1) check.detail += "; and others";
 }
 
 /// A run's GPUs must all have been read for a pass. A table is further evidence, and speaks for those that it read.
@@ -67,29 +73,23 @@ void account_for_unread(Check& check, const Fleet& fleet, WasRead was_read, std:
         fmt::format("{}not read on {} of {} GPUs, such as {}: {}", seen, count, fleet.size(), full_label(*first), why);
     check.advice = first->problem.empty() ? advice : nvml_advice;
   }
-  blame(check, {}, {});  // sorts the culprits, and drops repeats
 }
 
 Check utilization_of(const Fleet& fleet, const Policy& policy) {
-  const Limit low = limit(policy, "utilization.low_up_to", Status::warn, Crossed::at_or_below);
-  Check check{.unit = "fraction"};
+  const Threshold low = policy.threshold(low_utilization);
+  Check check{.unit = "fraction", .detail = "the least busy GPU"};
   std::optional<double> lowest;
-  int low_gpus = 0;
   for (const FleetGpu& gpu : fleet) {
     if (!gpu.utilization) continue;
     lowest = std::min(lowest.value_or(1), *gpu.utilization);
-    if (low.crossed_by(*gpu.utilization))
-      accuse(check, low_gpus, gpu, fmt::format("at {:.1f}%", 100 * *gpu.utilization));
+    if (low.crossed_by(*gpu.utilization)) accuse(check, gpu, fmt::format("at {:.1f}%", 100 * *gpu.utilization));
   }
   if (lowest) grade(check, *lowest, {low});
-  if (low_gpus == 0) {
-    check.detail = "the least busy GPU";
-  } else {
-    if (low_gpus >= policy.number("utilization.fail_from_gpu_count")) check.status = Status::fail;
-    check.advice =
-        "These GPUs waited for their host. Look for ranks that share CPU cores, for other load on those hosts, and for "
-        "too small a batch. A GPU that waits for the network counts as busy.";
-  }
+  if (policy.threshold(idle_gpus_fail).crossed_by(static_cast<double>(check.parts.size()))) check.status = Status::fail;
+  check = with_advice(
+      check,
+      "These GPUs waited for their host. Look for ranks that share CPU cores, for other load on those hosts, and for "
+      "too small a batch. A GPU that waits for the network counts as busy.");
   account_for_unread(
       check, fleet, [](const FleetGpu& gpu) { return gpu.utilization.has_value(); },
       "no reading falls after a repeat's first second",
@@ -106,22 +106,19 @@ std::string_view slowdown_of(const FleetGpu& gpu) {
 }
 
 Check temperature_of(const Fleet& fleet, const Policy& policy) {
-  Check check{.unit = "C"};
+  Check check{.unit = "C", .detail = "the GPU nearest its limit"};
   std::optional<double> least_margin;
-  int faulty_gpus = 0;
   for (const FleetGpu& gpu : fleet) {
-    const Limit hot = limit(policy, temperature_limit_key(gpu.name), Status::fail, Crossed::at_or_above);
-    if (gpu.max_temp_c && (!least_margin || hot.threshold - *gpu.max_temp_c < *least_margin)) {
-      least_margin = hot.threshold - *gpu.max_temp_c;
+    const Threshold hot = temperature_threshold(policy, gpu.name);
+    if (gpu.max_temp_c && (!least_margin || hot.value - *gpu.max_temp_c < *least_margin)) {
+      least_margin = hot.value - *gpu.max_temp_c;
       grade(check, *gpu.max_temp_c, {hot});
     }
     if (slowdown_of(gpu).empty() && !(gpu.max_temp_c && hot.crossed_by(*gpu.max_temp_c))) continue;
     const std::string degrees = gpu.max_temp_c ? fmt::format("at {:g} C", *gpu.max_temp_c) : "ran";
-    accuse(check, faulty_gpus, gpu, degrees + std::string(slowdown_of(gpu)));
+    accuse(check, gpu, degrees + std::string(slowdown_of(gpu)));
   }
-  if (faulty_gpus == 0) {
-    check.detail = "the GPU nearest its limit";
-  } else {
+  if (!check.parts.empty()) {
     check.status = Status::fail;
     check.advice =
         "Check these GPUs' cooling: inlet temperature, fans or coolant flow, and the heat sink's seating if its "
@@ -133,93 +130,93 @@ Check temperature_of(const Fleet& fleet, const Policy& policy) {
 }
 
 Check memory_growth_of(const Fleet& fleet, const Policy& policy) {
-  const std::vector limits{limit(policy, "memory_growth.fail_above", Status::fail, Crossed::above),
-                           limit(policy, "memory_growth.warn_above", Status::warn, Crossed::above)};
-  Check check{.unit = "fraction"};
+  const Thresholds thresholds = policy.thresholds(growth_fails, growth_warns);
+  Check check{.unit = "fraction", .detail = "the GPU whose memory grew most"};
   std::optional<double> worst;
-  int growing_gpus = 0;
   for (const FleetGpu& gpu : fleet) {
     worst = std::max(worst, gpu.memory_growth);
-    const auto crossed = [&](const Limit& each) { return each.crossed_by(*gpu.memory_growth); };
-    if (!gpu.memory_growth || std::ranges::none_of(limits, crossed)) continue;
-    accuse(check, growing_gpus, gpu, fmt::format("grew by {:.1f}%", 100 * *gpu.memory_growth));
+    if (gpu.memory_growth && crosses_any(thresholds, *gpu.memory_growth))
+      accuse(check, gpu, fmt::format("grew by {:.1f}%", 100 * *gpu.memory_growth));
   }
-  if (worst) grade(check, *worst, limits);
-  if (growing_gpus == 0) {
-    check.detail = "the GPU whose memory grew most";
-  } else {
-    check.advice =
-        "Look with nvidia-smi for another process on these GPUs. If there is none, the workload, NCCL or the driver "
-        "leaks: note their versions, and see whether a longer run goes on growing.";
-  }
+  if (worst) grade(check, *worst, thresholds);
+  check = with_advice(
+      check,
+      "Look with nvidia-smi for another process on these GPUs. If there is none, the workload, NCCL or the driver "
+      "leaks: note their versions, and see whether a longer run goes on growing.");
   account_for_unread(
       check, fleet, [](const FleetGpu& gpu) { return gpu.memory_growth.has_value(); },
       "fewer than two readings fall in the repeats", "");
   return check;
 }
 
-using FleetRule = Check (*)(const Fleet&, const Policy&);
+using FleetJudge = Check (*)(const Fleet&, const Policy&);
 
-void add_check_of_tables(Checks& checks, const Case& the_case, FleetRule rule) {
-  Check check = rule(fleet_of_tables(the_case), the_case.criteria.policy);
-  if (check.status != Status::not_measured) checks.push_back(std::move(check));
+template <FleetJudge judge_fleet>
+Checks in_the_tables(const Case& the_case) {
+  const Check check = judge_fleet(fleet_of_tables(the_case), the_case.criteria.policy);
+  return check.status == Status::not_measured ? Checks() : check;
 }
 
-Checks for_each_test_and_the_tables(const Case& the_case, FleetRule rule) {
+template <FleetJudge judge_fleet>
+Checks in_each_test(const Results& results, const Criteria& criteria) {
+  if (results.sweeps_only()) return {};
+  if (const std::optional<Check> unwatched = without_telemetry(results)) return unwatched;
+  if (results.training.empty()) return Check{.detail = "no training was run"};
   Checks checks;
-  for (const Run& run : the_case.evidence.runs) {
-    const Results& results = run.results;
-    if (results.sweeps_only()) continue;
-    const std::size_t earlier = checks.size();
-    if (const std::optional<Check> unwatched = without_telemetry(results)) {
-      checks.push_back(*unwatched);
-    } else if (results.training.empty()) {
-      checks.push_back({.detail = "no training was run"});
-    } else {
-      for (const TrainingTest& test : results.training) {
-        Fleet fleet;
-        for (std::size_t place = 0; place < test.ranks.size(); ++place) {
-          fleet.push_back(member_of_run(results, test.ranks[place], analysis::summarize_test(results, test, place)));
-        }
-        checks.push_back(rule(fleet, the_case.criteria.policy));
-        checks.back().test = test.name;
-      }
+  for (const TrainingTest& test : results.training) {
+    Fleet fleet;
+    for (std::size_t place = 0; place < test.ranks.size(); ++place) {
+      fleet.push_back(member_of_run(results, test.ranks[place], analysis::summarize_test(results, test, place)));
     }
-    for (std::size_t at = earlier; at < checks.size(); ++at) name_the_run(checks[at], the_case, run);
+    checks.emplace_back(judge_fleet(fleet, criteria.policy)).test = test.name;
   }
-  add_check_of_tables(checks, the_case, rule);
   return checks;
+}
+
+Check temperature_of_run(const Results& results, const Criteria& criteria) {
+  if (const std::optional<Check> unwatched = without_telemetry(results)) return *unwatched;
+  Fleet fleet;
+  for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
+    fleet.push_back(member_of_run(results, rank, analysis::summarize_run(results, rank)));
+  }
+  return temperature_of(fleet, criteria.policy);
 }
 
 }  // namespace
 
-std::optional<Check> without_telemetry(const Results& results) {
-  if (std::ranges::none_of(results.ranks, &Rank::has_gpu)) return Check{.detail = "no GPU was used"};
-  if (results.telemetry.empty()) return Check{.detail = "the results hold no telemetry"};
-  return std::nullopt;
+Threshold temperature_threshold(const Policy& policy, std::string_view gpu_name) {
+  return policy.threshold(is_a100(gpu_name) ? a100_too_hot : too_hot);
 }
 
-void name_the_run(Check& check, const Case& the_case, const Run& run) {
-  if (the_case.evidence.runs.size() + the_case.evidence.surveys.size() > 1) check.detail.insert(0, run.file + ": ");
-}
+const Rule rules::utilization{
+    .id = "utilization",
+    .retest = {Redo::same_workload, Load::any},
+    .value = "Each GPU's mean over the active phase.",
+    .limits = {low_utilization, idle_gpus_fail},
+    .of_run = in_each_test<utilization_of>,
+    .of_other_files = in_the_tables<utilization_of>,
+    .rests_on_speed = true,
+};
 
-Checks check_utilization(const Case& the_case) { return for_each_test_and_the_tables(the_case, utilization_of); }
+const Rule rules::temperature{
+    .id = "temperature",
+    .retest = {Redo::same_test, Load::sustained},
+    .value = "Each GPU's peak.",
+    .limits = {too_hot, a100_too_hot},
+    .of_run = temperature_of_run,
+    .of_other_files = in_the_tables<temperature_of>,
+    .of_energy = [](const EnergyCase& the_case) { return temperature_of_run(the_case.results, the_case.criteria); },
+    .marks = HeatMapOf::temperature,
+};
 
-Checks check_memory_growth(const Case& the_case) { return for_each_test_and_the_tables(the_case, memory_growth_of); }
-
-Checks check_temperature(const Case& the_case) {
-  Checks checks;
-  for (const Run& run : the_case.evidence.runs) {
-    const std::optional<Check> unwatched = without_telemetry(run.results);
-    Fleet fleet;
-    for (int rank = 0; !unwatched && rank < std::ssize(run.results.ranks); ++rank) {
-      fleet.push_back(member_of_run(run.results, rank, analysis::summarize_run(run.results, rank)));
-    }
-    checks.push_back(unwatched ? *unwatched : temperature_of(fleet, the_case.criteria.policy));
-    name_the_run(checks.back(), the_case, run);
-  }
-  add_check_of_tables(checks, the_case, temperature_of);
-  return checks;
-}
+const Rule rules::memory_growth{
+    .id = "memory_growth",
+    .need = Need::optional,
+    .retest = {Redo::same_workload, Load::sustained},
+    .value = "GPU memory within a test, after its warm-up.",
+    .limits = {growth_warns, growth_fails},
+    .of_run = in_each_test<memory_growth_of>,
+    .of_other_files = in_the_tables<memory_growth_of>,
+};
 
 }  // namespace gpuaccept::acceptance

@@ -4,7 +4,7 @@
 
 #include "reporting/analysis/odd_ones_out.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/rules/inventory_remarks.hpp"
+#include "reporting/rules/inventory.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -3,14 +3,16 @@
 #include <fmt/format.h>
 
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/rules/inventory_remarks.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
+#include "reporting/rules/inventory.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
 
 class InventoryJudgement {
  public:
-  explicit InventoryJudgement(const Results& results) : results_(results), hosts_(results.inventory.hosts) {
+  explicit InventoryJudgement(const FleetInventory& fleet) : fleet_(fleet), hosts_(fleet.inventory.hosts) {
     for (const HostInventory& host : hosts_) {
       for (const GpuInventory& gpu : host.gpus) {
         // Another job's GPU on a shared host is not on trial.
@@ -25,15 +27,15 @@ class InventoryJudgement {
     compare_with_fleet(hosts_, gpus_, remarks_);
     for (const HostInventory& host : hosts_) inspect(host);
     Checks checks = remarks_.checks();
-    if (checks.empty()) checks.push_back({.status = Status::pass, .source = Source::ours, .detail = summary()});
+    if (checks.empty()) checks.push_back({.status = Status::pass, .required = true, .detail = summary()});
     return checks;
   }
 
  private:
   /// Those that an acceptance tests; or, before one, those that a job could have.
   std::int64_t usable_gpus(const HostInventory& host) const {
-    if (std::ranges::any_of(results_.ranks, &Rank::has_gpu)) {
-      return std::ranges::count_if(results_.ranks,
+    if (!on_cpus(fleet_.ranks)) {
+      return std::ranges::count_if(fleet_.ranks,
                                    [&](const Rank& rank) { return rank.has_gpu() && rank.host == host.host; });
     }
     return std::ranges::count_if(host.gpus, [](const GpuInventory& gpu) {
@@ -45,7 +47,7 @@ class InventoryJudgement {
     constexpr std::string_view advice =
         "Compare 'nvidia-smi -L' and 'lspci -d 10de:' on the hosts with the order, and see that the job has all the "
         "hosts and a rank for each GPU.";
-    const OptionalCount expected = results_.inventory.expected_gpus;
+    const OptionalCount expected = fleet_.inventory.expected_gpus;
     if (!expected) return;
     std::int64_t total = 0;
     std::int64_t most = 0;
@@ -112,13 +114,9 @@ class InventoryJudgement {
       remarks_.note(Status::not_measured, at, "its ECC mode or its PCIe link could not be read", nvml_advice);
   }
 
-  /// An idle GPU may narrow its link to save power. 0 where no rank watched it.
+  /// 0 where no rank watched it.
   std::int64_t width_under_load(const GpuInventory& gpu) const {
-    const auto rank = std::ranges::find(results_.ranks, gpu.uuid, &Rank::gpu_uuid) - results_.ranks.begin();
-    float widest = 0;
-    if (gpu.uuid.empty() || rank >= std::ssize(results_.telemetry)) return 0;
-    for (const GpuSample& sample : results_.telemetry[rank].samples) widest = std::max(widest, sample.pcie_width);
-    return static_cast<std::int64_t>(std::min(widest, 32.0F));
+    return fleet_.pcie_width_under_load.contains(gpu.uuid) ? fleet_.pcie_width_under_load.at(gpu.uuid) : 0;
   }
 
   /// As a display adapter beside the compute GPUs is.
@@ -160,38 +158,51 @@ class InventoryJudgement {
     std::string text = fmt::format("{} GPU{} on {} host{}, none odd", gpus_.size(), gpus_.size() == 1 ? "" : "s",
                                    hosts_.size(), hosts_.size() == 1 ? "" : "s");
     if (present > gpus_.size()) text += fmt::format("; {} more are outside this job", present - gpus_.size());
-    return results_.inventory.expected_gpus ? text : text + "; no --expect-gpus was given";
+    return fleet_.inventory.expected_gpus ? text : text + "; no --expect-gpus was given";
   }
 
-  const Results& results_;
+  const FleetInventory& fleet_;
   const std::vector<HostInventory>& hosts_;
   std::vector<HostGpu> gpus_;
-  InventoryRemarks remarks_{results_.ranks};
+  InventoryRemarks remarks_{fleet_.ranks};
 };
+
+Checks passthrough_checks(const Results& results) {
+  Checks checks;
+  for (const SetupFinding& finding : results.inventory.setup) {
+    Check& check = checks.emplace_back(Check{.id = finding.id, .detail = finding.detail, .advice = finding.advice});
+    for (const Status status : {Status::pass, Status::warn, Status::fail, Status::not_applicable}) {
+      if (finding.status == name_of(status)) check.status = status;
+    }
+    if (falls_short(check.status)) blame_host(check, results.ranks.front().host);
+  }
+  return checks;
+}
+
+Checks inventory_of(const Results& results) {
+  return results.inventory.hosts.empty() ? Checks() : judge_inventory(FleetInventory(results));
+}
 
 }  // namespace
 
-Checks judge_inventory(const Results& results) {
-  Checks checks = InventoryJudgement(results).judge();
-  for (Check& check : checks) {
-    check.id = "inventory";
-    check.required = true;
-  }
-  return checks;
-}
+Checks judge_inventory(const FleetInventory& fleet) { return InventoryJudgement(fleet).judge(); }
 
-Checks check_inventory(const Case& the_case) {
-  Checks checks;
-  for (const auto* runs : {&the_case.evidence.runs, &the_case.evidence.surveys}) {
-    for (const Run& run : *runs) {
-      if (run.results.inventory.hosts.empty()) continue;
-      for (Check& check : judge_inventory(run.results)) {
-        name_the_run(check, the_case, run);
-        checks.push_back(std::move(check));
-      }
-    }
-  }
-  return checks;
-}
+const Rule rules::inventory{
+    .id = "inventory",
+    .need = Need::for_accept,
+    .retest = {Redo::inventory, Load::any},
+    .source = Source::ours,
+    .of_run = [](const Results& results, const Criteria&) { return inventory_of(results); },
+    .of_preflight = inventory_of,
+};
+
+/// The checks of a hypervisor or a guest are made on the host, and stored whole under ids of their own.
+const Rule rules::passthrough{
+    .id = "passthrough",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .source = Source::ours,
+    .of_preflight = passthrough_checks,
+};
 
 }  // namespace gpuaccept::acceptance

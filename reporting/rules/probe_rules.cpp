@@ -2,11 +2,10 @@
 #include <algorithm>
 #include <set>
 
-#include <fmt/format.h>
-
 #include "reporting/analysis/slow_causes.hpp"
-#include "reporting/rules/culprits.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/analysis/statistics.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 #include "reporting/rules/suspects.hpp"
 
 namespace gpuaccept::acceptance {
@@ -21,22 +20,23 @@ struct Lag {
   double shortfall = 0;
   double expected_rate = 0;
   std::string_view against;
-  Check graded;  ///< its status and limit
+  Check graded;                 ///< its status and limit
+  bool with_the_fleet = false;  ///< the GPUs of several hosts are all behind in it
 
   std::pair<bool, double> gravity() const { return {graded.status == Status::fail, shortfall}; }
 };
 
 Lag lag_of(int rank, const Measure& measure, double shortfall, double expected_rate, std::string_view against,
-           const std::vector<Limit>& limits) {
+           const Thresholds& thresholds) {
   Lag lag{rank, &measure, shortfall, expected_rate, against, {.unit = "fraction"}};
-  grade(lag.graded, shortfall, limits);
+  grade(lag.graded, shortfall, thresholds);
   return lag;
 }
 
 std::string describe_lag(const Results& results, const Lag& lag) {
   const ProbeKind& kind = *lag.measure->kind;
   const int decimals = lag.expected_rate >= 100 ? 0 : lag.expected_rate >= 1 ? 1 : 4;
-  return fmt::format("{}, {:.0f}% below {} in {} ({:.{}f} against {:.{}f} {})", name_of_part(results, lag.rank),
+  return fmt::format("{}, {:.0f}% below {} in {} ({:.{}f} against {:.{}f} {})", name_of_rank(results, lag.rank),
                      100 * lag.shortfall, lag.against, kind.title, lag.expected_rate * (1 - lag.shortfall), decimals,
                      lag.expected_rate, decimals, kind.rate_units);
 }
@@ -45,18 +45,22 @@ std::string describe_lag(const Results& results, const Lag& lag) {
 Check blame_lags(const Results& results, std::vector<Lag> lags, std::string_view advice) {
   std::ranges::stable_sort(lags, std::greater{}, &Lag::gravity);
   Check check = lags.front().graded;
-  CulpritList culprits;
-  std::set<int> ranks;
+  std::vector<std::string> culprits;
+  std::set<int> told;
+  std::vector<int> gpus, fleet;
   for (const Lag& lag : lags) {
-    if (!ranks.insert(lag.rank).second) continue;
-    const analysis::Cause cause =
-        culprits.has_room() ? cause_of_slowness(results, *lag.measure, lag.rank) : analysis::Cause{};
+    (lag.with_the_fleet ? fleet : gpus).push_back(lag.rank);
+    if (!told.insert(lag.rank).second) continue;
+    // Finding a cause reads every GPU's telemetry.
+    const bool shown = culprits.size() < most_clauses_shown;
+    const analysis::Cause cause = shown ? cause_of_slowness(results, *lag.measure, lag.rank) : analysis::Cause{};
     if (check.advice.empty() && !cause.advice.empty()) check.advice = cause.advice + " ";
-    culprits.add(describe_lag(results, lag) + (cause.seen.empty() ? "" : ", " + cause.seen));
+    culprits.push_back(describe_lag(results, lag) + (cause.seen.empty() ? "" : ", " + cause.seen));
   }
-  check.detail = culprits.text();
+  check.detail = first_few(culprits);
   check.advice += advice;
-  blame(check, results, {ranks.begin(), ranks.end()});
+  blame_gpus(check, results, gpus);
+  if (!fleet.empty()) check.parts.push_back(part_of_ranks(Part::Kind::fleet, results, fleet, "every GPU"));
   return check;
 }
 
@@ -73,16 +77,16 @@ std::string omitted_copies(const Results& results) {
 struct PeerFindings {
   std::vector<Lag> confirmed;
   std::optional<Lag> nearest;  ///< the largest shortfall that is no fault
-  CulpritList doubts;
+  std::vector<std::string> doubts;
   std::set<int> compared, cleared;
   int measures = 0;
 
   void add(const Results& results, const Measure& measure, const PeerReview& review) {
     measures += review.standings.empty() ? 0 : 1;
     for (const int rank : measure.untimed) {
-      doubts.add(fmt::format("{} has no time for {}", name_of_part(results, rank), measure.kind->title));
+      doubts.push_back(fmt::format("{} has no time for {}", name_of_rank(results, rank), measure.kind->title));
     }
-    std::map<int, analysis::Standing> innocent = review.standings;
+    std::map<int, analysis::PeerComparison> innocent = review.standings;
     for (const auto& [rank, standing] : review.standings) compared.insert(rank);
     for (const Suspect& suspect : review.suspects) {
       const Lag lag = lag_among_peers(suspect.rank, measure, suspect.standing, review);
@@ -94,7 +98,8 @@ struct PeerFindings {
         innocent[suspect.rank] = suspect.standing;
       } else {
         const bool untested = suspect.state == Suspect::State::untested;
-        doubts.add(describe_lag(results, lag) + (untested ? ", was not retested" : ", was not settled by its retest"));
+        doubts.push_back(describe_lag(results, lag) +
+                         (untested ? ", was not retested" : ", was not settled by its retest"));
       }
     }
     const auto worst = std::ranges::max_element(innocent, {}, [](const auto& each) { return each.second.shortfall; });
@@ -104,10 +109,10 @@ struct PeerFindings {
     if (!nearest || share_of_limit(lag) > share_of_limit(*nearest)) nearest = lag;
   }
 
-  static Lag lag_among_peers(int rank, const Measure& measure, const analysis::Standing& standing,
+  static Lag lag_among_peers(int rank, const Measure& measure, const analysis::PeerComparison& standing,
                              const PeerReview& review) {
     return lag_of(rank, measure, standing.shortfall, standing.peers_rate,
-                  review.standings.size() == 2 ? "its only peer" : "its peers", review.limits);
+                  review.standings.size() == 2 ? "its only peer" : "its peers", review.thresholds);
   }
 };
 
@@ -129,7 +134,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
     // A doubt may hide a failure, so it outweighs a warning.
     Check check = blamed.value_or(Check{});
     check.status = Status::not_measured;
-    check.detail += (blamed ? "; " : "") + found.doubts.text();
+    check.detail += (blamed ? "; " : "") + first_few(found.doubts);
     check.advice = "Rerun, with the policy that is to judge it and with nothing else on these hosts.";
     return check;
   }
@@ -144,7 +149,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
                              found.measures == 1 ? "" : "s");
   if (check.status != Status::pass) {
     check.detail += "; the slowest is within the spread of the others";
-    check.threshold = criteria.policy.number("straggler.fail_from");
+    check.threshold = criteria.policy.value(straggler_fails);
     check.status = Status::pass;
   }
   if (!found.cleared.empty()) check.detail += fmt::format("; a retest cleared {}", found.cleared.size());
@@ -153,7 +158,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
 }
 
 Check floor_in(const Results& results, const Criteria& criteria) {
-  const std::vector<Limit> limits = floor_limits(criteria.policy);
+  const Thresholds thresholds = criteria.policy.thresholds(floor_fails, floor_warns);
   const std::vector<Measure> measures = analysis::measures_of(results);
   std::vector<Lag> lags;
   std::optional<Lag> nearest;
@@ -161,9 +166,14 @@ Check floor_in(const Results& results, const Criteria& criteria) {
   for (const Measure& measure : measures) {
     const std::vector<FloorStanding> standings = review_floors(results, measure, criteria.site);
     if (!standings.empty()) judged += fmt::format("{}{}", judged.empty() ? "" : ", ", measure.kind->title);
+    const auto is_short = [&](const FloorStanding& each) { return crosses_any(thresholds, each.shortfall()); };
+    // One that is also behind the others is named by `straggler`.
+    const bool all_short =
+        spans_hosts(results) && std::ranges::count_if(standings, is_short) == std::ssize(results.ranks);
     for (const FloorStanding& standing : standings) {
-      const Lag lag = lag_of(standing.rank, measure, standing.shortfall(), standing.floor,
-                             standing.from_site ? "the site baseline" : "its model's floor", limits);
+      Lag lag = lag_of(standing.rank, measure, standing.shortfall(), standing.floor,
+                       standing.from_site ? "the site baseline" : "its model's floor", thresholds);
+      lag.with_the_fleet = all_short;
       if (lag.graded.status != Status::pass) lags.push_back(lag);
       if (!nearest || lag.shortfall > nearest->shortfall) nearest = lag;
     }
@@ -190,20 +200,59 @@ Check floor_in(const Results& results, const Criteria& criteria) {
           .advice = "Make a site baseline from a host that you trust: a fleet that is slow alike has no stragglers."};
 }
 
-Checks judge_each_run(const Case& the_case, Check (*rule)(const Results&, const Criteria&)) {
-  Checks checks;
-  for (const Run& run : the_case.evidence.runs) {
-    if (run.results.sweeps_only()) continue;
-    Check& check = checks.emplace_back(rule(run.results, the_case.criteria));
-    if (!check.threshold) check.source = Source::ours;
-    name_the_run(check, the_case, run);
+Checks gpus_against_first_run(const Results& retest, const Results& first, const Policy& policy) {
+  AgainstFirstRun gpus;
+  const std::vector<Measure> earlier = analysis::measures_of(first);
+  for (const Measure& measure : analysis::measures_of(retest)) {
+    const auto then = std::ranges::find_if(earlier, [&](const Measure& each) {
+      return each.kind->name == measure.kind->name && each.size == measure.size &&
+             same_work(first, each.test, retest, measure.test);
+    });
+    if (then == earlier.end()) continue;
+    const PeerReview review = review_peers(first, *then, policy);
+    std::map<std::string, std::vector<double>> rates_by_model;
+    for (const auto& [rank, reading] : then->first)
+      rates_by_model[first.ranks[rank].gpu_name].push_back(reading.typical.value);
+    std::map<std::string, double> usual;
+    for (const auto& [model, rates] : rates_by_model) usual[model] = analysis::median(rates);
+    for (const auto& [rank, reading] : measure.first) {
+      const std::string& model = retest.ranks[rank].gpu_name;
+      if (!usual.contains(model) || !are_peers(*measure.kind, model)) continue;
+      double rate = review.rough ? reading.fastest : reading.typical.value;
+      if (measure.retest.contains(rank)) rate = std::max(rate, measure.retest.at(rank).typical.value);
+      gpus.add(rate, usual[model], review.thresholds,
+               fmt::format("{}, in {},", name_of_rank(retest, rank), measure.kind->title),
+               {part_of_ranks(Part::Kind::gpu, retest, {rank})});
+    }
   }
-  return checks;
+  return gpus.check();
 }
 
 }  // namespace
 
-Checks check_straggler(const Case& the_case) { return judge_each_run(the_case, straggler_in); }
-Checks check_floor(const Case& the_case) { return judge_each_run(the_case, floor_in); }
+const Rule rules::straggler{
+    .id = "straggler",
+    .retest = {Redo::same_test, Load::any, {gpus_against_first_run}},
+    .source = Source::ours,
+    .value = "A GPU's shortfall against the median of like GPUs, once a retest has confirmed it.",
+    .limits = {straggler_warns, straggler_fails, noisy_straggler_fails},
+    .of_run = [](const Results& run,
+                 const Criteria& criteria) { return run.sweeps_only() ? Checks() : straggler_in(run, criteria); },
+    .rests_on_speed = true,
+    .marks = HeatMapOf::speed,
+};
+
+const Rule rules::floor{
+    .id = "floor",
+    .need = Need::for_accept,
+    .retest = {Redo::same_test, Load::any},
+    .source = Source::ours,
+    .value = "A GPU's shortfall against what its model is known to sustain, or against the site baseline.",
+    .limits = {floor_warns, floor_fails},
+    .of_run = [](const Results& run,
+                 const Criteria& criteria) { return run.sweeps_only() ? Checks() : floor_in(run, criteria); },
+    .rests_on_speed = true,
+    .marks = HeatMapOf::speed,
+};
 
 }  // namespace gpuaccept::acceptance

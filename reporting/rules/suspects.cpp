@@ -4,22 +4,21 @@
 #include <cmath>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
 
-using analysis::Standing;
+using analysis::PeerComparison;
 
 constexpr int most_retests = 3;
 constexpr int most_rough_retests = 6;
 
-bool on_cpus(const Results& results) { return std::ranges::none_of(results.ranks, &Rank::has_gpu); }
-
-std::map<int, Standing> standings_among(const Results& results, const analysis::Measure& measure,
-                                        const analysis::Readings& readings, bool rough) {
+std::map<int, PeerComparison> standings_among(const Results& results, const analysis::Measure& measure,
+                                              const analysis::Readings& readings, bool rough) {
   std::map<std::string, std::vector<int>> by_model;
   for (const auto& [rank, reading] : readings) by_model[results.ranks[rank].gpu_name].push_back(rank);
-  std::map<int, Standing> standings;
+  std::map<int, PeerComparison> standings;
   for (const auto& [model, ranks] : by_model) {
     if (ranks.size() < 2 || !are_peers(*measure.kind, model)) continue;
     std::vector<analysis::Rate> typical, fastest;
@@ -27,8 +26,8 @@ std::map<int, Standing> standings_among(const Results& results, const analysis::
       typical.push_back(readings.at(rank).typical);
       fastest.push_back({readings.at(rank).fastest});
     }
-    const std::vector<Standing> by_typical = analysis::compare_with_peers(typical);
-    const std::vector<Standing> by_fastest = analysis::compare_with_peers(fastest);
+    const std::vector<PeerComparison> by_typical = analysis::compare_with_peers(typical);
+    const std::vector<PeerComparison> by_fastest = analysis::compare_with_peers(fastest);
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       // Other work can spoil a rank's median, or leave a peer one lucky sample. A slow device is behind in both.
       const bool excused = rough && by_fastest[i].shortfall < by_typical[i].shortfall;
@@ -38,22 +37,16 @@ std::map<int, Standing> standings_among(const Results& results, const analysis::
   return standings;
 }
 
-/// Healthy GPUs differ, and that can excuse a warning. It never excuses a failure.
-bool stands_out(const Standing& standing, const std::vector<Limit>& limits) {
-  return limits.front().crossed_by(standing.shortfall) ||
-         (limits.back().crossed_by(standing.shortfall) && standing.shortfall > standing.spread);
-}
-
 /// Noise hides faults as well as faking them, so a rough measure is retested from half its limit.
-bool worth_retesting(const Standing& standing, const PeerReview& review) {
-  if (review.rough) return review.limits.front().crossed_by(2 * standing.shortfall);
-  return stands_out(standing, review.limits);
+bool worth_retesting(const PeerComparison& standing, const PeerReview& review) {
+  if (review.rough) return review.thresholds.front().crossed_by(2 * standing.shortfall);
+  return stands_out(standing, review.thresholds);
 }
 
-Suspect::State state_after_retest(const Standing& standing, const PeerReview& review) {
+Suspect::State state_after_retest(const PeerComparison& standing, const PeerReview& review) {
   using enum Suspect::State;
-  if (stands_out(standing, review.limits)) return standing.shortfall > standing.noise ? confirmed : unsure;
-  return !review.rough && review.limits.front().crossed_by(standing.shortfall + standing.noise) ? unsure : cleared;
+  if (stands_out(standing, review.thresholds)) return standing.shortfall > standing.noise ? confirmed : unsure;
+  return !review.rough && review.thresholds.front().crossed_by(standing.shortfall + standing.noise) ? unsure : cleared;
 }
 
 bool needs_retest(const PeerReview& review, int retests) {
@@ -89,15 +82,11 @@ bool are_peers(const ProbeKind& kind, const std::string& gpu_name) {
 }
 
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy) {
-  PeerReview review{.rough = on_cpus(results) || (measure.size == "tiny" && measure.test.empty())};
-  if (review.rough) {
-    review.limits = {limit(policy, "straggler.rough_fail_above", Status::fail, Crossed::above)};
-  } else {
-    review.limits = {limit(policy, "straggler.fail_from", Status::fail, Crossed::at_or_above),
-                     limit(policy, "straggler.warn_from", Status::warn, Crossed::at_or_above)};
-  }
+  PeerReview review{.rough = on_cpus(results.ranks) || (measure.size == "tiny" && measure.test.empty())};
+  review.thresholds = review.rough ? Thresholds{policy.threshold(noisy_straggler_fails)}
+                                   : policy.thresholds(straggler_fails, straggler_warns);
   review.standings = standings_among(results, measure, measure.first, review.rough);
-  const std::map<int, Standing> again = standings_among(results, measure, measure.retest, review.rough);
+  const std::map<int, PeerComparison> again = standings_among(results, measure, measure.retest, review.rough);
 
   for (const auto& [rank, first] : review.standings) {
     const auto retest = again.find(rank);
@@ -105,7 +94,8 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
       review.suspects.push_back(retest == again.end()
                                     ? Suspect{rank, Suspect::State::untested, first}
                                     : Suspect{rank, state_after_retest(retest->second, review), retest->second});
-    } else if (!review.rough && retest != again.end() && review.limits.front().crossed_by(retest->second.shortfall)) {
+    } else if (!review.rough && retest != again.end() &&
+               review.thresholds.front().crossed_by(retest->second.shortfall)) {
       // It fell behind only in another's retest, as a GPU does once it is hot. That too must be seen twice.
       const auto state = measure.retests > 1 ? state_after_retest(retest->second, review) : Suspect::State::unsure;
       review.suspects.push_back({rank, state, retest->second});
@@ -143,24 +133,17 @@ std::vector<FloorStanding> review_floors(const Results& results, const analysis:
   return standings;
 }
 
-std::vector<Limit> floor_limits(const Policy& policy) {
-  return {limit(policy, "floor.fail_from", Status::fail, Crossed::at_or_above),
-          limit(policy, "floor.warn_from", Status::warn, Crossed::at_or_above)};
-}
-
 std::vector<Retest> plan_retests(const Results& results, const Criteria& criteria, const std::string& test) {
   if (results.is_rehearsal()) return {};
-  const std::vector<Limit> limits = floor_limits(criteria.policy);
-  const auto under_floor = [&](const FloorStanding& standing) {
-    return limits.front().crossed_by(standing.shortfall()) || limits.back().crossed_by(standing.shortfall());
-  };
+  const Thresholds thresholds = criteria.policy.thresholds(floor_fails, floor_warns);
+  const auto under_floor = [&](const FloorStanding& standing) { return crosses_any(thresholds, standing.shortfall()); };
   std::vector<Retest> retests;
   for (const analysis::Measure& measure : analysis::measures_of(results, test)) {
     const PeerReview review = review_peers(results, measure, criteria.policy);
     if (needs_retest(review, measure.retests) ||
         (measure.retests == 0 && std::ranges::any_of(review_floors(results, measure, criteria.site), under_floor))) {
       retests.push_back({std::string(measure.kind->name), measure.retests + 1,
-                         on_cpus(results) ? ranks_to_retest_alone(review) : std::vector<int>{}});
+                         on_cpus(results.ranks) ? ranks_to_retest_alone(review) : std::vector<int>{}});
     }
   }
   return retests;

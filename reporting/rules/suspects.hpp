@@ -12,21 +12,32 @@
 
 namespace gpuaccept::acceptance {
 
+inline constexpr Limit straggler_warns{"straggler.warn_from", 0.05, Unit::fraction, Source::ours, warns_from};
+inline constexpr Limit straggler_fails{"straggler.fail_from", 0.10, Unit::fraction, Source::ours, fails_from};
+inline constexpr Limit noisy_straggler_fails{"straggler.rough_fail_above",
+                                             0.50,
+                                             Unit::fraction,
+                                             Source::ours,
+                                             fails_above,
+                                             "In place of both on CPUs, and for tiny probes."};
+inline constexpr Limit floor_warns{"floor.warn_from", 0.15, Unit::fraction, Source::ours, warns_from};
+inline constexpr Limit floor_fails{"floor.fail_from", 0.30, Unit::fraction, Source::ours, fails_from};
+
 struct Suspect {
   enum class State : std::uint8_t { untested, cleared, unsure, confirmed };
 
   int rank = 0;
   State state = State::untested;
-  analysis::Standing standing;  ///< in the retest, if it had one
+  analysis::PeerComparison standing;  ///< in the retest, if it had one
 };
 
 /// One measure, with each GPU held to those of its model.
 struct PeerReview {
   /// On CPUs and for tiny probes, where other work and launch costs swamp small differences.
   bool rough = false;
-  std::vector<Limit> limits;                    ///< on the shortfall, the failing one first
-  std::map<int, analysis::Standing> standings;  ///< in the first round, of the ranks that have peers
-  std::vector<Suspect> suspects;                ///< the worst in the first round comes first
+  Thresholds thresholds;                              ///< on the shortfall
+  std::map<int, analysis::PeerComparison> standings;  ///< in the first round, of the ranks that have peers
+  std::vector<Suspect> suspects;                      ///< the worst in the first round comes first
 };
 
 /// Whether GPUs of this model can be held to each other in a probe.
@@ -47,7 +58,6 @@ struct FloorStanding {
 /// Leaves out the GPUs for which there is no figure.
 std::vector<FloorStanding> review_floors(const Results& results, const analysis::Measure& measure,
                                          const Baseline& site);
-std::vector<Limit> floor_limits(const Policy& policy);
 
 struct Retest {
   std::string probe;

@@ -2,14 +2,16 @@
 #include <cmath>
 #include <map>
 
-#include <fmt/format.h>
-
-#include "reporting/criteria/limits.hpp"
-#include "reporting/rules/findings.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
+
+constexpr Limit network_up_to_32{"transport.least_up_to_32_gbps", 100, Unit::gbps, Source::playbook, warns_below};
+constexpr Limit network_up_to_128{"transport.least_up_to_128_gbps", 200, Unit::gbps, Source::playbook, warns_below};
+constexpr Limit network_beyond_128{"transport.least_beyond_128_gbps", 400, Unit::gbps, Source::playbook, warns_below};
 
 /// A host's ranks, taken together.
 struct HostLinks {
@@ -60,18 +62,17 @@ std::optional<Check> missing_nvls(const Hosts& hosts) {
                   "version. Some virtual machines do not offer it."};
   for (const auto& [name, host] : hosts) {
     if (host.nvls_capable && host.gpus >= fewest_gpus_for_nvls && host.nvls_unavailable && !host.nvls) {
-      check.hosts.push_back(name);
+      blame_host(check, name);
     }
   }
-  return check.hosts.empty() ? std::nullopt : std::optional(check);
+  return check.parts.empty() ? std::nullopt : std::optional(check);
 }
 
 std::optional<Check> slow_network(const Hosts& hosts, std::size_t gpus, const Policy& policy) {
   if (hosts.size() < 2) return std::nullopt;
-  const char* key = gpus <= 32    ? "transport.least_up_to_32_gbps"
-                    : gpus <= 128 ? "transport.least_up_to_128_gbps"
-                                  : "transport.least_beyond_128_gbps";
-  const Limit least = limit(policy, key, Status::warn, Crossed::below);
+  const Threshold least = policy.threshold(gpus <= 32    ? network_up_to_32
+                                           : gpus <= 128 ? network_up_to_128
+                                                         : network_beyond_128);
   Check check{.unit = "Gbit/s",
               .detail = fmt::format("the network is slower than a job of {} GPUs needs", gpus),
               .advice =
@@ -80,10 +81,10 @@ std::optional<Check> slow_network(const Hosts& hosts, std::size_t gpus, const Po
   for (const auto& [name, host] : hosts) {
     const std::optional<double> gbps = host.rate_gbps();
     if (!gbps || !least.crossed_by(*gbps)) continue;
-    check.hosts.push_back(name);
+    blame_host(check, name);
     grade(check, std::min(*gbps, check.value.value_or(*gbps)), {least});
   }
-  return check.hosts.empty() ? std::nullopt : std::optional(check);
+  return check.parts.empty() ? std::nullopt : std::optional(check);
 }
 
 Check sound_transport(const Results& results, const Hosts& hosts) {
@@ -104,35 +105,36 @@ Check sound_transport(const Results& results, const Hosts& hosts) {
   return check;
 }
 
-Checks transport_of(const Results& results, const Policy& policy) {
-  Checks checks;
-  if (const auto found = check_of_findings("transport", findings_of(results))) checks.push_back(*found);
-  if (without_telemetry(results) || results.ranks.size() == 1) return checks;
-  const Hosts hosts = links_by_host(results);
-  if (const auto check = missing_nvls(hosts)) checks.push_back(*check);
-  if (const auto check = slow_network(hosts, results.ranks.size(), policy)) checks.push_back(*check);
-  if (checks.empty()) checks.push_back(sound_transport(results, hosts));
+Checks transport_of(const Results& results, const Criteria& criteria) {
+  Checks checks = check_of_findings(rules::transport.id, findings_of(results));
+  if (!without_telemetry(results) && results.ranks.size() > 1) {
+    const Hosts hosts = links_by_host(results);
+    checks.add(missing_nvls(hosts));
+    checks.add(slow_network(hosts, results.ranks.size(), criteria.policy));
+    if (checks.empty()) checks.add(sound_transport(results, hosts));
+  }
+  for (Check& check : checks) check.across_hosts = spans_hosts(results);
   return checks;
+}
+
+Checks transport_in_logs(const Case& the_case) {
+  const Diagnosis& logs = the_case.evidence.logs;
+  if (const auto found = check_of_findings(rules::transport.id, logs.findings)) return found;
+  if (!logs.transport.started || logs.transport.network.empty()) return {};
+  return Check{.status = Status::pass, .detail = "no fall-back in the given files"};
 }
 
 }  // namespace
 
-Checks check_transport(const Case& the_case) {
-  Checks checks;
-  for (const Run& run : the_case.evidence.runs) {
-    for (Check& check : transport_of(run.results, the_case.criteria.policy)) {
-      check.across_hosts = run.results.ranks.front().host != run.results.ranks.back().host;
-      name_the_run(check, the_case, run);
-      checks.push_back(std::move(check));
-    }
-  }
-  const Diagnosis& logs = the_case.evidence.logs;
-  if (const auto found = check_of_findings("transport", logs.findings)) {
-    checks.push_back(*found);
-  } else if (logs.transport.started && !logs.transport.network.empty()) {
-    checks.push_back({.status = Status::pass, .detail = "no fall-back in the given files"});
-  }
-  return checks;
-}
+const Rule rules::transport{
+    .id = counts_under::transport,
+    .need = Need::optional,
+    .retest = {Redo::collectives, Load::any},
+    .value = "The slowest network between hosts that suits a job of that many GPUs, in Gbit/s.",
+    .limits = {network_up_to_32, network_up_to_128, network_beyond_128},
+    .of_run = transport_of,
+    .of_other_files = transport_in_logs,
+    .rests_on_speed = true,
+};
 
 }  // namespace gpuaccept::acceptance

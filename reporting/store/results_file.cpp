@@ -93,7 +93,7 @@ void write_checks(h5::Writer& group, const std::vector<Check>& checks) {
   column("status", [](const Check& check) { return std::string(name_of(check.status)); });
   column("value", [](const Check& check) { return check.value.value_or(NAN); });
   column("threshold", [](const Check& check) { return check.threshold.value_or(NAN); });
-  column("hosts", [](const Check& check) { return fmt::format("{}", fmt::join(check.hosts, ",")); });
+  column("hosts", [](const Check& check) { return fmt::format("{}", fmt::join(check.hosts(), ",")); });
   column("detail", &Check::detail);
   column("advice", &Check::advice);
 }

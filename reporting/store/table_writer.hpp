@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "reporting/results/finding.hpp"
 #include "reporting/results/fields.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_writer.hpp"
@@ -26,6 +27,8 @@ auto to_cell(const Value& value, const Storage& storage) {
     return !value ? NAN : value == unlimited_bytes ? INFINITY : static_cast<double>(*value);
   } else if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, std::string>) {
     return value;
+  } else if constexpr (std::is_same_v<Value, std::vector<LoggedPart>>) {
+    return to_cell(labels_of(value), storage);
   } else {
     return fmt::format("{}", fmt::join(value, ","));
   }

@@ -1,11 +1,12 @@
 #include "reporting/verdict/retest.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include "reporting/verdict/inputs.hpp"
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/verdict/apply_rules.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -25,31 +26,44 @@ std::vector<const Run*> in_order_of_time(const Evidence& evidence) {
   return runs;
 }
 
-/// Two hosts by themselves have no peers to hold their link to, and the first run gives them some.
-void add_checks_against_first(Checks& checks, const Checks& against_first) {
+/// Adds the checks that hold a retest to the first run's hosts, and returns them. They take the place of its own that
+/// lacked peers, as those of two hosts by themselves do.
+Checks hold_to_first_run(JudgedRun& retest, const Results& first, const Policy& policy) {
+  Checks against_first;
+  for (const Rule* rule : rules::all) {
+    if (const auto& compare = rule->retest.peers.compare)
+      against_first.add(stamped(compare(retest.run->results, first, policy), *rule, retest.run->file));
+  }
   for (const Check& added : against_first) {
-    std::erase_if(checks, [&](const Check& own) {
+    std::erase_if(retest.verdict.checks, [&](const Check& own) {
       const bool lacks_peers = own.status == Status::not_applicable ||
                                (own.status == Status::not_measured && own.clears_the_rest && added.across_hosts);
       return own.id == added.id && own.test == added.test && lacks_peers;
     });
-    checks.push_back(added);
+    retest.verdict.checks.push_back(added);
+  }
+  return against_first;
+}
+
+/// Tells one run's checks and tests from the others': by its file, and by a `mark` after its tests' names.
+void label_checks(JudgedRun& part, const std::string& mark) {
+  std::set<std::string> trained;
+  for (TestFigures& test : part.verdict.tests) {
+    trained.insert(std::exchange(test.name, test.name + mark));
+    test.from_later_file |= !mark.empty();
+  }
+  for (Check& check : part.verdict.checks) {
+    if (trained.contains(check.test)) check.test += mark;
+    check.file = part.run->file;
+    check.detail.insert(0, check.file + ": ");
   }
 }
 
-void add_to_whole(Verdict& whole, JudgedRun& part, const std::string& mark) {
-  const std::set<std::string> trained = [&] {
-    std::set<std::string> names;
-    for (TestFigures& test : part.verdict.tests) names.insert(std::exchange(test.name, test.name + mark));
-    return names;
-  }();
-  for (Check& check : part.verdict.checks) {
-    if (trained.contains(check.test)) check.test += mark;
-    check.detail.insert(0, part.run->file + ": ");
-    whole.checks.push_back(std::move(check));
-  }
-  whole.tests.insert(whole.tests.end(), part.verdict.tests.begin(), part.verdict.tests.end());
-  for (const Finding& finding : part.verdict.findings) merge_finding(whole.findings, finding);
+void add_to_whole(Verdict& whole, const Verdict& part) {
+  whole.checks.insert(whole.checks.end(), part.checks.begin(), part.checks.end());
+  whole.tests.insert(whole.tests.end(), part.tests.begin(), part.tests.end());
+  whole.energy.insert(whole.energy.end(), part.energy.begin(), part.energy.end());
+  for (const Finding& finding : part.findings) merge_finding(whole.findings, finding);
 }
 
 }  // namespace
@@ -63,43 +77,36 @@ bool has_retest(const Evidence& evidence) {
   return false;
 }
 
-Verdict judge_with_retests(const Evidence& evidence, const Criteria& criteria,
-                           const std::function<Verdict(const Evidence&)>& judge_alone) {
-  Verdict whole{.scope = Scope::acceptance, .inputs = inputs_of(evidence), .overrides = criteria.policy.overrides()};
+Verdict apply_rules_with_retests(const Evidence& evidence, const Criteria& criteria) {
+  Verdict whole{.scope = Scope::acceptance};
   std::vector<JudgedRun> judged;
   for (const Run* run : in_order_of_time(evidence)) {
-    JudgedRun latest{
-        run,
-        judge_alone({.runs = {*run}}),
-        {.ranks = run->results.ranks, .telemetry = run->results.telemetry, .inventory = run->results.inventory}};
+    JudgedRun latest{run, apply_rules({.runs = {*run}}, criteria), FleetInventory(run->results)};
     const auto is_retested = [&](const JudgedRun& earlier) { return is_retest_of(run->results, earlier.run->results); };
     // The earliest has the most hosts to be held to. An earlier retest may have had only the faulty ones.
-    Checks against_first;
-    if (const auto first = std::ranges::find_if(judged, is_retested); first != judged.end()) {
-      against_first = check_against_first_run(run->results, first->run->results, criteria.policy);
-      add_checks_against_first(latest.verdict.checks, against_first);
-    }
+    const auto first = std::ranges::find_if(judged, is_retested);
+    const Checks against_first =
+        first == judged.end() ? Checks() : hold_to_first_run(latest, first->run->results, criteria.policy);
     for (JudgedRun& earlier : judged) {
       if (is_retested(earlier)) replace_checks(earlier, latest, against_first, whole.replacements);
     }
     judged.push_back(std::move(latest));
   }
-  for (std::size_t at = 0; at < judged.size(); ++at)
-    add_to_whole(whole, judged[at], at == 0 ? "" : fmt::format("#{}", at + 1));
-
-  // Logs and summaries carry no date that could be trusted, so no retest replaces what they show.
-  Verdict others = judge_alone({{}, evidence.summaries, evidence.logs, evidence.gpu_name, evidence.surveys});
-  std::erase_if(others.checks, [](const Check& check) { return check.id == "evidence"; });
-  whole.checks.insert(whole.checks.end(), others.checks.begin(), others.checks.end());
-  whole.energy = std::move(others.energy);
-  whole.tests.insert(whole.tests.end(), others.tests.begin(), others.tests.end());
-  for (const Finding& finding : others.findings) merge_finding(whole.findings, finding);
-  for (const Check& check : whole.checks) {
-    if (check.required && check.status == Status::not_measured &&
-        std::ranges::count(whole.not_checked, check.id) == 0) {
-      whole.not_checked.push_back(check.id);
-    }
+  for (std::size_t at = 0; at < judged.size(); ++at) {
+    label_checks(judged[at], at == 0 ? "" : fmt::format("#{}", at + 1));
+    add_to_whole(whole, judged[at].verdict);
   }
+  // Logs and summaries carry no date that could be trusted, so no retest replaces what they show.
+  add_to_whole(whole,
+               apply_rules({{}, evidence.summaries, evidence.logs, evidence.gpu_name, evidence.standalone}, criteria));
+
+  for (const Check& check : whole.checks) {
+    const bool gap = check.required && check.status == Status::not_measured;
+    if (gap && std::ranges::count(whole.not_checked, check.id) == 0) whole.not_checked.push_back(check.id);
+  }
+  count_leftover_findings(whole);
+  const auto place_in_table = [](const Check& check) { return std::ranges::find(rules::all, check.id, &Rule::id); };
+  std::ranges::stable_sort(whole.checks, {}, place_in_table);
   return whole;
 }
 

@@ -8,7 +8,7 @@
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/evidence/combine.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::acceptance {
@@ -21,13 +21,12 @@ namespace {
 void require_sound(const Evidence& evidence, const Verdict& verdict) {
   for (const Check& check : verdict.checks) {
     if (check.status == Status::fail) no_baseline(fmt::format("they fail {}; 'gpuaccept judge' tells why", check.id));
-    if (check.id == "completion" && check.status != Status::pass)
+    if (check.id == rules::completion.id && check.status != Status::pass)
       no_baseline("the run did not finish: " + check.detail);
   }
   for (const Run& run : evidence.runs) {
     if (run.results.is_rehearsal()) no_baseline(run.file + " is a rehearsal on a shared GPU");
-    if (std::ranges::count(run.results.events, EventKind::drill, &Event::kind) > 0)
-      no_baseline(run.file + " is a drill");
+    if (first_event(run.results, EventKind::drill) != nullptr) no_baseline(run.file + " is a drill");
   }
   for (const Summary& summary : evidence.summaries) {
     if (summary.verdict == "fail" || summary.verdict == "incomplete") {
@@ -64,7 +63,7 @@ Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, 
   require_sound(evidence, verdict);
   Baseline baseline;
   std::vector<std::map<int, std::vector<double>>> throughputs;  // [table][world size]: one for each group of hosts
-  for (const analysis::Performance& test : combine_tests(evidence, criteria.policy)) {
+  for (const analysis::Performance& test : Case(evidence, criteria).tests) {
     if (test.gpu_name.empty()) {
       no_baseline(test.name + (test.imported ? " names no GPU; give --gpu NAME" : " ran on more than one GPU model"));
     }

@@ -15,7 +15,7 @@ target_link_libraries(example_run PRIVATE gpuaccept_offline_commands)
 add_executable(simulated_cluster ../support/simulated_cluster.cpp)
 target_link_libraries(simulated_cluster PRIVATE gpuaccept_offline_commands fmt::fmt)
 
-gpuaccept_test(fabric_test SOURCES fabric_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
+gpuaccept_test(fabric_test SOURCES blame_test.cpp fabric_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
 add_executable(fabric_curve EXCLUDE_FROM_ALL ../support/fabric_curve.cpp)
 target_link_libraries(fabric_curve PRIVATE gpuaccept_verdict)
 

@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/rules/gpu_rules.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 
@@ -9,6 +10,7 @@ namespace gpuaccept::testing {
 namespace {
 
 using acceptance::parse_baseline;
+using acceptance::parse_policy;
 using acceptance::Policy;
 
 TEST_CASE("every reported GPU name finds its row of the playbook, or none") {
@@ -25,7 +27,7 @@ TEST_CASE("every reported GPU name finds its row of the playbook, or none") {
     CHECK((found == nullptr ? "none" : found->row) == row);
     if (form == "SXM") CHECK(acceptance::has_nvlink(name));
     if (form == "PCIe" || form == "laptop") CHECK_FALSE(acceptance::has_nvlink(name));
-    CHECK(Policy().number(acceptance::temperature_limit_key(name)) == (family == "A100" ? 80 : 85));
+    CHECK(acceptance::temperature_threshold({}, name).value == (family == "A100" ? 80 : 85));
   }
   CHECK(names == 48);
 }
@@ -42,14 +44,60 @@ TEST_CASE("a typed GPU name may be short, in any case") {
 }
 
 TEST_CASE("a policy says which limits are the playbook's, ours or overridden") {
-  const Policy policy("[step_drift]\nfail_above = inf\n[stability]\nfail_above = 0.10\n[throughput]", "policy.toml");
-  CHECK(policy.source("step_drift.fail_above") == Source::overridden);
-  CHECK(policy.source("step_drift.warn_above") == Source::ours);
-  CHECK(policy.source("stability.fail_above") == Source::playbook);
+  const Policy policy =
+      parse_policy("[step_drift]\nfail_above = inf\n[stability]\nfail_above = 0.10\n[throughput]", "policy.toml");
+  const auto source_of = [&](const acceptance::Rule& rule, std::string_view key) {
+    return policy.source(*std::ranges::find(rule.limits, key, &acceptance::Limit::key));
+  };
+  CHECK(source_of(acceptance::rules::step_drift, "step_drift.fail_above") == Source::overridden);
+  CHECK(source_of(acceptance::rules::step_drift, "step_drift.warn_above") == Source::ours);
+  CHECK(source_of(acceptance::rules::stability, "stability.fail_above") == Source::playbook);
   REQUIRE(policy.overrides().size() == 1);
   CHECK(policy.overrides()[0].built_in == "0.2");
-  CHECK(Policy(policy.to_toml(), "printed") == policy);
-  CHECK(Policy(Policy().to_toml(), "printed") == Policy());
+  CHECK(parse_policy(to_toml(policy), "printed") == policy);
+  CHECK(parse_policy(to_toml(Policy()), "printed") == Policy());
+}
+
+// The first of each pair shows that the second fails for what it lacks, and for nothing else.
+template <typename Rule>
+constexpr bool takes_a_retest_rule = requires {
+  Rule{.id = "new", .retest = {acceptance::Redo::same_test, acceptance::Load::any}};
+};
+template <typename Rule>
+constexpr bool does_without_one = requires {
+  Rule{.id = "new"};
+};
+static_assert(takes_a_retest_rule<acceptance::Rule> && !does_without_one<acceptance::Rule>);
+static_assert(std::is_constructible_v<acceptance::RetestRule, acceptance::Redo, acceptance::Load> &&
+              !std::is_constructible_v<acceptance::RetestRule, acceptance::Redo>);
+
+TEST_CASE("each rule has an id of its own, and its limits stand under that id") {
+  std::set<std::string_view> names;
+  for (const acceptance::Rule* rule : acceptance::rules::all) {
+    INFO(rule->id);
+    CHECK(names.insert(rule->id).second);
+    CHECK(rule->limits.empty() == rule->value.empty());
+    for (const acceptance::Limit& limit : rule->limits) {
+      CHECK(limit.key.starts_with(std::string(rule->id) + "."));
+      CHECK(names.insert(limit.key).second);
+    }
+  }
+}
+
+TEST_CASE("each limit can be set, and only an upper one can be turned off") {
+  for (const acceptance::Rule* rule : acceptance::rules::all) {
+    for (const acceptance::Limit& limit : rule->limits) {
+      const std::string key(limit.key);
+      INFO(key);
+      CHECK(parse_policy(key + " = 1", "p.toml").value(limit) == 1);
+      CHECK_THROWS_AS(parse_policy(key + " = -1", "p.toml"), InputError);
+      if (key.find("_above") != std::string::npos || key.find("_from") != std::string::npos) {
+        CHECK_FALSE(parse_policy(key + " = inf", "p.toml").threshold(limit).crossed_by(1e9));
+      } else {
+        CHECK_THROWS_AS(parse_policy(key + " = inf", "p.toml"), InputError);
+      }
+    }
+  }
 }
 
 TEST_CASE("a bad policy is refused with its line and the fix") {
@@ -70,11 +118,11 @@ TEST_CASE("a bad policy is refused with its line and the fix") {
       {"[stability\n", "line 1: not valid TOML"},
       {"# nothing\n", "is empty"},
       {"a = " + std::string(100'000, '['), "not valid TOML"}};
-  for (const auto& each : cases) CHECK_THROWS_WITH(Policy(each.first, "p.toml"), contains_text(each.second));
+  for (const auto& each : cases) CHECK_THROWS_WITH(parse_policy(each.first, "p.toml"), contains_text(each.second));
 
   std::string deep_key;
   for (int level = 0; level < 100'000; ++level) deep_key += "a.";
-  CHECK_THROWS_WITH(Policy(deep_key + "a = 1", "p.toml"), contains_text("nests too deeply"));
+  CHECK_THROWS_WITH(parse_policy(deep_key + "a = 1", "p.toml"), contains_text("nests too deeply"));
 }
 
 TEST_CASE("a baseline reads back as it was written, whatever the GPU is called") {

@@ -64,12 +64,12 @@ TEST_CASE("a bad host, a bad adapter and a bad path are told apart") {
   SECTION("host") {
     fleet.adapter_shares = {{18, 0.25}, {19, 0.25}};
     CHECK(tells(fleet.judge(), "node9's link runs at a quarter of its rate"));
-    CHECK(fleet.judge().hosts == HostNames{"node9"});
+    CHECK(fleet.judge().hosts() == HostNames{"node9"});
   }
   SECTION("adapter") {
     fleet.adapter_shares = {{19, 0.5}};
     CHECK(tells(fleet.judge(), "node9's adapter on rail 1 (nearest port: mlx5_0:1) runs at half of its rate"));
-    CHECK(fleet.judge().ranks == std::vector{19});
+    CHECK(fleet.judge().ranks() == std::vector{19});
   }
   SECTION("path") {
     fleet.all_pairs = true;
@@ -106,7 +106,7 @@ TEST_CASE("up to half of the hosts may be slow, and the rounds stay few") {
     const Check check = fleet.judge(seed);
     CHECK(check.status == Status::fail);
     // Where the screening never brings two good hosts together, no host is known to be good, and none is named.
-    CHECK((check.ranks == slow || (check.ranks.empty() && tells(check, "all of rail 0"))));
+    CHECK((check.ranks() == slow || (check.ranks().empty() && tells(check, "all of rail 0"))));
     CHECK(rounds_in(fleet.measure(seed)) <= 6 + static_cast<int>(std::bit_width(hosts - 1)));
   }
 }
@@ -114,10 +114,10 @@ TEST_CASE("up to half of the hosts may be slow, and the rounds stay few") {
 TEST_CASE("two hosts are held to their line rate, and share the blame unless a port shows the slow end") {
   SimulatedFabric fleet(2, 1);
   fleet.adapter_shares = {{1, 0.25}};
-  CHECK(fleet.judge().hosts == HostNames{"node0", "node1"});
+  CHECK(fleet.judge().hosts() == HostNames{"node0", "node1"});
   Results results = fleet.measure(1);
   results.fabric[0].adapters[1].rate_gbps = 100;
-  CHECK(SimulatedFabric::judge(results).hosts == HostNames{"node1"});
+  CHECK(SimulatedFabric::judge(results).hosts() == HostNames{"node1"});
   CHECK(tells(SimulatedFabric::judge(results), "came up at 100 Gbit/s, not 400"));
   fleet.line_rate_gbps = 0;
   CHECK(fleet.judge().status == Status::not_measured);
@@ -126,7 +126,7 @@ TEST_CASE("two hosts are held to their line rate, and share the blame unless a p
 TEST_CASE("a uniformly slow fleet fails by its line rate, with large messages only") {
   SimulatedFabric fleet(6, 1);
   fleet.healthy_rate = 23e9;
-  CHECK((fleet.judge().status == Status::fail && fleet.judge().hosts.empty()));
+  CHECK((fleet.judge().status == Status::fail && fleet.judge().hosts().empty()));
   fleet.pair_bytes = 128 << 20;
   CHECK((fleet.judge().status == Status::pass && tells(fleet.judge(), "held to no line rate")));
 }
@@ -148,14 +148,14 @@ TEST_CASE("what was not tested keeps the fabric from passing") {
 TEST_CASE("pairs that are slow only in company warn, and no host is blamed") {
   SimulatedFabric fleet(16, 1);
   fleet.screening_share = 0.6;
-  CHECK((fleet.judge().status == Status::warn && fleet.judge().hosts.empty()));
+  CHECK((fleet.judge().status == Status::warn && fleet.judge().hosts().empty()));
 }
 
 TEST_CASE("on CPUs only a gross fault counts, and its retests run one at a time") {
   SimulatedFabric fleet(8, 1);
   for (Rank& rank : fleet.ranks) rank.device = "cpu";
   fleet.adapter_shares = {{1, 0.2}, {2, 0.1}, {5, 0.1}};
-  CHECK(fleet.judge().ranks == std::vector{2, 5});
+  CHECK(fleet.judge().ranks() == std::vector{2, 5});
   FabricTest screened = fleet.measure(1).fabric[0];
   std::erase_if(screened.pairs, [](const PairTest& pair) { return pair.cross_check; });
   analysis::PairSchedule schedule(fleet.ranks, acceptance::fabric_limits({}, fleet.ranks), false);
@@ -178,7 +178,7 @@ TEST_CASE("errors on the wire count, and congestion does not") {
     Results results = SimulatedFabric(4, 1).measure(1);
     results.fabric[0].counters = {{"node1", "mlx5_0:1", name, 5, 6}, {"node2", "mlx5_0:1", "link_downed", 7, 7}};
     const Check check = SimulatedFabric::judge(results);
-    CHECK((check.status == status && check.hosts == (status == Status::pass ? HostNames{} : HostNames{"node1"})));
+    CHECK((check.status == status && check.hosts() == (status == Status::pass ? HostNames{} : HostNames{"node1"})));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/example_results.hpp"
@@ -29,7 +30,9 @@ inline Summary summary_of(int world_size, double samples_per_second, const std::
           .samples_per_second = samples_per_second};
 }
 
-inline acceptance::Criteria with_policy(const std::string& toml) { return {.policy = {toml, "policy.toml"}}; }
+inline acceptance::Criteria with_policy(const std::string& toml) {
+  return {.policy = acceptance::parse_policy(toml, "policy.toml")};
+}
 
 /// The last check with this id, which is that of the largest test.
 inline Check check_named(const Verdict& verdict, const std::string& id) {

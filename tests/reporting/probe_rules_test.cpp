@@ -47,7 +47,7 @@ TEST_CASE("a straggler is named with its serial, its shortfall and its cause") {
   const std::string named =
       "node1, GPU 3, serial 1654922006536, 12% below its peers in bf16 GEMM (616 against 700 TFLOP/s)";
   CHECK(straggler_of(results).detail == named);
-  CHECK(straggler_of(results).ranks == std::vector{11});
+  CHECK(straggler_of(results).ranks() == std::vector{11});
 
   results.telemetry.assign(16, {.samples = {{.slowdown_reasons = 4, .sm_clock_mhz = 1700, .pcie_width = 16}}});
   CHECK(straggler_of(results).detail == named);
@@ -67,7 +67,7 @@ TEST_CASE("a suspect is retested, and is neither blamed nor passed before that")
   add_probe(results, "gemm_bf16", 700, {{3, 0.7}});
   add_probe(results, "memory", 2800);
   CHECK(straggler_of(results).status == Status::not_measured);
-  CHECK(straggler_of(results).ranks.empty());
+  CHECK(straggler_of(results).ranks().empty());
   const auto plan = acceptance::plan_retests(results, {}, "");
   REQUIRE(plan.size() == 1);
   CHECK((plan[0].probe == "gemm_bf16" && plan[0].alone.empty()));
@@ -88,7 +88,7 @@ TEST_CASE("a GPU that falls behind only in another's retest becomes a suspect") 
   Results results = with_slow_gemm({{0, 0.8}}, {{5, 0.8}});
   CHECK(straggler_of(results).status == Status::not_measured);
   add_probe(results, "gemm_bf16", 700, {{5, 0.8}}, 2);
-  CHECK(straggler_of(results).ranks == std::vector{5});
+  CHECK(straggler_of(results).ranks() == std::vector{5});
 }
 
 TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
@@ -100,16 +100,16 @@ TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
 TEST_CASE("one GPU has no peers, two are held to each other, and a slow half still shows") {
   CHECK(straggler_of(example_results({.ranks = 1})).status == Status::not_applicable);
   const Check of_two = straggler_of(with_slow_gemm({{0, 0.88}}, {{0, 0.88}}, {.ranks = 2}));
-  CHECK((of_two.ranks == std::vector{0} && tells(of_two, "12% below its only peer")));
+  CHECK((of_two.ranks() == std::vector{0} && tells(of_two, "12% below its only peer")));
   const Shares half{{0, 0.93}, {1, 0.93}, {2, 0.93}, {3, 0.93}};
-  CHECK(straggler_of(with_slow_gemm(half, half)).ranks == std::vector{0, 1, 2, 3});
+  CHECK(straggler_of(with_slow_gemm(half, half)).ranks() == std::vector{0, 1, 2, 3});
 }
 
 TEST_CASE("a GPU is not held to another model, and one without a time is no pass") {
   Results results = with_slow_gemm({{3, 0.4}}, {{3, 0.4}});
   results.ranks[3].gpu_name = "NVIDIA A100-SXM4-80GB";
   CHECK(straggler_of(results).status == Status::not_measured);
-  CHECK(straggler_of(results).ranks.empty());
+  CHECK(straggler_of(results).ranks().empty());
   results = with_slow_gemm({{3, NAN}}, {});
   CHECK(straggler_of(results).status == Status::not_measured);
 }
@@ -129,7 +129,7 @@ TEST_CASE("a bad NVLink is blamed on its own GPU, and not on those that copy to 
       for (int rank = 0; rank < 4; ++rank) round.peers[rank] = (rank + shift) % 4;
     }
   }
-  CHECK(straggler_of(results).ranks == std::vector{2});
+  CHECK(straggler_of(results).ranks() == std::vector{2});
 }
 
 TEST_CASE("a part's peers' rate is the upper median of the others") {
@@ -201,7 +201,7 @@ TEST_CASE("the odd digest out is named, and with two ranks both are") {
       CHECK(integrity_check(results).status == Status::pass);
       results.probes.digests[round].values[1] ^= 1;
       CHECK(integrity_check(results).status == Status::fail);
-      CHECK(integrity_check(results).ranks == named);
+      CHECK(integrity_check(results).ranks() == named);
     }
   }
 }
@@ -228,7 +228,7 @@ TEST_CASE("when no GPU repeats its fingerprint, the libraries are suspected and 
 
     // That excuses nothing else.
     results.probes.memory_tests[1].wrong_words = 1;
-    CHECK(integrity_check(results).ranks == std::vector{1});
+    CHECK(integrity_check(results).ranks() == std::vector{1});
     CHECK_FALSE(integrity_check(results).clears_the_rest);
   }
   Results cut_short = sound_results(3);
@@ -240,7 +240,7 @@ TEST_CASE("when no GPU repeats its fingerprint, the libraries are suspected and 
 TEST_CASE("a GPU that cannot repeat its fingerprint is named while a like one can, and alone shares the doubt") {
   Results results = sound_results(3);
   results.probes.digests[2].values[1] = 100;
-  CHECK(integrity_check(results).ranks == std::vector{1});
+  CHECK(integrity_check(results).ranks() == std::vector{1});
 
   results = sound_results(1);
   results.probes.digests[2].values[0] = 100;
@@ -258,8 +258,8 @@ TEST_CASE("tuned algorithms that are wrong on every GPU block a pass, and on one
     return integrity_check(results);
   };
   CHECK(with_errors({0, 0.05, 0.1}).status == Status::pass);
-  CHECK(with_errors({0, 0.11, 0}).ranks == std::vector{1});
-  CHECK(with_errors({0, 0, NAN}).ranks == std::vector{2});
+  CHECK(with_errors({0, 0.11, 0}).ranks() == std::vector{1});
+  CHECK(with_errors({0, 0, NAN}).ranks() == std::vector{2});
   const Check all_wrong = with_errors({0.5, 0.5, INFINITY});
   CHECK((all_wrong.status == Status::not_measured && all_wrong.ranks.empty()));
   CHECK(tells(all_wrong, "suspect the libraries"));
@@ -270,7 +270,7 @@ TEST_CASE("spoilt copies name the GPU that they have in common, or else both end
     Results results = sound_results(4);
     results.probes.copy_tests.push_back({"peer_copy", 0, 3, 1024, 0});
     for (const auto& [from, to] : senders_and_receivers) results.probes.copy_tests.push_back({"", to, from, 1024, 1});
-    return integrity_check(results).ranks;
+    return integrity_check(results).ranks();
   };
   CHECK(blamed_for({}).empty());
   CHECK(blamed_for({{-1, 2}}) == std::vector{2});

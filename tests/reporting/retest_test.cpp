@@ -1,4 +1,3 @@
-#include "reporting/text/host_list.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/example_telemetry.hpp"
 
@@ -52,8 +51,8 @@ std::vector<std::string> hosts_failing(const Verdict& verdict, const std::string
   std::vector<std::string> hosts;
   for (const Check& check : verdict.checks) {
     if (check.id != id || check.status != Status::fail) continue;
-    hosts.insert(hosts.end(), check.hosts.begin(), check.hosts.end());
-    if (check.hosts.empty()) hosts.emplace_back("all");
+    std::ranges::copy(check.hosts(), std::back_inserter(hosts));
+    if (check.hosts().empty()) hosts.emplace_back("all");
   }
   return hosts;
 }
@@ -171,29 +170,6 @@ TEST_CASE("of groups that train at once, the slow one is named") {
   }
   CHECK(hosts_failing(judge_run(results), "slow_group") == Hosts{"node2"});
   CHECK(hosts_failing(judge_run(results), "scaling_efficiency") == Hosts{"node2"});
-}
-
-TEST_CASE("a host that is named, or was and has been mended, spares its own group from draining and no other") {
-  Verdict verdict{.checks = {{.id = "straggler", .status = Status::fail, .hosts = {"n1"}},
-                             {.id = "slow_group",
-                              .test = "t",
-                              .status = Status::fail,
-                              .hosts = {"n1", "n2", "n3", "n4"},
-                              .groups = {{"n1", "n2"}, {"n3", "n4"}}}},
-                  .tests = {{.name = "t", .world_size = 16}}};
-  CHECK(drain_advice(verdict).exclude == "n[1,3-4]");
-  verdict.replacements.push_back({.hosts = {"n3"}, .replaced = true});
-  CHECK(drain_advice(verdict).exclude == "n1");
-}
-
-TEST_CASE("hosts are listed as Slurm lists them, and no name can widen a drain command") {
-  CHECK(slurm_host_list({"gpu03", "login", "gpu01", "gpu02", "gpu07", "n9", "n10", "gpu02"}) ==
-        "gpu[01-03,07],login,n[9-10]");
-  const Verdict verdict{.checks = {{.id = "fabric",
-                                    .status = Status::fail,
-                                    .hosts = {"ALL", "a;reboot", "n[1-9]", "-x", "n1.example", "n2", "10.0.0.1"}}}};
-  CHECK(drain_advice(verdict).commands ==
-        Hosts{"scontrol update nodename='n[1-2]' state=drain reason='gpuaccept: fabric'"});
 }
 
 }  // namespace

@@ -57,8 +57,8 @@ TEST_CASE("ranks without a GPU, or sharing one, are named") {
   const Verdict verdict = judge_run(results);
   const Check check = check_named(verdict, "gpu_present");
   CHECK(check.status == Status::fail);
-  CHECK(check.ranks == std::vector{2, 3, 9});
-  CHECK(check.hosts == Hosts{"node0", "node1"});
+  CHECK(check.ranks() == std::vector{2, 3, 9});
+  CHECK(check.hosts() == Hosts{"node0", "node1"});
   CHECK_THAT(check.detail, contains_text("no CUDA-capable device"));
   CHECK(status_of(verdict, "completion") == "not_measured");
 }
@@ -78,8 +78,8 @@ TEST_CASE("a rank that dies or hangs fails completion by name") {
     const Verdict verdict = judge_run(ended_by(kind, 11));
     const Check check = check_named(verdict, "completion");
     CHECK(check.status == Status::fail);
-    CHECK(check.ranks == std::vector{11});
-    CHECK(check.hosts == Hosts{"node1"});
+    CHECK(check.ranks() == std::vector{11});
+    CHECK(check.hosts() == Hosts{"node1"});
     CHECK(status_of(verdict, "communication") == "not_measured");
   }
 }
@@ -101,7 +101,7 @@ TEST_CASE("a loss that is not finite blames the rank that had it first") {
   for (std::size_t rank = 0; rank < 8; ++rank) test.loss[step_index(test, 1, rank, 8)] = NAN;
   const Check check = check_named(judge_run(results), "integrity");
   CHECK(check.status == Status::fail);
-  CHECK(check.ranks == std::vector{5});
+  CHECK(check.ranks() == std::vector{5});
 
   test.steps_run[1] = 7;
   CHECK(status_of(judge_run(results), "integrity") == "not_measured");
@@ -143,7 +143,7 @@ TEST_CASE("CPUs, drills, tiny models and mixed GPUs do not pass") {
   Results mixed = example_results();
   mixed.ranks[6].gpu_name = "NVIDIA H100 PCIe";
   CHECK(outcome_where_measured(judge_run(mixed)) == Outcome::incomplete);
-  CHECK(check_named(judge_run(mixed), "representative").ranks == std::vector{6});
+  CHECK(check_named(judge_run(mixed), "representative").ranks() == std::vector{6});
 }
 
 TEST_CASE("runs on the same hosts are repeats, and runs on others stay apart") {

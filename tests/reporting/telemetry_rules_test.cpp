@@ -60,7 +60,7 @@ TEST_CASE("utilisation leaves out each repeat's first second and the time outsid
   CHECK(check_named(judge_run(results), "utilization").value.value() == Approx(0.99));
   set_between(results, 9, &GpuSample::utilization, 0, 16, 18);
   const Check check = check_named(judge_run(results), "utilization");
-  CHECK((check.ranks == std::vector{9} && check.hosts == std::vector<std::string>{"node1"}));
+  CHECK((check.ranks() == std::vector{9} && check.hosts() == std::vector<std::string>{"node1"}));
 }
 
 TEST_CASE("repeats too short for NVML leave utilisation unmeasured") {
@@ -108,7 +108,7 @@ TEST_CASE("a counter that moves by one is judged, and names its GPU") {
     const Verdict verdict =
         with_rank_9([&](RankTelemetry& rank) { *(rank.after.*std::get<0>(move)) += std::get<1>(move); });
     CHECK(check_named(verdict, "hardware_errors").status == std::get<2>(move));
-    CHECK(check_named(verdict, "hardware_errors").ranks == std::vector{9});
+    CHECK(check_named(verdict, "hardware_errors").ranks() == std::vector{9});
     CHECK(verdict.findings.size() == 1);
   }
 }
@@ -184,7 +184,7 @@ TEST_CASE("NCCL's logs move the blame from the rank that got the error to its pe
   results.events = {{.kind = EventKind::communication_error, .rank = 0, .message = "remote process exited"}};
   results.findings = {logged("nccl.ib_completion_error", "node1", true)};
   const Check check = check_named(judge_run(results), "communication");
-  CHECK((check.status == Status::fail && check.hosts == std::vector<std::string>{"node1"} && check.ranks.empty()));
+  CHECK((check.status == Status::fail && check.hosts() == std::vector<std::string>{"node1"} && check.ranks().empty()));
 }
 
 TEST_CASE("in a run that finished, a known NCCL fault fails and an unknown warning warns") {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "reporting/analysis/pair_schedule.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/fabric_limits.hpp"
-#include "reporting/rules/rules.hpp"
 
 namespace gpuaccept::testing {
 
@@ -69,11 +69,7 @@ struct SimulatedFabric {
     return results;
   }
 
-  static Check judge(Results results) {
-    acceptance::Evidence evidence;
-    evidence.runs.push_back({"fabric.h5", std::move(results)});
-    return acceptance::check_fabric({evidence, criteria(), {}}).at(0);
-  }
+  static Check judge(const Results& results) { return acceptance::rules::fabric.of_run(results, criteria()).at(0); }
   Check judge(std::uint64_t seed = 1) const { return judge(measure(seed)); }
 
   static const acceptance::Criteria& criteria() {
@@ -110,9 +106,9 @@ Tally simulate_fleets(int gpus, int fleets, const PlaceFaults& place_faults) {
     std::mt19937_64 random(~static_cast<std::uint64_t>(seed));
     const std::set<int> faulty = place_faults(fleet, random);
     const Check check = fleet.judge(seed);
-    tally.all_found += std::ranges::includes(check.ranks, faulty) ? 1 : 0;
+    tally.all_found += std::ranges::includes(check.ranks(), faulty) ? 1 : 0;
     tally.failed += check.status == Status::fail ? 1 : 0;
-    tally.accused_healthy += std::ranges::includes(faulty, check.ranks) ? 0 : 1;
+    tally.accused_healthy += std::ranges::includes(faulty, check.ranks()) ? 0 : 1;
   }
   return tally;
 }

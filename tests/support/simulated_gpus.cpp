@@ -7,7 +7,7 @@
 #include <set>
 
 #include "bench/probes/recheck_loop.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 
@@ -34,16 +34,14 @@ class FleetSimulator {
       speeds_.at(static_cast<std::size_t>(fault.part))[rank] *= 1 - fault.shortfall;
     }
 
-    acceptance::Evidence evidence;
-    evidence.runs.push_back({"", example_results({.ranks = fleet_.gpus, .steps = 1, .gpu_name = "Simulated"})});
-    Results& results = evidence.runs[0].results;
+    Results results = example_results({.ranks = fleet_.gpus, .steps = 1, .gpu_name = "Simulated"});
     for (const ProbeKind& kind : released_probes()) {
       if (kind.name != probe::solo_step) add_round(results, kind, 0);
     }
     recheck(results, "");
     results.training[0].solo_step_seconds = draw_seconds(GpuPart::compute, 100);
     recheck(results, results.training[0].name);
-    return acceptance::check_straggler({evidence, criteria_, {}}).at(0);
+    return acceptance::rules::straggler.of_run(results, criteria_).at(0);
   }
 
  private:

@@ -15,7 +15,7 @@ Html findings_table(const std::vector<Finding>& findings) {
   Table table({"", "Finding", ">Times", "Cause, evidence and next action"});
   for (const Finding& finding : findings) {
     Html text = html("{}{}{}{}{}", finding.cause, listed("Hosts", finding.hosts), listed("Ranks", finding.ranks),
-                     listed("Parts", finding.parts), listed("Reported by", finding.reporters));
+                     listed("Parts", labels_of(finding.parts)), listed("Reported by", finding.reporters));
     const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
     text += finding.line.empty() ? html("<br>") : html("<pre>{}{}: {}</pre>", finding.file, number, finding.line);
     table.add({badge(finding.fails ? Status::fail : Status::warn), finding.id,
@@ -54,7 +54,7 @@ Html retests_section(const Dossier& dossier) {
 }
 
 Html faults_section(const Dossier& dossier) {
-  Html body = subsection("Every culprit", culprit_table(culprits_of(dossier), false));
+  Html body = subsection("Every culprit", culprit_table(dossier.verdict.culprits, false));
   body += subsection("To keep jobs off the hosts that failed (nothing has been run)", drain_commands(dossier.verdict));
   return body += subsection("Found in the logs and counters", findings_table(dossier.verdict.findings));
 }
@@ -65,7 +65,7 @@ Html criteria_section(const Dossier& dossier) {
   for (const Status status : {Status::fail, Status::not_measured, Status::warn, Status::pass, Status::not_applicable}) {
     for (const Check& check : dossier.verdict.checks) {
       if (check.status != status) continue;
-      Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts), listed("Ranks", check.ranks));
+      Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts()), listed("Ranks", check.ranks()));
       if (status == Status::not_measured && !check.required) seen += " (not required)";
       if (!check.advice.empty() && advice_given.insert(check.advice).second)
         seen += html("<br><b>Next:</b> {}", check.advice);

@@ -148,13 +148,13 @@ Html bandwidth_section(const Dossier& dossier) {
 Html pairs_section(const Dossier& dossier) {
   return for_each_run(dossier, [&](const acceptance::Run& run, std::size_t most_cells) {
     const std::vector<Rank>& ranks = run.results.ranks;
-    const acceptance::Policy& policy = dossier.criteria.policy;
-    const bool shared_cpus = acceptance::fabric_limits(policy, ranks).shared_cpus;
+    const bool shared_cpus = acceptance::on_cpus(ranks);
     LinkRates rates;
     for (const FabricTest& test : run.results.fabric) rates.add(test, shared_cpus);
-    const double failing = std::min(1.0, policy.number(shared_cpus ? "fabric.cpu_fail_above" : "fabric.fail_above"));
+    const double failing =
+        std::min(1.0, acceptance::link_thresholds(dossier.criteria.policy, shared_cpus).front().value);
     const HeatScale scale{0, failing, "the usual rate", quantity(failing, "fraction") + " below it, or more"};
-    const std::set<int> blamed = blamed_ranks(dossier, run, {"fabric"});
+    const std::set<int> blamed = marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::links);
     std::map<int, HeatCell> cells;
     for (const auto& [rank, rate] : rates.by_rank) cells[rank] = rate.cell("", blamed.contains(rank));
     return side_by_side(

@@ -3,6 +3,7 @@
 
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/all_rules.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -18,8 +19,8 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
       hosts.insert(rank.host);
     }
   }
-  for (const acceptance::Run& survey : evidence.surveys) {
-    for (const Rank& rank : survey.results.ranks) hosts.insert(rank.host);
+  for (const acceptance::Run& run : evidence.standalone) {
+    for (const Rank& rank : run.results.ranks) hosts.insert(rank.host);
   }
   if (slots.empty()) return hosts.empty() ? "From imported results or logs" : counted(hosts.size(), "host");
   std::map<std::string, std::size_t> by_model;
@@ -35,7 +36,7 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
 
 std::string occasion_of(const Dossier& dossier) {
   std::string text = fleet_in(dossier.evidence);
-  if (const auto& files = dossier.evidence.runs.empty() ? dossier.evidence.surveys : dossier.evidence.runs;
+  if (const auto& files = dossier.evidence.runs.empty() ? dossier.evidence.standalone : dossier.evidence.runs;
       !files.empty()) {
     const Provenance& first = files.front().results.provenance;
     text += " · started " + clipped(first.start_time, 32);
@@ -43,16 +44,6 @@ std::string occasion_of(const Dossier& dossier) {
   }
   const std::vector<Input>& inputs = dossier.verdict.inputs;
   return text + " · " + (inputs.size() == 1 ? clipped(inputs[0].file, 80) : counted(inputs.size(), "file"));
-}
-
-/// The ids of the checks with this status, each once.
-std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool only_required = false) {
-  std::vector<std::string> ids;
-  for (const Check& check : verdict.checks) {
-    if (check.status == status && (check.required || !only_required) && std::ranges::count(ids, check.id) == 0)
-      ids.push_back(check.id);
-  }
-  return ids;
 }
 
 Html verdict_banner(const Verdict& verdict) {
@@ -64,7 +55,7 @@ Html verdict_banner(const Verdict& verdict) {
   Html lines = html("<b>{}</b><br>", meanings.at(outcome));
   for (const auto& [status, title] :
        {std::pair{Status::fail, "Failed"}, {Status::warn, "Warned"}, {Status::not_measured, "Not measured"}}) {
-    const std::vector<std::string> ids = ids_with(verdict, status, status == Status::not_measured);
+    const std::vector<std::string> ids = ids_with(verdict, status);
     if (!ids.empty()) lines += html("{}: {}. ", title, short_list(ids, 5));
   }
   lines += html("{} of {} passed.", std::ranges::count(verdict.checks, Status::pass, &Check::status),
@@ -89,20 +80,10 @@ Html verdict_banner(const Verdict& verdict) {
 /// Where a retest was not enough, what is wanted is a better one.
 std::string advice_on(const Check& check, const Verdict& verdict) {
   for (const Replacement& change : verdict.replacements) {
-    if (change.replaced || change.id != check.id || change.test != check.test ||
-        !check.detail.starts_with(change.file + ": "))
-      continue;
+    if (change.replaced || change.id != check.id || change.test != check.test || change.file != check.file) continue;
     return fmt::format("It stands despite {}: {}.", change.retest_file, change.reason);
   }
   return check.advice;
-}
-
-/// A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
-bool is_explained(const Check& check, const Verdict& verdict) {
-  return !check.groups.empty() && std::ranges::any_of(verdict.checks, [&](const Check& sharper) {
-    return sharper.groups.empty() && sharper.status == Status::fail &&
-           std::ranges::includes(sharper.hosts, check.hosts);
-  });
 }
 
 /// What to do, the gravest first. Among equals, advice that comes with a culprit is the sharper.
@@ -115,8 +96,9 @@ Html next_actions(const Verdict& verdict) {
   std::vector<Action> actions;
   for (const Check& check : verdict.checks) {
     const bool gap = check.status == Status::not_measured && check.required && !check.advice.empty();
-    if ((!falls_short(check.status) && !gap) || is_explained(check, verdict)) continue;
-    const std::size_t breadth = check.hosts.empty() ? SIZE_MAX : std::max(check.hosts.size(), check.ranks.size());
+    // A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
+    if ((!falls_short(check.status) && !gap) || check.explained) continue;
+    const std::size_t breadth = check.hosts().empty() ? SIZE_MAX : std::max(check.hosts().size(), check.ranks().size());
     actions.push_back({{check.status == Status::fail ? 0 : gap ? 1 : 2, breadth}, &check});
   }
   std::ranges::stable_sort(actions, {}, &Action::order);
@@ -148,7 +130,8 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
   const Verdict& verdict = dossier.verdict;
   std::vector<std::string> gaps;
   std::vector<std::string> absent = verdict.not_checked;
-  absent.insert(absent.end(), {"fabric", "inventory"});
+  for (const acceptance::Rule* rule : {&acceptance::rules::fabric, &acceptance::rules::inventory})
+    absent.emplace_back(rule->id);
   for (const std::string& id : absent) {
     if (std::ranges::count(verdict.checks, id, &Check::id) + std::ranges::count(gaps, id) == 0) gaps.push_back(id);
   }
@@ -185,7 +168,7 @@ Html not_tested(const Dossier& dossier) {
   const Verdict& verdict = dossier.verdict;
   // Checks that went unmeasured for one reason share a line.
   std::vector<std::pair<std::string, std::vector<std::string>>> ids_by_reason;
-  for (const std::string& id : ids_with(verdict, Status::not_measured)) {
+  for (const std::string& id : ids_with(verdict, Status::not_measured, /*optional_too=*/true)) {
     const Check& check = *std::ranges::find_if(
         verdict.checks, [&](const Check& each) { return each.id == id && each.status == Status::not_measured; });
     auto line = std::ranges::find_if(ids_by_reason, [&](const auto& each) { return each.first == check.detail; });
@@ -216,7 +199,7 @@ Html not_tested(const Dossier& dossier) {
 }  // namespace
 
 Html first_screen(const Dossier& dossier) {
-  Html culprits = culprit_table(culprits_of(dossier), true);
+  Html culprits = culprit_table(dossier.verdict.culprits, true);
   if (culprits.empty()) {
     const bool faulty =
         !ids_with(dossier.verdict, Status::fail).empty() || !ids_with(dossier.verdict, Status::warn).empty();

@@ -1,27 +1,23 @@
 #include <algorithm>
 
 #include "reporting/analysis/gpu_activity.hpp"
-#include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/heat_map.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/gpu_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 #include "reporting/rules/suspects.hpp"
 
 namespace gpuaccept::render {
 namespace {
-
-std::string_view part_noun(const Results& results) {
-  return std::ranges::any_of(results.ranks, &Rank::has_gpu) ? "GPU" : "rank";
-}
 
 /// Marks the cells that checks name, and tells of the worst, since paper has no tips.
 Html mark_and_tell_worst(std::map<int, HeatCell>& cells, const std::set<int>& blamed, const Results& results) {
   if (cells.empty()) return {};
   for (auto& [rank, cell] : cells) cell.blamed = blamed.contains(rank);
   const auto worst = std::ranges::max_element(cells, {}, [](const auto& each) { return each.second.value; });
-  return html("The worst is {}: {}.", acceptance::name_of_part(results, worst->first), worst->second.tip);
+  return html("The worst is {}: {}.", acceptance::name_of_rank(results, worst->first), worst->second.tip);
 }
 
 /// By the same standings as `straggler`, so a retest takes the place of a first reading.
@@ -33,7 +29,7 @@ Html speed_map(const Dossier& dossier, const acceptance::Run& run, const std::ve
   for (const analysis::Measure& measure : measures) {
     acceptance::PeerReview review = acceptance::review_peers(results, measure, dossier.criteria.policy);
     for (const acceptance::Suspect& suspect : review.suspects) review.standings[suspect.rank] = suspect.standing;
-    if (!review.standings.empty()) failing = std::min(failing, review.limits.front().threshold);
+    if (!review.standings.empty()) failing = std::min(failing, review.thresholds.front().value);
     for (const auto& [rank, standing] : review.standings) {
       const double shortfall = std::max(0.0, standing.shortfall);
       if (cells.contains(rank) && cells[rank].value >= shortfall) continue;
@@ -41,10 +37,12 @@ Html speed_map(const Dossier& dossier, const acceptance::Run& run, const std::ve
                      fmt::format("{:.1f}% behind in {}", 100 * shortfall, measure.kind->title)};
     }
   }
-  const Html worst = mark_and_tell_worst(cells, blamed_ranks(dossier, run, {"straggler", "floor"}), results);
+  const Html worst =
+      mark_and_tell_worst(cells, marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::speed), results);
   const HeatScale scale{0, failing, "keeps pace", quantity(failing, "fraction") + " behind, or more"};
   return figure("Speed: % behind like devices, in each one's worst measure",
-                draw_by_host(results.ranks, cells, scale, part_noun(results), most_cells, "Speed by host and GPU"),
+                draw_by_host(results.ranks, cells, scale, acceptance::on_cpus(results.ranks) ? "rank" : "GPU",
+                             most_cells, "Speed by host and GPU"),
                 worst);
 }
 
@@ -58,7 +56,7 @@ Html probe_table(const Results& results, const std::vector<analysis::Measure>& m
     probes.add({fmt::format("{}{}", measure.kind->title, measure.test.empty() ? "" : " of " + measure.test),
                 measure.kind->rate_units, plain_number(rates.front().first),
                 plain_number((rates[(rates.size() - 1) / 2].first + rates[rates.size() / 2].first) / 2),
-                plain_number(rates.back().first), acceptance::name_of_part(results, rates.front().second)});
+                plain_number(rates.back().first), acceptance::name_of_rank(results, rates.front().second)});
   }
   return probes.markup();
 }
@@ -72,9 +70,11 @@ Html temperature_map(const Dossier& dossier, const acceptance::Run& run, std::si
     }
   }
   if (cells.empty()) return {};
-  const Html worst = mark_and_tell_worst(cells, blamed_ranks(dossier, run, {"temperature"}), results);
-  const std::string key = acceptance::temperature_limit_key(results.ranks[cells.begin()->first].gpu_name);
-  const double limit = std::min(dossier.criteria.policy.number(key), 110.0);  // a policy may turn it off
+  const Html worst =
+      mark_and_tell_worst(cells, marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::temperature), results);
+  const auto hot =
+      acceptance::temperature_threshold(dossier.criteria.policy, results.ranks[cells.begin()->first].gpu_name);
+  const double limit = std::min(hot.value, 110.0);  // a policy may turn it off
   const HeatScale scale{limit - 24, limit, fmt::format("{:g} °C or less", limit - 24),
                         fmt::format("{:g} °C or more", limit)};
   return figure("Peak temperature, °C",

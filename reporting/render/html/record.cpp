@@ -1,6 +1,7 @@
 // What a signature is given for: the files, the software and the limits.
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/rules/all_rules.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -59,7 +60,7 @@ Html policy_record(const Dossier& dossier) {
     overrides.add({changed.key, changed.value, changed.built_in});
   return html("{}{}",
               dossier.verdict.overrides.empty() ? html("<p>The built-in policy, unchanged.</p>") : overrides.markup(),
-              toml_listing(dossier.criteria.policy.to_toml()));
+              toml_listing(acceptance::to_toml(dossier.criteria.policy)));
 }
 
 }  // namespace

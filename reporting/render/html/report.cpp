@@ -31,18 +31,10 @@ constexpr std::array report_sections{
 
 }  // namespace
 
-std::vector<const acceptance::Run*> results_files(const acceptance::Evidence& evidence) {
-  std::vector<const acceptance::Run*> files;
-  for (const std::vector<acceptance::Run>* list : {&evidence.runs, &evidence.surveys}) {
-    for (const acceptance::Run& run : *list) files.push_back(&run);
-  }
-  return files;
-}
-
 Html for_each_run(const Dossier& dossier, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
   constexpr std::size_t most_runs = 8;
   constexpr std::size_t cells_of_all_runs = 4608;
-  const std::vector<const acceptance::Run*> runs = results_files(dossier.evidence);
+  const std::vector<const acceptance::Run*> runs = dossier.evidence.results_files();
   std::size_t ranks = 1;
   for (const acceptance::Run* run : runs) ranks += run->results.ranks.size();
   Html all;

@@ -5,8 +5,8 @@
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/rules/culprits.hpp"
 #include "reporting/rules/expectations.hpp"
+#include "reporting/rules/helpers.hpp"
 #include "reporting/text/host_list.hpp"
 
 namespace gpuaccept::render {
@@ -60,7 +60,7 @@ Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) 
   Series perfect{"perfect scaling", Pen::guide, {}, false};
   for (const TestFigures* test : ladder) {
     const double size = test->world_size;
-    const bool again = test->name.find('#') != std::string::npos;
+    const bool again = test->from_later_file;
     (again ? later : measured).points.push_back({size, test->samples_per_second});
     if (!test->scaling_efficiency) continue;
     (again ? later_efficiency : efficiency).points.push_back({size, 100 * *test->scaling_efficiency});
@@ -73,7 +73,7 @@ Html ladder_figures(const Ladder& ladder, const acceptance::Criteria& criteria) 
     if (!on_gpus || efficiency.points.empty()) break;
     const analysis::Performance test{.workload = first.workload, .world_size = count, .gpu_name = first.gpu_name};
     minimum.points.push_back(
-        {static_cast<double>(count), 100 * acceptance::minimum_efficiency(test, criteria.policy).threshold});
+        {static_cast<double>(count), 100 * acceptance::minimum_efficiency(test, criteria.policy).value});
     if (const auto low_end = acceptance::expected_efficiency(test, {}))
       expected.points.push_back({static_cast<double>(count), 100 * *low_end});
   }
@@ -111,7 +111,7 @@ Html groups_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
     if (median == 0) continue;
     table.add({test.name, grouped(test.groups), plain_number(rate(groups.back())), plain_number(median),
                plain_number(rate(slowest)), quantity(1 - rate(slowest) / median, "fraction"),
-               test.world_size() == 1 ? acceptance::name_of_part(run.results, slowest.ranks.front())
+               test.world_size() == 1 ? acceptance::name_of_rank(run.results, slowest.ranks.front())
                                       : slurm_host_list({slowest.hosts.begin(), slowest.hosts.end()})});
   }
   return table.markup();

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/rules/culprits.hpp"
+#include "reporting/rules/gpu_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -27,7 +27,7 @@ std::vector<Moment> moments_of(const Results& results) {
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
     for (const XidEvent& event : results.telemetry[rank].xids) {
       moments.push_back(
-          {event.time_seconds, fmt::format("{}: Xid {}", acceptance::name_of_part(results, rank), event.xid)});
+          {event.time_seconds, fmt::format("{}: Xid {}", acceptance::name_of_rank(results, rank), event.xid)});
     }
   }
   std::erase_if(moments, [](const Moment& moment) { return !std::isfinite(moment.seconds); });
@@ -75,7 +75,7 @@ class Panels {
     chart.series = {mean, {"", Pen::limit, {{0, limit}, {frame_.x.includes.back(), limit}}, false}};
     const auto told = [&](const Envelope::Extreme& extreme) {
       return fmt::format("{} {} ({}; at {})", plain_number(factor * extreme.value), unit,
-                         acceptance::name_of_part(results_, extreme.rank), duration_of(extreme.seconds));
+                         acceptance::name_of_rank(results_, extreme.rank), duration_of(extreme.seconds));
     };
     drawn_ += figure(title, draw(chart, title),
                      html("Highest: {}. Lowest: {}.{}", told(envelope.highest()), told(envelope.lowest()),
@@ -100,7 +100,7 @@ Html timeline_of_run(const Results& results, const acceptance::Policy& policy) {
   if (!timeline.temperature_c.empty()) {
     const std::string& hottest = results.ranks[timeline.temperature_c.highest().rank].gpu_name;
     panels.add("Temperature", "°C", timeline.temperature_c, 1,
-               policy.number(acceptance::temperature_limit_key(hottest)));
+               acceptance::temperature_threshold(policy, hottest).value);
   }
   panels.add("SM clock", "MHz", timeline.sm_clock_mhz);
   panels.add("Power of each GPU", "W", timeline.power_w);

@@ -150,7 +150,7 @@ TEST_CASE("the kernel log counts from the start of the run, once for each host, 
   CHECK((verdict.findings[0].id == "net.link_down" && verdict.findings[0].count == 1));
   CHECK((verdict.findings[1].id == "xid.79" && verdict.findings[1].count == 1 &&
          verdict.findings[1].ranks == std::vector{1}));
-  CHECK(check_named(verdict, "communication").hosts == Names{"node0"});
+  CHECK(check_named(verdict, "communication").hosts() == Names{"node0"});
 }
 
 TEST_CASE("a kernel log that is missing or empty counts as unread") {

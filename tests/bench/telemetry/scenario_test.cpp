@@ -47,7 +47,7 @@ std::string troubles_of(const Results& results) {
     const Check check = check_named(verdict, id);
     if (check.status == Status::pass) continue;
     text.append(text.empty() ? "" : " ").append(id).append("=").append(name_of(check.status));
-    for (const int rank : check.ranks) text += "[" + std::to_string(rank) + "]";
+    for (const int rank : check.ranks()) text += "[" + std::to_string(rank) + "]";
   }
   return text;
 }

@@ -8,7 +8,7 @@ TEST_CASE("every shape of an Xid gives its number and its GPU") {
                             "(PCI:0000:03:00 GPU-I:05 GPU-CI:00): 31, pid='<unknown>', name=<unknown>, Ch 3"}) {
     const Finding finding = diagnose(std::string("NVRM: Xid ") + shape).findings.at(0);
     CHECK(finding.id == "xid.31");
-    CHECK(finding.parts == Words{"0000:03:00"});
+    CHECK(labels_of(finding.parts) == Words{"0000:03:00"});
     CHECK_THAT(finding.advice, contains_text("RESTART_APP"));
   }
   CHECK(blames("NVRM: Xid (PCI:0000:03:00): 45, pid=7, Ch 8 caused by previous Xid 79") == "xid.45@");

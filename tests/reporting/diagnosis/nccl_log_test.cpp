@@ -105,7 +105,7 @@ TEST_CASE("an address in one file is resolved by another, in either order") {
   const Finding alone = diagnose(retries_exceeded(1, 2)).findings.at(0);
   CHECK(alone.hosts.empty());
   CHECK(alone.reporters == Words{"n1"});
-  CHECK(alone.parts == Words{"192.0.2.2"});
+  CHECK(labels_of(alone.parts) == Words{"192.0.2.2"});
 }
 
 TEST_CASE("IPv6 addresses are resolved, and an address that two hosts have blames neither") {

@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/format.h>
-
-#include "reporting/rules/rules.hpp"
-#include "reporting/verdict/judge.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -28,23 +26,23 @@ void add_item(Check& check, const SelfTestItem& item, const Results& results) {
     check.status = passed ? Status::pass : Status::fail;
   }
   if (passed) return;
-  blame(check, results, {item.rank});
-  if (check.ranks.front() == item.rank) check.detail += (check.detail.empty() ? "" : "; ") + item.describe();
+  blame_gpus(check, results, {item.rank});
+  if (check.parts.front().ranks.contains(item.rank))
+    check.detail += (check.detail.empty() ? "" : "; ") + item.describe();
 }
 
 Checks checks_of_items(const Results& results) {
   Checks checks;
   for (const SelfTestItem& item : results.self_test) {
     auto check = std::ranges::find(checks, item.name, &Check::test);
-    if (check == checks.end()) {
-      check = checks.insert(
-          check, {.id = "selftest", .test = item.name, .required = true, .comparison = "<=", .source = Source::ours});
-    }
+    if (check == checks.end())
+      check =
+          checks.insert(check, {.test = item.name, .comparison = "<=", .source = Source::ours, .listed_singly = true});
     add_item(*check, item, results);
   }
   for (Check& check : checks) {
     if (check.status != Status::fail) continue;
-    check.advice = check.ranks.size() < results.ranks.size()
+    check.advice = check.ranks().size() < results.ranks.size()
                        ? "Other ranks pass with the same build, so suspect these GPUs or their hosts' libraries."
                        : "If other GPUs of this model fail too, the fault is in this build or its libraries. Report it "
                          "with the output of 'gpuaccept --version'.";
@@ -52,33 +50,14 @@ Checks checks_of_items(const Results& results) {
   return checks;
 }
 
-Check check_of_cause(const Event& cause) {
-  Check check{.id = cause.kind == EventKind::communication_error ? "communication" : "completion",
-              .status = cause.kind == EventKind::stopped_by_signal ? Status::not_measured : Status::fail,
-              .required = true,
-              .detail = cause.message};
-  if (cause.rank >= 0) {
-    check.ranks = {cause.rank};
-    check.hosts = {cause.host};
-  }
-  return check;
-}
-
 }  // namespace
 
-Verdict judge_self_test(const Results& results) {
-  Checks checks = checks_of_items(results);
-  if (!results.ranks.empty()) {
-    const Evidence evidence{.runs = {{"", results}}};
-    Check& present = *checks.insert(checks.begin(), check_gpu_present({evidence, {}, {}}).at(0));
-    present.id = "gpu_present";
-    present.required = true;
-  }
-  if (!results.events.empty()) checks.push_back(check_of_cause(results.events.front()));
-  return {.outcome = outcome_of(checks),
-          .scope = Scope::partial,
-          .checks = checks,
-          .not_checked = {"speed", "stability", "the GPUs' health"}};
-}
+/// One check for each op and model.
+const Rule rules::selftest{
+    .id = "selftest",
+    .need = Need::wherever_given,
+    .retest = {Redo::never, Load::any},
+    .of_self_test = checks_of_items,
+};
 
 }  // namespace gpuaccept::acceptance

@@ -1,12 +1,27 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "reporting/rules/rules.hpp"
+#include "reporting/rules/rule.hpp"
 
 // What the two halves of the `inventory` rule share.
 
 namespace gpuaccept::acceptance {
+
+/// All that the rule reads of a run. A retest renews some of its hosts.
+struct FleetInventory {
+  explicit FleetInventory(const Results& results);
+
+  /// Takes these hosts from a later inventory, and returns those that both have.
+  std::vector<std::string> renew(const FleetInventory& later, const std::set<std::string>& hosts);
+
+  Inventory inventory;
+  std::vector<Rank> ranks;
+  std::map<std::string, std::int64_t> pcie_width_under_load;  ///< by UUID; an idle GPU may narrow its link
+};
+
+Checks judge_inventory(const FleetInventory& fleet);
 
 struct HostGpu {
   const HostInventory* host;
@@ -23,8 +38,8 @@ class InventoryRemarks {
   struct Remark {
     std::string what;
     std::string_view advice;
-    std::vector<std::string> hosts, parts;
-    std::vector<int> ranks;
+    Part part{Part::Kind::gpu};
+    std::vector<std::string> gpus;  ///< "node07 0000:18:00.0, serial 1654922006536"
   };
 
   explicit InventoryRemarks(const std::vector<Rank>& ranks) : ranks_(ranks) {}

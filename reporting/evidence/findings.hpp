@@ -23,6 +23,9 @@ std::vector<Finding> findings_in_tables(const Diagnosis& logs);
 /// The failure or warning that the findings earn under this check; nothing if none counts under it.
 std::optional<Check> check_of_findings(std::string_view check_id, const std::vector<Finding>& findings);
 
+/// No fault in a log may leave the verdict untouched, so this adds a check for any that no rule took up.
+void count_leftover_findings(Verdict& verdict);
+
 /// "node07 GPU 3".
 std::string full_label(const GpuSummary& gpu);
 

@@ -1,4 +1,4 @@
-#include "reporting/verdict/inputs.hpp"
+#include "reporting/evidence/inputs.hpp"
 
 #include <cmath>
 #include <map>
@@ -38,7 +38,7 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
   for (const auto& [file, results] : evidence.runs) {
     inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
   }
-  for (const auto& [file, results] : evidence.surveys) {
+  for (const auto& [file, results] : evidence.standalone) {
     inputs.push_back({file, "results", {{"hosts", std::max<std::size_t>(results.inventory.hosts.size(), 1)}}});
   }
   for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});

@@ -1,11 +1,11 @@
-// A wrong value spreads: one bad rank spoils a whole all-reduce. So the narrowest evidence names the culprits, and
-// wider evidence adds to them only where they cannot explain it.
-#include <algorithm>
+// `integrity`: whether any result was wrong, in training, in the collectives or in a table of nccl-tests.
+#include <cmath>
+#include <map>
 #include <set>
 
-#include <fmt/format.h>
-
-#include "reporting/rules/rules.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/corruption.hpp"
+#include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -72,9 +72,16 @@ CheckedResults checked_results(const FabricTest& test) {
   return checked;
 }
 
+/// A wrong value spreads: one bad rank spoils a whole all-reduce. So the narrowest evidence names the culprits, and
+/// wider evidence adds to them only where they cannot explain it.
 Check collective_integrity_of(const FabricTest& test, const Results& results) {
   CheckedResults checked = checked_results(test);
-  Check check{.required = true, .source = Source::ours};
+  Check check{.test = results.sweeps_only() ? "" : test.name,
+              .required = true,
+              .source = Source::ours,
+              .clears_the_rest = test.complete,
+              .across_hosts = spans_hosts(results),
+              .of_collectives = true};
   if (checked.wrong.empty()) {
     const bool whole = test.complete && checked.count > 0;
     check.status = whole ? Status::pass : Status::not_measured;
@@ -108,24 +115,84 @@ Check collective_integrity_of(const FabricTest& test, const Results& results) {
                        "the collectives, which tell senders from receivers, and then on half of these ranks."
                      : "These ranks sent or held wrong values. Keep them out of service, and check their GPUs, NVLinks "
                        "and adapters for errors.";
-  blame(check, results, {culprits.begin(), culprits.end()});
+  blame_gpus(check, results, {culprits.begin(), culprits.end()});
   return check;
 }
 
-}  // namespace
+/// The next all-reduce spreads a NaN to every rank, so only those that had it first are blamed.
+std::optional<Check> non_finite_loss(const Results& results, const TrainingTest& test) {
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    std::map<std::ptrdiff_t, std::vector<int>> ranks_by_step;
+    for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
+      const auto row = test.row(test.loss, repeat, rank).first(static_cast<std::size_t>(test.steps_run[repeat]));
+      const auto seconds = test.row(test.step_seconds, repeat, rank);
+      const auto step = std::ranges::find_if(row, [](float loss) { return !std::isfinite(loss); }) - row.begin();
+      // With no time either, the step is missing rather than wrong, and `completion` says so.
+      if (step < std::ssize(row) && !std::isnan(seconds[step])) ranks_by_step[step].push_back(test.ranks[rank]);
+    }
+    if (ranks_by_step.empty()) continue;
+    const auto& [step, ranks] = *ranks_by_step.begin();
+    return Check{
+        .test = test.name,
+        .status = Status::fail,
+        .parts = {part_of_ranks(Part::Kind::gpu, results, ranks)},
+        .detail = fmt::format("the loss is not finite from step {} of repeat {}", step + 1, repeat + 1),
+        .advice =
+            ranks.size() == test.ranks.size()
+                ? "Every rank lost it at once, as with too high a --learning-rate. If it happens at the default rate, "
+                  "halve the node list until the GPU that corrupts the gradients is found."
+                : "These GPUs computed a bad value before the others did. Check them for ECC errors and Xids, and "
+                  "rerun."};
+  }
+  return std::nullopt;
+}
 
-Checks check_collective_results(const Case& the_case) {
+Check training_integrity_of(const Results& results) {
+  for (const TrainingTest& test : results.training) {
+    if (auto failure = non_finite_loss(results, test)) return *failure;
+  }
+  return compare_gpus_results(results);
+}
+
+Checks integrity_of(const Results& results, const Criteria& /*criteria*/) {
   Checks checks;
-  for (const Run& run : the_case.evidence.runs) {
-    for (const FabricTest& test : run.results.fabric) {
-      Check& check = checks.emplace_back(collective_integrity_of(test, run.results));
-      check.across_hosts = run.results.ranks.front().host != run.results.ranks.back().host;
-      check.clears_the_rest = test.complete;
-      if (!run.results.sweeps_only()) check.test = test.name;
-      if (the_case.evidence.runs.size() > 1) check.detail.insert(0, run.file + ": ");
+  if (!results.sweeps_only()) checks.add(training_integrity_of(results));
+  for (const FabricTest& test : results.fabric) checks.add(collective_integrity_of(test, results));
+  return checks;
+}
+
+Checks integrity_in_nccl_tests(const Case& the_case) {
+  Checks checks;
+  for (const InputSummary& input : the_case.evidence.logs.inputs) {
+    if (!input.nccl_tests) continue;
+    const NcclTestsTable& table = *input.nccl_tests;
+    if (table.wrong > 0) {
+      checks.push_back(
+          {.status = Status::fail,
+           .value = static_cast<double>(table.wrong),
+           .parts = {{Part::Kind::host, table.hosts}},
+           .detail = fmt::format("{}: nccl-tests found {} wrong values among these hosts", input.file, table.wrong),
+           .advice = "Data is being corrupted. Halve the list of hosts, and then of GPUs, until one is left. "
+                     "Check it for ECC errors and Xids, and check PCIe ACS and the IOMMU, which can "
+                     "break peer-to-peer copies."});
+    } else if (table.checked && input.unfinished.empty()) {
+      checks.push_back({.status = Status::pass, .detail = input.file + ": nccl-tests found no wrong value"});
     }
   }
   return checks;
 }
+
+}  // namespace
+
+const Rule rules::integrity{
+    .id = "integrity",
+    .retest = {Redo::any_training,
+               Load::any,
+               {.compare = fingerprints_against_first_run,
+                .objection = "the retest's fingerprints cannot be compared with the first run's: add a good host",
+                .good_host_will_do = true}},
+    .of_run = integrity_of,
+    .of_other_files = integrity_in_nccl_tests,
+};
 
 }  // namespace gpuaccept::acceptance

@@ -1,12 +1,11 @@
-#include "reporting/rules/findings.hpp"
+#include "reporting/evidence/findings.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/format.h>
 
 #include "reporting/analysis/gpu_activity.hpp"
-#include "reporting/rules/rules.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -24,7 +23,7 @@ class GpuFaults {
     Finding finding = describe_finding(id);
     finding.fails = status == Status::fail;
     finding.count = std::min(*count, most_counted);
-    finding.parts = {full_label(gpu_)};
+    finding.parts = {{gpu_.host, gpu_.label}};
     if (!gpu_.host.empty()) finding.hosts = {gpu_.host};
     if (rank_ >= 0) finding.ranks = {rank_};
     merge_finding(findings_, finding);
@@ -73,17 +72,19 @@ int urgency(const Finding& finding) {
   return (finding.fails ? 2 : 0) + (is_xid ? 1 : 0);
 }
 
+Part part_of(const Finding& finding) {
+  return {Part::Kind::gpu, {finding.hosts.begin(), finding.hosts.end()}, {finding.ranks.begin(), finding.ranks.end()}};
+}
+
 }  // namespace
 
 std::string full_label(const GpuSummary& gpu) { return gpu.host.empty() ? gpu.label : gpu.host + " " + gpu.label; }
 
 std::vector<Finding> findings_of(const Results& results) {
-  const auto elsewhere = [&](const Rank& rank) { return rank.host != results.ranks.front().host; };
-  const bool spans_hosts = std::ranges::any_of(results.ranks, elsewhere);
   std::vector<Finding> findings;
   for (Finding finding : results.findings) {
     if (finding.id == "nccl.socket_fallback" || finding.id == "nccl.gdr_disabled") {
-      if (!spans_hosts || results.is_rehearsal()) continue;
+      if (!spans_hosts(results) || results.is_rehearsal()) continue;
       // NCCL does not see adapters that a container lacks or a variable hides, but sysfs does.
       finding.fails |= finding.id == "nccl.socket_fallback" && has_rdma_adapters(results);
     }
@@ -118,7 +119,6 @@ std::vector<Finding> findings_in_tables(const Diagnosis& logs) {
 }
 
 std::optional<Check> check_of_findings(std::string_view check_id, const std::vector<Finding>& findings) {
-  constexpr int most_listed = 8;
   const Finding* first = nullptr;
   for (const Finding& finding : findings) {
     if (finding.check == check_id && (first == nullptr || urgency(finding) > urgency(*first))) first = &finding;
@@ -126,20 +126,35 @@ std::optional<Check> check_of_findings(std::string_view check_id, const std::vec
   if (first == nullptr) return std::nullopt;
 
   Check check{.status = first->fails ? Status::fail : Status::warn, .value = 0, .advice = first->advice};
-  int listed = 0;
+  std::vector<std::string> sightings;
   for (const Finding& finding : findings) {
     if (finding.check != check_id || finding.fails != first->fails) continue;
     *check.value += static_cast<double>(finding.count);
-    check.hosts.insert(check.hosts.end(), finding.hosts.begin(), finding.hosts.end());
-    check.ranks.insert(check.ranks.end(), finding.ranks.begin(), finding.ranks.end());
-    if (++listed > most_listed) continue;
-    check.detail.append(listed > 1 ? ", " : "").append(finding.id);
+    check.parts.push_back(part_of(finding));
+    sightings.push_back(finding.id);
     if (finding.parts.empty()) continue;
-    check.detail += fmt::format(" on {}{}", finding.parts.front(), finding.parts.size() > 1 ? " and others" : "");
+    sightings.back() += fmt::format(" on {}{}", finding.parts.front().label(), finding.parts.size() > 1 ? " and others" : "");
   }
-  if (listed > most_listed) check.detail += fmt::format(" and {} more", listed - most_listed);
-  blame(check, {}, {});  // sorts the culprits, and drops repeats
+  check.detail = short_list(sightings, 8);
   return check;
+}
+
+void count_leftover_findings(Verdict& verdict) {
+  for (const Finding& finding : verdict.findings) {
+    const Status status = finding.fails ? Status::fail : Status::warn;
+    const auto counts_it = [&](const Check& check) {
+      return check.id == finding.check && (check.status == status || check.status == Status::fail);
+    };
+    if (std::ranges::any_of(verdict.checks, counts_it)) continue;
+    Check check{.id = finding.check, .status = status, .detail = "found in the logs:", .advice = "See each finding."};
+    for (const Finding& like : verdict.findings) {
+      if (like.check != finding.check || like.fails != finding.fails) continue;
+      check.detail.append(" ").append(like.id);
+      check.parts.push_back(part_of(like));
+    }
+    std::erase(verdict.not_checked, check.id);
+    verdict.checks.push_back(std::move(check));
+  }
 }
 
 }  // namespace gpuaccept::acceptance

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+
+#include "reporting/rules/rule.hpp"
+
+// The table of rules. To add one, define it in a file of this folder, and then declare it and list it here.
+
+namespace gpuaccept::acceptance {
+
+namespace rules {
+
+extern const Rule gpu_present, representative, completion, plan, communication;
+extern const Rule throughput, scaling_efficiency, step_time;
+extern const Rule stability, step_drift, step_jitter, slow_group, input_consistency;
+extern const Rule utilization, temperature, memory_growth, hardware_errors;
+extern const Rule inventory, transport, fabric, straggler, floor, integrity;
+extern const Rule energy, gpu_used, memory_released, clock_held;
+extern const Rule selftest, passthrough;
+
+/// In the order in which their checks are shown.
+inline constexpr std::array all{
+    &gpu_present,
+    &selftest,
+    &inventory,
+    &representative,
+    &completion,
+    &passthrough,
+    &plan,
+    &communication,
+    &energy,
+    &gpu_used,
+    &memory_released,
+    &clock_held,
+    &throughput,
+    &scaling_efficiency,
+    &step_time,
+    &stability,
+    &step_drift,
+    &step_jitter,
+    &slow_group,
+    &input_consistency,
+    &utilization,
+    &temperature,
+    &hardware_errors,
+    &memory_growth,
+    &transport,
+    &fabric,
+    &straggler,
+    &floor,
+    &integrity,
+};
+
+}  // namespace rules
+
+/// Null for an id that is no rule's, as those of `passthrough`'s checks are not.
+const Rule* find_rule(std::string_view id);
+
+/// The built-in policy with a TOML file's values in place of its own. Throws InputError.
+Policy parse_policy(std::string_view toml_bytes, const std::string& file);
+/// Every limit of every rule; parse_policy() reads it back.
+std::string to_toml(const Policy& policy);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,81 @@
+#include "reporting/analysis/gpu_activity.hpp"
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// What keeps a GPU's silence from counting as health; empty when nothing does.
+std::string blind_spot(const RankTelemetry& telemetry) {
+  const auto compared = [&](auto counter) { return analysis::rise(telemetry, counter).has_value(); };
+  if (!telemetry.problem.empty()) return telemetry.problem;
+  if (!telemetry.xid_events_watched && !telemetry.kernel_log_read) {
+    return "neither NVML's Xid events nor the kernel log could be read";
+  }
+  if (!telemetry.without_ecc && !(compared(&GpuCounters::corrected_ecc) && compared(&GpuCounters::uncorrected_ecc))) {
+    return "the ECC counters could not be read";
+  }
+  return "";
+}
+
+Check hardware_errors_of(const Results& results) {
+  std::optional<Check> found = check_of_findings(rules::hardware_errors.id, findings_of(results));
+  if (found) {
+    found->clears_the_rest = results.telemetry.size() == results.ranks.size();
+    const std::vector<std::string> hosts = found->hosts();
+    for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
+      const bool blamed = std::ranges::binary_search(hosts, results.ranks[rank].host);
+      if (!blamed && !blind_spot(results.telemetry[rank]).empty()) found->clears_the_rest = false;
+    }
+  }
+  if (found && found->status == Status::fail) return *found;
+  if (std::optional<Check> unwatched = without_telemetry(results)) return *unwatched;
+
+  const auto is_blind = [](const RankTelemetry& rank) { return !blind_spot(rank).empty(); };
+  if (const auto blind = std::ranges::find_if(results.telemetry, is_blind); blind != results.telemetry.end()) {
+    const auto rank = blind - results.telemetry.begin();
+    return {.detail = fmt::format("not read on {} of {} GPUs, such as {} rank {}: {}",
+                                  std::ranges::count_if(results.telemetry, is_blind), results.telemetry.size(),
+                                  results.ranks[rank].host, rank, blind_spot(*blind)),
+            .advice = std::string(nvml_advice)};
+  }
+  if (found) return *found;
+
+  Check check{.status = Status::pass, .detail = "none during the run"};
+  const auto note_gap = [&](std::string_view gap, auto applies) {
+    const auto gpus = std::ranges::count_if(results.telemetry, applies);
+    if (gpus > 0) check.detail += fmt::format("; {} on {} of {} GPUs", gap, gpus, results.telemetry.size());
+  };
+  note_gap("kernel log not checked", [](const RankTelemetry& rank) { return !rank.kernel_log_read; });
+  note_gap("no ECC", [](const RankTelemetry& rank) { return rank.without_ecc; });
+  note_gap("PCIe replays not read", [](const RankTelemetry& rank) { return !rank.after.pcie_replays; });
+  return check;
+}
+
+bool shows_hardware_errors(const InputSummary& input) {
+  const auto has_counters = [](const GpuSummary& gpu) { return gpu.corrected_ecc || gpu.uncorrected_ecc; };
+  return input.has_kernel_lines || (input.telemetry && std::ranges::any_of(input.telemetry->gpus, has_counters));
+}
+
+Checks hardware_errors_in_files(const Case& the_case) {
+  const Diagnosis& logs = the_case.evidence.logs;
+  std::vector<Finding> findings = logs.findings;
+  for (const Finding& finding : findings_in_tables(logs)) merge_finding(findings, finding);
+  if (const auto found = check_of_findings(rules::hardware_errors.id, findings)) return found;
+  if (std::ranges::none_of(logs.inputs, shows_hardware_errors)) return {};
+  return Check{.status = Status::pass, .detail = "none in the given files"};
+}
+
+}  // namespace
+
+/// Each run has a check of its own, so that a clean log cannot stand in for it.
+const Rule rules::hardware_errors{
+    .id = counts_under::hardware_errors,
+    .retest = {Redo::same_test, Load::sustained},
+    .of_run = [](const Results& results, const Criteria&) { return hardware_errors_of(results); },
+    .of_other_files = hardware_errors_in_files,
+    .of_energy = [](const EnergyCase& the_case) { return hardware_errors_of(the_case.results); },
+};
+
+}  // namespace gpuaccept::acceptance

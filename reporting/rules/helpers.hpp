@@ -1,0 +1,60 @@
+#pragma once
+
+#include "reporting/analysis/outliers.hpp"
+#include "reporting/rules/rule.hpp"
+#include "reporting/text/lists.hpp"
+
+// What rules share in making their checks.
+
+namespace gpuaccept::acceptance {
+
+/// "node17, GPU 3, serial 1654922006536", or "node17, rank 5" on CPUs.
+std::string name_of_rank(const Results& results, int rank);
+
+/// A part of any kind that these ranks stand for, with their hosts.
+Part part_of_ranks(Part::Kind kind, const Results& results, const std::vector<int>& ranks, std::string name = "");
+void blame_gpus(Check& check, const Results& results, const std::vector<int>& ranks);
+void blame_host(Check& check, const std::string& host);
+void blame_group(Check& check, const analysis::Performance& group);
+
+/// Healthy parts differ, and that can excuse a warning. It never excuses a failure.
+bool stands_out(const analysis::PeerComparison& part, const Thresholds& thresholds);
+
+/// Gives the advice to a check that warns or fails.
+Check with_advice(Check check, std::string_view advice);
+
+inline constexpr std::string_view nvml_advice =
+    "Check that nvidia-smi works inside the job. A container needs 'utility' in NVIDIA_DRIVER_CAPABILITIES.";
+
+/// The `not_measured` check of a run that has no telemetry; nothing if it has some.
+std::optional<Check> without_telemetry(const Results& results);
+
+/// A check of a training test's speed, whose value is a fraction. On CPUs it only shows that value.
+Check speed_check(Check check, bool on_gpu, const Policy& policy);
+
+using GroupJudge = Check (*)(const analysis::Performance&, const Case&);
+
+/// Makes a Rule::of_test from a function that judges one group of GPUs. Where a test had several groups, the worst
+/// speaks for it, and each that falls short is blamed.
+decltype(Rule::of_test) for_each_group(GroupJudge judge_group);
+/// The same for a function that needs each step's time, which a summary lacks.
+decltype(Rule::of_test) for_each_group_with_steps(GroupJudge judge_group);
+
+/// Gathers a retest's shortfalls against the first run into one check.
+class AgainstFirstRun {
+ public:
+  void add(double rate, double usual_rate, const Thresholds& thresholds, const std::string& what,
+           const std::vector<Part>& parts);
+  /// Nothing if no rate was added.
+  std::optional<Check> check() const;
+
+ private:
+  std::optional<Check> worst_;
+  std::vector<std::string> shortfalls_;
+  std::vector<Part> parts_;
+};
+
+/// Whether two runs' tests trained the same workload. Names that are no training test's must be equal.
+bool same_work(const Results& one, const std::string& its_test, const Results& other, const std::string& other_test);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,265 @@
+// Whether the job itself went well: `gpu_present`, `completion` and `communication`.
+#include <map>
+#include <set>
+
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// Empty when nothing tells this GPU from another.
+std::string gpu_identity(const Rank& rank) {
+  if (!rank.gpu_uuid.empty()) return rank.gpu_uuid;
+  return rank.pci_address.empty() ? "" : rank.host + " " + rank.pci_address;
+}
+
+Check gpu_present_in(const Results& results) {
+  std::vector<int> without;
+  std::map<std::string, std::vector<int>> users;  // by the GPU's identity
+  for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
+    (results.ranks[rank].has_gpu() ? users[gpu_identity(results.ranks[rank])] : without).push_back(rank);
+  }
+  const std::string reason = without.empty() ? "" : results.ranks[without.front()].no_gpu_reason;
+  const std::string because = reason.empty() ? "" : ": " + reason;
+  if (users.empty()) {
+    return {.detail = "no GPU was used" + because,
+            .advice = "A run on CPUs tries out the program and the launcher. Run on the GPUs to accept them."};
+  }
+  if (without.empty() && results.is_rehearsal()) {
+    return {.detail = "this is a rehearsal on a shared GPU (--share-gpu)",
+            .advice = "A rehearsal tries out the program, NCCL and the plan. To accept GPUs, give each rank its own."};
+  }
+  std::vector<int> sharing;
+  for (const auto& [identity, ranks] : users) {
+    if (!identity.empty() && ranks.size() > 1) sharing.insert(sharing.end(), ranks.begin(), ranks.end());
+  }
+  if (without.empty() && sharing.empty()) {
+    if (users.contains("")) return {.detail = "some GPUs gave neither a UUID nor a PCI address"};
+    return {.status = Status::pass, .detail = "every rank has a GPU of its own"};
+  }
+  Check check{
+      .status = Status::fail,
+      .value = static_cast<double>(without.size() + sharing.size()),
+      .advice =
+          "Compare 'nvidia-smi -L' on these hosts with the number of ranks there. If a GPU is missing, read the "
+          "kernel log; if not, start one rank per GPU and check CUDA_VISIBLE_DEVICES and the job's GPU request."};
+  if (!sharing.empty())
+    check.detail = fmt::format("{} ranks share GPUs{}", sharing.size(), without.empty() ? "" : "; ");
+  if (!without.empty())
+    check.detail += fmt::format("no GPU for {} of {} ranks{}", without.size(), results.ranks.size(), because);
+  blame_gpus(check, results, without);
+  blame_gpus(check, results, sharing);
+  return check;
+}
+
+Checks gpu_present_in_summary(const analysis::Performance& test, const Case& /*the_case*/) {
+  if (!test.imported || test.on_gpu) return {};
+  return Check{.required = true, .detail = "this result is not from a GPU"};
+}
+
+Check gpu_present_for_energy(const EnergyCase& the_case) {
+  Check check = gpu_present_in(the_case.results);
+  if (check.status == Status::pass) check.detail.clear();  // it speaks of ranks
+  return check;
+}
+
+/// A job can end before its ranks are recorded, so the event's own host counts too.
+void blame_event(Check& check, const Event& event, const Results& results) {
+  if (event.rank >= 0 && event.rank < std::ssize(results.ranks)) blame_gpus(check, results, {event.rank});
+  check.parts.push_back({Part::Kind::gpu, {event.host}, event.rank >= 0 ? std::set{event.rank} : std::set<int>{}});
+}
+
+/// A failure that quotes the first event of these kinds and blames those of all; nothing without one.
+std::optional<Check> failure_from_events(const Results& results, const std::set<EventKind>& kinds, std::string advice) {
+  Check check{.status = Status::fail, .advice = std::move(advice)};
+  for (const Event& event : results.events) {
+    if (!kinds.contains(event.kind)) continue;
+    if (check.detail.empty()) check.detail = event.message;
+    check.value = check.value.value_or(0) + 1;
+    blame_event(check, event, results);
+  }
+  return check.value ? std::optional(check) : std::nullopt;
+}
+
+/// Of a job that trains nothing, and that this event ended.
+Check ended_by(const Event& event, const Results& results) {
+  Check check{.status = event.kind == EventKind::stopped_by_signal ? Status::not_measured : Status::fail,
+              .detail = event.message};
+  if (event.rank >= 0) blame_event(check, event, results);
+  return check;
+}
+
+/// What is missing from a run's steps; empty when nothing is.
+std::string missing_steps(const Results& results) {
+  if (results.training.empty()) return "no training was run";
+  std::set<int> trained;
+  for (const TrainingTest& test : results.training) {
+    if (test.repeats() == 0) return test.name + " has no repeat";
+    for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+      const auto timed = static_cast<std::int64_t>(analysis::timed_steps(test, repeat));
+      const std::int64_t planned = std::max(test.steps_planned[repeat], test.steps_run[repeat]);
+      if (timed > 0 && timed == planned) continue;
+      return fmt::format("{} has times for {} of {} steps in repeat {}", test.name, timed, planned, repeat + 1);
+    }
+    trained.insert(test.ranks.begin(), test.ranks.end());
+  }
+  if (trained.size() == results.ranks.size()) return "";
+  return fmt::format("only {} of {} ranks trained", trained.size(), results.ranks.size());
+}
+
+Check completion_of(const Results& results) {
+  if (auto failure = failure_from_events(results, {EventKind::rank_error, EventKind::hang},
+                                         "Give the job's output and these hosts' kernel logs to 'gpuaccept diagnose', "
+                                         "mend what it finds, and rerun.")) {
+    return *failure;
+  }
+  if (const Event* stop = first_event(results, EventKind::stopped_by_signal)) {
+    return {.detail = stop->message.empty() ? "stopped by a signal" : stop->message,
+            .advice = "Rerun, with time enough to finish."};
+  }
+  if (!results.complete) {
+    const bool another_check_tells_why = first_event(results, EventKind::communication_error) != nullptr ||
+                                         gpu_present_in(results).status == Status::fail;
+    if (another_check_tells_why) return {.detail = "the run ended early"};
+    return {.status = Status::fail,
+            .detail = "the run ended early and left no reason, as when it is killed",
+            .advice =
+                "Look in the scheduler's and the kernel's logs for a time limit, a node failure or an out-of-memory "
+                "kill, and rerun."};
+  }
+  if (results.sweeps_only()) {
+    const bool swept = !results.fabric.empty() && std::ranges::all_of(results.fabric, &FabricTest::complete);
+    if (!swept) return {.detail = "the collectives were not all run"};
+    return {.status = Status::pass, .detail = "every rank ran every collective"};
+  }
+  const std::string missing = missing_steps(results);
+  if (!missing.empty()) return {.detail = missing, .advice = "Rerun: a verdict needs every step."};
+  return {.status = Status::pass, .detail = "every rank ran every step"};
+}
+
+Checks completion_in_logs(const Case& the_case) {
+  const Diagnosis& logs = the_case.evidence.logs;
+  if (const auto found = check_of_findings(rules::completion.id, logs.findings)) return found;
+  Checks checks;
+  for (const InputSummary& input : logs.inputs) {
+    if (input.unfinished.empty()) continue;
+    checks.push_back({.required = true,
+                      .detail = input.file + ": " + input.unfinished,
+                      .advice = "A file that is cut short cannot show health. Give the whole of it, or rerun."});
+  }
+  return checks;
+}
+
+Check completion_of_energy(const EnergyCase& the_case) {
+  const auto& [results, profile, figures, criteria] = the_case;
+  std::vector<std::string> failures;
+  for (const EnergyRun& run : profile.runs) {
+    if (run.end == RunEnd::timed_out) {
+      failures.push_back(fmt::format("{} was ended after {:g} s", the_case.name_of(run), profile.run_timeout_seconds));
+    } else if (run.end == RunEnd::exited && run.exit_code != 0) {
+      failures.push_back(fmt::format("{} exited with {}", the_case.name_of(run), run.exit_code));
+    }
+  }
+  for (const Event& event : results.events) {
+    if (event.kind == EventKind::rank_error) failures.push_back(event.message);
+  }
+  if (!failures.empty()) {
+    return {
+        .status = Status::fail,
+        .parts = {{Part::Kind::host, {results.ranks.front().host}}},
+        .detail = first_few(failures),
+        .advice = "Read the run's output, which --csv-dir keeps. For a run that needs longer, raise --run-timeout."};
+  }
+  const auto finished = std::ranges::count_if(profile.runs, &EnergyRun::succeeded);
+  if (finished < profile.runs_planned || !results.complete) {
+    return {.detail = fmt::format("stopped after {} of {} runs", finished, profile.runs_planned),
+            .advice = "Rerun, with time enough to finish."};
+  }
+  return {.status = Status::pass, .detail = "every run exited with 0"};
+}
+
+Checks completion_of_preflight(const Results& results) {
+  Checks checks;
+  for (const Event& event : results.events) checks.add(ended_by(event, results));
+  return checks;
+}
+
+/// The check of the event that ended a self-test, if that event is, or is not, an error of communication.
+Checks self_test_ended_by(const Results& results, bool communication_error) {
+  if (results.events.empty()) return {};
+  const Event& cause = results.events.front();
+  if ((cause.kind == EventKind::communication_error) != communication_error) return {};
+  return ended_by(cause, results);
+}
+
+Check communication_of(const Results& results) {
+  if (auto failure = failure_from_events(results, {EventKind::communication_error},
+                                         "Rerun with NCCL_DEBUG=INFO and give the output to 'gpuaccept diagnose': the "
+                                         "host that reports a network error is often not the one at fault.")) {
+    return *failure;
+  }
+  if (results.ranks.size() == 1) return {.status = Status::not_applicable, .detail = "one rank"};
+  const auto has_peers = [](const TrainingTest& test) { return test.world_size() > 1; };
+  const bool exchanged = results.sweeps_only() || std::ranges::any_of(results.training, has_peers);
+  if (!exchanged || completion_of(results).status != Status::pass)
+    return {.detail = "no error, but the exchanges did not all take place"};
+  return {.status = Status::pass, .detail = "no error or time-out"};
+}
+
+Checks communication_in_logs(const Case& the_case) {
+  const Diagnosis& logs = the_case.evidence.logs;
+  if (const auto found = check_of_findings(rules::communication.id, logs.findings)) return found;
+  const auto ran_collectives = [](const InputSummary& input) { return input.nccl_tests && input.nccl_tests->rows > 0; };
+  const bool communicated = logs.transport.started || std::ranges::any_of(logs.inputs, ran_collectives);
+  if (!communicated || !std::ranges::all_of(logs.inputs, &std::string::empty, &InputSummary::unfinished)) return {};
+  return Check{.status = Status::pass, .detail = "no NCCL error in the given files"};
+}
+
+/// Lets the findings in a run's own logs overrule its check. A warning does not hide a failure or a gap.
+Check with_findings(const Rule& rule, Check own, const Results& results) {
+  std::optional<Check> found = check_of_findings(rule.id, findings_of(results));
+  if (!found || gravity(found->status) < gravity(own.status)) return own;
+  if (own.status == Status::fail) {
+    // The rank that got the error is often a victim, and the logs tell of whom.
+    found->detail = own.detail + "; the logs show " + found->detail;
+    if (found->hosts().empty()) found->parts = own.parts;
+  }
+  return *found;
+}
+
+}  // namespace
+
+const Rule rules::gpu_present{
+    .id = "gpu_present",
+    .need = Need::for_every_job,
+    .retest = {Redo::whole_plan, Load::any},
+    .of_run = [](const Results& results, const Criteria&) { return gpu_present_in(results); },
+    .of_test = gpu_present_in_summary,
+    .of_energy = gpu_present_for_energy,
+    .of_self_test = [](const Results& results) { return results.ranks.empty() ? Checks() : gpu_present_in(results); },
+};
+
+const Rule rules::completion{
+    .id = counts_under::completion,
+    .need = Need::for_every_job,
+    .retest = {Redo::whole_plan, Load::any},
+    .of_run = [](const Results& run, const Criteria&) { return with_findings(completion, completion_of(run), run); },
+    .of_other_files = completion_in_logs,
+    .of_energy = completion_of_energy,
+    .of_preflight = completion_of_preflight,
+    .of_self_test = [](const Results& results) { return self_test_ended_by(results, /*communication_error=*/false); },
+};
+
+const Rule rules::communication{
+    .id = counts_under::communication,
+    .need = Need::for_every_job,
+    .retest = {Redo::whole_plan, Load::any},
+    .of_run = [](const Results& run,
+                 const Criteria&) { return with_findings(communication, communication_of(run), run); },
+    .of_other_files = communication_in_logs,
+    .of_self_test = [](const Results& results) { return self_test_ended_by(results, /*communication_error=*/true); },
+};
+
+}  // namespace gpuaccept::acceptance

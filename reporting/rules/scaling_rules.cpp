@@ -1,0 +1,120 @@
+// A test against one GPU alone: `scaling_efficiency` and `step_time`.
+#include "reporting/criteria/hardware.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/expectations.hpp"
+#include "reporting/rules/helpers.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+using analysis::Performance;
+
+constexpr Limit efficiency_shortfall_warns{
+    "scaling_efficiency.warn_shortfall_from", 0.05, Unit::fraction, Source::playbook, warns_from,
+    "1 - measured / expected efficiency."};
+constexpr Limit efficiency_shortfall_fails{"scaling_efficiency.fail_shortfall_above", 0.10, Unit::fraction,
+                                           Source::playbook, fails_above};
+constexpr Limit step_time_warns{"step_time.warn_above", 0.30, Unit::fraction, Source::playbook, warns_above};
+
+constexpr std::string_view host_advice =
+    "The GPUs of this host are slower together than alone. Check 'nvidia-smi nvlink --status' and 'nvidia-smi topo "
+    "-m', that NCCL_P2P_DISABLE is unset, and whether one GPU is slow and holds the others up.";
+constexpr std::string_view network_advice =
+    "The GPUs are slower together than alone, which points to the network between them. Rerun with NCCL_DEBUG=INFO "
+    "and give the log to 'gpuaccept diagnose': look for sockets in place of InfiniBand, or GPUDirect RDMA turned off. "
+    "Then check the links' rates and error counters, and halve the node list until the slow part is found.";
+
+Check no_single_gpu_figure(const Performance& test, const Case& the_case) {
+  std::string detail = "no single-GPU figure";
+  for (const Performance& other : the_case.tests) {
+    if (other.world_size != 1) continue;
+    const std::string difference = analysis::workload_difference(test.workload, other.workload);
+    detail =
+        fmt::format("not compared with {}, which differs in {}", other.name, difference.empty() ? "GPU" : difference);
+  }
+  return {.detail = detail};
+}
+
+/// `judge` gets the single-GPU reference and returns the check.
+template <typename Judge>
+Check against_one_gpu(const Performance& test, const Case& the_case, Judge judge) {
+  if (test.world_size == 1) return {.status = Status::not_applicable, .detail = "one GPU"};
+  const auto single = single_gpu_throughput(test, the_case.tests, the_case.criteria.site);
+  if (!single) return no_single_gpu_figure(test, the_case);
+  Check check = judge(*single);
+  if (test.imported || !single->from_playbook()) return check;
+  // A tuned step outruns the playbook's one GPU so far that any network would look perfect beside it.
+  return {.value = check.value, .detail = check.detail + "; the solo phase is missing"};
+}
+
+Thresholds efficiency_thresholds(const Performance& test, const Policy& policy, std::optional<double> expected) {
+  const Threshold minimum = minimum_efficiency(test, policy);
+  Thresholds thresholds{minimum};
+  if (expected) {
+    const auto short_by = [&](const Limit& shortfall, Effect effect) {
+      return Threshold{effect, *expected * (1 - policy.value(shortfall)), policy.source(shortfall)};
+    };
+    // The last is the one that a pass shows.
+    thresholds = {minimum, short_by(efficiency_shortfall_fails, fails_below),
+                  short_by(efficiency_shortfall_warns, warns_up_to), minimum};
+  }
+  if (!is_playbook_workload(test.workload)) {
+    for (Threshold& each : thresholds) each.effect.status = Status::warn;
+  }
+  return thresholds;
+}
+
+Check efficiency_of(const Performance& test, const Case& the_case) {
+  Check result = against_one_gpu(test, the_case, [&](const Reference& single) {
+    const auto expected = expected_efficiency(test, the_case.criteria.site);
+    Check check{.detail =
+                    fmt::format("one GPU does {:.1f} samples/s ({})", single.samples_per_second, single.description)};
+    if (expected) check.detail += fmt::format("; {:.0f}% is expected", 100 * *expected);
+    grade(check, test.samples_per_second().value_or(0) / test.world_size / single.samples_per_second,
+          efficiency_thresholds(test, the_case.criteria.policy, expected));
+    if (check.status == Status::warn && !is_playbook_workload(test.workload))
+      check.detail += "; the limits were set for another workload, so they only warn";
+    return with_advice(check, test.hosts.size() == 1 ? host_advice : network_advice);
+  });
+  if (result.status == Status::not_measured)
+    result.advice = "Give a one-GPU result of the same workload beside this one.";
+  return result;
+}
+
+Check step_time_of(const Performance& test, const Case& the_case) {
+  return against_one_gpu(test, the_case, [&](const Reference& single) {
+    const double alone_seconds = test.workload.batch_size_per_gpu / single.samples_per_second;
+    Check check{.detail = fmt::format("longer than one GPU's {:.1f} ms", 1000 * alone_seconds)};
+    grade(check, test.step_seconds().value_or(0) / alone_seconds - 1,
+          {the_case.criteria.policy.threshold(step_time_warns)});
+    return with_advice(
+        check,
+        "Steps wait for the gradient exchange. Look for a slow network link, or one slow GPU that holds up the rest.");
+  });
+}
+
+}  // namespace
+
+const Rule rules::scaling_efficiency{
+    .id = "scaling_efficiency",
+    .retest = {Redo::same_test, Load::any},
+    .value = "(throughput / N) / single-GPU throughput. It must be above the minimum.",
+    .limits = {least_efficiency::up_to_8, least_efficiency::up_to_16, least_efficiency::up_to_32,
+               least_efficiency::up_to_64, least_efficiency::less_per_doubling, least_efficiency::lowest,
+               least_efficiency::less_without_nvlink, efficiency_shortfall_warns, efficiency_shortfall_fails},
+    .of_test = for_each_group(efficiency_of),
+    .rests_on_speed = true,
+    .proves_performance = true,
+};
+
+const Rule rules::step_time{
+    .id = "step_time",
+    .need = Need::optional,
+    .retest = {Redo::same_test, Load::any},
+    .value = "Step time / single-GPU step time - 1.",
+    .limits = {step_time_warns},
+    .of_test = for_each_group(step_time_of),
+    .rests_on_speed = true,
+};
+
+}  // namespace gpuaccept::acceptance

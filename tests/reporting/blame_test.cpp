@@ -1,0 +1,136 @@
+#include "reporting/verdict/blame.hpp"
+
+#include "reporting/render/json.hpp"
+#include "reporting/text/host_list.hpp"
+#include "tests/reporting/judging.hpp"
+#include "tests/support/example_telemetry.hpp"
+#include "tests/support/simulated_fabric.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+using Kind = Part::Kind;
+using Lines = std::vector<std::string>;
+
+Check failure_of(const std::string& id, const Part& part) {
+  return {.id = id, .status = Status::fail, .parts = {part}};
+}
+
+Verdict blamed(Verdict verdict, const acceptance::Evidence& evidence = {}) {
+  acceptance::find_culprits(verdict, evidence);
+  return verdict;
+}
+
+/// "gpu: node1, GPU 1".
+Lines culprits_in(const Verdict& verdict) {
+  Lines lines;
+  for (const Culprit& culprit : verdict.culprits)
+    lines.push_back(std::string(name_of(culprit.kind)) + ": " + culprit.name);
+  return lines;
+}
+
+TEST_CASE("only a GPU, an adapter or a host is drained") {
+  const acceptance::Evidence evidence{.runs = {{"run.h5", example_results({.ranks = 16})}}};
+  for (const Kind kind : {Kind::gpu, Kind::adapter, Kind::host}) {
+    CHECK(drain_advice(blamed({.checks = {failure_of("a", {kind, {"node1"}, {9}, "it"})}}, evidence)).exclude ==
+          "node1");
+  }
+  for (const Kind kind : {Kind::path, Kind::rail, Kind::network_switch, Kind::nvlink_domain, Kind::fleet}) {
+    const Verdict verdict = blamed({.checks = {failure_of("a", {kind, {"node0", "node1"}, {1, 9}, "it"})}}, evidence);
+    CHECK(culprits_in(verdict) == Lines{std::string(name_of(kind)) + ": it"});
+    CHECK(verdict.culprits.at(0).hosts == Lines{"node0", "node1"});
+    CHECK(drain_advice(verdict).commands.empty());
+  }
+}
+
+TEST_CASE("a part is listed once, with its own run's serial number and all its checks") {
+  Results results = with_healthy_telemetry(example_results({.ranks = 16, .steps = 200}));
+  Results other = results;
+  results.ranks[9].serial = "HOT";
+  other.ranks[9].serial = "INNOCENT";
+  other.ranks[9].gpu_uuid = "GPU-other";
+  results.telemetry[9].samples[200].temperature_c = 90;
+  results.telemetry[9].xids.push_back({5, 48});
+  const Verdict verdict = acceptance::judge({.runs = {{"a.h5", other}, {"a.h5: b.h5", results}}}, {});
+  REQUIRE(culprits_in(verdict) == Lines{"gpu: node1, GPU 1"});
+  CHECK(verdict.culprits[0].checks ==
+        std::map<std::string, Status>{{"hardware_errors", Status::fail}, {"temperature", Status::fail}});
+  CHECK_THAT(render::to_json(verdict), contains_text(R"("serial": "HOT")"));
+}
+
+TEST_CASE("a bad adapter is no reason to send back the GPU that uses it") {
+  SimulatedFabric fleet(12, 2);
+  fleet.adapter_shares = {{19, 0.5}};
+  fleet.ranks[19].serial = "SOUND";
+  const Verdict verdict = judge_run(fleet.measure(1));
+  CHECK(culprits_in(verdict) == Lines{"adapter: node9's adapter on rail 1 (nearest port: mlx5_0:1)"});
+  CHECK(drain_advice(verdict).exclude == "node9");
+  CHECK(render::to_json(verdict).find("SOUND") == std::string::npos);
+}
+
+TEST_CASE("a host that is named, or was and has been mended, spares its own group from draining and no other") {
+  Check groups = failure_of("slow_group", {Kind::gpu, {"n1", "n2", "n3", "n4"}});
+  groups.groups = {{"n1", "n2"}, {"n3", "n4"}};
+  groups.ranks_in_a_group = 16;
+  Verdict verdict{.checks = {groups, failure_of("straggler", {Kind::host, {"n1"}})}};
+  CHECK(drain_advice(blamed(verdict)).exclude == "n[1,3-4]");
+  CHECK(blamed(verdict).culprits.at(0).effects.contains("slow_group"));
+  SECTION("mended") { verdict.replacements.push_back({.hosts = {"n3"}, .replaced = true}); }
+  SECTION("on a slow path") { verdict.checks.push_back(failure_of("fabric", {Kind::path, {"n3", "n4"}, {}, "path"})); }
+  CHECK(drain_advice(blamed(verdict)).exclude == "n1");
+}
+
+TEST_CASE("a host on a slow path is still drained for its own port") {
+  SimulatedFabric fleet(12, 1);
+  fleet.all_pairs = true;
+  fleet.path_shares = {{{2, 5}, 0.5}};
+  Results results = fleet.measure(1);
+  CHECK(culprits_in(judge_run(results)) == Lines{"path: the path between node2 and node5 on rail 0"});
+  CHECK(judge_run(results).outcome == Outcome::fail);
+  CHECK(drain_advice(judge_run(results)).exclude.empty());
+  results.fabric[0].counters = {{"node5", "mlx5_0:1", "link_downed", 0, 1}};
+  CHECK(drain_advice(judge_run(results)).exclude == "node5");
+}
+
+TEST_CASE("hosts that are all under their published floor are one culprit, but for one that is far behind") {
+  Results results = SimulatedFabric(4, 8).measure(1);
+  for (Rank& rank : results.ranks) rank.gpu_name = "NVIDIA H100 80GB HBM3";
+  std::vector<Sweep>& sweeps = results.fabric[0].sweeps;
+  for (SweepCell& cell : sweeps[0].cells) cell.seconds *= 2;
+  sweeps[0].cells[8].seconds *= 2;
+  sweeps.push_back(sweeps[0]);
+  sweeps[1].scope = SweepScope::host_recheck;
+  const Verdict verdict = judge_run(results);
+  CHECK(culprits_in(verdict) == Lines{"fleet: every host's all-reduce", "host: node1"});
+  CHECK(drain_advice(verdict).exclude == "node1");
+}
+
+// No host is at fault here. Without the network's shape, a host whose partners all lie beyond the leaf's uplinks looks
+// just like one with a bad link of its own, and is still drained.
+TEST_CASE("of the hosts around a leaf switch with slow uplinks, those that are well with any partner are not drained") {
+  const auto [leaf, drained] = GENERATE(table<int, std::string>({{0, ""}, {1, ""}, {2, ""}, {3, ""}}));
+  SimulatedFabric fleet(32, 1);
+  for (int one = 0; one < 32; ++one) {
+    for (int other = one + 1; other < 32; ++other) {
+      if ((one / 8 == leaf) != (other / 8 == leaf)) fleet.path_shares[{one, other}] = 0.5;
+    }
+  }
+  const Verdict verdict = judge_run(fleet.measure(1));
+  CHECK(status_of(verdict, "fabric") == "fail");
+  CHECK(drain_advice(verdict).exclude == drained);
+  fleet.all_pairs = true;
+  const Verdict of_all_pairs = judge_run(fleet.measure(1));
+  CHECK(status_of(of_all_pairs, "fabric") == "fail");
+  CHECK(drain_advice(of_all_pairs).exclude.empty());
+}
+
+TEST_CASE("hosts are listed as Slurm lists them, and no name can widen a drain command") {
+  CHECK(slurm_host_list({"gpu03", "login", "gpu01", "gpu02", "gpu07", "n9", "n10", "gpu02"}) ==
+        "gpu[01-03,07],login,n[9-10]");
+  const Part hosts{Kind::host, {"ALL", "a;reboot", "n[1-9]", "-x", "n1.example", "n2", "10.0.0.1"}};
+  CHECK(drain_advice(blamed({.checks = {failure_of("fabric", hosts)}})).commands ==
+        Lines{"scontrol update nodename='n[1-2]' state=drain reason='gpuaccept: fabric'"});
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing
