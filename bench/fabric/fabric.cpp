@@ -130,7 +130,7 @@ class FabricStage {
     sweep_all(SweepScope::host, host);
 
     std::vector<int> doubtful;
-    record([&](const FabricTest& test) { doubtful = analysis::analyse_hosts(test, ranks_, limits_).retests; });
+    record([&](const FabricTest& test) { doubtful = analysis::analyse_hosts(test, ranks_, limits_).rechecks; });
     doubtful = runtime::broadcast(control_, doubtful);
     if (doubtful.empty()) return;
     const bool rechecked = std::ranges::count(doubtful, job_.rank()) > 0;

@@ -14,7 +14,7 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
     all.probes.kinds.clear();
     for (const Probe& each : probes) all.probes.kinds.push_back(each.kind);
   });
-  const auto measure = [&](const acceptance::Retest& request) {
+  const auto measure = [&](const acceptance::Recheck& request) {
     const Probe& chosen = *std::ranges::find(probes, request.probe, [](const Probe& each) { return each.kind.name; });
     const auto range = device.backend->mark_range(request.probe);
     chosen.measure({job, device, *device.backend, spec, chosen.kind, request, results});
@@ -36,7 +36,7 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
 void recheck_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
                         runtime::SharedResults& results) {
   const Workload& workload = trainer.workload();
-  recheck_suspects(job, results, criteria, trainer.test_name(), [&](const acceptance::Retest& recheck) {
+  recheck_suspects(job, results, criteria, trainer.test_name(), [&](const acceptance::Recheck& recheck) {
     const std::int64_t steps = workload.size == "full" && recheck.alone.empty() ? 50 : 5;
     const ProbeRound round{.probe = recheck.probe,
                            .test = trainer.test_name(),

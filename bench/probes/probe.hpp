@@ -33,7 +33,7 @@ struct Measurement {
   models::Backend& backend;
   const ProbeSpec& spec;
   const ProbeKind& kind;
-  const acceptance::Retest& request;  ///< its number is 0 for the first measurement
+  const acceptance::Recheck& request;  ///< its number is 0 for the first measurement
   runtime::SharedResults& results;
 
   bool is_full_size() const;

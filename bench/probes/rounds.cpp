@@ -9,7 +9,7 @@
 
 namespace gpuaccept::probes {
 
-Turns turns_for(const acceptance::Retest& recheck, const Turns& usual) {
+Turns turns_for(const acceptance::Recheck& recheck, const Turns& usual) {
   if (recheck.alone.empty()) return usual;
   Turns turns(usual.size(), -1);
   int turn = 0;
@@ -39,13 +39,13 @@ void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRoun
 }
 
 void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
-                      const std::string& test, const std::function<void(const acceptance::Retest&)>& measure_again) {
+                      const std::string& test, const std::function<void(const acceptance::Recheck&)>& measure_again) {
   const auto plan = [&] {
-    std::vector<acceptance::Retest> rechecks;
-    if (job.leads()) rechecks = results.with([&](const Results& all) { return plan_retests(all, criteria, test); });
+    std::vector<acceptance::Recheck> rechecks;
+    if (job.leads()) rechecks = results.with([&](const Results& all) { return plan_rechecks(all, criteria, test); });
     return runtime::broadcast(job.control(), rechecks);
   };
-  recheck_until_settled(plan, [&](const acceptance::Retest& recheck) {
+  recheck_until_settled(plan, [&](const acceptance::Recheck& recheck) {
     const std::string title = results.with([&](const Results& all) { return all.probes.kind_of(recheck.probe).title; });
     std::optional<runtime::Progress> progress;
     if (recheck.number == 1) progress.emplace(job, "rechecking " + title);

@@ -12,7 +12,7 @@ namespace gpuaccept::probes {
 using Turns = std::vector<int>;
 
 /// A recheck's turns, given those of the first round.
-Turns turns_for(const acceptance::Retest& recheck, const Turns& usual);
+Turns turns_for(const acceptance::Recheck& recheck, const Turns& usual);
 
 /// Calls `measure` in this rank's turn. Rank 0 adds `round` to the results, with the seconds of every rank that has
 /// any.
@@ -20,9 +20,9 @@ void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRoun
                    const std::function<std::vector<float>()>& measure, int peer = -1);
 
 /// Calls `measure_again` for each recheck that the results so far call for, until they call for none.
-/// `test` is as in acceptance::plan_retests(). Only rank 0's criteria count.
+/// `test` is as in acceptance::plan_rechecks(). Only rank 0's criteria count.
 void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
-                      const std::string& test, const std::function<void(const acceptance::Retest&)>& measure_again);
+                      const std::string& test, const std::function<void(const acceptance::Recheck&)>& measure_again);
 
 /// Rank 0 adds an omission for each rank that gives a reason.
 void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,

@@ -9,7 +9,7 @@
 
 #include "reporting/results/results.hpp"
 
-// Which links are slow. A live run asks this what to retest, and the verdict asks it whom to blame.
+// Which links are slow. A live run asks this what to measure again, and the verdict asks it whom to blame.
 // Rates are bus bandwidths in bytes per second. A rail is the ranks that have one local rank.
 
 namespace gpuaccept::analysis {
@@ -19,8 +19,8 @@ struct FabricLimits {
   double least_bytes = 0;            ///< smaller messages time the latency, which differs between healthy paths
   double least_bytes_for_rates = 0;  ///< and these do not reach a link's known rate
   double share_of_line_rate = 0;
-  /// The ranks compete for CPUs. So the fastest iteration counts, in place of the median; suspects are retested one at
-  /// a time; and no rate is expected of a link, or of a host's memory.
+  /// The ranks compete for CPUs. So the fastest iteration counts, in place of the median; suspects are cross-checked
+  /// one at a time; and no rate is expected of a link, or of a host's memory.
   bool shared_cpus = false;
   std::map<std::string, double> floors_of_8_gpus;  ///< for an all-reduce inside a host, by the GPUs' name
 };
@@ -47,8 +47,8 @@ struct LinkFault {
 using RankPair = std::array<int, 2>;
 
 struct LinkFindings {
-  std::vector<LinkFault> faults;  ///< each confirmed by a retest
-  std::vector<int> unconfirmed;   ///< ranks that were slow, and were not retested
+  std::vector<LinkFault> faults;  ///< each confirmed by a cross-check, or for a host by a recheck
+  std::vector<int> unconfirmed;   ///< ranks that were slow, and were not measured again
   std::vector<int> untested;
   std::vector<int> uncompared;  ///< tested, with neither peers nor a known rate to hold them to
   std::optional<double> usual_rate;
@@ -57,13 +57,13 @@ struct LinkFindings {
 };
 
 struct PairFindings : LinkFindings {
-  std::vector<RankPair> retests;  ///< the next round, in which no rank comes twice; empty when nothing is in doubt
+  std::vector<RankPair> cross_checks;  ///< the next round, in which no rank comes twice; empty when nothing is in doubt
   int screened = 0;
-  int slow_only_in_company = 0;  ///< of the screened pairs: those that were well when retested
+  int slow_only_in_company = 0;  ///< of the screened pairs: those that were well when cross-checked
 };
 
 struct HostFindings : LinkFindings {
-  std::vector<int> retests;  ///< the ranks of the hosts that are in doubt
+  std::vector<int> rechecks;  ///< the ranks of the hosts that are in doubt
 };
 
 PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);

@@ -8,7 +8,7 @@ struct HostHistory {
   std::vector<int> ranks;
   std::int64_t bytes = 0;
   double best_rate = 0;
-  bool retested = false;
+  bool rechecked = false;
 };
 
 /// Those with several ranks, by name.
@@ -24,7 +24,7 @@ std::map<std::string, HostHistory> host_histories(const FabricTest& test, const 
       if (largest.bytes == 0) continue;
       host.bytes = largest.bytes;
       host.best_rate = std::max(host.best_rate, largest.bus_bandwidth);
-      host.retested = host.retested || sweep.scope == SweepScope::host_recheck;
+      host.rechecked = host.rechecked || sweep.scope == SweepScope::host_recheck;
     }
   }
   std::erase_if(hosts, [](const auto& entry) { return entry.second.ranks.size() < 2; });
@@ -72,11 +72,11 @@ HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& rank
                             peers > floor};
       if (!(fault.shortfall() > limits.suspect_shortfall)) {
         found.worst_shortfall = std::max(found.worst_shortfall, fault.shortfall());
-      } else if (host.retested) {
+      } else if (host.rechecked) {
         found.faults.push_back(fault);
       } else {
         append(found.unconfirmed, host);
-        append(found.retests, host);
+        append(found.rechecks, host);
       }
     }
   }

@@ -68,16 +68,16 @@ std::string numa_placement_text(const HostInventory& host) {
   return text;
 }
 
-struct SurveyedPart {
+struct DescribedPart {
   std::string name;
   std::vector<Fact> facts;
 };
 
-void add_spreads(std::vector<FactSpread>& spreads, const std::string& among, const std::vector<SurveyedPart>& parts) {
+void add_spreads(std::vector<FactSpread>& spreads, const std::string& among, const std::vector<DescribedPart>& parts) {
   for (std::size_t fact = 0; !parts.empty() && fact < parts.front().facts.size(); ++fact) {
     std::vector<std::string> values;
     values.reserve(parts.size());
-    for (const SurveyedPart& part : parts) {
+    for (const DescribedPart& part : parts) {
       values.push_back(part.facts[fact].value.empty() ? "not read" : part.facts[fact].value);
     }
     FactSpread spread{.among = among, .name = parts.front().facts[fact].name};
@@ -143,9 +143,9 @@ std::vector<Fact> facts_of(const HostInventory& host) {
           {"Virtualisation", host.virtualization}};
 }
 
-std::vector<FactSpread> survey(const Inventory& inventory) {
-  std::vector<SurveyedPart> hosts;
-  std::map<std::string, std::vector<SurveyedPart>> gpus_by_model;
+std::vector<FactSpread> fact_spreads(const Inventory& inventory) {
+  std::vector<DescribedPart> hosts;
+  std::map<std::string, std::vector<DescribedPart>> gpus_by_model;
   for (const HostInventory& host : inventory.hosts) {
     hosts.push_back({host.host, facts_of(host)});
     for (const GpuInventory& gpu : host.gpus) {

@@ -42,6 +42,6 @@ struct FactSpread {
 };
 
 /// The hosts' facts, and then each model's.
-std::vector<FactSpread> survey(const Inventory& inventory);
+std::vector<FactSpread> fact_spreads(const Inventory& inventory);
 
 }  // namespace gpuaccept::analysis

@@ -38,16 +38,16 @@ std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates) {
   std::ranges::sort(sorted, {}, &Rate::value);
   const double spread = healthy_spread(sorted);
   const std::size_t others = sorted.size() - 1;
-  std::vector<PeerComparison> standings;
-  standings.reserve(rates.size());
+  std::vector<PeerComparison> comparisons;
+  comparisons.reserve(rates.size());
   for (const Rate& rate : rates) {
     // Leaving out a part at or below the middle moves the middle up by one.
     const Rate& peers = sorted[others / 2 + (rate.value <= sorted[others / 2].value ? 1 : 0)];
     const double ratio = rate.value / peers.value;
     const double peers_error = peers.relative_error / std::sqrt(static_cast<double>(others));
-    standings.push_back({peers.value, 1 - ratio, 3 * ratio * std::hypot(rate.relative_error, peers_error), spread});
+    comparisons.push_back({peers.value, 1 - ratio, 3 * ratio * std::hypot(rate.relative_error, peers_error), spread});
   }
-  return standings;
+  return comparisons;
 }
 
 }  // namespace gpuaccept::analysis

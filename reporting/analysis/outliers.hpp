@@ -27,7 +27,7 @@ struct PeerComparison {
   double spread = 0;      ///< the shortfall that the slowest of this many healthy parts could have; 0 for fewer than 8
 };
 
-/// One standing for each rate. Needs at least two.
+/// One comparison for each rate. Needs at least two.
 std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates);
 
 }  // namespace gpuaccept::analysis

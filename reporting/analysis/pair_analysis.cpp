@@ -7,8 +7,8 @@
 namespace gpuaccept::analysis {
 namespace {
 
-/// A fault must show in this many retests: for a rank, each with another good partner.
-constexpr int retests_to_settle = 2;
+/// A fault must show in this many cross-checks: for a rank, each with another good partner.
+constexpr int cross_checks_to_settle = 2;
 /// Two hosts have but one result between them, so neither is the other's peer.
 constexpr std::size_t least_peer_hosts = 3;
 
@@ -17,7 +17,7 @@ struct PathHistory {
   double best_rate = 0;
   double screening_rate = 0;  ///< 0 when it was not screened
   int tests = 0;
-  int retests = 0;
+  int cross_checks = 0;
 };
 
 struct Endpoint {
@@ -71,7 +71,7 @@ class PairAnalysis {
       path.best_rate = std::max(path.best_rate, rate);
       ++path.tests;
       if (pair.cross_check) {
-        ++path.retests;
+        ++path.cross_checks;
       } else {
         path.screening_rate = rate;
       }
@@ -112,7 +112,8 @@ class PairAnalysis {
     best.reserve(rail.size());
     for (const int rank : rail) best.push_back(ends_[rank].best_rate);
     const double peers = healthy_rate(best, known);
-    // Were a whole rail held to a rate that none of it reaches, no partner would be good. Its rounds are its retests.
+    // Were a whole rail held to a rate that none of it reaches, no partner would be good. Its rounds are its
+    // cross-checks.
     const bool all_slow = falls_short(peers, known);
     if (all_slow) found_.faults.push_back({LinkFault::Kind::rail, rail, peers, known, false});
     const double bar = all_slow ? peers : std::max(peers, known);
@@ -154,8 +155,8 @@ class PairAnalysis {
   }
 
   void judge_slow_path(LinkFault fault, const PathHistory& path) {
-    if (path.retests < retests_to_settle) plan_retest(fault.ranks[0], fault.ranks[1]);
-    if (path.retests == 0 || path.tests < 2) {
+    if (path.cross_checks < cross_checks_to_settle) plan_cross_check(fault.ranks[0], fault.ranks[1]);
+    if (path.cross_checks == 0 || path.tests < 2) {
       found_.unconfirmed.insert(found_.unconfirmed.end(), fault.ranks.begin(), fault.ranks.end());
       return;
     }
@@ -173,27 +174,27 @@ class PairAnalysis {
     const int suspect = fault.ranks.front();
     const std::map<int, PathHistory>& paths = ends_[suspect].paths;
     const auto witnesses = std::ranges::count_if(paths, [&](const auto& entry) {
-      return entry.second.retests > 0 && !falls_short(ends_[entry.first].best_rate, bar);
+      return entry.second.cross_checks > 0 && !falls_short(ends_[entry.first].best_rate, bar);
     });
     if (witnesses == 0) {
       found_.unconfirmed.push_back(suspect);
     } else {
       found_.faults.push_back(std::move(fault));
     }
-    if (witnesses >= retests_to_settle) return;
+    if (witnesses >= cross_checks_to_settle) return;
     // A stranger first: it brings a new path as well.
     for (const int partner : good) {
-      if (!paths.contains(partner) && plan_retest(suspect, partner)) return;
+      if (!paths.contains(partner) && plan_cross_check(suspect, partner)) return;
     }
     for (const int partner : good) {
-      if (paths.contains(partner) && paths.at(partner).retests == 0 && plan_retest(suspect, partner)) return;
+      if (paths.contains(partner) && paths.at(partner).cross_checks == 0 && plan_cross_check(suspect, partner)) return;
     }
   }
 
-  bool plan_retest(int one, int other) {
+  bool plan_cross_check(int one, int other) {
     if (busy_[one] || busy_[other]) return false;
     busy_[one] = busy_[other] = true;
-    found_.retests.push_back({one, other});
+    found_.cross_checks.push_back({one, other});
     return true;
   }
 

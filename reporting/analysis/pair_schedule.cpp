@@ -15,7 +15,7 @@ PairSchedule::PairSchedule(std::vector<Rank> ranks, FabricLimits limits, bool al
   std::size_t hosts = 1;
   for (const auto& [number, rail] : rails_) hosts = std::max(hosts, rail.size());
   screening_rounds_ = screening_rounds_of(hosts);
-  most_retest_rounds_ = 3 + static_cast<int>(std::bit_width(hosts - 1));
+  most_cross_check_rounds_ = 3 + static_cast<int>(std::bit_width(hosts - 1));
 }
 
 int PairSchedule::screening_rounds_of(std::size_t hosts) const {
@@ -40,13 +40,13 @@ std::vector<RankPair> PairSchedule::screening_pairs(const std::vector<int>& rail
 
 PairRound PairSchedule::next(const FabricTest& test) {
   PairRound round{.number = rounds_given_++};
-  round.retest = round.number >= screening_rounds_;
-  if (!round.retest) {
+  round.cross_check = round.number >= screening_rounds_;
+  if (!round.cross_check) {
     for (const auto& [number, rail] : rails_) round.turns.push_back(screening_pairs(rail, round.number));
     std::erase_if(round.turns, [](const std::vector<RankPair>& turn) { return turn.empty(); });
-  } else if (round.number < screening_rounds_ + most_retest_rounds_) {
+  } else if (round.number < screening_rounds_ + most_cross_check_rounds_) {
     std::map<int, std::vector<RankPair>> turns;
-    for (const RankPair& pair : analyse_pairs(test, ranks_, limits_).retests) {
+    for (const RankPair& pair : analyse_pairs(test, ranks_, limits_).cross_checks) {
       turns[limits_.shared_cpus ? pair[0] : ranks_[pair[0]].local_rank].push_back(pair);
     }
     for (auto& [key, pairs] : turns) round.turns.push_back(std::move(pairs));

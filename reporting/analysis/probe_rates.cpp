@@ -11,7 +11,7 @@ using RateSamples = std::map<std::pair<int, int>, std::vector<double>>;
 
 struct GatheredMeasure {
   Measure measure;
-  RateSamples first, retest;
+  RateSamples first, recheck;
 };
 
 ProbeRound solo_round(const TrainingTest& test) {
@@ -26,11 +26,11 @@ ProbeRound solo_round(const TrainingTest& test) {
 
 void gather_round(const ProbeRound& round, GatheredMeasure& gathered) {
   Measure& measure = gathered.measure;
-  measure.retests = std::max(measure.retests, round.recheck);
+  measure.rechecks = std::max(measure.rechecks, round.recheck);
   measure.start_seconds = round.start_seconds;
   measure.end_seconds = round.end_seconds;
   const double work = round.work / measure.kind->work_per_rate_unit;
-  RateSamples& samples = round.recheck == 0 ? gathered.first : gathered.retest;
+  RateSamples& samples = round.recheck == 0 ? gathered.first : gathered.recheck;
   for (std::size_t place = 0; place < round.ranks.size(); ++place) {
     std::vector<double>& rates = samples[{round.ranks[place], round.peers[place]}];
     rates.reserve(rates.size() + round.samples());
@@ -71,7 +71,7 @@ std::vector<Measure> measures_of(const Results& results, const std::optional<std
   for (auto& [key, gathered] : by_probe) {
     Measure& measure = measures.emplace_back(std::move(gathered.measure));
     measure.first = readings_of(gathered.first);
-    measure.retest = readings_of(gathered.retest);
+    measure.recheck = readings_of(gathered.recheck);
     for (const auto& [pair, rates] : gathered.first) {
       if (!measure.first.contains(pair.first)) measure.untimed.push_back(pair.first);
     }

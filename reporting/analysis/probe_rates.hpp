@@ -25,8 +25,8 @@ struct Measure {
   std::string test;
   std::string size;
   Readings first;
-  Readings retest;  ///< of all the retests' samples together
-  int retests = 0;
+  Readings recheck;  ///< of all the rechecks' samples together
+  int rechecks = 0;
   std::vector<int> untimed;  ///< ranks that took part in the first round, and have no time from it
   double start_seconds = 0;  ///< of the latest round, on the run's clock
   double end_seconds = 0;

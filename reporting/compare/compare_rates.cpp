@@ -19,7 +19,7 @@ using analysis::Rate;
 constexpr double least_gpu_change = 0.03;
 constexpr double least_link_change = 0.05;
 constexpr double least_temperature_change = 0.10;  // of the peak in C, so about 7 degrees
-constexpr double least_rough_change = 0.30;        // on CPUs, and for tiny work
+constexpr double least_noisy_change = 0.30;        // on CPUs, and for tiny work
 
 struct Scale {
   std::string unit;
@@ -54,10 +54,10 @@ void add_probes(const Results& results, Quantities& quantities) {
                                  : (measure.size == "tiny" ? "tiny " : "") + std::string(measure.kind->title);
     Quantity& quantity = quantities[name];
     const bool noisy = on_cpus(results.ranks) || measure.size == "tiny";
-    quantity.scale = {std::string(measure.kind->rate_units), noisy ? least_rough_change : least_gpu_change};
+    quantity.scale = {std::string(measure.kind->rate_units), noisy ? least_noisy_change : least_gpu_change};
     for (const auto& [rank, reading] : measure.first) {
       quantity.rates.try_emplace(rank,
-                                 measure.retest.contains(rank) ? measure.retest.at(rank).typical : reading.typical);
+                                 measure.recheck.contains(rank) ? measure.recheck.at(rank).typical : reading.typical);
     }
   }
 }
@@ -101,7 +101,7 @@ Quantities quantities_of(const Results& results) {
   Quantities quantities;
   add_probes(results, quantities);
   if (!results.fabric.empty())
-    add_fabric(results.fabric.front(), on_cpus(results.ranks) ? least_rough_change : least_link_change, quantities);
+    add_fabric(results.fabric.front(), on_cpus(results.ranks) ? least_noisy_change : least_link_change, quantities);
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
     const double peak = analysis::summarize_run(results, rank).max_temp_c.value_or(0);
     if (!(peak > 0) || !std::isfinite(peak)) continue;
@@ -216,7 +216,7 @@ void compare_tests(const Side& before, const Side& after, Comparison& comparison
     } else {
       const bool noisy = !test.on_gpu || test.workload.size == "tiny";
       const analysis::RatePair rates{.before = throughput_rate(old.mapped()), .after = throughput_rate(test)};
-      add_movements(comparison, "throughput of " + name, {"samples/s", noisy ? least_rough_change : least_gpu_change},
+      add_movements(comparison, "throughput of " + name, {"samples/s", noisy ? least_noisy_change : least_gpu_change},
                     {rates});
     }
   }

@@ -81,7 +81,7 @@ void JobLogReader::read_message(std::string_view source, std::string_view text, 
     return;
   }
   const NcclJob::Speaker speaker = speaker_of(source);
-  const std::optional<Fault> fault = classify_warning(source, text);
+  const std::optional<Meaning> fault = classify_warning(source, text);
   if (!fault) {
     job_.read_unknown_warning(speaker, line, ledger_);
   } else if (!fault->id.empty()) {
@@ -89,14 +89,14 @@ void JobLogReader::read_message(std::string_view source, std::string_view text, 
   }
 }
 
-void JobLogReader::record(const Fault& fault, Name origin, std::string_view message, const Line& line) {
+void JobLogReader::record(const Meaning& fault, Name origin, std::string_view message, const Line& line) {
   const Name peer = fault.blames_peer ? names_.peer(before(peer_in(message), "%")) : no_name;
   const bool names_adapter = fault.id == "nccl.ib_completion_error";
   ledger_.add({fault, origin, peer, names_adapter ? first_word(after(message, "hca ")) : std::string_view()}, line);
 }
 
 void JobLogReader::read_plain_fault(const Line& line) {
-  const std::optional<Fault> fault = classify_plain_line(line.text);
+  const std::optional<Meaning> fault = classify_plain_line(line.text);
   if (!fault) return;
   recognised_ = true;
   record(*fault, origin_of(split_prefix(line.text)), line.text, line);

@@ -27,7 +27,7 @@ class JobLogReader {
 
  private:
   void read_message(std::string_view source, std::string_view text, const Line& line);
-  void record(const Fault& fault, Name origin, std::string_view message, const Line& line);
+  void record(const Meaning& fault, Name origin, std::string_view message, const Line& line);
   std::optional<NcclStamp> stamp_in(std::string_view source) const;
   NcclJob::Speaker speaker_of(std::string_view source);
   Name origin_of(const Prefix& prefix);

@@ -23,7 +23,7 @@ enum class Weight {
 };
 
 /// What a message means.
-struct Fault {
+struct Meaning {
   std::string_view id;
   Weight weight = Weight::direct;
   bool blames_peer = false;  ///< the host that prints it is not the one at fault
@@ -31,7 +31,7 @@ struct Fault {
 };
 
 struct Sighting {
-  Fault fault;
+  Meaning fault;
   Name origin = no_name;  ///< who printed it
   Name peer = no_name;
   std::string_view part;

@@ -196,8 +196,8 @@ void NcclJob::conclude(Ledger& ledger) const {
   OrderedSightings warnings;
   for (const auto& [key, self] : processes_) {
     if (!self.warning) continue;
-    const Fault fault = self.survived_warning ? Fault{.id = "nccl.warning", .fails = false}
-                                              : Fault{.id = "nccl.error", .weight = Weight::consequence};
+    const Meaning fault = self.survived_warning ? Meaning{.id = "nccl.warning", .fails = false}
+                                                : Meaning{.id = "nccl.error", .weight = Weight::consequence};
     warnings.add({fault, static_cast<Name>(key >> 32)}, self.warning);
   }
   warnings.write(ledger);

@@ -9,17 +9,17 @@ namespace {
 
 struct Signature {
   std::string_view phrase;
-  Fault fault;
+  Meaning fault;
 };
 
-constexpr Fault harmless{};
-constexpr Fault connect_failed{"nccl.connect_failed", Weight::direct, true};
-constexpr Fault connect_refused{"nccl.connect_refused", Weight::direct, true};
-constexpr Fault connect_timeout{"nccl.connect_timeout", Weight::direct, true};
-constexpr Fault completion_error{"nccl.ib_completion_error", Weight::direct, true};
-constexpr Fault peer_closed{"nccl.peer_closed", Weight::consequence, true};
-constexpr Fault collective_timeout{"nccl.timeout", Weight::consequence, true};
-constexpr Fault some_nccl_error{"nccl.error", Weight::vague, true};
+constexpr Meaning harmless{};
+constexpr Meaning connect_failed{"nccl.connect_failed", Weight::direct, true};
+constexpr Meaning connect_refused{"nccl.connect_refused", Weight::direct, true};
+constexpr Meaning connect_timeout{"nccl.connect_timeout", Weight::direct, true};
+constexpr Meaning completion_error{"nccl.ib_completion_error", Weight::direct, true};
+constexpr Meaning peer_closed{"nccl.peer_closed", Weight::consequence, true};
+constexpr Meaning collective_timeout{"nccl.timeout", Weight::consequence, true};
+constexpr Meaning some_nccl_error{"nccl.error", Weight::vague, true};
 
 // In each table the first phrase that matches wins.
 
@@ -119,7 +119,7 @@ class SignatureTable {
     for (const Signature& signature : own) add(signature);
   }
 
-  std::optional<Fault> match(std::string_view text) const {
+  std::optional<Meaning> match(std::string_view text) const {
     const std::uint64_t found = finder_.find(text);
     return found == 0 ? std::nullopt : std::optional(faults_[std::countr_zero(found)]);
   }
@@ -131,11 +131,11 @@ class SignatureTable {
   }
 
   PhraseFinder finder_;
-  std::vector<Fault> faults_;
+  std::vector<Meaning> faults_;
 };
 static_assert(std::size(cuda_signatures) + std::max(std::size(warning_signatures), std::size(plain_signatures)) <= 64);
 
-Fault by_connect_error(std::string_view message) {
+Meaning by_connect_error(std::string_view message) {
   if (contains(message, "refused")) return connect_refused;
   if (contains(message, "timed out")) return connect_timeout;
   if (contains(message, "No route to host") || contains(message, "is unreachable")) {
@@ -145,7 +145,7 @@ Fault by_connect_error(std::string_view message) {
 }
 
 /// The status reads "error 12", "status=12" or "status=IBV_WC_RETRY_EXC_ERR(12)", as in enum ibv_wc_status.
-Fault by_completion_status(std::string_view message) {
+Meaning by_completion_status(std::string_view message) {
   constexpr int flushed = 5;  // what the rest of a failed queue gets; the lower ones are errors on this side
   std::string_view status = after(message, "with ");
   status.remove_prefix(leading(status, [](char c) { return !is_digit(c); }).size());
@@ -155,25 +155,25 @@ Fault by_completion_status(std::string_view message) {
 
 }  // namespace
 
-std::optional<Fault> classify_warning(std::string_view source, std::string_view message) {
+std::optional<Meaning> classify_warning(std::string_view source, std::string_view message) {
   static const SignatureTable table(warning_signatures);
-  const std::optional<Fault> fault = table.match(message);
+  const std::optional<Meaning> fault = table.match(message);
   if (!fault) return std::nullopt;
   if (fault->id == connect_failed.id) return by_connect_error(message);
   if (fault->id == completion_error.id) return by_completion_status(message);
-  if (fault->id == "cuda.error" && contains(source, "nvls.cc")) return Fault{"nccl.nvls"};
+  if (fault->id == "cuda.error" && contains(source, "nvls.cc")) return Meaning{"nccl.nvls"};
   if (fault->id == "nccl.memlock" && contains(message, "with error") && !contains(message, "Cannot allocate memory")) {
-    return Fault{"nccl.ib_adapter"};
+    return Meaning{"nccl.ib_adapter"};
   }
   return fault;
 }
 
-std::optional<Fault> classify_plain_line(std::string_view text) {
+std::optional<Meaning> classify_plain_line(std::string_view text) {
   static const SignatureTable table(plain_signatures);
-  const std::optional<Fault> fault = table.match(text);
+  const std::optional<Meaning> fault = table.match(text);
   if (!fault || fault->id != some_nccl_error.id) return fault;
   if (contains(text, "retrying")) return std::nullopt;
-  std::optional<Fault> quoted = classify_warning("", text);
+  std::optional<Meaning> quoted = classify_warning("", text);
   if (!quoted || quoted->id.empty()) return fault;
   quoted->weight = std::max(quoted->weight, Weight::echo);
   return quoted;

@@ -13,10 +13,10 @@ namespace gpuaccept::logs {
 
 /// The meaning of an NCCL warning; `source` is what precedes the message. The id is empty for a harmless one,
 /// and there is no result for an unknown one.
-std::optional<Fault> classify_warning(std::string_view source, std::string_view message);
+std::optional<Meaning> classify_warning(std::string_view source, std::string_view message);
 
 /// The meaning of a line that NCCL did not print. Only unmistakable wordings count there.
-std::optional<Fault> classify_plain_line(std::string_view text);
+std::optional<Meaning> classify_plain_line(std::string_view text);
 
 /// Adds the phrases without which `classify_plain_line` finds nothing.
 void add_plain_fault_phrases(PhraseFinder& finder, std::uint64_t tag);

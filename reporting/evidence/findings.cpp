@@ -133,7 +133,8 @@ std::optional<Check> check_of_findings(std::string_view check_id, const std::vec
     check.parts.push_back(part_of(finding));
     sightings.push_back(finding.id);
     if (finding.parts.empty()) continue;
-    sightings.back() += fmt::format(" on {}{}", finding.parts.front().label(), finding.parts.size() > 1 ? " and others" : "");
+    sightings.back() +=
+        fmt::format(" on {}{}", finding.parts.front().label(), finding.parts.size() > 1 ? " and others" : "");
   }
   check.detail = short_list(sightings, 8);
   return check;

@@ -28,7 +28,7 @@ std::string inventory_table(const Inventory& inventory) {
   std::string text;
   const auto add_line = [&](const std::string& line) { text += terminal_safe(line) + '\n'; };
   std::string heading;
-  for (const analysis::FactSpread& spread : analysis::survey(inventory)) {
+  for (const analysis::FactSpread& spread : analysis::fact_spreads(inventory)) {
     if (std::exchange(heading, spread.among) != spread.among) {
       std::size_t count = 0;
       for (const auto& share : spread.shares) count += share.parts.size();

@@ -41,7 +41,7 @@ struct Finding {
   std::vector<std::string> hosts;      ///< at fault, sorted; empty where the text does not tell
   std::vector<int> ranks;              ///< at fault, where known
   std::vector<std::string> reporters;  ///< the hosts that complained of another, or waited for it
-  std::vector<LoggedPart> parts;  ///< sorted
+  std::vector<LoggedPart> parts;       ///< sorted
   std::string file;                    ///< where it was first seen
   std::int64_t line_number = 0;        ///< from 1; 0 when it comes from no line
   std::string line;

@@ -82,20 +82,20 @@ struct PeerFindings {
   int measures = 0;
 
   void add(const Results& results, const Measure& measure, const PeerReview& review) {
-    measures += review.standings.empty() ? 0 : 1;
+    measures += review.comparisons.empty() ? 0 : 1;
     for (const int rank : measure.untimed) {
       doubts.push_back(fmt::format("{} has no time for {}", name_of_rank(results, rank), measure.kind->title));
     }
-    std::map<int, analysis::PeerComparison> innocent = review.standings;
-    for (const auto& [rank, standing] : review.standings) compared.insert(rank);
+    std::map<int, analysis::PeerComparison> innocent = review.comparisons;
+    for (const auto& [rank, comparison] : review.comparisons) compared.insert(rank);
     for (const Suspect& suspect : review.suspects) {
-      const Lag lag = lag_among_peers(suspect.rank, measure, suspect.standing, review);
+      const Lag lag = lag_among_peers(suspect.rank, measure, suspect.comparison, review);
       innocent.erase(suspect.rank);
       if (suspect.state == Suspect::State::confirmed) {
         confirmed.push_back(lag);
       } else if (suspect.state == Suspect::State::cleared) {
         cleared.insert(suspect.rank);
-        innocent[suspect.rank] = suspect.standing;
+        innocent[suspect.rank] = suspect.comparison;
       } else {
         const bool untested = suspect.state == Suspect::State::untested;
         doubts.push_back(describe_lag(results, lag) +
@@ -109,10 +109,10 @@ struct PeerFindings {
     if (!nearest || share_of_limit(lag) > share_of_limit(*nearest)) nearest = lag;
   }
 
-  static Lag lag_among_peers(int rank, const Measure& measure, const analysis::PeerComparison& standing,
+  static Lag lag_among_peers(int rank, const Measure& measure, const analysis::PeerComparison& comparison,
                              const PeerReview& review) {
-    return lag_of(rank, measure, standing.shortfall, standing.peers_rate,
-                  review.standings.size() == 2 ? "its only peer" : "its peers", review.thresholds);
+    return lag_of(rank, measure, comparison.shortfall, comparison.peers_rate,
+                  review.comparisons.size() == 2 ? "its only peer" : "its peers", review.thresholds);
   }
 };
 
@@ -164,15 +164,15 @@ Check floor_in(const Results& results, const Criteria& criteria) {
   std::optional<Lag> nearest;
   std::string judged;
   for (const Measure& measure : measures) {
-    const std::vector<FloorStanding> standings = review_floors(results, measure, criteria.site);
-    if (!standings.empty()) judged += fmt::format("{}{}", judged.empty() ? "" : ", ", measure.kind->title);
-    const auto is_short = [&](const FloorStanding& each) { return crosses_any(thresholds, each.shortfall()); };
+    const std::vector<FloorComparison> comparisons = review_floors(results, measure, criteria.site);
+    if (!comparisons.empty()) judged += fmt::format("{}{}", judged.empty() ? "" : ", ", measure.kind->title);
+    const auto is_short = [&](const FloorComparison& each) { return crosses_any(thresholds, each.shortfall()); };
     // One that is also behind the others is named by `straggler`.
     const bool all_short =
-        spans_hosts(results) && std::ranges::count_if(standings, is_short) == std::ssize(results.ranks);
-    for (const FloorStanding& standing : standings) {
-      Lag lag = lag_of(standing.rank, measure, standing.shortfall(), standing.floor,
-                       standing.from_site ? "the site baseline" : "its model's floor", thresholds);
+        spans_hosts(results) && std::ranges::count_if(comparisons, is_short) == std::ssize(results.ranks);
+    for (const FloorComparison& comparison : comparisons) {
+      Lag lag = lag_of(comparison.rank, measure, comparison.shortfall(), comparison.floor,
+                       comparison.from_site ? "the site baseline" : "its model's floor", thresholds);
       lag.with_the_fleet = all_short;
       if (lag.graded.status != Status::pass) lags.push_back(lag);
       if (!nearest || lag.shortfall > nearest->shortfall) nearest = lag;
@@ -218,8 +218,8 @@ Checks gpus_against_first_run(const Results& retest, const Results& first, const
     for (const auto& [rank, reading] : measure.first) {
       const std::string& model = retest.ranks[rank].gpu_name;
       if (!usual.contains(model) || !are_peers(*measure.kind, model)) continue;
-      double rate = review.rough ? reading.fastest : reading.typical.value;
-      if (measure.retest.contains(rank)) rate = std::max(rate, measure.retest.at(rank).typical.value);
+      double rate = review.noisy ? reading.fastest : reading.typical.value;
+      if (measure.recheck.contains(rank)) rate = std::max(rate, measure.recheck.at(rank).typical.value);
       gpus.add(rate, usual[model], review.thresholds,
                fmt::format("{}, in {},", name_of_rank(retest, rank), measure.kind->title),
                {part_of_ranks(Part::Kind::gpu, retest, {rank})});

@@ -8,7 +8,7 @@
 #include "reporting/criteria/limits.hpp"
 #include "reporting/evidence/evidence.hpp"
 
-// Which GPUs are slow. A live run asks this whom to retest, and the verdict asks it whom to blame.
+// Which GPUs are slow. A live run asks this whom to recheck, and the verdict asks it whom to blame.
 
 namespace gpuaccept::acceptance {
 
@@ -28,16 +28,16 @@ struct Suspect {
 
   int rank = 0;
   State state = State::untested;
-  analysis::PeerComparison standing;  ///< in the retest, if it had one
+  analysis::PeerComparison comparison;  ///< in the recheck, if it had one
 };
 
 /// One measure, with each GPU held to those of its model.
 struct PeerReview {
   /// On CPUs and for tiny probes, where other work and launch costs swamp small differences.
-  bool rough = false;
-  Thresholds thresholds;                              ///< on the shortfall
-  std::map<int, analysis::PeerComparison> standings;  ///< in the first round, of the ranks that have peers
-  std::vector<Suspect> suspects;                      ///< the worst in the first round comes first
+  bool noisy = false;
+  Thresholds thresholds;                                ///< on the shortfall
+  std::map<int, analysis::PeerComparison> comparisons;  ///< in the first round, of the ranks that have peers
+  std::vector<Suspect> suspects;                        ///< the worst in the first round comes first
 };
 
 /// Whether GPUs of this model can be held to each other in a probe.
@@ -46,9 +46,9 @@ bool are_peers(const ProbeKind& kind, const std::string& gpu_name);
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy);
 
 /// One GPU against what its model is known to sustain.
-struct FloorStanding {
+struct FloorComparison {
   int rank = 0;
-  double rate = 0;  ///< the better of its first round and its retest
+  double rate = 0;  ///< the better of its first round and its recheck
   double floor = 0;
   bool from_site = false;
 
@@ -56,22 +56,22 @@ struct FloorStanding {
 };
 
 /// Leaves out the GPUs for which there is no figure.
-std::vector<FloorStanding> review_floors(const Results& results, const analysis::Measure& measure,
-                                         const Baseline& site);
+std::vector<FloorComparison> review_floors(const Results& results, const analysis::Measure& measure,
+                                           const Baseline& site);
 
-struct Retest {
+struct Recheck {
   std::string probe;
   int number = 1;
   /// These ranks, one at a time. When empty, every rank is measured again just as it was at first: a GPU that is
   /// slow only beside its working neighbours would pass alone.
   std::vector<int> alone;
 
-  bool operator==(const Retest&) const = default;
-  static constexpr void fields(auto& field) { field.others(&Retest::probe, &Retest::number, &Retest::alone); }
+  bool operator==(const Recheck&) const = default;
+  static constexpr void fields(auto& field) { field.others(&Recheck::probe, &Recheck::number, &Recheck::alone); }
 };
 
 /// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It runs dry after a
 /// few rounds.
-std::vector<Retest> plan_retests(const Results& results, const Criteria& criteria, const std::string& test);
+std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test);
 
 }  // namespace gpuaccept::acceptance

@@ -79,12 +79,14 @@ void Group::split_list(const char* name, const std::string& joined, const Storag
   std::ranges::sort(list);
 }
 
-void Group::split_list(const char* name, const std::string& joined, const Storage& storage, std::vector<LoggedPart>& list) {
+void Group::split_list(const char* name, const std::string& joined, const Storage& storage,
+                       std::vector<LoggedPart>& list) {
   std::vector<std::string> labels;
   split_list(name, joined, storage, labels);
   for (const std::string& label : labels) {
     const std::size_t space = label.find(' ');
-    list.push_back(space == std::string::npos ? LoggedPart{"", label} : LoggedPart{label.substr(0, space), label.substr(space + 1)});
+    list.push_back(space == std::string::npos ? LoggedPart{"", label}
+                                              : LoggedPart{label.substr(0, space), label.substr(space + 1)});
   }
 }
 

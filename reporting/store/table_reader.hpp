@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 
-#include "reporting/results/finding.hpp"
 #include "reporting/results/fields.hpp"
+#include "reporting/results/finding.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_reader.hpp"
 #include "reporting/store/table_rows.hpp"
@@ -49,7 +49,8 @@ class Group : public h5::Reader {
   void split_list(const char* name, const std::string& joined, const Storage& storage, std::vector<int>& list) const;
   static void split_list(const char* name, const std::string& joined, const Storage& storage,
                          std::vector<std::string>& list);
-  static void split_list(const char* name, const std::string& joined, const Storage& storage, std::vector<LoggedPart>& list);
+  static void split_list(const char* name, const std::string& joined, const Storage& storage,
+                         std::vector<LoggedPart>& list);
 
  private:
   std::size_t job_ranks_;

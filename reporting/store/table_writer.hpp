@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/results/finding.hpp"
 #include "reporting/results/fields.hpp"
+#include "reporting/results/finding.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_writer.hpp"
 #include "reporting/store/table_rows.hpp"

@@ -68,20 +68,20 @@ TEST_CASE("a suspect is retested, and is neither blamed nor passed before that")
   add_probe(results, "memory", 2800);
   CHECK(straggler_of(results).status == Status::not_measured);
   CHECK(straggler_of(results).ranks().empty());
-  const auto plan = acceptance::plan_retests(results, {}, "");
+  const auto plan = acceptance::plan_rechecks(results, {}, "");
   REQUIRE(plan.size() == 1);
   CHECK((plan[0].probe == "gemm_bf16" && plan[0].alone.empty()));
 
   add_probe(results, "gemm_bf16", 700, {}, 1);
   CHECK(straggler_of(results).status == Status::pass);
-  CHECK(acceptance::plan_retests(results, {}, "").empty());
+  CHECK(acceptance::plan_rechecks(results, {}, "").empty());
 }
 
 TEST_CASE("a retest that is too noisy to tell is repeated, and is no pass") {
   Results results = with_slow_gemm({{0, 0.8}}, {});
   std::ranges::copy(std::array{0.7F, 0.9F, 1.15F, 1.5F, 1.9F}, results.probes.rounds[1].seconds.begin());
   CHECK(straggler_of(results).status == Status::not_measured);
-  CHECK(acceptance::plan_retests(results, {}, "").size() == 1);
+  CHECK(acceptance::plan_rechecks(results, {}, "").size() == 1);
 }
 
 TEST_CASE("a GPU that falls behind only in another's retest becomes a suspect") {
@@ -94,7 +94,7 @@ TEST_CASE("a GPU that falls behind only in another's retest becomes a suspect") 
 TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
   Results results = example_results({.gpu_name = ""});
   add_probe(results, "gemm_fp32", 0.05, {{6, 0.7}});
-  CHECK(acceptance::plan_retests(results, {}, "").at(0).alone == std::vector{6, 0, 1});
+  CHECK(acceptance::plan_rechecks(results, {}, "").at(0).alone == std::vector{6, 0, 1});
 }
 
 TEST_CASE("one GPU has no peers, two are held to each other, and a slow half still shows") {
@@ -152,7 +152,7 @@ TEST_CASE("a fleet that is slow alike has no straggler, and misses its floor") {
     Results results = example_results();
     add_probe(results, "host_to_device", 48 * (1 - lag));
     CHECK(straggler_of(results).status == Status::pass);
-    CHECK(acceptance::plan_retests(results, {}, "").size() == (lag < 0.15 ? 0 : 1));
+    CHECK(acceptance::plan_rechecks(results, {}, "").size() == (lag < 0.15 ? 0 : 1));
     return judge_run(results);
   };
   check_sides("floor", {{0.149, "pass"}, {0.15, "warn"}, {0.299, "warn"}, {0.30, "fail"}}, verdict_at);

@@ -45,7 +45,7 @@ class ClusterSimulator {
     add_inventory();
     for (const auto& [name, rate] : probe_rates) add_probe(name, rate, 0);
     probes::recheck_until_settled(
-        [&] { return plan_retests(""); },
+        [&] { return plan_rechecks(""); },
         [&](const auto& each) { add_probe(each.probe, probe_rates.at(each.probe), each.number); });
     for (const int rank : everyone_) results_.probes.memory_tests.push_back({rank, std::int64_t{70} << 30, 0});
     for (int turn = 0; turn < 2; ++turn) add_digests(probe::fingerprint, "pass", everyone_);
@@ -75,8 +75,8 @@ class ClusterSimulator {
   double speed(int rank) const {
     return (1 + 0.008 * std::sin(rank * rank)) * (has("hot") && rank == victim_ ? 0.82 : 1);
   }
-  std::vector<acceptance::Retest> plan_retests(const std::string& test) const {
-    return acceptance::plan_retests(results_, SimulatedFabric::criteria(), test);
+  std::vector<acceptance::Recheck> plan_rechecks(const std::string& test) const {
+    return acceptance::plan_rechecks(results_, SimulatedFabric::criteria(), test);
   }
 
   void add_ranks() {
@@ -196,7 +196,7 @@ class ClusterSimulator {
     test.loss.assign(test.step_seconds.size(), 6.9F);
     const std::string name = results_.training.emplace_back(std::move(test)).name;
     probes::recheck_until_settled(
-        [&] { return plan_retests(name); },
+        [&] { return plan_rechecks(name); },
         [&](const auto& each) { add_probe(each.probe, 64 / solo_seconds, each.number, name); });
   }
 

@@ -53,8 +53,9 @@ struct SimulatedFabric {
         for (const auto& [one, other] : turn) {
           const auto path = path_shares.find({std::min(one, other), std::max(one, other)});
           double rate = std::min(rates[one], rates[other]) * (path == path_shares.end() ? 1 : path->second);
-          if (!round.retest && test.pairs.size() % 2 == 0) rate *= screening_share;
-          PairTest pair{round.number, round.retest, {one, other}, {}, std::vector<float>(std::size_t{2} * iterations)};
+          if (!round.cross_check && test.pairs.size() % 2 == 0) rate *= screening_share;
+          PairTest pair{
+              round.number, round.cross_check, {one, other}, {}, std::vector<float>(std::size_t{2} * iterations)};
           for (int i = 0; i < iterations; ++i) {
             pair.seconds[i] = pair.seconds[iterations + i] =
                 static_cast<float>(static_cast<double>(pair_bytes) / rate * about_one(0.02));

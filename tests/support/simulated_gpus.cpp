@@ -79,7 +79,7 @@ class FleetSimulator {
   }
 
   void recheck(Results& results, const std::string& test) {
-    probes::recheck_until_settled([&] { return plan_retests(results, criteria_, test); },
+    probes::recheck_until_settled([&] { return plan_rechecks(results, criteria_, test); },
                                   [&](const auto& each) { add_round(results, *find_probe(each.probe), each.number); });
   }
 

@@ -180,7 +180,7 @@ class Plot {
       const auto fits = [&](const std::string& text) {
         return letter_pixels * static_cast<double>(text.size()) < width;
       };
-      const std::string shown = fits(name) ? name : name.substr(name.rfind('-') + 1);  // of a rung, its size
+      const std::string shown = fits(name) ? name : name.substr(name.rfind('-') + 1);  // of a test, its size
       if (chart_.names_stretches && fits(shown)) {
         svg += html(R"(<text class="mid" x="{:.1f}" y="{}">{}</text>)", x + width / 2, top - 4, shown);
       }

@@ -41,9 +41,9 @@ Html drain_commands(const Verdict& verdict) {
 
 }  // namespace
 
-Html retests_section(const Dossier& dossier) {
+Html retests_section(const Report& report) {
   Table table({"Now", "Check", "Hosts", "Was", "First result", "Retest"});
-  for (const Replacement& change : dossier.verdict.replacements) {
+  for (const Replacement& change : report.verdict.replacements) {
     table.add({html("<b>{}</b>", change.replaced ? "replaced" : "stands"),
                title_of({.id = change.id, .test = change.test}),
                html("<span class=name>{}</span>", slurm_host_list(change.hosts)), badge(change.before),
@@ -53,17 +53,17 @@ Html retests_section(const Dossier& dossier) {
   return table.markup();
 }
 
-Html faults_section(const Dossier& dossier) {
-  Html body = subsection("Every culprit", culprit_table(dossier.verdict.culprits, false));
-  body += subsection("To keep jobs off the hosts that failed (nothing has been run)", drain_commands(dossier.verdict));
-  return body += subsection("Found in the logs and counters", findings_table(dossier.verdict.findings));
+Html faults_section(const Report& report) {
+  Html body = subsection("Every culprit", culprit_table(report.verdict.culprits, false));
+  body += subsection("To keep jobs off the hosts that failed (nothing has been run)", drain_commands(report.verdict));
+  return body += subsection("Found in the logs and counters", findings_table(report.verdict.findings));
 }
 
-Html criteria_section(const Dossier& dossier) {
+Html criteria_section(const Report& report) {
   Table table({"Status", "Check", "Test", ">Value", ">Threshold", "Source", "What was seen"}, 1000);
   std::set<std::string> advice_given;
   for (const Status status : {Status::fail, Status::not_measured, Status::warn, Status::pass, Status::not_applicable}) {
-    for (const Check& check : dossier.verdict.checks) {
+    for (const Check& check : report.verdict.checks) {
       if (check.status != status) continue;
       Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts()), listed("Ranks", check.ranks()));
       if (status == Status::not_measured && !check.required) seen += " (not required)";
@@ -79,7 +79,7 @@ Html criteria_section(const Dossier& dossier) {
       "<p class=note>The threshold is the limit that was crossed or, for a pass, the one that was met. Its source is "
       "the acceptance <i>playbook</i>, this program (<i>ours</i>), or the site's policy (<i>overridden</i>).</p>\n{}",
       table.markup());
-  for (const std::string& note : dossier.verdict.notes) body += html("<p>{}</p>", note);
+  for (const std::string& note : report.verdict.notes) body += html("<p>{}</p>", note);
   return body;
 }
 

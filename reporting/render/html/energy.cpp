@@ -64,9 +64,9 @@ Html clock_sweep(const EnergyFigures& figures) {
 
 }  // namespace
 
-Html energy_section(const Dossier& dossier) {
+Html energy_section(const Report& report) {
   Html body;
-  for (const EnergyFigures& figures : dossier.verdict.energy) {
+  for (const EnergyFigures& figures : report.verdict.energy) {
     Html profile = html("<p><code>{}</code>, summed over {}.", figures.subject, counted(figures.gpus.size(), "GPU"));
     if (figures.cold_start_ratio)
       profile += html(" The cold start took {:.1f} times as long as a warm one.", *figures.cold_start_ratio);

@@ -62,7 +62,7 @@ struct LinkRate {
   }
 };
 
-/// Within a pass a link counts at its best, since a retest clears it. Of several passes, the worst counts.
+/// Within a pass a link counts at its best, since a cross-check clears it. Of several passes, the worst counts.
 struct LinkRates {
   std::map<analysis::RankPair, LinkRate> by_pair;
   std::map<int, LinkRate> by_rank;
@@ -129,8 +129,8 @@ Html pair_matrix(const std::vector<Rank>& ranks, const LinkRates& rates, const s
 
 }  // namespace
 
-Html bandwidth_section(const Dossier& dossier) {
-  return for_each_run(dossier, [](const acceptance::Run& run, std::size_t) {
+Html bandwidth_section(const Report& report) {
+  return for_each_run(report, [](const acceptance::Run& run, std::size_t) {
     const std::vector<FabricTest>& passes = run.results.fabric;
     const auto fullest =
         std::ranges::max_element(passes, {}, [](const FabricTest& test) { return test.sweeps.size(); });
@@ -145,16 +145,16 @@ Html bandwidth_section(const Dossier& dossier) {
   });
 }
 
-Html pairs_section(const Dossier& dossier) {
-  return for_each_run(dossier, [&](const acceptance::Run& run, std::size_t most_cells) {
+Html pairs_section(const Report& report) {
+  return for_each_run(report, [&](const acceptance::Run& run, std::size_t most_cells) {
     const std::vector<Rank>& ranks = run.results.ranks;
     const bool shared_cpus = acceptance::on_cpus(ranks);
     LinkRates rates;
     for (const FabricTest& test : run.results.fabric) rates.add(test, shared_cpus);
     const double failing =
-        std::min(1.0, acceptance::link_thresholds(dossier.criteria.policy, shared_cpus).front().value);
+        std::min(1.0, acceptance::link_thresholds(report.criteria.policy, shared_cpus).front().value);
     const HeatScale scale{0, failing, "the usual rate", quantity(failing, "fraction") + " below it, or more"};
-    const std::set<int> blamed = marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::links);
+    const std::set<int> blamed = marked_ranks(report.verdict, run, acceptance::HeatMapOf::links);
     std::map<int, HeatCell> cells;
     for (const auto& [rank, rate] : rates.by_rank) cells[rank] = rate.cell("", blamed.contains(rank));
     return side_by_side(

@@ -34,15 +34,15 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
   return fmt::format("{} on {}", short_list(models, 3), counted(hosts.size(), "host"));
 }
 
-std::string occasion_of(const Dossier& dossier) {
-  std::string text = fleet_in(dossier.evidence);
-  if (const auto& files = dossier.evidence.runs.empty() ? dossier.evidence.standalone : dossier.evidence.runs;
+std::string occasion_of(const Report& report) {
+  std::string text = fleet_in(report.evidence);
+  if (const auto& files = report.evidence.runs.empty() ? report.evidence.standalone : report.evidence.runs;
       !files.empty()) {
     const Provenance& first = files.front().results.provenance;
     text += " · started " + clipped(first.start_time, 32);
     if (!first.job_id.empty()) text += " · job " + clipped(first.job_id, 32);
   }
-  const std::vector<Input>& inputs = dossier.verdict.inputs;
+  const std::vector<Input>& inputs = report.verdict.inputs;
   return text + " · " + (inputs.size() == 1 ? clipped(inputs[0].file, 80) : counted(inputs.size(), "file"));
 }
 
@@ -126,8 +126,8 @@ Html next_actions(const Verdict& verdict) {
 }
 
 /// What no check speaks of, though a reader might take it as covered.
-std::vector<std::string> silent_gaps(const Dossier& dossier) {
-  const Verdict& verdict = dossier.verdict;
+std::vector<std::string> silent_gaps(const Report& report) {
+  const Verdict& verdict = report.verdict;
   std::vector<std::string> gaps;
   std::vector<std::string> absent = verdict.not_checked;
   for (const acceptance::Rule* rule : {&acceptance::rules::fabric, &acceptance::rules::inventory})
@@ -138,9 +138,9 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
   if (!gaps.empty()) gaps = {"No evidence on: " + short_list(gaps, gaps.size())};
 
   std::vector<std::string> unfit_rows;
-  if (!dossier.evidence.runs.empty()) {
+  if (!report.evidence.runs.empty()) {
     // A retest of a few hosts leaves out rows that the largest run has.
-    const auto largest = std::ranges::max_element(dossier.evidence.runs, {},
+    const auto largest = std::ranges::max_element(report.evidence.runs, {},
                                                   [](const acceptance::Run& run) { return run.results.ranks.size(); });
     for (const PlannedTest& planned : largest->results.plan.tests) {
       if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
@@ -150,7 +150,7 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 
   std::map<std::string_view, bool> kernel_log_read;
-  for (const acceptance::Run& run : dossier.evidence.runs) {
+  for (const acceptance::Run& run : report.evidence.runs) {
     for (std::size_t rank = 0; rank < run.results.telemetry.size(); ++rank) {
       kernel_log_read[run.results.ranks[rank].host] |= run.results.telemetry[rank].kernel_log_read;
     }
@@ -163,9 +163,9 @@ std::vector<std::string> silent_gaps(const Dossier& dossier) {
   return gaps;
 }
 
-Html not_tested(const Dossier& dossier) {
+Html not_tested(const Report& report) {
   constexpr std::size_t most_explained = 5;
-  const Verdict& verdict = dossier.verdict;
+  const Verdict& verdict = report.verdict;
   // Checks that went unmeasured for one reason share a line.
   std::vector<std::pair<std::string, std::vector<std::string>>> ids_by_reason;
   for (const std::string& id : ids_with(verdict, Status::not_measured, /*optional_too=*/true)) {
@@ -186,7 +186,7 @@ Html not_tested(const Dossier& dossier) {
     }
   }
   if (!unexplained.empty()) items += html("<li><b>{}</b></li>", short_list(unexplained));
-  for (const std::string& gap : silent_gaps(dossier)) items += html("<li>{}</li>", gap);
+  for (const std::string& gap : silent_gaps(report)) items += html("<li>{}</li>", gap);
   std::vector<std::string> moot = ids_with(verdict, Status::not_applicable);
   std::erase_if(moot, [&](const std::string& id) {
     return std::ranges::any_of(
@@ -198,18 +198,17 @@ Html not_tested(const Dossier& dossier) {
 
 }  // namespace
 
-Html first_screen(const Dossier& dossier) {
-  Html culprits = culprit_table(dossier.verdict.culprits, true);
+Html first_screen(const Report& report) {
+  Html culprits = culprit_table(report.verdict.culprits, true);
   if (culprits.empty()) {
     const bool faulty =
-        !ids_with(dossier.verdict, Status::fail).empty() || !ids_with(dossier.verdict, Status::warn).empty();
+        !ids_with(report.verdict, Status::fail).empty() || !ids_with(report.verdict, Status::warn).empty();
     culprits = html("<p>{}</p>", faulty ? "The evidence does not single out a host or a GPU." : "None was found.");
   }
   return html(
       "<p class=note>{}</p>\n{}<div class=first><div><h3>Culprits</h3>{}<h3>Next actions</h3>{}</div>\n"
       "<div><h3>Not tested</h3>{}</div></div>\n",
-      occasion_of(dossier), verdict_banner(dossier.verdict), culprits, next_actions(dossier.verdict),
-      not_tested(dossier));
+      occasion_of(report), verdict_banner(report.verdict), culprits, next_actions(report.verdict), not_tested(report));
 }
 
 }  // namespace gpuaccept::render

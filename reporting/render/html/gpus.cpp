@@ -20,25 +20,25 @@ Html mark_and_tell_worst(std::map<int, HeatCell>& cells, const std::set<int>& bl
   return html("The worst is {}: {}.", acceptance::name_of_rank(results, worst->first), worst->second.tip);
 }
 
-/// By the same standings as `straggler`, so a retest takes the place of a first reading.
-Html speed_map(const Dossier& dossier, const acceptance::Run& run, const std::vector<analysis::Measure>& measures,
+/// By the same comparisons as `straggler`, so a recheck takes the place of a first reading.
+Html speed_map(const Report& report, const acceptance::Run& run, const std::vector<analysis::Measure>& measures,
                std::size_t most_cells) {
   const Results& results = run.results;
   std::map<int, HeatCell> cells;
   double failing = 1;
   for (const analysis::Measure& measure : measures) {
-    acceptance::PeerReview review = acceptance::review_peers(results, measure, dossier.criteria.policy);
-    for (const acceptance::Suspect& suspect : review.suspects) review.standings[suspect.rank] = suspect.standing;
-    if (!review.standings.empty()) failing = std::min(failing, review.thresholds.front().value);
-    for (const auto& [rank, standing] : review.standings) {
-      const double shortfall = std::max(0.0, standing.shortfall);
+    acceptance::PeerReview review = acceptance::review_peers(results, measure, report.criteria.policy);
+    for (const acceptance::Suspect& suspect : review.suspects) review.comparisons[suspect.rank] = suspect.comparison;
+    if (!review.comparisons.empty()) failing = std::min(failing, review.thresholds.front().value);
+    for (const auto& [rank, comparison] : review.comparisons) {
+      const double shortfall = std::max(0.0, comparison.shortfall);
       if (cells.contains(rank) && cells[rank].value >= shortfall) continue;
       cells[rank] = {shortfall, fmt::format("{:.1f}", 100 * shortfall),
                      fmt::format("{:.1f}% behind in {}", 100 * shortfall, measure.kind->title)};
     }
   }
   const Html worst =
-      mark_and_tell_worst(cells, marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::speed), results);
+      mark_and_tell_worst(cells, marked_ranks(report.verdict, run, acceptance::HeatMapOf::speed), results);
   const HeatScale scale{0, failing, "keeps pace", quantity(failing, "fraction") + " behind, or more"};
   return figure("Speed: % behind like devices, in each one's worst measure",
                 draw_by_host(results.ranks, cells, scale, acceptance::on_cpus(results.ranks) ? "rank" : "GPU",
@@ -61,7 +61,7 @@ Html probe_table(const Results& results, const std::vector<analysis::Measure>& m
   return probes.markup();
 }
 
-Html temperature_map(const Dossier& dossier, const acceptance::Run& run, std::size_t most_cells) {
+Html temperature_map(const Report& report, const acceptance::Run& run, std::size_t most_cells) {
   const Results& results = run.results;
   std::map<int, HeatCell> cells;
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
@@ -71,9 +71,9 @@ Html temperature_map(const Dossier& dossier, const acceptance::Run& run, std::si
   }
   if (cells.empty()) return {};
   const Html worst =
-      mark_and_tell_worst(cells, marked_ranks(dossier.verdict, run, acceptance::HeatMapOf::temperature), results);
+      mark_and_tell_worst(cells, marked_ranks(report.verdict, run, acceptance::HeatMapOf::temperature), results);
   const auto hot =
-      acceptance::temperature_threshold(dossier.criteria.policy, results.ranks[cells.begin()->first].gpu_name);
+      acceptance::temperature_threshold(report.criteria.policy, results.ranks[cells.begin()->first].gpu_name);
   const double limit = std::min(hot.value, 110.0);  // a policy may turn it off
   const HeatScale scale{limit - 24, limit, fmt::format("{:g} °C or less", limit - 24),
                         fmt::format("{:g} °C or more", limit)};
@@ -84,10 +84,10 @@ Html temperature_map(const Dossier& dossier, const acceptance::Run& run, std::si
 
 }  // namespace
 
-Html gpus_section(const Dossier& dossier) {
-  return for_each_run(dossier, [&](const acceptance::Run& run, std::size_t most_cells) {
+Html gpus_section(const Report& report) {
+  return for_each_run(report, [&](const acceptance::Run& run, std::size_t most_cells) {
     const std::vector<analysis::Measure> measures = analysis::measures_of(run.results);
-    Html body = side_by_side(speed_map(dossier, run, measures, most_cells), temperature_map(dossier, run, most_cells));
+    Html body = side_by_side(speed_map(report, run, measures, most_cells), temperature_map(report, run, most_cells));
     return body += probe_table(run.results, measures);
   });
 }

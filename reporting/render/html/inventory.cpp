@@ -11,7 +11,7 @@ Html inventory_of_run(const acceptance::Run& run, std::size_t /*most_cells*/) {
   constexpr std::size_t most_odd_values = 8;
   Table odd({"Among", "What", "Most have", "Odd one out", "Where"});
   std::vector<std::pair<std::string, Html>> alike;  // by what they are among
-  for (const auto& [among, name, shares] : analysis::survey(run.results.inventory)) {
+  for (const auto& [among, name, shares] : analysis::fact_spreads(run.results.inventory)) {
     if (shares.size() == 1) {
       if (alike.empty() || alike.back().first != among) alike.emplace_back(among, Html());
       alike.back().second +=
@@ -40,6 +40,6 @@ Html inventory_of_run(const acceptance::Run& run, std::size_t /*most_cells*/) {
 
 }  // namespace
 
-Html inventory_section(const Dossier& dossier) { return for_each_run(dossier, inventory_of_run); }
+Html inventory_section(const Report& report) { return for_each_run(report, inventory_of_run); }
 
 }  // namespace gpuaccept::render

@@ -6,12 +6,12 @@
 namespace gpuaccept::render {
 namespace {
 
-Html files_table(const Dossier& dossier) {
+Html files_table(const Report& report) {
   Table table({"File", "Kind", "SHA-256"}, 1000);
-  for (const Input& input : dossier.verdict.inputs) {
-    const auto checksum = dossier.sha256_by_file.find(input.file);
+  for (const Input& input : report.verdict.inputs) {
+    const auto checksum = report.sha256_by_file.find(input.file);
     table.add({html("<span class=name>{}</span>", input.file), input.kind,
-               checksum == dossier.sha256_by_file.end() ? Html() : html("<code>{}</code>", checksum->second)});
+               checksum == report.sha256_by_file.end() ? Html() : html("<code>{}</code>", checksum->second)});
   }
   return html(
       "{}<p class=note><code>sha256sum</code> checks a file, and <code>gpuaccept judge</code> recomputes the verdict "
@@ -54,24 +54,24 @@ Html toml_listing(const std::string& toml) {
   return lines.empty() ? lines : html("<pre>{}{}</pre>", lines, toml.size() > most_bytes ? " …" : "");
 }
 
-Html policy_record(const Dossier& dossier) {
+Html policy_record(const Report& report) {
   Table overrides({"Overridden", ">Value", ">Built in"});
-  for (const Override& changed : dossier.verdict.overrides)
+  for (const Override& changed : report.verdict.overrides)
     overrides.add({changed.key, changed.value, changed.built_in});
   return html("{}{}",
-              dossier.verdict.overrides.empty() ? html("<p>The built-in policy, unchanged.</p>") : overrides.markup(),
-              toml_listing(acceptance::to_toml(dossier.criteria.policy)));
+              report.verdict.overrides.empty() ? html("<p>The built-in policy, unchanged.</p>") : overrides.markup(),
+              toml_listing(acceptance::to_toml(report.criteria.policy)));
 }
 
 }  // namespace
 
-Html record_section(const Dossier& dossier) {
+Html record_section(const Report& report) {
   return html(
       "{}{}{}{}<div class=signatures><span>For the owner: name</span><span>Signature</span><span>Date</span>"
       "<span>For the supplier: name</span><span>Signature</span><span>Date</span></div>\n",
-      for_each_run(dossier, provenance_table), subsection("Policy", policy_record(dossier)),
-      subsection("Site baseline", toml_listing(dossier.criteria.site.to_toml())),
-      subsection(fmt::format("The files that were judged {}", name_of(dossier.verdict.outcome)), files_table(dossier)));
+      for_each_run(report, provenance_table), subsection("Policy", policy_record(report)),
+      subsection("Site baseline", toml_listing(report.criteria.site.to_toml())),
+      subsection(fmt::format("The files that were judged {}", name_of(report.verdict.outcome)), files_table(report)));
 }
 
 }  // namespace gpuaccept::render

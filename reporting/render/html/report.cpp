@@ -12,7 +12,7 @@ namespace {
 struct Section {
   std::string_view id;
   std::string_view title;
-  Html (*body)(const Dossier&);
+  Html (*body)(const Report&);
 };
 
 constexpr std::array report_sections{
@@ -31,10 +31,10 @@ constexpr std::array report_sections{
 
 }  // namespace
 
-Html for_each_run(const Dossier& dossier, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
+Html for_each_run(const Report& report, const std::function<Html(const acceptance::Run&, std::size_t)>& draw_run) {
   constexpr std::size_t most_runs = 8;
   constexpr std::size_t cells_of_all_runs = 4608;
-  const std::vector<const acceptance::Run*> runs = dossier.evidence.results_files();
+  const std::vector<const acceptance::Run*> runs = report.evidence.results_files();
   std::size_t ranks = 1;
   for (const acceptance::Run* run : runs) ranks += run->results.ranks.size();
   Html all;
@@ -50,16 +50,16 @@ Html for_each_run(const Dossier& dossier, const std::function<Html(const accepta
   return all;
 }
 
-std::string to_html(const Dossier& dossier) {
+std::string to_html(const Report& report) {
   Html links;
   Html sections;
   for (const auto& [id, title, make_body] : report_sections) {
-    const Html body = make_body(dossier);
+    const Html body = make_body(report);
     if (body.empty()) continue;
     links += html(R"(<a href="#{}">{}</a>)", id, title);
     sections += html("<section id=\"{}\"><h2>{}</h2>\n{}</section>\n", id, title, body);
   }
-  const std::string title = dossier.title.empty() ? "GPU cluster acceptance" : clipped(dossier.title, 200);
+  const std::string title = report.title.empty() ? "GPU cluster acceptance" : clipped(report.title, 200);
   return std::string(html_opening) + html(R"page(<html lang="en">
 <head>
 <meta charset="utf-8">
@@ -77,8 +77,8 @@ std::string to_html(const Dossier& dossier) {
 </body>
 </html>
 )page",
-                                          name_of(dossier.verdict.outcome), title,
-                                          Html::trusted(std::string(report_style)), first_screen(dossier), links,
+                                          name_of(report.verdict.outcome), title,
+                                          Html::trusted(std::string(report_style)), first_screen(report), links,
                                           sections)
                                          .markup();
 }

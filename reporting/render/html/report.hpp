@@ -10,7 +10,7 @@
 namespace gpuaccept::render {
 
 /// Everything that a report shows.
-struct Dossier {
+struct Report {
   const acceptance::Evidence& evidence;
   const acceptance::Criteria& criteria;
   const Verdict& verdict;
@@ -20,7 +20,7 @@ struct Dossier {
 
 inline constexpr std::string_view html_opening = "<!DOCTYPE html>\n<!-- gpuaccept report -->\n";
 
-/// One page, with no script and nothing to fetch. The same dossier always gives the same bytes.
-std::string to_html(const Dossier& dossier);
+/// One page, with no script and nothing to fetch. The same report always gives the same bytes.
+std::string to_html(const Report& report);
 
 }  // namespace gpuaccept::render

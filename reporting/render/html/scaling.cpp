@@ -17,14 +17,14 @@ using Ladder = std::vector<const TestFigures*>;
 
 std::vector<Ladder> ladders_of(const std::vector<TestFigures>& tests) {
   constexpr std::size_t most_ladders = 8;
-  constexpr std::size_t most_rungs = 64;
+  constexpr std::size_t most_sizes = 64;
   std::vector<Ladder> ladders;
   for (const TestFigures& test : tests) {
     const auto ladder = std::ranges::find_if(ladders, [&](const Ladder& each) {
       return analysis::workload_difference(each[0]->workload, test.workload).empty() &&
              acceptance::same_gpu(each[0]->gpu_name, test.gpu_name);
     });
-    if (ladder != ladders.end() && ladder->size() < most_rungs) ladder->push_back(&test);
+    if (ladder != ladders.end() && ladder->size() < most_sizes) ladder->push_back(&test);
     if (ladder == ladders.end() && ladders.size() < most_ladders) ladders.push_back({&test});
   }
   for (Ladder& ladder : ladders) std::ranges::stable_sort(ladder, {}, &TestFigures::world_size);
@@ -119,12 +119,12 @@ Html groups_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
 
 }  // namespace
 
-Html scaling_section(const Dossier& dossier) {
+Html scaling_section(const Report& report) {
   Html body;
-  for (const Ladder& ladder : ladders_of(dossier.verdict.tests)) body += ladder_figures(ladder, dossier.criteria);
+  for (const Ladder& ladder : ladders_of(report.verdict.tests)) body += ladder_figures(ladder, report.criteria);
   Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency",
                ">TFLOP/s", ">Of peak", ">Exposed, ms"});
-  for (const TestFigures& test : dossier.verdict.tests) {
+  for (const TestFigures& test : report.verdict.tests) {
     table.add({test.name, (test.groups > 1 ? grouped(test.groups) + " × " : "") + grouped(test.world_size),
                grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
                test.total_seconds > 0 ? duration_of(test.total_seconds) : "", plain_number(test.samples_per_second),
@@ -133,10 +133,10 @@ Html scaling_section(const Dossier& dossier) {
                test.exposed_communication_seconds ? plain_number(1000 * *test.exposed_communication_seconds) : ""});
   }
   body += table.markup();
-  if (std::ranges::any_of(dossier.verdict.tests, [](const TestFigures& test) { return test.tflops.has_value(); })) {
+  if (std::ranges::any_of(report.verdict.tests, [](const TestFigures& test) { return test.tflops.has_value(); })) {
     body += html("<p class=note>TFLOP/s are each rank's. The exposed time is what the all-reduces add to a step.</p>");
   }
-  const Html groups = for_each_run(dossier, groups_table);
+  const Html groups = for_each_run(report, groups_table);
   if (groups.empty()) return body;
   return body +=
          subsection("Groups that trained at once",

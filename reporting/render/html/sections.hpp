@@ -16,22 +16,22 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief);
 /// The ranks of this run that are named by a check whose rule marks this map.
 std::set<int> marked_ranks(const Verdict& verdict, const acceptance::Run& run, acceptance::HeatMapOf map);
 
-Html first_screen(const Dossier& dossier);
-Html faults_section(const Dossier& dossier);
-Html retests_section(const Dossier& dossier);
-Html criteria_section(const Dossier& dossier);
-Html scaling_section(const Dossier& dossier);
-Html gpus_section(const Dossier& dossier);
-Html timeline_section(const Dossier& dossier);
-Html bandwidth_section(const Dossier& dossier);
-Html pairs_section(const Dossier& dossier);
-Html energy_section(const Dossier& dossier);
-Html inventory_section(const Dossier& dossier);
-Html record_section(const Dossier& dossier);
+Html first_screen(const Report& report);
+Html faults_section(const Report& report);
+Html retests_section(const Report& report);
+Html criteria_section(const Report& report);
+Html scaling_section(const Report& report);
+Html gpus_section(const Report& report);
+Html timeline_section(const Report& report);
+Html bandwidth_section(const Report& report);
+Html pairs_section(const Report& report);
+Html energy_section(const Report& report);
+Html inventory_section(const Report& report);
+Html record_section(const Report& report);
 
 /// What `draw_run` makes of each run, under its file's name where there are several. The runs share one allowance of
 /// heat map cells, which is what bounds the page's size.
-Html for_each_run(const Dossier& dossier,
+Html for_each_run(const Report& report,
                   const std::function<Html(const acceptance::Run& run, std::size_t most_cells)>& draw_run);
 
 }  // namespace gpuaccept::render

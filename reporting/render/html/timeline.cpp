@@ -111,9 +111,9 @@ Html timeline_of_run(const Results& results, const acceptance::Policy& policy) {
 
 }  // namespace
 
-Html timeline_section(const Dossier& dossier) {
-  const Html runs = for_each_run(dossier, [&](const acceptance::Run& run, std::size_t) {
-    return timeline_of_run(run.results, dossier.criteria.policy);
+Html timeline_section(const Report& report) {
+  const Html runs = for_each_run(report, [&](const acceptance::Run& run, std::size_t) {
+    return timeline_of_run(run.results, report.criteria.policy);
   });
   if (runs.empty()) return {};
   return html(
