@@ -1,4 +1,4 @@
-gpuaccept_library(mpi SOURCES mpi/control_plane.cpp mpi/mpi_communicator.cpp PRIVATE MPI::MPI_C Threads::Threads)
+gpuaccept_library(mpi SOURCES mpi/mpi_communicator.cpp mpi/mpi_world.cpp PRIVATE MPI::MPI_C Threads::Threads)
 target_compile_definitions(gpuaccept_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
 # NCCL itself is linked with the CUDA back end, or replaced by a double with it.

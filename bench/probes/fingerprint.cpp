@@ -48,7 +48,7 @@ std::uint64_t Fingerprinter::compute() {
     absorb(program.gradients);  // each step's, since the update would round a small error away
     job_.note_progress();
   }
-  device_.faults.on_results(*backend_, executor.addresses().of<float>(program.weights));
+  device_.drills.on_results(*backend_, executor.addresses().of<float>(program.weights));
   absorb(program.weights);
   return digest;
 }

@@ -14,7 +14,7 @@ bool Measurement::time(const TimedWork& work) const {
                          .recheck = request.number,
                          .work = static_cast<double>(work.work_per_launch) * work.sampling.launches};
   std::function<void()> sample = repeated(work.sampling, work.launch);
-  if (kind.part == GpuPart::compute) sample = device.faults.on_compute(backend, sample);
+  if (kind.part == GpuPart::compute) sample = device.drills.on_compute(backend, sample);
   const Turns turns = turns_for(request, work.turns.empty() ? Turns(job.size(), 0) : work.turns);
   const auto measure = [&] {
     return work.launch ? time_samples(job, device, work.sampling, sample) : std::vector<float>{};

@@ -1,15 +1,14 @@
 #include "bench/runtime/deadline.hpp"
 
 #include <condition_variable>
-#include <cstdlib>
 #include <mutex>
 
 #include <unistd.h>
 
 namespace gpuaccept::runtime {
 
-Deadline::Deadline(double seconds, std::string message, int exit_code)
-    : thread_([seconds, message = std::move(message), exit_code](const std::stop_token& stop) {
+Deadline::Deadline(double seconds, std::string message, int exit_code, std::function<void(int)> quit)
+    : thread_([seconds, message = std::move(message), exit_code, quit = std::move(quit)](const std::stop_token& stop) {
         std::mutex mutex;
         std::unique_lock lock(mutex);
         std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
@@ -18,7 +17,7 @@ Deadline::Deadline(double seconds, std::string message, int exit_code)
         // Not through stdio, whose lock the stuck thread may hold.
         const std::string line = message.empty() ? "" : "gpuaccept: " + message + "\n";
         [[maybe_unused]] const auto written = ::write(STDERR_FILENO, line.data(), line.size());
-        std::_Exit(exit_code);
+        quit(exit_code);
       }) {}
 
 }  // namespace gpuaccept::runtime

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdlib>
+#include <functional>
 #include <string>
 #include <thread>
 
@@ -10,7 +12,7 @@ namespace gpuaccept::runtime {
 class Deadline {
  public:
   /// An empty `message` is not printed.
-  Deadline(double seconds, std::string message, int exit_code);
+  Deadline(double seconds, std::string message, int exit_code, std::function<void(int)> quit = std::_Exit);
 
  private:
   std::jthread thread_;

@@ -27,7 +27,12 @@ struct Device {
   std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
   /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
   std::function<std::unique_ptr<models::Backend>()> make_reference;
-  Faults faults;
+  Drills drills;
+  std::string name;  ///< the GPU's, or "2 threads of AMD EPYC, 256-bit vectors"
+  /// Its name and libraries. Devices of one kind have the same algorithms, and get the same bits from the
+  /// deterministic ones.
+  std::string kind;
+  int cpu_threads = 1;
   int memory_sharers = 1;  ///< the ranks that draw on this memory: a host's CPU ranks, or those that share a GPU
 
   /// This rank's share of the free memory. Every rank calls this together, so that none is allocating or freeing.

@@ -99,7 +99,7 @@ Drill parse_drill(const std::string& text) {
   return drill;
 }
 
-Faults::Faults(Job& job, const std::vector<Drill>& drills, SharedResults& results) {
+Drills::Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results) {
   for (const Drill& drill : drills) {
     if (drill.rank >= job.size()) {
       throw AgreedError(fmt::format("--inject {}: this job's ranks are 0 to {}", drill.text(), job.size() - 1), true);
@@ -117,17 +117,17 @@ Faults::Faults(Job& job, const std::vector<Drill>& drills, SharedResults& result
   }
 }
 
-std::function<void()> Faults::on_compute(models::Backend& backend, std::function<void()> launch) const {
+std::function<void()> Drills::on_compute(models::Backend& backend, std::function<void()> launch) const {
   return slowdown_ == 1 ? std::move(launch) : backend.instruments().stretch(std::move(launch), slowdown_);
 }
 
-void Faults::in_training() const {
+void Drills::in_training() const {
   if (end_ == Drill::Kind::kill) std::raise(SIGKILL);
   if (end_ == Drill::Kind::hang) Watchdog::wait_to_be_ended();
 }
 
 // The lowest bits of the mantissa, which no tolerance would notice; and another each time, as in a real fault.
-void Faults::on_results(models::Backend& backend, float* values) const {
+void Drills::on_results(models::Backend& backend, float* values) const {
   if (!corrupts_) return;
   constexpr unsigned low_bits = 7;
   std::uint32_t word = 0;

@@ -25,11 +25,11 @@ struct Drill {
 Drill parse_drill(const std::string& text);
 
 /// One rank's share of the drills. Without any, it changes nothing.
-class Faults {
+class Drills {
  public:
-  Faults() = default;
+  Drills() = default;
   /// Every rank makes one together, and rank 0 records the drills. Throws AgreedError for a rank that the job lacks.
-  Faults(Job& job, const std::vector<Drill>& drills, SharedResults& results);
+  Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results);
 
   /// Wraps what launches timed compute.
   std::function<void()> on_compute(models::Backend& backend, std::function<void()> launch) const;

@@ -7,20 +7,15 @@
 
 #include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
-#include "bench/runtime/signals.hpp"
+#include "bench/runtime/messages.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::runtime {
-namespace {
 
-constexpr char bad_input_mark = 'i';
-constexpr char error_mark = 'e';
-
-}  // namespace
-
-Job::Job(double timeout_seconds, const std::string& host) : timeout_seconds_(timeout_seconds) {
+Job::Job(const std::function<std::unique_ptr<collectives::World>()>& start, double timeout_seconds,
+         const std::string& host)
+    : timeout_seconds_(timeout_seconds) {
   check_launch(environment_, std::nullopt);
-  catch_stop_signals();
   constexpr double start_up_seconds = 13;
   const Deadline deadline(
       timeout_seconds + start_up_seconds,
@@ -30,9 +25,10 @@ Job::Job(double timeout_seconds, const std::string& host) : timeout_seconds_(tim
                         "hosts cannot reach each other. Nothing was measured",
                         timeout_seconds),
       exit_fail);
-  control_ = std::make_unique<collectives::ControlPlane>();
+  control_ = start();
   check_launch(environment_, size());
   hosts_ = control_->all_gather(host);
+  host_control_ = control_->split(static_cast<int>(std::ranges::find(hosts_, host) - hosts_.begin()));
   control_->barrier();
   origin_ = Clock::now();
 }
@@ -42,22 +38,8 @@ void Job::close(int exit_code) {
   // Rank 0 goes first, since the launcher reports the code of the first rank that fails.
   const Deadline deadline(timeout_seconds_ + closing_seconds + (leads() ? 0 : 2),
                           leads() ? "a rank did not leave MPI when the job was over" : "", exit_code);
+  host_control_.reset();
   control_.reset();
-}
-
-int Job::local_rank() const {
-  return static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + rank(), hosts_[rank()]));
-}
-
-int Job::local_size() const { return static_cast<int>(std::ranges::count(hosts_, hosts_[rank()])); }
-
-std::vector<std::string> Job::gather_on_host(const std::string& bytes) {
-  std::vector<std::string> all = control_->all_gather(bytes);
-  std::vector<std::string> local;
-  for (int other = 0; other < size(); ++other) {
-    if (hosts_[other] == hosts_[rank()]) local.push_back(std::move(all[other]));
-  }
-  return local;
 }
 
 void Job::supervise(FailureHandler handler, const std::function<void()>& work, const std::function<void()>& finish) {
@@ -96,27 +78,28 @@ void Job::note_progress() {
 }
 
 void Job::together(const std::function<void()>& work) {
-  std::string outcome;
+  enum class Ending : std::uint8_t { done, bad_input, error };
+  using Outcome = std::pair<Ending, std::string>;
+  Outcome own;
   try {
     work();
   } catch (const InputError& error) {
-    outcome = bad_input_mark + std::string(error.what());
+    own = {Ending::bad_input, error.what()};
   } catch (const std::exception& error) {
-    outcome = error_mark + std::string(error.what());
+    own = {Ending::error, error.what()};
   }
   note_progress();
-  const std::vector<std::string> outcomes = control_->all_gather(outcome);
-  const auto refusal =
-      std::ranges::find_if(outcomes, [](const auto& text) { return text.starts_with(bad_input_mark); });
-  if (refusal != outcomes.end()) throw AgreedError(refusal->substr(1), true);
+  const std::vector<Outcome> outcomes = all_gather(*control_, own);
+  const auto refusal = std::ranges::find(outcomes, Ending::bad_input, &Outcome::first);
+  if (refusal != outcomes.end()) throw AgreedError(refusal->second, true);
 
-  const auto failures = std::ranges::count_if(outcomes, [](const std::string& text) { return !text.empty(); });
+  const auto failures = std::ranges::count(outcomes, Ending::error, &Outcome::first);
   if (failures == 0) return;
   if (failures == size()) {
     const std::string where = size() == 1 ? "" : ", like every other rank";
-    throw AgreedError(fmt::format("rank 0 on {}{}: {}", hosts_[0], where, outcomes[0].substr(1)), false);
+    throw AgreedError(fmt::format("rank 0 on {}{}: {}", hosts_[0], where, outcomes[0].second), false);
   }
-  if (!outcome.empty()) watchdog_->raise(EventKind::rank_error, outcome.substr(1));
+  if (own.first == Ending::error) watchdog_->raise(EventKind::rank_error, own.second);
   Watchdog::wait_to_be_ended();
 }
 

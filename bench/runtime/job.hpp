@@ -18,26 +18,29 @@ class AgreedError : public std::runtime_error {
 /// The ranks of one launch: who they are, their common clock, and how they fail together.
 class Job {
  public:
-  /// Starts MPI. Throws InputError for a launch whose tasks are not one job.
-  Job(double timeout_seconds, const std::string& host);
-  /// Ends MPI. If a rank never comes to that, the process exits with `exit_code` all the same.
+  /// Joins the other ranks with `start`. Throws InputError for a launch whose tasks are not one job.
+  Job(const std::function<std::unique_ptr<collectives::World>()>& start, double timeout_seconds,
+      const std::string& host);
+  /// Leaves them. If a rank never comes to that, the process exits with `exit_code` all the same.
   void close(int exit_code);
 
   collectives::ControlPlane& control() { return *control_; }
+  /// Of this host's ranks, numbered by their local rank.
+  collectives::ControlPlane& host_control() { return *host_control_; }
   int rank() const { return control_->rank(); }
   int size() const { return control_->size(); }
   bool leads() const { return rank() == 0; }
   const std::vector<std::string>& hosts() const { return hosts_; }
-  int local_rank() const;
-  int local_size() const;
+  int local_rank() const { return host_control_->rank(); }
+  int local_size() const { return host_control_->size(); }
   const Environment& environment() const { return environment_; }
 
   /// The run's clock starts at the same moment on every rank, to within a barrier.
   Clock::time_point origin() const { return origin_; }
   double seconds() const { return seconds_since(origin_); }
 
-  /// The bytes of this host's ranks, by local rank. Every rank calls this together.
-  std::vector<std::string> gather_on_host(const std::string& bytes);
+  /// The bytes of this host's ranks, by local rank. They all call this together.
+  std::vector<std::string> gather_on_host(const std::string& bytes) { return host_control_->all_gather(bytes); }
 
   /// Runs `work` under a watchdog, and when every rank is through, `finish`. Any error in `work` but an AgreedError
   /// ends the whole job through `handler`, with no return. So keep device resources outside `work`: freeing them could
@@ -59,7 +62,8 @@ class Job {
  private:
   double timeout_seconds_;
   Environment environment_ = current_environment();
-  std::unique_ptr<collectives::ControlPlane> control_;
+  std::unique_ptr<collectives::World> control_;
+  std::unique_ptr<collectives::ControlPlane> host_control_;
   std::vector<std::string> hosts_;
   Clock::time_point origin_;
   Watchdog* watchdog_ = nullptr;  ///< during `supervise`

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "collectives/mpi/control_plane.hpp"
+#include "collectives/control_plane.hpp"
 #include "reporting/results/wire.hpp"
 
 // The control plane's collectives, for any value that the wire takes. Every rank makes each call together.

@@ -6,11 +6,10 @@
 
 #include <fmt/format.h>
 
-#include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/runtime/signals.hpp"
-#include "collectives/packing.hpp"
 #include "collectives/waiting.hpp"
+#include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::runtime {
@@ -39,23 +38,18 @@ constexpr double leaving_seconds = 3;
 void say(const std::string& message) { std::fprintf(stderr, "gpuaccept: %s\n", message.c_str()); }
 
 /// A host that freezes takes all of its ranks with it.
-int deputy_among(const std::vector<std::string>& hosts) {
+int standby_among(const std::vector<std::string>& hosts) {
   const auto elsewhere = std::ranges::find_if(hosts, [&](const std::string& host) { return host != hosts[0]; });
   return elsewhere == hosts.end() ? 1 : static_cast<int>(elsewhere - hosts.begin());
 }
 
-Event alarm_in(const collectives::ControlPlane::Message& message) {
-  return {
-      .kind = static_cast<EventKind>(message.bytes.at(0)), .rank = message.sender, .message = message.bytes.substr(1)};
-}
-
 /// One rank, or the whole of one host. Ranks that are merely slow to answer are scattered.
-bool one_part_is_silent(const std::vector<Standing>& standings, const std::vector<std::string>& hosts) {
+bool one_part_is_silent(const std::vector<RankState>& states, const std::vector<std::string>& hosts) {
   std::set<std::string> silent_hosts;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    if (standings[rank] == Standing::silent) silent_hosts.insert(hosts[rank]);
+    if (states[rank] == RankState::silent) silent_hosts.insert(hosts[rank]);
   }
-  const auto silent = std::ranges::count(standings, Standing::silent);
+  const auto silent = std::ranges::count(states, RankState::silent);
   return silent == 1 || (silent_hosts.size() == 1 && silent == std::ranges::count(hosts, *silent_hosts.begin()));
 }
 
@@ -63,7 +57,7 @@ bool one_part_is_silent(const std::vector<Standing>& standings, const std::vecto
 
 struct Heartbeat {
   double idle_seconds = 0;
-  Standing standing = Standing::progressing;
+  RankState state = RankState::progressing;
 };
 
 struct Watchdog::Pulse {
@@ -71,7 +65,7 @@ struct Watchdog::Pulse {
   double heard_seconds = 0;
 };
 
-Watchdog::Watchdog(collectives::ControlPlane& control, std::vector<std::string> hosts, Clock::time_point origin,
+Watchdog::Watchdog(collectives::World& control, std::vector<std::string> hosts, Clock::time_point origin,
                    double timeout_seconds, FailureHandler handler)
     : control_(control),
       hosts_(std::move(hosts)),
@@ -105,12 +99,16 @@ void Watchdog::send(int rank, int kind, std::string bytes) {
   }
 }
 
+Deadline Watchdog::quit_after(double seconds, int exit_code, std::string message) {
+  return {seconds, std::move(message), exit_code, [this](int code) { control_.quit(code); }};
+}
+
 void Watchdog::request_stop(const std::string& reason) {
-  send(0, alarm, static_cast<char>(EventKind::stopped_by_signal) + reason);
+  send(0, alarm, to_wire(Event{.kind = EventKind::stopped_by_signal, .rank = control_.rank(), .message = reason}));
 }
 
 void Watchdog::raise(EventKind kind, const std::string& message) {
-  send(0, alarm, static_cast<char>(kind) + message);
+  send(0, alarm, to_wire(Event{.kind = kind, .rank = control_.rank(), .message = message}));
   // If the roll is not called soon, rank 0 has not heard, and this rank's words should not be lost.
   std::this_thread::sleep_for(std::chrono::duration<double>(roll_call_seconds));
   if (phase_ != Phase::ending) say(event_at(control_.rank(), kind, message).message);
@@ -126,11 +124,12 @@ void Watchdog::wait_to_be_ended() {
 }
 
 void Watchdog::abort(int exit_code) {
-  const Deadline deadline(leaving_seconds, "", exit_code);
+  const Deadline deadline = quit_after(leaving_seconds, exit_code);
   for (int rank = 1; phase_ == Phase::ending && rank < control_.size(); ++rank) {
-    if (rank != control_.rank()) send(rank, last_word, std::string(1, static_cast<char>(exit_code)));
+    if (rank != control_.rank()) send(rank, last_word, to_wire(exit_code));
   }
   control_.abort(exit_code);
+  wait_to_be_ended();
 }
 
 void Watchdog::tick() {
@@ -149,16 +148,16 @@ bool Watchdog::pass_on_signal() {
   return signal_passed_on_ = true;
 }
 
-Standing Watchdog::standing() const {
-  if (control_.waiting()) return Standing::waiting_for_others;
-  if (idle_seconds_ < timeout_seconds_ / 2) return Standing::progressing;
-  return collectives::is_polling() ? Standing::waiting_for_data : Standing::working;
+RankState Watchdog::state() const {
+  if (control_.waiting()) return RankState::waiting_for_others;
+  if (idle_seconds_ < timeout_seconds_ / 2) return RankState::progressing;
+  return collectives::is_polling() ? RankState::waiting_for_data : RankState::working;
 }
 
 std::string Watchdog::roll_call_answer() {
   phase_ = Phase::ending;
-  const Standing own = standing();
-  return static_cast<char>(own) + handler_.evidence(true);
+  const RankState own = state();
+  return to_wire(std::pair(own, handler_.evidence(true)));
 }
 
 // A rank that waits for a slower one is idle and healthy. So waiting is a hang only when no rank at all moves.
@@ -168,7 +167,7 @@ bool Watchdog::has_hung(const std::vector<Pulse>& pulses) {
   double moved_seconds = 0;
   for (const Pulse& pulse : pulses) {
     if (awake_seconds_ - pulse.heard_seconds > limit) return true;
-    if (!writing && pulse.last.standing == Standing::working && pulse.last.idle_seconds > limit) return true;
+    if (!writing && pulse.last.state == RankState::working && pulse.last.idle_seconds > limit) return true;
     moved_seconds = std::max(moved_seconds, pulse.heard_seconds - pulse.last.idle_seconds);
   }
   return awake_seconds_ - moved_seconds > limit + (writing ? writing_seconds : 0);
@@ -179,73 +178,72 @@ void Watchdog::lead(const std::stop_token& stop) {
   for (; !stop.stop_requested(); tick()) {
     while (const auto message = control_.take_message()) {
       if (message->kind == heartbeat) {
-        pulses[message->sender] = {collectives::from_bytes<Heartbeat>(message->bytes).at(0), awake_seconds_};
+        pulses[message->sender] = {from_wire<Heartbeat>(message->bytes), awake_seconds_};
         send(message->sender, heartbeat_reply);
       } else if (message->kind == report) {
         take_report(*message);
       } else if (message->kind == roll_call) {
-        phase_ = Phase::ending;  // this rank was taken for dead, and the results are now the deputy's
-        const Deadline deadline(writing_seconds, "", exit_fail);
+        phase_ = Phase::ending;  // this rank was taken for dead, and the results are now the standby's
+        const Deadline deadline = quit_after(writing_seconds, exit_fail);
         wait_to_be_ended();
       } else if (message->kind == alarm) {
         Phase was = Phase::watching;
-        const Event event = alarm_in(*message);
+        const Event event = from_wire<Event>(message->bytes);
         if (phase_.compare_exchange_strong(was, Phase::ending) || event.kind != EventKind::stopped_by_signal) {
           end_job({event});
         }
       }
     }
-    pulses[0] = {{idle_seconds_, standing()}, awake_seconds_};
+    pulses[0] = {{idle_seconds_, state()}, awake_seconds_};
     if (has_hung(pulses)) end_job({});
     pass_on_signal();
   }
 }
 
 void Watchdog::follow(const std::stop_token& stop) {
-  const bool deputy = control_.rank() == deputy_among(hosts_);
-  const double grace_seconds = deputy ? roll_call_seconds : 2 * roll_call_seconds;
+  const bool standby = control_.rank() == standby_among(hosts_);
+  const double grace_seconds = standby ? roll_call_seconds : 2 * roll_call_seconds;
   double patience_seconds = timeout_seconds_ + grace_seconds;
   double sent_seconds = -heartbeat_seconds_;
   double heard_seconds = 0;
   for (; !stop.stop_requested(); tick()) {
     if (awake_seconds_ - sent_seconds > heartbeat_seconds_) {
-      const Heartbeat beat{idle_seconds_, standing()};
-      send(0, heartbeat, collectives::to_bytes<Heartbeat>({&beat, 1}));
+      send(0, heartbeat, to_wire(Heartbeat{idle_seconds_, state()}));
       sent_seconds = awake_seconds_;
     }
     while (const auto message = control_.take_message()) {
       heard_seconds = awake_seconds_;
       if (message->kind == ask) {
-        send(0, report, message->bytes + handler_.evidence(false));
+        send(0, report, to_wire(std::pair(from_wire<int>(message->bytes), handler_.evidence(false))));
       } else if (message->kind == roll_call) {
         send(message->sender, roll_call_reply, roll_call_answer());
         patience_seconds = writing_seconds;
       } else if (message->kind == dismissal) {
-        const Deadline deadline(2 * leaving_seconds, "", exit_ok);
+        const Deadline deadline = quit_after(2 * leaving_seconds, exit_ok);
         control_.leave(exit_ok);
       } else if (message->kind == last_word) {
         // The launcher's SIGTERM would only be noted here, and its SIGKILL may be half a minute away.
-        const Deadline deadline(leaving_seconds, "", message->bytes.at(0));
+        const Deadline deadline = quit_after(leaving_seconds, from_wire<int>(message->bytes));
         wait_to_be_ended();
       }
     }
     // The launcher's own patience is short after a signal.
     if (phase_ != Phase::ending && pass_on_signal()) patience_seconds = heartbeat_seconds_ + grace_seconds;
     if (awake_seconds_ - heard_seconds <= patience_seconds) continue;
-    if (deputy && phase_ != Phase::ending) end_job({});
+    if (standby && phase_ != Phase::ending) end_job({});
     say(event_at(0, EventKind::hang, "stopped answering, so the last checkpoint is all that was kept").message);
     abort(exit_fail);
   }
 }
 
-std::optional<Testimony> Watchdog::ask_everyone() {
+std::optional<RankReports> Watchdog::ask_everyone() {
   std::string own = handler_.evidence(false);
   std::unique_lock lock(reports_mutex_);
   reports_.assign(hosts_.size(), "");
   reports_[0] = std::move(own);
   reports_missing_ = control_.size() - 1;
   ++question_;
-  for (int rank = 1; rank < control_.size(); ++rank) send(rank, ask, std::string(1, question_));
+  for (int rank = 1; rank < control_.size(); ++rank) send(rank, ask, to_wire(question_));
   report_came_.wait_for(lock, std::chrono::duration<double>(roll_call_seconds),
                         [this] { return reports_missing_ == 0; });
   ++question_;
@@ -255,29 +253,28 @@ std::optional<Testimony> Watchdog::ask_everyone() {
 
 void Watchdog::take_report(const Message& message) {
   const std::lock_guard lock(reports_mutex_);
-  if (message.bytes.at(0) != question_) return;
-  reports_[message.sender] = message.bytes.substr(1);
+  auto [question, answer] = from_wire<std::pair<int, std::string>>(message.bytes);
+  if (question != question_) return;
+  reports_[message.sender] = std::move(answer);
   if (--reports_missing_ == 0) report_came_.notify_all();
 }
 
-std::vector<Event> Watchdog::causes_from(const std::vector<Event>& alarms,
-                                         const std::vector<Standing>& standings) const {
-  if (const std::string& own = hosts_[control_.rank()]; is_cut_off(own, hosts_, standings)) {
+std::vector<Event> Watchdog::causes_from(const std::vector<Event>& alarms, const std::vector<RankState>& states) const {
+  if (const std::string& own = hosts_[control_.rank()]; is_cut_off(own, hosts_, states)) {
     return {event_at(-1, EventKind::communication_error,
                      own + " lost all the other hosts at once: check its link, and then the network")};
   }
-  std::vector<Event> causes = find_causes(alarms, standings, timeout_seconds_);
+  std::vector<Event> causes = find_causes(alarms, states, timeout_seconds_);
   for (Event& cause : causes) cause = event_at(cause.rank, cause.kind, cause.message);
   return causes;
 }
 
 void Watchdog::end_job(std::vector<Event> alarms) {
-  const Deadline deadline(writing_seconds, "the results could not be written in time", exit_fail);
-  std::vector<Standing> standings(hosts_.size(), Standing::silent);
-  Testimony evidence(hosts_.size());
+  const Deadline deadline = quit_after(writing_seconds, exit_fail, "the results could not be written in time");
+  std::vector<RankState> states(hosts_.size(), RankState::silent);
+  RankReports evidence(hosts_.size());
   const auto take_answer = [&](int rank, const std::string& answer) {
-    standings[rank] = static_cast<Standing>(answer.at(0));
-    evidence[rank] = answer.substr(1);
+    std::tie(states[rank], evidence[rank]) = from_wire<std::pair<RankState, std::string>>(answer);
   };
   for (int rank = 0; rank < control_.size(); ++rank) {
     if (rank != control_.rank()) send(rank, roll_call);
@@ -289,26 +286,27 @@ void Watchdog::end_job(std::vector<Event> alarms) {
   bool foreseen = !asked_to_stop;
   for (const Clock::time_point called = Clock::now(); seconds_since(called) < roll_call_seconds;) {
     while (const auto message = control_.take_message()) {
-      if (message->kind == alarm) alarms.push_back(alarm_in(*message));
+      if (message->kind == alarm) alarms.push_back(from_wire<Event>(message->bytes));
       if (message->kind == roll_call_reply) take_answer(message->sender, message->bytes);
     }
-    if (std::ranges::count(standings, Standing::silent) == 0 && seconds_since(called) >= least_seconds) break;
-    if (!foreseen && seconds_since(called) > foresight_seconds && one_part_is_silent(standings, hosts_)) {
-      handler_.foresee(causes_from(alarms, standings));
+    if (std::ranges::count(states, RankState::silent) == 0 && seconds_since(called) >= least_seconds) break;
+    if (!foreseen && seconds_since(called) > foresight_seconds && one_part_is_silent(states, hosts_)) {
+      handler_.foresee(causes_from(alarms, states));
       foreseen = true;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  conclude(causes_from(alarms, standings), evidence);
+  conclude(causes_from(alarms, states), evidence);
 }
 
-void Watchdog::conclude(const std::vector<Event>& causes, const Testimony& evidence) {
+void Watchdog::conclude(const std::vector<Event>& causes, const RankReports& evidence) {
   say(causes.front().message);
   const int exit_code = handler_.conclude(causes, evidence);
   if (causes.front().kind != EventKind::stopped_by_signal) abort(exit_code);
   for (int rank = 1; rank < control_.size(); ++rank) send(rank, dismissal);
-  const Deadline deadline(leaving_seconds, "", exit_code);
+  const Deadline deadline = quit_after(leaving_seconds, exit_code);
   control_.leave(exit_code);
+  wait_to_be_ended();
 }
 
 }  // namespace gpuaccept::runtime

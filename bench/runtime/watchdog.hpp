@@ -8,7 +8,8 @@
 #include <thread>
 
 #include "bench/runtime/causes.hpp"
-#include "collectives/mpi/control_plane.hpp"
+#include "bench/runtime/deadline.hpp"
+#include "collectives/control_plane.hpp"
 
 namespace gpuaccept::runtime {
 
@@ -18,8 +19,8 @@ inline double seconds_since(Clock::time_point then) {
   return std::chrono::duration<double>(Clock::now() - then).count();
 }
 
-/// By rank, and empty for a silent one.
-using Testimony = std::vector<std::string>;
+/// What each rank has measured that rank 0 may not have yet. By rank, and empty for a silent one.
+using RankReports = std::vector<std::string>;
 
 /// What is kept of a job that ends badly. These are called on the watchdog's thread, while the main thread may be
 /// anywhere.
@@ -28,19 +29,19 @@ struct FailureHandler {
   std::function<std::string(bool last)> evidence = [](bool /*last*/) { return std::string(); };
   /// On rank 0, before the roll call is over: the likely causes, in case the launcher kills it first.
   std::function<void(const std::vector<Event>& causes)> foresee = [](const std::vector<Event>& /*causes*/) {};
-  /// On rank 0, or on its deputy when rank 0 is silent. Returns the job's exit code.
-  std::function<int(const std::vector<Event>& causes, const Testimony& evidence)> conclude;
+  /// On rank 0, or on its standby when rank 0 is silent. Returns the job's exit code.
+  std::function<int(const std::vector<Event>& causes, const RankReports& evidence)> conclude;
 };
 
 /// A thread on every rank that ends the whole job when a rank fails, hangs or gets a signal. The main threads cannot do
 /// this: they may be inside a collective or a driver call that will never return.
 ///
-/// Ranks send heartbeats and alarms to rank 0. After an alarm or a time-out it calls the roll, works out the cause,
-/// lets the handler store it, and ends the job. If rank 0 itself falls silent, the first rank of another host does all
-/// that.
+/// Ranks send heartbeats and alarms to rank 0. After an alarm or a time-out it asks every rank for its state (the roll
+/// call), works out the cause, lets the handler store it, and ends the job. If rank 0 itself falls silent, the standby
+/// does all that: it is the first rank of another host.
 class Watchdog {
  public:
-  Watchdog(collectives::ControlPlane& control, std::vector<std::string> hosts, Clock::time_point origin,
+  Watchdog(collectives::World& control, std::vector<std::string> hosts, Clock::time_point origin,
            double timeout_seconds, FailureHandler handler);
 
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
@@ -56,10 +57,10 @@ class Watchdog {
   [[noreturn]] static void wait_to_be_ended();
 
   /// On rank 0, from any thread: every rank's evidence so far. Nothing if the job is being ended.
-  std::optional<Testimony> ask_everyone();
+  std::optional<RankReports> ask_everyone();
 
  private:
-  using Message = collectives::ControlPlane::Message;
+  using Message = collectives::World::Message;
   enum class Phase : std::uint8_t { watching, standing_down, ending };
   struct Pulse;
 
@@ -71,15 +72,17 @@ class Watchdog {
   bool has_hung(const std::vector<Pulse>& pulses);
   void take_report(const Message& message);
   [[noreturn]] void end_job(std::vector<Event> alarms);
-  [[noreturn]] void conclude(const std::vector<Event>& causes, const Testimony& evidence);
+  [[noreturn]] void conclude(const std::vector<Event>& causes, const RankReports& evidence);
   [[noreturn]] void abort(int exit_code);
+  /// Ends this rank if it still runs after `seconds`.
+  Deadline quit_after(double seconds, int exit_code, std::string message = "");
   void send(int rank, int kind, std::string bytes = "");
-  Standing standing() const;
+  RankState state() const;
   std::string roll_call_answer();
-  std::vector<Event> causes_from(const std::vector<Event>& alarms, const std::vector<Standing>& standings) const;
+  std::vector<Event> causes_from(const std::vector<Event>& alarms, const std::vector<RankState>& states) const;
   Event event_at(int rank, EventKind kind, const std::string& message) const;
 
-  collectives::ControlPlane& control_;
+  collectives::World& control_;
   std::vector<std::string> hosts_;
   Clock::time_point origin_;
   double timeout_seconds_;
@@ -98,8 +101,8 @@ class Watchdog {
 
   std::mutex reports_mutex_;
   std::condition_variable report_came_;
-  char question_ = 0;  ///< counts the calls of ask_everyone(), so that a late answer is not taken for the next
-  Testimony reports_;
+  int question_ = 0;  ///< counts the calls of ask_everyone(), so that a late answer is not taken for the next
+  RankReports reports_;
   int reports_missing_ = 0;
 
   std::jthread thread_;

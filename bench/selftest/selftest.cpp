@@ -35,8 +35,10 @@ std::optional<Discrepancy> if_offered(const std::function<Discrepancy()>& determ
 
 class Checker {
  public:
-  Checker(runtime::Job& job, const runtime::Device& device, const training::Capabilities& capabilities)
+  Checker(runtime::Job& job, const runtime::Device& device, const training::Capabilities& capabilities,
+          bool guarded = true)
       : progress_(job, "self-test"),
+        guard_bytes_(guarded ? 256 : 0),
         capabilities_(capabilities),
         backend_(*device.backend),
         plain_(device.make_plain_backend()),
@@ -56,11 +58,12 @@ class Checker {
         return backend_.refusal(op, models::case_workspace_bytes).empty();
       };
       if (op_case.needs == OpCase::Needs::flash_attention && !std::ranges::all_of(ops, supported)) return std::nullopt;
-      return models::check_op(op_case, precision, backend_, *reference_);
+      return models::check_op(op_case, precision, backend_, *reference_, guard_bytes_);
     });
     if (op_case.name.starts_with("linear")) {
-      attempt(op_case.name + ", epilogue unfused", precision,
-              [&] { return if_offered([&] { return models::check_op(op_case, precision, *plain_, *reference_); }); });
+      attempt(op_case.name + ", epilogue unfused", precision, [&] {
+        return if_offered([&] { return models::check_op(op_case, precision, *plain_, *reference_, guard_bytes_); });
+      });
     }
   }
 
@@ -96,6 +99,7 @@ class Checker {
   }
 
   runtime::Progress progress_;
+  models::Index guard_bytes_;
   training::Capabilities capabilities_;
   models::Backend& backend_;
   std::unique_ptr<models::Backend> plain_, reference_;
@@ -104,8 +108,8 @@ class Checker {
 }  // namespace
 
 std::vector<Item> check_everything(runtime::Job& job, const runtime::Device& device,
-                                   const training::Capabilities& capabilities) {
-  Checker checker(job, device, capabilities);
+                                   const training::Capabilities& capabilities, bool guarded) {
+  Checker checker(job, device, capabilities, guarded);
   for (const Precision precision : models::all_precisions) {
     if (!capabilities.offers(precision)) continue;
     for (const OpCase& op_case : models::op_cases()) checker.check_op(op_case, precision);

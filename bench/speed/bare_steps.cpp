@@ -8,8 +8,7 @@
 
 namespace gpuaccept::speed {
 
-BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
-                     const std::string& kind)
+BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload)
     : job_(job) {
   runtime::Progress progress(job, "planning, and choosing algorithms");
   models::Backend& backend = *device.backend;
@@ -22,7 +21,7 @@ BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training:
   // A first step op by op: libraries set themselves up in it, and it leaves numbers to time the algorithms on.
   reset(true);
   time(executor_->step_launcher(device.sum_over_ranks()), 1);
-  training::tune_once_per_kind(job, backend, kind, [&] {
+  training::tune_once_per_kind(job, backend, device.kind, [&] {
     executor_->tune([&] {
       progress.advance();
       return true;

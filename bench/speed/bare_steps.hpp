@@ -17,8 +17,7 @@ struct Round {
 class BareSteps {
  public:
   /// It notes in `workload` which form of attention runs.
-  BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
-            const std::string& kind);
+  BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload);
 
   /// With `together`, the steps all-reduce.
   Round run(bool together, std::int64_t steps);

@@ -24,13 +24,24 @@ class LiveSegment {
     }
   };
 
+  /// The steps that had finished at one moment.
+  struct Finished {
+    Place place;
+    std::vector<StepSample> samples;
+    double end_seconds = 0;  ///< on the run's clock
+
+    static constexpr void fields(auto& field) {
+      field.others(&Finished::place, &Finished::samples, &Finished::end_seconds);
+    }
+  };
+
   /// The position of a test that begins now.
   int next_test() { return tests_++; }
   /// Returns where the timer is to write.
   std::span<StepSample> begin(const Place& place, std::size_t steps);
   void note_finished(std::size_t steps, double now_seconds);
-  /// For merge_segments(). Any thread may call it.
-  std::string bytes() const;
+  /// Any thread may call it.
+  Finished finished() const;
 
  private:
   int tests_ = 0;
@@ -41,8 +52,8 @@ class LiveSegment {
   std::atomic<double> end_seconds_ = 0;
 };
 
-/// Adds the steps that every rank of their test has finished. It does nothing if one of those ranks gave no bytes, or
+/// Adds the steps that every rank of their test has finished. It does nothing if one of those ranks gave none, or
 /// if the results hold those steps already.
-void merge_segments(Results& results, const std::vector<std::string>& bytes_by_rank);
+void merge_segments(Results& results, const std::vector<LiveSegment::Finished>& by_rank);
 
 }  // namespace gpuaccept::training

@@ -5,18 +5,16 @@
 
 #include <fmt/format.h>
 
+#include "bench/runtime/messages.hpp"
 #include "bench/training/attention.hpp"
 #include "bench/training/digests.hpp"
 #include "bench/training/shared_tuning.hpp"
-#include "collectives/packing.hpp"
 #include "models/plan/cost.hpp"
+#include "models/verify/checks.hpp"
 #include "reporting/results/step_axis.hpp"
 
 namespace gpuaccept::training {
 namespace {
-
-using collectives::from_bytes;
-using collectives::to_bytes;
 
 /// After this many steps the weights return to their seeded values, and rank 0 gets the times so far. Left alone for
 /// hours, the weights would decay or diverge, and zeros and NaNs draw less power than real work.
@@ -44,12 +42,11 @@ std::vector<int> Teams::ranks() const {
   return all;
 }
 
-void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const MemoryBudget& budget) {
+void Trainer::set_up(ResolvedWorkload workload, const MemoryBudget& budget) {
   workload_ = std::move(workload);
   models::ProgramSpec& spec = workload_.spec;
   {
-    const runtime::Progress progress(job_, fmt::format("planning {} {}, batch {}, {}", workload_.record.size,
-                                                       spec.model.name, spec.shape.batch, workload_.record.precision));
+    const runtime::Progress progress(job_, "planning " + describe_work());
     agree_on_attention(job_, *device_.backend, workload_);
     job_.together([&] {
       require_fit(spec, budget);
@@ -57,16 +54,16 @@ void Trainer::set_up(ResolvedWorkload workload, const std::string& kind, const M
       executor_->prepare();
     });
   }
-  tune(kind);
+  tune();
   job_.together([&] {
     executor_->prepare();
     timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss));
   });
 }
 
-void Trainer::tune(const std::string& kind) {
+void Trainer::tune() {
   runtime::Progress progress(job_, "choosing algorithms");
-  tune_once_per_kind(job_, *device_.backend, kind, [&] {
+  tune_once_per_kind(job_, *device_.backend, device_.kind, [&] {
     const double deadline = job_.seconds() + most_tuning_seconds;
     reset(1);
     executor_->step_launcher({})();  // so that the algorithms are timed on numbers, not on zeros
@@ -77,6 +74,36 @@ void Trainer::tune(const std::string& kind) {
       return in_time;
     });
   });
+}
+
+void Trainer::check_tuning(runtime::SharedResults& results) {
+  if (!device_.make_reference) return;  // the CPU has one algorithm for each op
+  const runtime::Progress progress(job_, "checking the chosen algorithms");
+  models::Discrepancy worst;
+  std::string obstacle;
+  job_.together([&] {
+    try {
+      worst = models::check_tuned_step(workload_.spec, *executor_, *device_.make_plain_backend());
+    } catch (const models::OutOfMemory& error) {
+      obstacle = error.what();
+    }
+  });
+  const auto by_rank = runtime::gather(job_.control(), std::tuple(obstacle, worst.what, worst.error, worst.tolerance));
+  results.with([&](Results& all) {
+    for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+      const auto& [its_obstacle, result, error, tolerance] = by_rank[rank];
+      if (its_obstacle.empty()) {
+        all.probes.tuning_tests.push_back({rank, describe_work(), result, error, tolerance});
+      } else {
+        all.probes.omissions.push_back({"tuning", rank, its_obstacle});
+      }
+    }
+  });
+}
+
+std::string Trainer::describe_work() const {
+  const Workload& work = workload_.record;
+  return fmt::format("{} {}, batch {}, {}", work.size, work.model, work.batch_size_per_gpu, work.precision);
 }
 
 void Trainer::reset(int ranks) {
@@ -95,7 +122,7 @@ std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
 std::uint64_t Trainer::weights_checksum() {
   const models::Tensor& weights = executor_->program().weights;
   auto* values = executor_->addresses().of<float>(weights);
-  device_.faults.on_results(*device_.backend, values);
+  device_.drills.on_results(*device_.backend, values);
   return device_.backend->instruments().checksum(values, weights.count);
 }
 
@@ -124,8 +151,8 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   step_together_ = executor_->step_launcher(device_.sum_over_ranks());
   std::vector<StepSample> samples = run_steps(true, 1, progress);
   models::Backend& backend = *device_.backend;
-  step_together_ = device_.faults.on_compute(backend, backend.record(step_together_));
-  step_alone_ = device_.faults.on_compute(backend, backend.record(executor_->step_launcher({})));
+  step_together_ = device_.drills.on_compute(backend, backend.record(step_together_));
+  step_alone_ = device_.drills.on_compute(backend, backend.record(executor_->step_launcher({})));
   for (std::int64_t done = 1; done < timing.warmup_steps; done += std::ssize(samples)) {
     samples = run_steps(true, std::min(steps_per_segment, timing.warmup_steps - done), progress);
   }
@@ -168,12 +195,11 @@ TrainingTest Trainer::empty_test(const Timing& timing, std::int64_t steps) const
 void Trainer::run_solo(std::int64_t steps, runtime::SharedResults& results) {
   const auto range = device_.backend->mark_range("solo");
   runtime::Progress progress(job_, test_name() + ": solo phase", steps);
-  const std::vector<std::string> by_rank =
-      job_.control().gather(to_bytes<StepSample>(run_steps(false, steps, progress)));
+  const auto by_rank = runtime::gather(job_.control(), run_steps(false, steps, progress));
   if (!job_.leads()) return;
   results.with([&](Results& all) {
     for (const int rank : all.training.back().ranks) {
-      for (const StepSample& sample : from_bytes<StepSample>(by_rank[rank])) {
+      for (const StepSample& sample : by_rank[rank]) {
         all.training.back().solo_step_seconds.push_back(sample.seconds);
       }
     }
@@ -193,10 +219,10 @@ void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::in
     run_steps(true, live_.begin(place, count), [&](std::size_t finished) {
       live_.note_finished(finished, job_.seconds());
       progress.advance();
-      if (finished == drill_step) device_.faults.in_training();
+      if (finished == drill_step) device_.drills.in_training();
     });
     weights_digest = models::random_bits(weights_digest, weights_checksum());
-    const std::vector<std::string> by_rank = job_.control().gather(live_.bytes());
+    const auto by_rank = runtime::gather(job_.control(), live_.finished());
     place.first_step += count;
     if (timing.duration_seconds) {
       // The clock decides, since steps may slow down or speed up over hours.

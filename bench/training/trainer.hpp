@@ -32,8 +32,10 @@ class Trainer {
   Trainer(runtime::Job& job, const runtime::Device& device, LiveSegment& live)
       : job_(job), device_(device), live_(live) {}
 
-  /// Checks that the workload fits, allocates it, and chooses its algorithms. Ranks of one `kind` share their choice.
-  void set_up(ResolvedWorkload workload, const std::string& kind, const MemoryBudget& budget);
+  /// Checks that the workload fits, allocates it, and chooses its algorithms. Devices of one kind share their choice.
+  void set_up(ResolvedWorkload workload, const MemoryBudget& budget);
+  /// Holds one step with those algorithms to the same step with the plain ones. Rank 0 adds the outcome to `results`.
+  void check_tuning(runtime::SharedResults& results);
 
   /// Warm-up, the solo phase, then the repeats. Rank 0 adds a test to `results`, and fills it in as it goes.
   /// It may be called again, with other teams. The device's communicator must be that of this rank's group.
@@ -46,7 +48,8 @@ class Trainer {
   const std::string& test_name() const { return teams_.test_name; }
 
  private:
-  void tune(const std::string& kind);
+  void tune();
+  std::string describe_work() const;
   /// Back to the seeded weights, for steps whose all-reduces sum over this many ranks.
   void reset(int ranks);
   std::uint64_t weights_checksum();

@@ -7,7 +7,6 @@
 #include <nccl.h>
 
 #include "collectives/nccl/forced_variable.hpp"
-#include "collectives/packing.hpp"
 
 namespace gpuaccept::collectives {
 namespace {
@@ -128,15 +127,13 @@ std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control, cons
   std::optional<ForcedVariable> ring;
   if (group.ring_only) ring.emplace("NCCL_ALGO", "Ring");
 
-  std::string own_id;
-  if (size > 0 && position == 0) {
-    ncclUniqueId id{};
-    check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
-    own_id = to_bytes<ncclUniqueId>({&id, 1});
-  }
-  const std::vector<std::string> ids = control.all_gather(own_id);
+  ncclUniqueId id{};
+  const bool is_root = size > 0 && position == 0;
+  if (is_root) check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  const std::vector<std::string> ids = control.all_gather({id.internal, is_root ? sizeof id.internal : 0});
   if (size == 0) return nullptr;
-  return std::make_unique<NcclCommunicator>(from_bytes<ncclUniqueId>(ids.at(group.ranks[0])).at(0), size, position);
+  ids.at(group.ranks[0]).copy(id.internal, sizeof id.internal);
+  return std::make_unique<NcclCommunicator>(id, size, position);
 }
 
 std::string nccl_version() {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "collectives/mpi/control_plane.hpp"
+#include "collectives/control_plane.hpp"
 
 namespace gpuaccept::collectives {
 
@@ -12,10 +12,6 @@ namespace gpuaccept::collectives {
 /// CUDA graphs that captured its calls must be destroyed before it is. A process's first should be over all ranks:
 /// NCCL copies its configuration files into the environment only then, and skips what is being forced.
 std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control, const Group& group);
-
-inline std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control) {
-  return make_nccl_communicator(control, control.everyone());
-}
 
 /// Empty in a build without CUDA.
 std::string nccl_version();

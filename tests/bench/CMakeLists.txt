@@ -1,4 +1,12 @@
 gpuaccept_test(bench_test SOURCES drill_test.cpp plan_test.cpp runtime_test.cpp workload_test.cpp
-  LIBRARIES gpuaccept_bench gpuaccept_plans)
+  LIBRARIES gpuaccept_training gpuaccept_plans)
 gpuaccept_test(allocation_test SOURCES allocation_test.cpp
-  LIBRARIES gpuaccept_bench gpuaccept_cpu_backend ${CMAKE_DL_LIBS})
+  LIBRARIES gpuaccept_training gpuaccept_cpu_backend ${CMAKE_DL_LIBS})
+
+# The two folders whose threads share state are compiled again, with ThreadSanitizer.
+file(GLOB threaded_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/runtime/*.cpp ${PROJECT_SOURCE_DIR}/bench/session/*.cpp)
+gpuaccept_library(sanitized_session OBJECTS SOURCES ${threaded_sources} PUBLIC gpuaccept_session PRIVATE fmt::fmt hwloc::hwloc)
+target_compile_options(gpuaccept_sanitized_session PUBLIC -fsanitize=thread -O0 -g1)
+target_link_options(gpuaccept_sanitized_session PUBLIC -fsanitize=thread)
+# GCC's sanitizer cannot start where Linux spreads a program's addresses as widely as recent kernels do.
+gpuaccept_test(session_test SOURCES session_test.cpp LIBRARIES gpuaccept_sanitized_session LAUNCHER setarch -R)

@@ -88,7 +88,7 @@ TEST_CASE("one rank alone in a larger allocation is a proper launch") {
 }
 
 TEST_CASE("a failure is blamed on its cause, not on those who waited") {
-  using enum Standing;
+  using enum RankState;
   const Event network{.kind = EventKind::communication_error, .rank = 0};
   const Event crash{.kind = EventKind::rank_error, .rank = 2};
 

@@ -1,6 +1,6 @@
 // Runs on three ranks.
 #include "bench/runtime/device.hpp"
-#include "collectives/packing.hpp"
+#include "bench/runtime/messages.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
@@ -11,7 +11,7 @@ using namespace gpuaccept;
 using namespace gpuaccept::models;
 
 TEST_CASE("the control plane moves bytes of any length") {
-  collectives::ControlPlane& control = testing::control_plane();
+  collectives::World& control = testing::control_plane();
   REQUIRE(control.size() == 3);
   const std::vector<std::string> all{"", std::string(100'000, '\0'), "two"};
   CHECK(control.all_gather(all[control.rank()]) == all);
@@ -20,10 +20,23 @@ TEST_CASE("the control plane moves bytes of any length") {
   CHECK(control.largest(control.rank() == 1 ? 2.5 : -1) == 2.5);
 
   control.post((control.rank() + 1) % 3, 7, all[control.rank()]);
-  std::optional<collectives::ControlPlane::Message> message;
+  std::optional<collectives::World::Message> message;
   while (!message) message = control.take_message();
   CHECK((message->sender == (control.rank() + 2) % 3 && message->kind == 7 && message->bytes == all[message->sender]));
   control.barrier();
+}
+
+TEST_CASE("a part of the ranks goes on without the others") {
+  collectives::ControlPlane& control = testing::control_plane();
+  const bool left_out = control.rank() == 0;
+  const auto part = control.split(left_out ? 1 : 0);
+  CHECK(part->size() == (left_out ? 1 : 2));
+  if (left_out) return;
+  CHECK(part->all_gather(std::to_string(control.rank())) == std::vector<std::string>{"1", "2"});
+  CHECK(part->broadcast(std::to_string(control.rank())) == "1");
+  auto value = static_cast<float>(control.rank());
+  part->make_communicator(part->everyone())->all_reduce(&value, 1, nullptr);
+  CHECK(value == 3);
 }
 
 TEST_CASE("disjoint groups sum at once, and a rank may sit out") {
@@ -38,7 +51,7 @@ TEST_CASE("disjoint groups sum at once, and a rank may sit out") {
 
 TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
   collectives::ControlPlane& control = testing::control_plane();
-  const auto communicator = control.make_communicator();
+  const auto communicator = control.make_communicator(control.everyone());
   const auto cpu = make_cpu_backend(1);
   const auto ranks = static_cast<float>(control.size());
   for (const Model& model : all_models()) {

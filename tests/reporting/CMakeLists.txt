@@ -10,10 +10,10 @@ add_executable(gpu_detection_curve ../support/gpu_detection_curve.cpp)
 target_link_libraries(gpu_detection_curve PRIVATE gpuaccept_simulated_gpus)
 
 add_executable(example_run ../support/example_run.cpp)
-target_link_libraries(example_run PRIVATE gpuaccept_offline_commands)
+target_link_libraries(example_run PRIVATE gpuaccept_cli)
 
 add_executable(simulated_cluster ../support/simulated_cluster.cpp)
-target_link_libraries(simulated_cluster PRIVATE gpuaccept_offline_commands fmt::fmt)
+target_link_libraries(simulated_cluster PRIVATE gpuaccept_cli fmt::fmt)
 
 gpuaccept_test(fabric_test SOURCES blame_test.cpp fabric_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
 add_executable(fabric_curve EXCLUDE_FROM_ALL ../support/fabric_curve.cpp)

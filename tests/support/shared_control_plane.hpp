@@ -1,13 +1,13 @@
 #pragma once
 
-#include "collectives/mpi/control_plane.hpp"
+#include "collectives/mpi/mpi_world.hpp"
 
 namespace gpuaccept::testing {
 
 /// MPI starts only once in a process, so its test cases share it.
-inline collectives::ControlPlane& control_plane() {
-  static collectives::ControlPlane control;
-  return control;
+inline collectives::World& control_plane() {
+  static const std::unique_ptr<collectives::World> world = collectives::start_mpi();
+  return *world;
 }
 
 }  // namespace gpuaccept::testing

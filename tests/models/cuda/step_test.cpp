@@ -21,8 +21,8 @@ Discrepancy train_on_both(const ProgramSpec& spec, const CudaOptions& options) {
   REQUIRE(control.size() == 2);
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(control.rank()), options);
   const auto cpu = make_cpu_backend(1);
-  const auto nccl = collectives::make_nccl_communicator(control);
-  const auto mpi = control.make_communicator();
+  const auto nccl = collectives::make_nccl_communicator(control, control.everyone());
+  const auto mpi = control.make_communicator(control.everyone());
   return check_training(spec, *gpu, *cpu, sum_with(*nccl), sum_with(*mpi), control.rank(), control.size());
 }
 

@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "bench/cli/verdict_output.hpp"
+#include "bench/commands/commands.hpp"
+#include "reporting/loading/evidence_files.hpp"
+#include "reporting/render/csv.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+std::vector<std::string> table_names() {
+  std::vector<std::string> names;
+  names.reserve(render::measurement_tables.size() + render::verdict_tables.size());
+  for (const auto& table : render::measurement_tables) names.emplace_back(table.name);
+  for (const auto& table : render::verdict_tables) names.emplace_back(table.name);
+  return names;
+}
+
+int execute_export(const Arguments& arguments) {
+  const std::optional<std::string> name = arguments.choice("table", table_names());
+  if (!name) throw InputError(fmt::format("choose a table with --table {}", fmt::join(table_names(), "|")));
+  const CriteriaFlags criteria(arguments);
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
+  for (const auto& table : render::verdict_tables) {
+    if (table.name == *name) table.write(judge_loaded(loaded, criteria.choose(loaded.criteria)), print_result);
+  }
+  for (const auto& table : render::measurement_tables) {
+    if (table.name != *name) continue;
+    const auto& files = loaded.evidence.runs.empty() ? loaded.evidence.standalone : loaded.evidence.runs;
+    if (arguments.operands().size() > 1 || files.empty()) {
+      throw InputError(
+          fmt::format("--table {} is made from one HDF5 results file; 'checks' and 'tests' take others too", *name));
+    }
+    table.write(files[0].results, print_result);
+  }
+  print_notes(loaded);
+  return exit_ok;
+}
+
+}  // namespace
+
+Command export_command() {
+  std::vector<Flag> flags = CriteriaFlags::flags();
+  flags.insert(flags.begin(), {"table", fmt::to_string(fmt::join(table_names(), "|")), "the table to print"});
+  flags.push_back({"gpu", "NAME", "the GPU model, for imported results that name none"});
+  return {.name = "export",
+          .operands = "FILE...",
+          .summary = "Print measurements or checks as tidy CSV",
+          .example = "gpuaccept export cluster.h5 --table steps > steps.csv",
+          .flags = flags,
+          .execute = execute_export};
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,25 @@
+#include "bench/cli/verdict_output.hpp"
+#include "bench/commands/commands.hpp"
+#include "reporting/loading/evidence_files.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+int execute_judge(const Arguments& arguments) {
+  const VerdictOutput output(arguments, arguments.operands());
+  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
+  return output.report(judge_loaded(loaded, output.criteria().choose(loaded.criteria)));
+}
+
+}  // namespace
+
+Command judge_command() {
+  return {.name = "judge",
+          .operands = "FILE...",
+          .summary = "Give the verdict on results (HDF5, or the playbook's JSON), with any logs as further evidence",
+          .example = "gpuaccept judge one-gpu.json 32-gpus.json --gpu H100",
+          .flags = offline_verdict_flags(),
+          .execute = execute_judge};
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,40 @@
+#include <cstdio>
+
+#include "bench/cli/verdict_output.hpp"
+#include "bench/commands/commands.hpp"
+#include "reporting/loading/evidence_files.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+int execute_recover(const Arguments& arguments) {
+  const std::optional<std::string> path = arguments.text("output");
+  if (!path || arguments.operands().size() != 1)
+    throw InputError("give one results file, and --output for its whole copy");
+  refuse_overwriting_inputs(arguments, "output", arguments.operands());
+  store::check_writable(*path, arguments.has("overwrite"));
+  const LoadedEvidence loaded = load_evidence(arguments.operands());
+  if (loaded.evidence.runs.empty()) throw InputError(arguments.operands()[0] + " is not the results of a run");
+  for (const std::string& note : loaded.notes)
+    std::fprintf(stderr, "gpuaccept: warning: %s\n", terminal_safe(note).c_str());
+  store::PendingFile file(*path, arguments.has("overwrite"));
+  store::write_results(file, loaded.evidence.runs[0].results, loaded.criteria[0].stored);
+  file.publish();
+  return exit_ok;
+}
+
+}  // namespace
+
+Command recover_command() {
+  return {
+      .name = "recover",
+      .operands = "FILE",
+      .summary = "Join the checkpoint of a long run that was killed with its FILE.steps, as one file for other tools",
+      .example = "gpuaccept recover soak.h5 --output soak-whole.h5",
+      .flags = {{"output", "FILE.h5", "the whole results"}, {"overwrite", "", "replace the output if it exists"}},
+      .execute = execute_recover};
+}
+
+}  // namespace gpuaccept::cli

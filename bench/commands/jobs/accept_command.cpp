@@ -1,0 +1,87 @@
+#include "bench/commands/commands.hpp"
+#include "bench/commands/jobs/accept_plan.hpp"
+#include "bench/commands/jobs/launch.hpp"
+#include "bench/stages/stages.hpp"
+#include "reporting/render/inventory_table.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+int execute_accept(const Arguments& arguments) {
+  const RunSpec spec = run_spec(arguments.without({"seq-length"}));
+  expected_gpus(arguments);
+  arguments.duration_seconds("soak", 7 * 24 * 3600);
+  for (const char* flag : {"output", "json"}) refuse_overwriting_inputs(arguments, flag, arguments.texts("plan"));
+  if (arguments.has("dry-run") || arguments.has("show-plan")) {
+    if (runtime::launcher_rank(runtime::current_environment()) != 0) return exit_ok;
+    const PlanText text = load_plan(arguments);
+    arguments.has("show-plan") ? print_result(text.toml) : print_fitted_plan(text, arguments);
+    return exit_ok;
+  }
+  if (arguments.has("nodes") || arguments.has("gpus-per-node")) {
+    throw InputError("--nodes and --gpus-per-node are for --dry-run; a real run takes its shape from the launcher");
+  }
+  session::Spec job = judged_job("accept", arguments,
+                                 [](const Results& results) { return render::inventory_table(results.inventory); });
+  job.drills = spec.drills;
+  job.memory_fraction = spec.memory_fraction;
+  job.load_plan = [=] { return load_plan(arguments); };
+  job.schedule = [=](const session::Allocation& allocation, const PlanText& text) {
+    return schedule_acceptance(fit_plan(text, arguments, allocation), arguments, allocation);
+  };
+  return launch(spec.job, job);
+}
+
+}  // namespace
+
+session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& arguments,
+                                      const session::Allocation& allocation) {
+  const std::filesystem::path root = root_folder(arguments);
+  fabric::FabricSpec links = plan.fabric;
+  links.root = root;
+
+  // Tests in a row that train the same thing share one stage, and so one plan of the step.
+  session::Schedule schedule;
+  stages::Workloads workloads;
+  std::vector<std::vector<stages::TimedTest>> tests;  // [workload]
+  for (const auto& [step, workload, timing, soak] : plan.tests) {
+    const bool fits = !step.groups.empty();
+    schedule.tests.push_back({step.name, step.description, step.unfit, fits ? timing.duration_seconds.value_or(0) : 0});
+    if (!fits) continue;
+    if (workloads.empty() || workloads.back().record != workload.record) {
+      workloads.push_back(workload);
+      tests.emplace_back();
+    }
+    tests.back().push_back({{step.name, step.groups}, timing, soak ? std::optional(links) : std::nullopt});
+  }
+
+  schedule.stages = {stages::inventory(root, expected_gpus(arguments)), stages::brief_self_test(root, workloads),
+                     stages::gpu_probes(workloads), stages::fabric_tests(allocation, links)};
+  for (std::size_t i = 0; i < workloads.size(); ++i) {
+    schedule.stages.push_back(stages::training_tests(allocation, workloads[i], tests[i]));
+  }
+  return schedule;
+}
+
+Command accept_command() {
+  std::vector<Flag> flags{{"plan", "quick|playbook|soak|FILE",
+                           "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
+                           "override each of its tests"},
+                          {"soak", "24h", "end with a soak of this length"},
+                          expect_gpus_flag(),
+                          {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
+                          {"show-plan", "", "print the plan's TOML and stop"},
+                          {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
+                          {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
+                          root_flag()};
+  for (const Flag& flag : run_flags()) flags.push_back(flag);
+  return {.name = "accept",
+          .summary = "The whole acceptance in one job: inventory, self-test, probes, fabric, training ladder and soak.",
+          .example = "srun --mpi=pmix gpuaccept accept --plan playbook --expect-gpus 64 --output cluster.h5",
+          .flags = flags,
+          .execute = execute_accept,
+          .parallel = true};
+}
+
+}  // namespace gpuaccept::cli

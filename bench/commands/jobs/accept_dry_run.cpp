@@ -1,0 +1,109 @@
+#include <cmath>
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "bench/cli/verdict_output.hpp"
+#include "bench/commands/jobs/accept_plan.hpp"
+#include "bench/commands/jobs/dry_run.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+/// Each rank's host.
+std::vector<std::string> stated_hosts(const Arguments& arguments) {
+  constexpr std::int64_t most_nodes = 16384;
+  std::vector<std::int64_t> gpus;
+  std::istringstream list(arguments.text("gpus-per-node").value_or("8") + ",");
+  for (std::string count; std::getline(list, count, ',');) {
+    gpus.push_back(Arguments({"--gpus-per-node", count}, {{"gpus-per-node", "N", ""}})
+                       .integer("gpus-per-node", 1, 128)
+                       .value_or(0));
+  }
+  const std::int64_t nodes = arguments.integer("nodes", 1, most_nodes).value_or(std::ssize(gpus));
+  if (gpus.size() > 1 && nodes != std::ssize(gpus)) {
+    throw InputError(fmt::format("--gpus-per-node lists {} nodes, and --nodes says {}", gpus.size(), nodes));
+  }
+  gpus.resize(nodes, gpus.front());
+  std::vector<std::string> hosts;
+  for (std::size_t node = 0; node < gpus.size(); ++node) hosts.insert(hosts.end(), gpus[node], std::to_string(node));
+  return hosts;
+}
+
+std::string clock_text(double seconds) {
+  const long long whole = std::llround(seconds);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+/// "a, b and c".
+std::string names_before_training(const std::vector<session::Stage>& stages) {
+  std::vector<std::string> names;
+  for (const session::Stage& stage : stages) {
+    if (stage.timed_seconds) break;
+    names.push_back(stage.name);
+  }
+  return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+}
+
+}  // namespace
+
+void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
+  const VerdictOutput output(arguments, {text.name});
+  const std::vector<std::string> hosts = stated_hosts(arguments);
+  const std::size_t nodes = std::set(hosts.begin(), hosts.end()).size();
+  const training::Capabilities capabilities =
+      assumed_capabilities(job_spec(arguments), arguments.text("gpu").value_or(""));
+  const session::Allocation allocation{hosts, capabilities};
+  const FittedPlan plan = fit_plan(text, arguments, allocation);
+  const std::vector<session::Stage> stages = schedule_acceptance(plan, arguments, allocation).stages;
+
+  std::string page = fmt::format("Plan '{}' on {} node{} with {} {}\n", terminal_safe(text.name), nodes,
+                                 nodes == 1 ? "" : "s", hosts.size(), capabilities.gpu ? "GPUs" : "CPU ranks");
+  page += fmt::format("First: {}\n\n", names_before_training(stages));
+  page += fmt::format("{:<24}{:<28}{:>7}{:>7}{:>12}\n", "Test", "Row", "Groups", "Ranks", "Timed");
+  nlohmann::ordered_json json{{"dry_run", true}, {"plan", text.name}, {"nodes", nodes}, {"gpus", hosts.size()}};
+  for (const auto& [step, workload, timing, soak] : plan.tests) {
+    const bool fits = !step.groups.empty();
+    const std::size_t size = fits ? step.groups.front().size() : 0;
+    const double seconds = fits ? timing.duration_seconds.value_or(0) : 0;
+    const std::string length = timing.duration_seconds
+                                   ? clock_text(seconds)
+                                   : fmt::format("{} steps", timing.repeats * timing.active_steps.value_or(100));
+    page += fits ? fmt::format("{:<24}{:<28}{:>7}{:>7}{:>12}\n", step.name, step.description, step.groups.size(), size,
+                               length)
+                 : fmt::format("{:<24}{:<28}does not fit: {}\n", "-", step.description, step.unfit);
+    json["tests"].push_back({{"test", step.name},
+                             {"row", step.description},
+                             {"model", workload.record.model},
+                             {"fits", fits},
+                             {"reason", step.unfit},
+                             {"groups", step.groups.size()},
+                             {"world_size", size},
+                             {"seconds", seconds}});
+  }
+  double timed_seconds = 0;
+  double allowance = 0;
+  for (const session::Stage& stage : stages) {
+    timed_seconds += stage.timed_seconds.value_or(0);
+    allowance += stage.allowance_seconds;
+    json["stages"].push_back({{"stage", stage.name},
+                              {"timed_seconds", stage.timed_seconds.value_or(0)},
+                              {"allowance_seconds", stage.allowance_seconds}});
+  }
+  page += fmt::format("\nDuration: about {}. Of that, {} is timed training, and {} an allowance for the rest.\n",
+                      clock_text(timed_seconds + allowance), clock_text(timed_seconds), clock_text(allowance));
+  if (!arguments.has("nodes") && !arguments.has("gpus-per-node"))
+    page += "State your cluster's shape with --nodes and --gpus-per-node.\n";
+  json.update({{"timed_seconds", timed_seconds},
+               {"allowance_seconds", allowance},
+               {"duration_seconds", timed_seconds + allowance}});
+  if (!output.json_on_standard_output()) print_result(page);
+  output.write_json(json.dump(2, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,115 @@
+#include "bench/commands/jobs/accept_plan.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "bench/commands/jobs/fabric_flags.hpp"
+#include "reporting/store/input_file.hpp"
+#include "reporting/store/results_file.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/names.hpp"
+#include "reporting/text/spelling.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+plans::Plan parse_plan_text(const PlanText& text) {
+  const auto known = [](const std::vector<Flag>& flags) {
+    plans::KnownFlags names;
+    for (const Flag& flag : flags) names[flag.name] = !flag.value_name.empty();
+    return names;
+  };
+  return plans::parse_plan(text.toml, text.name, known(training_flags()), known(fabric_flags()));
+}
+
+/// `over` wins. A length of one kind also displaces a length of the other.
+Arguments laid_over(const Arguments& over, const Arguments& under) {
+  const bool sets_length = over.has("duration") || over.has("active-iterations");
+  return over.over(sets_length ? under.without({"duration", "active-iterations"}) : under);
+}
+
+/// Calls `use` with a table's keys as flags, and names the table in any error.
+template <typename Use>
+auto with_settings(const plans::Settings& settings, const std::vector<Flag>& flags, bool on_gpus, const Use& use) {
+  try {
+    const Arguments usual(settings.words, flags);
+    const Arguments on_cpus = laid_over(Arguments(settings.cpu_words, flags), usual);
+    use(on_gpus ? on_cpus : usual);  // so that a mistake shows wherever the plan is tried
+    return use(on_gpus ? usual : on_cpus);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", settings.origin, error.what()));
+  }
+}
+
+FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
+                         const training::Capabilities& capabilities) {
+  const Arguments own = with_settings(row.training, training_flags(), capabilities.gpu, [](const Arguments& settings) {
+    run_spec(settings);
+    return settings;
+  });
+  Arguments merged = laid_over(arguments, own);
+  if (const auto length = arguments.text("soak"); length && row.soak) {
+    merged = laid_over(Arguments({"--duration=" + *length}, training_flags()), merged);
+  }
+  // One --seq-length is for those of the plan's models that have a sequence.
+  if (run_spec(merged.without({"seq-length"})).workload.model.full.seq_length == 0)
+    merged = merged.without({"seq-length"});
+  const RunSpec spec = run_spec(merged);
+  return {.workload = training::resolve(spec.workload, capabilities), .timing = spec.timing, .soak = row.soak};
+}
+
+std::string workload_key(const Workload& work) {
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision, work.batch_size_per_gpu,
+                     work.seq_length, work.num_classes, work.learning_rate, work.seed, work.fixed_batch,
+                     work.gradient_buckets);
+}
+
+}  // namespace
+
+PlanText load_plan(const Arguments& arguments) {
+  const std::string name = arguments.text("plan").value_or("quick");
+  const auto& built_in = plans::built_in_plans();
+  const auto known = built_in.find(plain_name(name));
+  if (known != built_in.end() && name.size() == known->first.size()) return {known->first, known->second};
+  if (std::error_code error; name != "-" && !std::filesystem::exists(name, error)) {
+    throw InputError(fmt::format("--plan takes quick, playbook, soak or a TOML file, and there is no file '{}'.{}",
+                                 name, did_you_mean(name, {"quick", "playbook", "soak"})));
+  }
+  store::InputFile file(name);
+  if (!store::is_hdf5(file.start())) return {name, file.read_all(plans::most_plan_bytes)};
+  const store::ResultsFile earlier = store::read_results(name);
+  const PlanRecord& stored = earlier.results.plan;
+  if (stored.toml.empty()) throw InputError(name + " holds no plan: it is not the results of 'accept'");
+  return {stored.name, stored.toml, CriteriaInFile{name, earlier.criteria}};
+}
+
+FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const session::Allocation& allocation) {
+  const training::Capabilities& capabilities = allocation.capabilities;
+  plans::Plan plan = parse_plan_text(text);
+  if (arguments.has("soak") && std::ranges::none_of(plan.rows, &plans::Row::soak)) {
+    plan.rows.push_back(parse_plan_text({"soak", plans::built_in_plans().at("soak")}).rows.at(0));
+  }
+  FittedPlan fitted;
+  fitted.fabric = with_settings(plan.fabric, fabric_flags(), capabilities.gpu,
+                                [&](const Arguments& settings) { return fabric_spec(settings, capabilities.gpu); });
+  if (arguments.has("all-pairs")) fitted.fabric.pairs = fabric::FabricSpec::Pairs::all;
+  if (const auto fraction = arguments.positive("memory-fraction", 1)) fitted.fabric.memory_fraction = *fraction;
+
+  std::vector<FittedPlan::Test> by_row;
+  std::vector<plans::LadderRow> rows;
+  for (const plans::Row& row : plan.rows) {
+    const Workload& workload = by_row.emplace_back(test_of(row, arguments, capabilities)).workload.record;
+    rows.push_back({row.span, workload.model, workload_key(workload), row.soak});
+  }
+  for (plans::LadderStep& step : plans::fit_ladder(rows, allocation.hosts)) {
+    fitted.tests.push_back(by_row[step.row]);
+    fitted.tests.back().step = std::move(step);
+  }
+  if (std::ranges::all_of(fitted.tests, [](const FittedPlan::Test& test) { return test.step.groups.empty(); })) {
+    throw InputError(fmt::format("no test of {} fits: {}", text.name, fitted.tests.front().step.unfit));
+  }
+  return fitted;
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "bench/commands/jobs/run_spec.hpp"
+#include "bench/fabric/fabric.hpp"
+#include "bench/plans/ladder.hpp"
+
+namespace gpuaccept::cli {
+
+using session::PlanText;
+
+/// What --plan names. Throws InputError.
+PlanText load_plan(const Arguments& arguments);
+
+/// A plan with the command line's flags laid over it, fitted to an allocation.
+struct FittedPlan {
+  struct Test {
+    plans::LadderStep step;
+    training::ResolvedWorkload workload;
+    training::Timing timing;
+    bool soak = false;
+  };
+
+  fabric::FabricSpec fabric;
+  std::vector<Test> tests;  ///< with the rows that do not fit
+};
+
+/// Throws InputError.
+FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const session::Allocation& allocation);
+
+/// The stages of `accept`. The real run and the dry run both take them from here.
+session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& arguments,
+                                      const session::Allocation& allocation);
+
+/// `accept --dry-run`: the plan and its duration, for the shape that --nodes and --gpus-per-node state.
+void print_fitted_plan(const PlanText& text, const Arguments& arguments);
+
+}  // namespace gpuaccept::cli

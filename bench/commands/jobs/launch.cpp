@@ -1,0 +1,56 @@
+#include "bench/commands/jobs/launch.hpp"
+
+#include <cstdio>
+
+#include "bench/runtime/exit_codes.hpp"
+#include "bench/runtime/signals.hpp"
+#include "bench/session/session.hpp"
+#include "collectives/mpi/mpi_world.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/utf8.hpp"
+
+namespace gpuaccept::cli {
+
+session::Spec judged_job(const std::string& command, const Arguments& arguments,
+                         const std::function<std::string(const Results&)>& summary) {
+  const auto open_reporter = [=](const std::string& path, const std::optional<CriteriaInFile>& inherited) {
+    VerdictOutput output(arguments, {path});
+    if (inherited) output.criteria().inherit(*inherited);
+    const auto report = [=](Results results) {
+      // An error in this shows again with the verdict, by when the results are safe.
+      if (summary && !output.json_on_standard_output()) std::fputs(summary(results).c_str(), stdout);
+      return output.store_and_report(std::move(results), path, true);
+    };
+    return session::Reporter{output.criteria().choose(), report};
+  };
+  return {.provenance = devices::provenance_of(command),
+          .output = output_spec(arguments),
+          .open_reporter = open_reporter,
+          .assign_devices = [request = job_spec(arguments).devices](runtime::Job& job) {
+            return devices::assign(job, request);
+          }};
+}
+
+int launch(const JobSpec& job_spec, const session::Spec& spec) {
+  runtime::catch_stop_signals();
+  runtime::Job job(collectives::start_mpi, job_spec.timeout_seconds,
+                   job_spec.devices.share_gpu ? runtime::pose_as_own_host() : runtime::host_name());
+  int exit_code = exit_ok;
+  const auto complain = [&](const std::exception& error, int code) {
+    // Now, since other ranks may be ended as soon as MPI is.
+    if (job.leads()) std::fprintf(stderr, "gpuaccept: %s\n", terminal_safe(error.what()).c_str());
+    exit_code = code;
+  };
+  try {
+    exit_code = session::Session(job, spec).run();
+  } catch (const runtime::AgreedError& error) {
+    complain(error, error.bad_input ? exit_bad_input : exit_broken);
+  } catch (const InputError& error) {
+    complain(error, exit_bad_input);
+  }
+  if (!job.leads()) exit_code = exit_ok;
+  job.close(exit_code);
+  return exit_code;
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,55 @@
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "bench/commands/commands.hpp"
+#include "bench/commands/jobs/dry_run.hpp"
+#include "bench/commands/jobs/launch.hpp"
+#include "bench/stages/stages.hpp"
+
+namespace gpuaccept::cli {
+namespace {
+
+session::Schedule schedule_run(const RunSpec& spec, const session::Allocation& allocation) {
+  const training::ResolvedWorkload workload = training::resolve(spec.workload, allocation.capabilities);
+  std::vector<int> everyone(allocation.hosts.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const training::Teams one_team{fmt::format("{}-{}", workload.record.model, everyone.size()), {everyone}};
+  session::Schedule schedule{{stages::brief_self_test("/", {workload}), stages::gpu_probes({workload}),
+                              stages::training_tests(allocation, workload, {{one_team, spec.timing}})}};
+  if (spec.workload.precision.value_or(workload.spec.precision) != workload.spec.precision) {
+    schedule.warnings.emplace_back("the CPU computes in fp32, whatever --precision says");
+  }
+  if (spec.workload.narrow_buckets && !allocation.capabilities.gpu) {
+    schedule.warnings.emplace_back("the CPU all-reduces fp32, whatever --gradient-buckets says");
+  }
+  return schedule;
+}
+
+int execute_run(const Arguments& arguments) {
+  const RunSpec spec = run_spec(arguments);
+  if (arguments.has("dry-run")) {
+    if (runtime::launcher_rank(runtime::current_environment()) == 0) print_plan(spec, arguments);
+    return exit_ok;
+  }
+  session::Spec job = judged_job("run", arguments);
+  job.drills = spec.drills;
+  job.memory_fraction = spec.memory_fraction;
+  job.schedule = [=](const session::Allocation& allocation, const session::PlanText& /*plan*/) {
+    return schedule_run(spec, allocation);
+  };
+  return launch(spec.job, job);
+}
+
+}  // namespace
+
+Command run_command() {
+  return {.name = "run",
+          .summary = "Train one model on every rank, store the timings, and give a verdict.",
+          .example = "mpirun -np 8 gpuaccept run --model transformer --output node07.h5",
+          .flags = run_flags(),
+          .execute = execute_run,
+          .parallel = true};
+}
+
+}  // namespace gpuaccept::cli

@@ -1,0 +1,1 @@
+gpuaccept_library(selftest SOURCES selftest.cpp PUBLIC gpuaccept_training PRIVATE fmt::fmt)

@@ -1,0 +1,162 @@
+#include "bench/session/recorder.hpp"
+
+#include <cstdio>
+
+#include "bench/runtime/exit_codes.hpp"
+#include "bench/runtime/messages.hpp"
+#include "bench/session/provenance.hpp"
+#include "bench/telemetry/sample_series.hpp"
+#include "reporting/results/step_axis.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::session {
+
+int Recorder::record(const std::function<void()>& measure) {
+  constexpr std::chrono::milliseconds roll_call_patience(1500);  // well within the watchdog's roll call
+  const runtime::FailureHandler handler{
+      .evidence = [=, this](bool last) { return own_report(last, roll_call_patience); },
+      .foresee =
+          [this](const std::vector<Event>& causes) {
+            if (prepared_ && checkpoints_) checkpoints_->write_last(causes);
+          },
+      .conclude = [this](const auto& causes, const auto& reports) { return conclude(causes, reports); }};
+  try {
+    job_.supervise(
+        handler, [&] { measure_and_keep(measure); },
+        [&] {
+          if (job_.leads()) report();
+        });
+  } catch (const runtime::AgreedError&) {
+    if (checkpoints_) checkpoints_->withdraw();
+    throw;
+  }
+  return exit_code_.value_or(exit_ok);
+}
+
+void Recorder::measure_and_keep(const std::function<void()>& measure) {
+  job_.together([&] {
+    if (job_.leads()) prepare_output();
+  });
+  std::tie(path_, plan_.name, plan_.toml) =
+      runtime::broadcast(job_.control(), std::tuple(path_, plan_.name, plan_.toml));
+  prepared_ = true;
+  job_.watchdog().heed_signals();
+  const std::jthread writer = checkpoints_ ? checkpoints_->start() : std::jthread();
+  try {
+    job_.before_unwinding(measure);
+  } catch (const runtime::AgreedError& error) {
+    // Once training has been timed the build is known to work, and those times are worth keeping.
+    const bool timed = results_.with([](const Results& results) { return !results.training.empty(); });
+    if (job_.control().largest(timed ? 1 : 0) == 0) throw;
+    finish_monitor();
+    if (job_.leads()) std::fprintf(stderr, "gpuaccept: %s\n", error.what());
+    // A refusal is no fault of the cluster's, so it counts as an orderly stop, like that after a signal.
+    const EventKind kind = error.bad_input ? EventKind::stopped_by_signal : EventKind::rank_error;
+    results_.with([&](Results& results) {
+      results.events.push_back({.kind = kind, .time_seconds = job_.seconds(), .message = error.what()});
+    });
+  }
+}
+
+Results Recorder::empty_results() const {
+  Results results{.provenance = with_launch(spec_.provenance, job_.environment())};
+  for (const std::string& host : job_.hosts()) results.ranks.push_back({.host = host});
+  return results;
+}
+
+void Recorder::prepare_output() {
+  const Results empty = empty_results();
+  results_.with([&](Results& results) { results = empty; });
+  if (spec_.output) {
+    path_ = spec_.output->path.empty() ? default_output_name(empty.provenance) : spec_.output->path;
+    store::check_writable(path_, spec_.output->overwrite);
+  }
+  plan_ = spec_.load_plan();  // now, since it may be in a results file, and HDF5 is the checkpoints' once they begin
+  Reporter reporter = spec_.open_reporter(path_, plan_.criteria);
+  criteria_ = std::move(reporter.criteria);
+  report_results_ = std::move(reporter.report);
+  if (!spec_.output) return;
+  store::CheckpointFile file(path_, spec_.output->overwrite, {criteria().policy.to_toml(), criteria().site.to_toml()});
+  checkpoints_.emplace(job_, results_, std::move(file), spec_.output->checkpoint_interval_seconds);
+}
+
+void Recorder::start_monitor(const Rank& own, const std::filesystem::path& root) {
+  if (!own.has_gpu()) return;
+  monitor_.emplace(telemetry::GpuAddress{own.gpu_uuid, own.pci_address}, job_.origin(),
+                   telemetry::MonitorOptions{.root = root});
+  monitoring_ = true;
+}
+
+void Recorder::begin_stage() {
+  if (monitoring_) monitor_->begin_stage();
+}
+
+std::string Recorder::own_report(bool last, std::chrono::milliseconds patience) {
+  if (!monitoring_) return to_wire(RankReport{"", live_steps_.finished()});
+  telemetry::RankEvidence evidence = last ? monitor_->stop(patience) : monitor_->so_far();
+  // All the ranks' samples meet on one, so a large job sends fewer.
+  const std::size_t bytes_of_all = std::size_t{last ? 1024U : 16U} << 20U;
+  telemetry::thin(evidence.telemetry.samples, bytes_of_all / sizeof(GpuSample) / job_.size());
+  return to_wire(RankReport{to_wire(evidence), live_steps_.finished()});
+}
+
+void Recorder::finish_monitor() {
+  const runtime::RankReports reports = job_.control().gather(own_report(true, std::chrono::seconds(5)));
+  if (checkpoints_) checkpoints_->close(reports);
+}
+
+void Recorder::take_over_from_rank_0(const runtime::RankReports& reports) {
+  std::optional<CriteriaInFile> inherited;
+  results_.with([&](Results& results) {
+    results = empty_results();
+    try {
+      if (spec_.output) {
+        store::ResultsFile checkpoint = store::read_results(path_);
+        store::recover_steps(path_, checkpoint);
+        if (checkpoint.results.ranks.size() != reports.size()) throw InputError(path_ + " is another run's");
+        inherited = {path_, checkpoint.criteria};
+        results = std::move(checkpoint.results);
+      }
+    } catch (const InputError& error) {
+      job_.warn(std::string(error.what()) + ". What was measured is in that file on " + job_.hosts()[0]);
+      store::check_writable(path_, spec_.output && spec_.output->overwrite);
+    }
+    ReportCollector collector;
+    collector.remember(results);
+    collector.take(reports, results);
+    collector.add_telemetry(results);
+  });
+  report_results_ = spec_.open_reporter(path_, inherited).report;
+}
+
+int Recorder::conclude(const std::vector<Event>& causes, const runtime::RankReports& reports) {
+  if (!prepared_) return exit_fail;
+  const std::lock_guard lock(report_mutex_);
+  if (exit_code_) return *exit_code_;
+  if (!job_.leads()) {
+    take_over_from_rank_0(reports);
+  } else if (checkpoints_) {
+    checkpoints_->close(reports);
+    checkpoints_->write_last(causes);  // at once, since the whole may take longer than the launcher allows
+  }
+  results_.keep_for_good();
+  results_.with([&](Results& results) {
+    results.events.insert(results.events.end(), causes.begin(), causes.end());
+    results.complete = false;
+  });
+  return report();
+}
+
+int Recorder::report() {
+  const std::lock_guard lock(report_mutex_);
+  if (exit_code_) return *exit_code_;
+  exit_code_ = exit_bad_input;
+  exit_code_ = results_.with([&](Results& results) {
+    for (TrainingTest& test : results.training) resize_steps(test, steps_worth_storing(test));
+    return report_results_(std::move(results));
+  });
+  if (spec_.output) store::CheckpointFile::clear_away(path_);
+  return *exit_code_;
+}
+
+}  // namespace gpuaccept::session

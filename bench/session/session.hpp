@@ -1,0 +1,40 @@
+#pragma once
+
+#include "bench/session/recorder.hpp"
+#include "bench/training/memory_fit.hpp"
+
+namespace gpuaccept::session {
+
+/// One rank's part in a command, and all that a stage may use. Every rank makes each call together.
+class Session {
+ public:
+  Session(runtime::Job& job, const Spec& spec) : job_(job), spec_(spec), recorder_(job, spec) {}
+
+  /// The one runner: it fits the command to the launch, runs its stages under the watchdog, and reports however the job
+  /// ends. Returns the exit code on rank 0.
+  int run();
+
+  runtime::Job& job() { return job_; }
+  Recorder& recorder() { return recorder_; }
+  runtime::SharedResults& results() { return recorder_.results(); }
+  const Assignment& assignment() const { return assignment_; }
+  const Rank& own() const { return assignment_.ranks[job_.rank()]; }
+
+  /// It has no back end before open_device(), and no communicator before connect().
+  runtime::Device& device() { return device_; }
+  void open_device(bool small_ops);
+  void connect();
+  /// That of the rank with the least, so that the batch which an error suggests fits them all.
+  training::MemoryBudget memory_budget();
+
+ private:
+  void run_stages();
+
+  runtime::Job& job_;
+  const Spec& spec_;
+  Recorder recorder_;
+  Assignment assignment_;
+  runtime::Device device_;  ///< out here, so that a failure can end the job without freeing it
+};
+
+}  // namespace gpuaccept::session

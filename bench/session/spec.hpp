@@ -1,0 +1,54 @@
+#pragma once
+
+#include "bench/runtime/device.hpp"
+#include "bench/session/stage.hpp"
+#include "reporting/loading/evidence_files.hpp"
+
+// What a command hands to the runner. Nothing in it changes while the job runs.
+namespace gpuaccept::session {
+
+/// Each rank's device, before it is opened.
+struct Assignment {
+  std::vector<Rank> ranks;
+  /// False when some ranks lack a GPU or two share one. Nothing can then be measured, and `gpu_present` says why.
+  bool usable = true;
+  /// Opens this rank's back end. With `small_ops`, a CPU takes one thread, since they are too small to share out.
+  std::function<void(runtime::Device&, bool small_ops)> open;
+};
+
+struct PlanText {
+  std::string name;  ///< a built-in one's, or the file's
+  std::string toml;
+  std::optional<CriteriaInFile> criteria;  ///< of the results that it was taken from
+};
+
+/// What becomes of the results, however the job ends. Only one rank has it.
+struct Reporter {
+  acceptance::Criteria criteria;
+  std::function<int(Results)> report;  ///< returns the exit code
+};
+
+struct OutputSpec {
+  std::string path;  ///< empty for a new name, with the time and the job's id
+  bool overwrite = false;
+  double checkpoint_interval_seconds = 30;
+};
+
+struct Spec {
+  Provenance provenance;             ///< the command and its libraries; the runner adds the rest
+  std::optional<OutputSpec> output;  ///< without one, no results file is written
+  std::vector<runtime::Drill> drills;
+  std::optional<double> memory_fraction;
+
+  // The runner calls these in this order. Each may throw InputError.
+  /// On rank 0 alone, which may be the only one that has the plan's file.
+  std::function<PlanText()> load_plan = [] { return PlanText{}; };
+  /// On rank 0, or on the standby when it takes over. `inherited` stands in for the criteria that no flag gave.
+  std::function<Reporter(const std::string& path, const std::optional<CriteriaInFile>& inherited)> open_reporter;
+  /// On every rank together. A command that opens no device has none.
+  std::function<Assignment(runtime::Job&)> assign_devices;
+  /// On every rank, with the same outcome.
+  std::function<Schedule(const Allocation&, const PlanText&)> schedule;
+};
+
+}  // namespace gpuaccept::session

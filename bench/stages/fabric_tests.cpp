@@ -1,0 +1,24 @@
+#include <set>
+
+#include "bench/session/session.hpp"
+#include "bench/stages/stages.hpp"
+
+namespace gpuaccept::stages {
+
+Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec) {
+  constexpr double each_sweep_seconds = 6;
+  constexpr double each_round_of_pairs_seconds = 8;
+  const std::size_t hosts = std::set(allocation.hosts.begin(), allocation.hosts.end()).size();
+  const std::size_t sweeps = (hosts == 1 ? 1 : 2) * spec.collectives.size();
+  const std::size_t rounds = hosts == 1 ? 0 : spec.pairs == fabric::FabricSpec::Pairs::all ? hosts : 3;
+  const auto run = [=](Session& session) {
+    fabric::measure_fabric(session.job(), session.device(), session.assignment().ranks, spec,
+                           session.recorder().criteria().policy, session.results());
+  };
+  return {.name = "the fabric",
+          .allowance_seconds = each_sweep_seconds * static_cast<double>(sweeps) +
+                               each_round_of_pairs_seconds * static_cast<double>(rounds),
+          .run = run};
+}
+
+}  // namespace gpuaccept::stages

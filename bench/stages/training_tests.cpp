@@ -1,0 +1,97 @@
+#include <fmt/format.h>
+
+#include "bench/probes/fingerprint.hpp"
+#include "bench/probes/gpu_probes.hpp"
+#include "bench/session/session.hpp"
+#include "bench/stages/stages.hpp"
+
+namespace gpuaccept::stages {
+namespace {
+
+/// Brief, so that the GPUs have no time to cool.
+Stage fabric_between_repeats(const Allocation& allocation, fabric::FabricSpec spec, const std::string& test,
+                             int repeat) {
+  spec.name = fmt::format("{}-fabric-{}", test, repeat + 1);
+  spec.collectives = {Collective::all_reduce};
+  spec.most_bytes = std::min(spec.most_bytes, spec.most_pair_bytes);
+  spec.size_factor = 2;
+  spec.least_bytes = std::max<std::int64_t>(spec.most_bytes / 16, sizeof(float));
+  if (spec.pairs == fabric::FabricSpec::Pairs::all) spec.pairs = fabric::FabricSpec::Pairs::screen;
+  return fabric_tests(allocation, spec);
+}
+
+/// One rank's part in the stage. It owns what a failure must not wait to free.
+class TrainingRun {
+ public:
+  TrainingRun(Session& session, const Allocation& allocation) : session_(session), allocation_(allocation) {}
+
+  // The fingerprint and the training each have the memory to themselves.
+  void run(const training::ResolvedWorkload& workload, const std::vector<TimedTest>& tests) {
+    runtime::Job& job = session_.job();
+    const runtime::Device& device = session_.device();
+    session_.recorder().begin_stage();
+    fingerprinter_.emplace(job, device, workload, device.kind, session_.memory_budget().allowed_bytes);
+    fingerprinter_->take(session_.results());
+
+    training::Trainer& trainer = trainer_.emplace(job, device, session_.recorder().live_steps());
+    trainer.set_up(workload, session_.memory_budget());
+    trainer.check_tuning(session_.results());
+    for (const TimedTest& test : tests) run_test(trainer, test);
+    trainer_.reset();
+
+    fingerprinter_->take(session_.results());
+  }
+
+ private:
+  void run_test(training::Trainer& trainer, TimedTest test) {
+    runtime::Job& job = session_.job();
+    runtime::Device& device = session_.device();
+    const std::vector<int> own = test.teams.group_of(job.rank());
+    if (std::ssize(own) < job.size()) {
+      const runtime::Progress progress(job, test.teams.test_name + ": connecting the groups");
+      whole_jobs_ = std::exchange(device.communicator, device.connect({own}));
+    }
+    test.timing.after_repeat = [&](int repeat) {
+      if (test.soak_fabric)
+        fabric_between_repeats(allocation_, *test.soak_fabric, test.teams.test_name, repeat).run(session_);
+    };
+    session_.recorder().begin_stage();
+    trainer.measure(test.teams, test.timing, session_.results());
+    probes::recheck_solo_steps(job, trainer, session_.recorder().criteria(), session_.results());
+    if (whole_jobs_) device.communicator = std::move(whole_jobs_);
+  }
+
+  Session& session_;
+  const Allocation& allocation_;
+  std::unique_ptr<collectives::Communicator> whole_jobs_;  ///< set aside while the device has a group's
+  std::optional<probes::Fingerprinter> fingerprinter_;
+  std::optional<training::Trainer> trainer_;
+};
+
+}  // namespace
+
+Stage training_tests(const Allocation& allocation, const training::ResolvedWorkload& workload,
+                     const std::vector<TimedTest>& tests) {
+  constexpr double set_up_seconds = 30;
+  constexpr double each_test_seconds = 12;
+  constexpr double each_step_seconds = 0.05;
+  double allowance_seconds = set_up_seconds;
+  double timed_seconds = 0;
+  for (const auto& [teams, timing, soak_fabric] : tests) {
+    const auto steps = static_cast<double>(timing.duration_seconds ? 0 : timing.active_steps.value_or(100));
+    const double fabric_seconds =
+        soak_fabric ? fabric_between_repeats(allocation, *soak_fabric, "", 0).allowance_seconds : 0;
+    allowance_seconds += each_test_seconds + timing.repeats * (steps * each_step_seconds + fabric_seconds);
+    timed_seconds += timing.duration_seconds.value_or(0);
+  }
+  const auto run = [=](Session& session) {
+    TrainingRun training(session, allocation);
+    session.job().before_unwinding([&] { training.run(workload, tests); });
+  };
+  return {.name = "training " + workload.record.model,
+          .allowance_seconds = allowance_seconds,
+          .timed_seconds = timed_seconds,
+          .run = run};
+}
+
+}  // namespace gpuaccept::stages
