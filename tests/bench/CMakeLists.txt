@@ -2,6 +2,9 @@ gpuaccept_test(bench_test SOURCES drill_test.cpp plan_test.cpp runtime_test.cpp 
   LIBRARIES gpuaccept_training gpuaccept_plans)
 gpuaccept_test(allocation_test SOURCES allocation_test.cpp
   LIBRARIES gpuaccept_training gpuaccept_cpu_backend ${CMAKE_DL_LIBS})
+if(GPUACCEPT_HAS_CUDA)
+  gpuaccept_test(memory_pattern_test SOURCES memory_pattern_test.cpp LIBRARIES gpuaccept_plain_cuda gpuaccept_probes)
+endif()
 
 # The two folders whose threads share state are compiled again, with ThreadSanitizer.
 file(GLOB threaded_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/runtime/*.cpp ${PROJECT_SOURCE_DIR}/bench/session/*.cpp)

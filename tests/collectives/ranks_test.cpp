@@ -80,7 +80,7 @@ TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
     CAPTURE(model.name);
     CHECK(largest_error(reduced, mean) < 1e-6);
     CHECK(largest_error(applied, mean) < 1e-3);
-    const std::vector<std::string> replicas = control.all_gather(collectives::to_bytes<float>(after));
+    const std::vector<std::string> replicas = control.all_gather(to_wire(after));
     CHECK((replicas[0] == replicas[1] && replicas[1] == replicas[2]));
   }
 }
