@@ -22,11 +22,20 @@ std::vector<hsize_t> chunk_for(std::vector<hsize_t> shape) {
   return shape;
 }
 
+/// Past eight attributes HDF5 would move them out of the group's header, and h5copy of HDF5 1.10 crashes on such a
+/// group.
+Handle group_settings() {
+  constexpr unsigned most_attributes = 256;
+  Handle settings(H5Pcreate(H5P_GROUP_CREATE), "group settings");
+  checked(H5Pset_attr_phase_change(settings, most_attributes, most_attributes), "group settings");
+  return settings;
+}
+
 }  // namespace
 
 Writer::Writer(hid_t location, const std::string& name)
     : group_(name == "/" ? H5Gopen2(location, "/", H5P_DEFAULT)
-                         : H5Gcreate2(location, name.c_str(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT),
+                         : H5Gcreate2(location, name.c_str(), H5P_DEFAULT, group_settings(), H5P_DEFAULT),
              name) {}
 
 void Writer::attribute(const std::string& name, const std::string& text) const { write_attribute(group_, name, text); }

@@ -18,9 +18,8 @@ def with_new_probe(path, slow_rank=None, speed=1.0, **description):
         first["seconds"][...] /= speed
         if slow_rank is not None:
             first["seconds"][slow_rank] *= 1.25
-        again = timings.create_group("99999-gemm_fp8")
-        again.attrs.update(dict(first.attrs) | {"retest": 1})
-        again.update({name: dataset[...] for name, dataset in first.items()})
+        timings.copy(first, "99999-gemm_fp8")
+        timings["99999-gemm_fp8"].attrs["retest"] = 1
     return path
 
 
