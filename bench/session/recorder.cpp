@@ -7,6 +7,7 @@
 #include "bench/session/provenance.hpp"
 #include "bench/telemetry/sample_series.hpp"
 #include "reporting/results/step_axis.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::session {
@@ -76,7 +77,8 @@ void Recorder::prepare_output() {
   criteria_ = std::move(reporter.criteria);
   report_results_ = std::move(reporter.report);
   if (!spec_.output) return;
-  store::CheckpointFile file(path_, spec_.output->overwrite, {criteria().policy.to_toml(), criteria().site.to_toml()});
+  store::CheckpointFile file(path_, spec_.output->overwrite,
+                             {acceptance::to_toml(criteria().policy), criteria().site.to_toml()});
   checkpoints_.emplace(job_, results_, std::move(file), spec_.output->checkpoint_interval_seconds);
 }
 
