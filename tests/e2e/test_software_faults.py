@@ -70,3 +70,16 @@ def test_the_results_name_the_libraries_that_were_loaded(tmp_path):
         for library in ("cuda", "cublaslt", "cudnn", "nvrtc", "nccl"):
             path = file.attrs[f"path_{library}"]
             assert Path(path).is_file() and f"{library} is loaded from {path}\n" in said
+
+
+def test_a_tuned_algorithm_that_is_wrong_on_every_gpu_blocks_a_pass_and_drains_nobody(tmp_path):
+    done = emulate(tmp_path, 2, *JUDGED, FAKE_FAULT="wrong_tuned_algorithm")
+    integrity = checks_in(done)["integrity"]
+    assert (done.returncode, integrity["status"], json.loads(done.stdout)["drain_commands"]) == (4, "not_measured", [])
+    assert "the tuned algorithms disagree with the plain ones" in integrity["detail"]
+
+
+def test_a_candidate_that_fails_in_tuning_is_skipped(tmp_path):
+    done = emulate(tmp_path, 2, *JUDGED, FAKE_FAULT="failing_algorithm")
+    checks = checks_in(done)
+    assert (checks["completion"]["status"], checks["integrity"]["status"]) == ("pass", "pass")

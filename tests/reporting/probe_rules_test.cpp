@@ -261,7 +261,7 @@ TEST_CASE("tuned algorithms that are wrong on every GPU block a pass, and on one
   CHECK(with_errors({0, 0.11, 0}).ranks() == std::vector{1});
   CHECK(with_errors({0, 0, NAN}).ranks() == std::vector{2});
   const Check all_wrong = with_errors({0.5, 0.5, INFINITY});
-  CHECK((all_wrong.status == Status::not_measured && all_wrong.ranks.empty()));
+  CHECK((all_wrong.status == Status::not_measured && all_wrong.ranks().empty()));
   CHECK(tells(all_wrong, "suspect the libraries"));
 }
 

@@ -16,9 +16,9 @@ int main(int count, char** words) {
   std::puts("GPUs slowdown fleets named failed healthy_accused unsettled");
   for (int word = 3; word < count; ++word) {
     const int percent = std::atoi(words[word]);
-    GpuFleet fleet{gpus, {{GpuPart::compute, percent / 100.0}}};
+    GpuFleet fleet{gpus, {{gpuaccept::GpuPart::compute, percent / 100.0}}};
     if (std::string_view(words[word]) == "three") {
-      fleet.faults = {{GpuPart::compute, 0.08}, {GpuPart::memory, 0.15}, {GpuPart::host_link, 0.5}};
+      fleet.faults = {{gpuaccept::GpuPart::compute, 0.08}, {gpuaccept::GpuPart::memory, 0.15}, {gpuaccept::GpuPart::host_link, 0.5}};
     }
     const GpuFleetTally tally = simulate_gpu_fleets(fleet, fleets, gpus + percent);
     std::printf("%d %s %d %d %d %d %d\n", gpus, words[word], fleets, tally.all_found, tally.all_failed,

@@ -98,10 +98,10 @@ GpuFleetTally simulate_gpu_fleets(const GpuFleet& fleet, int fleets, std::uint64
   for (int done = 0; done < fleets; ++done) {
     std::set<int> faulty;
     const Check check = simulator.judge_next(faulty);
-    const bool found = std::ranges::includes(check.ranks, faulty);
+    const bool found = std::ranges::includes(check.ranks(), faulty);
     tally.all_found += found ? 1 : 0;
     tally.all_failed += found && check.status == Status::fail ? 1 : 0;
-    tally.healthy_accused += std::ranges::includes(faulty, check.ranks) ? 0 : 1;
+    tally.healthy_accused += std::ranges::includes(faulty, check.ranks()) ? 0 : 1;
     tally.unsettled += check.status == Status::not_measured ? 1 : 0;
   }
   return tally;
