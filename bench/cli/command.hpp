@@ -13,7 +13,7 @@ struct Command {
   std::string operands;  ///< as the usage line shows them; empty when it takes none
   std::string summary;
   std::string example;
-  std::vector<Flag> flags;
+  Flags flags;
   int (*execute)(const Arguments&);  ///< returns the exit code; throws InputError for exit code 2
   bool parallel = false;             ///< its ranks act as one program, for which rank 0 speaks
 };

@@ -54,7 +54,7 @@ Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store
 
 }  // namespace
 
-std::vector<Flag> CriteriaFlags::flags() {
+Flags CriteriaFlags::flags() {
   return {{"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
           {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"}};
 }

@@ -11,10 +11,13 @@
 
 namespace gpuaccept::cli {
 
+/// --gpu, as the commands that read files take it.
+inline const Flags imported_gpu_flag{{"gpu", "NAME", "the GPU model, for imported results that name none"}};
+
 /// --policy and --baseline. The constructor reads both files, and throws InputError.
 class CriteriaFlags {
  public:
-  static std::vector<Flag> flags();
+  static Flags flags();
   explicit CriteriaFlags(const Arguments& arguments);
 
   /// A flag wins; else what the results were stored with, so that a file alone gives its run's verdict; else what is

@@ -10,14 +10,15 @@
 #include <fmt/ranges.h>
 
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 namespace po = boost::program_options;
 
-po::options_description to_options(const std::vector<Flag>& flags) {
+po::options_description to_options(const Flags& flags) {
   constexpr unsigned line_width = 110;
   po::options_description options(line_width);
   for (const Flag& flag : flags) {
@@ -31,17 +32,14 @@ po::options_description to_options(const std::vector<Flag>& flags) {
   return options;
 }
 
-std::vector<po::option> split_words(const std::vector<std::string>& words, const std::vector<Flag>& flags) {
+std::vector<po::option> split_words(const std::vector<std::string>& words, const Flags& flags) {
   // No abbreviations: a script that used one would break when a later release added a flag.
   constexpr int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
   try {
     const po::options_description options = to_options(flags);
     return po::command_line_parser(words).options(options).style(style).run().options;
   } catch (const po::unknown_option& error) {
-    std::vector<std::string> known;
-    known.reserve(flags.size());
-    for (const Flag& flag : flags) known.push_back("--" + flag.name);
-    known.insert(known.end(), {"--help", "--version"});
+    auto known = each_of(flags + Flags{{"help"}, {"version"}}, [](const Flag& flag) { return "--" + flag.name; });
     const std::string typed = error.get_option_name().substr(0, error.get_option_name().find('='));
     throw InputError(fmt::format("unknown flag '{}'.{}", typed, did_you_mean(typed, known)));
   } catch (const po::error& error) {
@@ -57,9 +55,30 @@ std::optional<Number> whole_text_as(std::string_view text) {
   return number;
 }
 
+std::int64_t integer_in(const std::string& text, const std::string& flag, std::int64_t least, std::int64_t most) {
+  const auto number = whole_text_as<std::int64_t>(text);
+  if (number && *number >= least && *number <= most) return *number;
+  throw InputError(fmt::format("--{} takes a whole number from {} to {}, not '{}'", flag, least, most, text));
+}
+
 }  // namespace
 
-Arguments::Arguments(const std::vector<std::string>& words, const std::vector<Flag>& flags) {
+Flags operator+(Flags flags, const Flags& more) {
+  append(flags, more);
+  return flags;
+}
+
+Flags only(Flags flags, const std::vector<std::string_view>& names) {
+  std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(names, flag.name) == 0; });
+  return flags;
+}
+
+Flags all_but(Flags flags, const std::vector<std::string_view>& names) {
+  std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(names, flag.name) > 0; });
+  return flags;
+}
+
+Arguments::Arguments(const std::vector<std::string>& words, const Flags& flags) {
   for (const po::option& option : split_words(words, flags)) {
     const std::string value = option.value.empty() ? "" : option.value.front();
     if (option.position_key >= 0) {
@@ -99,12 +118,13 @@ std::vector<std::string> Arguments::texts(const std::string& name) const {
 
 std::optional<std::int64_t> Arguments::integer(const std::string& name, std::int64_t least, std::int64_t most) const {
   const auto given = text(name);
-  if (!given) return std::nullopt;
-  const auto number = whole_text_as<std::int64_t>(*given);
-  if (!number || *number < least || *number > most) {
-    throw InputError(fmt::format("--{} takes a whole number from {} to {}, not '{}'", name, least, most, *given));
-  }
-  return number;
+  return given ? std::optional(integer_in(*given, name, least, most)) : std::nullopt;
+}
+
+std::vector<std::int64_t> Arguments::integers(const std::string& name, std::int64_t least, std::int64_t most) const {
+  if (!has(name)) return {};
+  return each_of(split(*text(name) + ",", ','),
+                 [&](const std::string& each) { return integer_in(each, name, least, most); });
 }
 
 std::optional<double> Arguments::positive(const std::string& name, double most) const {
@@ -136,8 +156,7 @@ std::optional<std::int64_t> Arguments::size_bytes(const std::string& name, std::
   const auto given = text(name);
   if (!given) return std::nullopt;
   const std::size_t digits = std::min(given->find_first_not_of("0123456789."), given->size());
-  std::string unit = given->substr(digits);
-  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string unit = lower_case(given->substr(digits));
   double unit_bytes = unit.empty() || unit == "b" ? 1 : 0;
   for (const auto& [prefix, bytes] : {std::pair<std::string, double>{"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}}) {
     if (unit == prefix || unit == prefix + "b" || unit == prefix + "ib") unit_bytes = bytes;
@@ -153,14 +172,12 @@ std::optional<std::int64_t> Arguments::size_bytes(const std::string& name, std::
 std::optional<std::string> Arguments::choice(const std::string& name, const std::vector<std::string>& choices) const {
   auto given = text(name);
   if (!given) return std::nullopt;
-  std::string lowered = *given;
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (std::ranges::find(choices, lowered) != choices.end()) return lowered;
+  if (std::ranges::count(choices, lower_case(*given)) > 0) return lower_case(*given);
   throw InputError(fmt::format("--{} takes one of {}, not '{}'.{}", name, fmt::join(choices, ", "), *given,
                                did_you_mean(*given, choices)));
 }
 
-std::string describe(const std::vector<Flag>& flags) {
+std::string describe(const Flags& flags) {
   std::ostringstream text;
   text << to_options(flags);
   return text.str();

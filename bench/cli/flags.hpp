@@ -18,10 +18,17 @@ struct Flag {
   char letter = 0;  ///< 'b' also allows `-b VALUE`
 };
 
+using Flags = std::vector<Flag>;
+
+// Commands share lists of flags, and take what they need of each.
+Flags operator+(Flags flags, const Flags& more);
+Flags only(Flags flags, const std::vector<std::string_view>& names);
+Flags all_but(Flags flags, const std::vector<std::string_view>& names);
+
 /// A command's arguments, split by its flags. Every accessor throws InputError that names the flag and what it takes.
 class Arguments {
  public:
-  Arguments(const std::vector<std::string>& words, const std::vector<Flag>& flags);
+  Arguments(const std::vector<std::string>& words, const Flags& flags);
 
   /// These arguments, and those of `defaults` for the flags that were not given.
   Arguments over(const Arguments& defaults) const;
@@ -31,6 +38,8 @@ class Arguments {
   std::optional<std::string> text(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name) const;
   std::optional<std::int64_t> integer(const std::string& name, std::int64_t least, std::int64_t most) const;
+  /// The same, for each of a list with commas.
+  std::vector<std::int64_t> integers(const std::string& name, std::int64_t least, std::int64_t most) const;
   /// A number in (0, most].
   std::optional<double> positive(const std::string& name, double most) const;
   /// "90", "90s", "15m" or "24h", in seconds.
@@ -48,6 +57,6 @@ class Arguments {
 };
 
 /// The flags as `--help` lists them.
-std::string describe(const std::vector<Flag>& flags);
+std::string describe(const Flags& flags);
 
 }  // namespace gpuaccept::cli

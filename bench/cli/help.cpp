@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/words.hpp"
+
 namespace gpuaccept::cli {
 namespace {
 
@@ -43,14 +45,11 @@ std::string man_section_of(const Command& command) {
 std::string value_completion(const Flag& flag) {
   std::string words;
   std::string paths;
-  for (std::size_t start = 0; start < flag.value_name.size();) {
-    const std::size_t end = std::min(flag.value_name.find('|', start), flag.value_name.size());
-    const std::string choice = flag.value_name.substr(start, end - start);
+  for (const std::string& choice : split(flag.value_name, '|')) {
     if (choice.starts_with("FILE") || choice == "DIR") paths = choice == "DIR" ? "-d" : "-f";
     if (choice.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos) {
       words += (words.empty() ? "" : " ") + choice;
     }
-    start = end + 1;
   }
   return fmt::format("words='{}' paths='{}'", words, paths);
 }

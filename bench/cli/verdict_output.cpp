@@ -12,6 +12,7 @@
 
 #include "bench/cli/command.hpp"
 #include "bench/cli/report_beside.hpp"
+#include "bench/runtime/launcher.hpp"
 #include "bench/runtime/terminal.hpp"
 #include "collectives/launcher_output.hpp"
 #include "reporting/render/json.hpp"
@@ -30,11 +31,8 @@ namespace {
 std::FILE* result_stream = stdout;
 
 bool wants_colour() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value == nullptr ? "" : value);
-  };
-  return runtime::reaches_terminal(STDOUT_FILENO) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  runtime::Environment variables = runtime::current_environment();
+  return runtime::reaches_terminal(STDOUT_FILENO) && variables["NO_COLOR"].empty() && variables["TERM"] != "dumb";
 }
 
 /// A pipe or a device, such as /dev/null or a shell's >(...), which is written to and never replaced.
@@ -74,22 +72,18 @@ void write_form(const std::string& path, const std::string& text) {
   }
 }
 
-std::vector<Flag> verdict_flags() {
-  std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.end(),
-               {{"json", "FILE", "write the verdict as JSON; with -, it is all that standard output holds"},
-                {"gpu", "NAME", "the GPU model, for a dry run and for imported results that name none"},
-                {"strict", "", "exit with 3 on WARN, as on FAIL"},
-                {"exit-zero", "", "exit with 0 whatever the verdict"}});
-  return flags;
+Flags verdict_flags() {
+  return CriteriaFlags::flags() +
+         Flags{{"json", "FILE", "write the verdict as JSON; with -, it is all that standard output holds"},
+               {"gpu", "NAME", "the GPU model, for a dry run and for imported results that name none"},
+               {"strict", "", "exit with 3 on WARN, as on FAIL"},
+               {"exit-zero", "", "exit with 0 whatever the verdict"}};
 }
 
-std::vector<Flag> offline_verdict_flags() {
-  std::vector<Flag> flags = verdict_flags();
-  flags.insert(flags.end(), {{"junit", "FILE.xml", "write the checks as JUnit XML, for a CI server"},
-                             {"prometheus", "FILE.prom", "write the verdict as metrics, for node_exporter"},
-                             {"overwrite", "", "let an output replace a file that is not an earlier verdict"}});
-  return flags;
+Flags offline_verdict_flags() {
+  return verdict_flags() + Flags{{"junit", "FILE.xml", "write the checks as JUnit XML, for a CI server"},
+                                 {"prometheus", "FILE.prom", "write the verdict as metrics, for node_exporter"},
+                                 {"overwrite", "", "let an output replace a file that is not an earlier verdict"}};
 }
 
 void refuse_shared_outputs(const Arguments& arguments, const std::vector<std::string>& flags) {
@@ -152,7 +146,7 @@ int VerdictOutput::store_and_report(Results results, const std::filesystem::path
   Verdict verdict;
   try {
     store::PendingFile file(output, overwrite);
-    store::write_results(file, stored, {acceptance::to_toml(criteria.policy), criteria.site.to_toml()});
+    store::write_results(file, stored, as_stored(criteria));
     try {
       stored.training.clear();  // a soak's steps should not be in memory twice
       stored = store::read_results(file.path()).results;

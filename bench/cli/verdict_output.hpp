@@ -13,9 +13,9 @@
 namespace gpuaccept::cli {
 
 /// --json, --policy, --baseline, --gpu, --strict and --exit-zero: the flags of every command that gives a verdict.
-std::vector<Flag> verdict_flags();
+Flags verdict_flags();
 /// Those, with --junit, --prometheus and --overwrite: for the commands that judge files.
-std::vector<Flag> offline_verdict_flags();
+Flags offline_verdict_flags();
 
 /// Where a flag sends a form that always begins with `opening`: "-", a stream or a file. Throws InputError for a file
 /// that cannot be written, is one of `files`, or without --overwrite holds anything else.

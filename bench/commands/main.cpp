@@ -10,7 +10,8 @@
 #include "bench/devices/devices.hpp"
 #include "bench/runtime/launcher.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -42,8 +43,7 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
 
   const auto command = std::ranges::find(commands, words[0], &Command::name);
   if (command == commands.end()) {
-    std::vector<std::string> names(commands.size());
-    std::ranges::transform(commands, names.begin(), &Command::name);
+    std::vector<std::string> names = each_of(commands, &Command::name);
     names.insert(names.end(), {"help", "--version"});
     const std::string suggestion = did_you_mean(words[0], names);
     throw InputError(fmt::format("unknown command '{}'.{}", words[0],

@@ -12,14 +12,14 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::devices {
 namespace {
 
 std::optional<models::Gpu> take_gpu(runtime::Job& job, const std::vector<models::Gpu>& gpus) {
-  std::vector<std::string> uuids(gpus.size());
-  std::ranges::transform(gpus, uuids.begin(), &models::Gpu::uuid);
-  const auto visible = runtime::all_gather(job.host_control(), uuids);
+  const auto visible = runtime::all_gather(job.host_control(), each_of(gpus, &models::Gpu::uuid));
   if (gpus.empty()) return std::nullopt;
   return gpus[runtime::choose_gpu(visible, job.local_rank())];
 }
@@ -49,8 +49,8 @@ std::string with_libraries(std::string device_name) {
 void open_cpu(runtime::Job& job, int threads, runtime::Device& device) {
   device.cpu_threads = threads;
   device.memory_sharers = job.local_size();
-  device.name = fmt::format("{} thread{} of{}, {}-bit vectors", threads, threads == 1 ? "" : "s", cpu_model(),
-                            models::cpu_vector_bits());
+  device.name =
+      fmt::format("{} of{}, {}-bit vectors", counted(threads, "thread"), cpu_model(), models::cpu_vector_bits());
   device.kind = with_libraries(device.name);
   device.make_plain_backend = [threads] { return models::make_cpu_backend(threads); };
   device.connect = [&job](const collectives::Group& group) { return job.control().make_communicator(group); };

@@ -10,6 +10,7 @@
 #include "bench/telemetry/gpu_listing.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::devices {
 namespace {
@@ -20,13 +21,10 @@ std::vector<models::Gpu> gpus_by_nvml() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   std::vector<models::Gpu> gpus;
   for (std::size_t index = 0; index < listed.size(); ++index) {
-    bool shown = visible == nullptr;
-    std::istringstream names(shown ? "" : visible);
-    for (std::string name; std::getline(names, name, ',');) {
-      shown =
-          shown || name == std::to_string(index) || (name.starts_with("GPU-") && listed[index].uuid.starts_with(name));
-    }
-    if (shown)
+    const auto names_it = [&](const std::string& name) {
+      return name == std::to_string(index) || (name.starts_with("GPU-") && listed[index].uuid.starts_with(name));
+    };
+    if (visible == nullptr || std::ranges::any_of(split(visible, ','), names_it))
       gpus.push_back(
           {static_cast<int>(gpus.size()), listed[index].name, listed[index].uuid, listed[index].pci_address});
   }

@@ -13,6 +13,7 @@
 #include "bench/training/memory_fit.hpp"
 #include "reporting/analysis/pair_schedule.hpp"
 #include "reporting/rules/fabric_limits.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::fabric {
 namespace {
@@ -122,10 +123,7 @@ class FabricStage {
   }
 
   void sweep_inside_hosts() {
-    collectives::Group host;
-    for (int rank = 0; rank < job_.size(); ++rank) {
-      if (job_.hosts()[rank] == job_.hosts()[job_.rank()]) host.ranks.push_back(rank);
-    }
+    collectives::Group host{job_.neighbours()};
     if (host.ranks.size() == 1 && job_.size() > 1) host.ranks.clear();
     sweep_all(SweepScope::host, host);
 
@@ -183,7 +181,7 @@ class FabricStage {
     record([&](FabricTest& test) {
       Sweep& sweep = test.sweeps.back();
       sweep.iterations.push_back(iterations);
-      sweep.cells.insert(sweep.cells.end(), row.begin(), row.end());
+      append(sweep.cells, row);
     });
   }
 
@@ -216,7 +214,7 @@ class FabricStage {
           PairTest& pair = test.pairs.emplace_back(PairTest{number, number >= screening, seats[rank].pair});
           for (const int end : {0, 1}) {
             const auto& [seconds, wrong_values] = by_rank[pair.ranks[end]];
-            pair.seconds.insert(pair.seconds.end(), seconds.begin(), seconds.end());
+            append(pair.seconds, seconds);
             pair.wrong_values[end] = wrong_values;
           }
         }

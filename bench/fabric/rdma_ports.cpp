@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include <boost/algorithm/string/case_conv.hpp>
-
-#include "bench/telemetry/network_ports.hpp"
+#include "bench/telemetry/host_files.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::fabric {
 namespace {
@@ -41,10 +40,10 @@ std::ptrdiff_t shared_folders(const std::filesystem::path& one, const std::files
 }  // namespace
 
 Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gpu_pci_address) {
-  const std::string address = boost::to_lower_copy(gpu_pci_address);
+  const std::string address = lower_case(gpu_pci_address);
   Adapter nearest;
   std::pair<std::ptrdiff_t, float> best{-1, 0};
-  for (const NetworkPort& port : telemetry::network_ports(root)) {
+  for (const NetworkPort& port : HostFiles(root).network_ports()) {
     if (!port.rdma || !port.active) continue;
     const std::pair merit{
         shared_folders(root / "sys/bus/pci/devices" / address, adapter_folder(root, port.name) / "device"),
@@ -58,7 +57,7 @@ Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gp
 
 std::vector<PortCounter> read_error_counters(const std::filesystem::path& root) {
   std::vector<PortCounter> counters;
-  for (const NetworkPort& port : telemetry::network_ports(root)) {
+  for (const NetworkPort& port : HostFiles(root).network_ports()) {
     if (!port.rdma) continue;
     const std::filesystem::path folder =
         adapter_folder(root, port.name) / "ports" / port.name.substr(port.name.rfind(':') + 1);

@@ -6,6 +6,9 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
+
 namespace gpuaccept::plans {
 namespace {
 
@@ -32,8 +35,7 @@ struct Waves {
   void add(const std::vector<Ranks>& units, std::size_t count) {
     const auto add_group = [&](std::size_t wave, std::size_t first) {
       Ranks group;
-      for (std::size_t unit = first; unit < first + count; ++unit)
-        group.insert(group.end(), units[unit].begin(), units[unit].end());
+      for (std::size_t unit = first; unit < first + count; ++unit) append(group, units[unit]);
       std::ranges::sort(group);
       by_size.at(wave)[group.size()].push_back(std::move(group));
     };
@@ -42,10 +44,6 @@ struct Waves {
     if (units.size() % count != 0) add_group(1, units.size() - count);
   }
 };
-
-std::string counted_text(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 class Ladder {
  public:
@@ -59,7 +57,7 @@ class Ladder {
       if (span.gpus_per_node > 0) {
         add_inside_hosts(row, span.gpus_per_node);
       } else if (nodes > hosts_.size()) {
-        leave_out(row, counted_text(nodes, "node"), "the allocation has " + std::to_string(hosts_.size()));
+        leave_out(row, counted(nodes, "node"), "the allocation has " + std::to_string(hosts_.size()));
         add_across_hosts(row, hosts_.size(), false);
       } else {
         add_across_hosts(row, nodes, true);
@@ -75,7 +73,7 @@ class Ladder {
 
  private:
   void add_inside_hosts(std::size_t row, std::size_t gpus) {
-    const std::string where = counted_text(gpus, "GPU");
+    const std::string where = counted(gpus, "GPU");
     if (gpus > hosts_.front().size())
       return leave_out(row, where, fmt::format("no node has more than {}", hosts_.front().size()));
     Waves waves;
@@ -90,7 +88,7 @@ class Ladder {
   void add_across_hosts(std::size_t row, std::size_t nodes, bool asked_for) {
     Waves waves;
     waves.add(hosts_, nodes);
-    add_tests(row, waves, counted_text(nodes, "node"), asked_for);
+    add_tests(row, waves, counted(nodes, "node"), asked_for);
   }
 
   void leave_out(std::size_t row, const std::string& where, std::string reason) {

@@ -8,8 +8,8 @@
 
 #include "reporting/criteria/toml_document.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::plans {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 using acceptance::refuse_at;
 
 /// "Batch_Size" is "batch-size".
-std::string flag_name(std::string_view key) { return fmt::format("{}", fmt::join(words_of(key), "-")); }
+std::string flag_name(std::string_view key) { return joined(words_of(key), "-"); }
 
 bool as_switch(const toml::node& value, std::string_view key) {
   if (!value.is_boolean()) refuse_at(value, fmt::format("{} takes true or false", key));
@@ -37,9 +37,7 @@ std::string as_word(const toml::node& value, std::string_view key) {
   const toml::array* list = value.as_array();
   if (list == nullptr || !list->is_homogeneous<std::string>())
     refuse_at(value, fmt::format("{} takes a number or a text", key));
-  std::string words;
-  for (const toml::node& each : *list) words += (words.empty() ? "" : ",") + each.value_or(std::string());
-  return words;
+  return joined(each_of(*list, [](const toml::node& each) { return each.value_or(std::string()); }), ",");
 }
 
 void add_setting(Settings& settings, std::string_view key, const toml::node& value, const KnownFlags& flags,
@@ -49,7 +47,7 @@ void add_setting(Settings& settings, std::string_view key, const toml::node& val
   if (for_cpus) name.erase(0, 4);
   const auto flag = flags.find(name);
   if (flag == flags.end()) {
-    for (const auto& known : flags) other_keys.push_back(fmt::format("{}", fmt::join(words_of(known.first), "_")));
+    for (const auto& known : flags) other_keys.push_back(joined(words_of(known.first), "_"));
     refuse_at(value, fmt::format("unknown key '{:.40}'.{}", key, did_you_mean(key, other_keys)));
   }
   std::vector<std::string>& words = for_cpus ? settings.cpu_words : settings.words;

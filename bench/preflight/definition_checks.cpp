@@ -6,26 +6,12 @@
 #include <fmt/ranges.h>
 
 #include "bench/preflight/passthrough.hpp"
-#include "reporting/text/names.hpp"
+#include "bench/runtime/placement.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
-
-using CpuBits = std::bitset<8192>;
-
-/// "0-7,16,^3".
-CpuBits cpus_in(const std::string& list) {
-  CpuBits cpus;
-  std::istringstream ranges(list);
-  for (std::string range; std::getline(ranges, range, ',');) {
-    const bool leaves_out = trimmed(range).starts_with('^');
-    char* end = nullptr;
-    const std::size_t first = std::strtoul(range.c_str() + (leaves_out ? range.find('^') + 1 : 0), &end, 10);
-    const std::size_t last = *end == '-' ? std::strtoul(end + 1, nullptr, 10) : first;
-    for (std::size_t cpu = first; cpu <= last && cpu < cpus.size(); ++cpu) cpus[cpu] = !leaves_out;
-  }
-  return cpus;
-}
 
 SetupFinding check_device(const GuestDefinition& guest, const HostFiles& files) {
   const std::string advice =
@@ -33,7 +19,7 @@ SetupFinding check_device(const GuestDefinition& guest, const HostFiles& files) 
                     : R"(Add PCI = [ VENDOR = "10de", CLASS = "0302" ], or the GPU's SHORT_ADDRESS.)";
   if (guest.any_nvidia_device) return finding("vm_pci_device", Status::pass, "it asks for an NVIDIA device");
   if (guest.addresses.empty()) return finding("vm_pci_device", Status::fail, "it is given no GPU", advice);
-  const std::string all = fmt::format("{}", fmt::join(guest.addresses, ", "));
+  const std::string all = joined(guest.addresses, ", ");
   if (files.entries("sys/bus/pci/devices").empty()) {
     return finding("vm_pci_device", Status::not_measured,
                    "it is given " + all + ", and this host's PCI bus cannot be read");
@@ -56,12 +42,15 @@ SetupFinding check_pinning(const GuestDefinition& guest, const HostFiles& files)
     return finding("vm_numa", Status::warn, guest.cpus_pinned ? "its memory is not pinned" : "its vCPUs are not pinned",
                    advice);
   }
-  CpuBits pinned;
-  for (const std::string& list : guest.cpu_sets) pinned |= cpus_in(list);
+  runtime::CpuSet pinned;
+  for (const std::string& list : guest.cpu_sets) pinned.merge(runtime::parse_cpu_list(list));
   for (const std::string& address : guest.addresses) {
     const PciDevice device = files.pci_device(address);
     const std::string near = files.line(device.folder() + "/local_cpulist");
-    if (!device.is_nvidia_gpu() || near.empty() || pinned.none() || (pinned & cpus_in(near)).any()) continue;
+    const auto is_pinned = [&](int cpu) { return pinned.contains(cpu); };
+    if (!device.is_nvidia_gpu() || near.empty() || pinned.empty() ||
+        std::ranges::any_of(runtime::parse_cpu_list(near), is_pinned))
+      continue;
     return finding("vm_numa", Status::warn, fmt::format("no vCPU is on CPUs {}, which are near {}", near, address),
                    advice);
   }

@@ -7,7 +7,7 @@
 #include "bench/preflight/host_inventory.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
 namespace {

@@ -9,6 +9,7 @@
 #include "bench/runtime/child_process.hpp"
 #include "bench/runtime/watchdog.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::preflight {
@@ -70,7 +71,7 @@ SetupFinding check_each_gpu(const HostInventory& host, const std::string& id, St
     unread = unread || !found;
     if (found && !found->empty()) faults.push_back(gpu.pci_address + " " + *found);
   }
-  if (!faults.empty()) return finding(id, status, fmt::format("{}", fmt::join(faults, "; ")), advice);
+  if (!faults.empty()) return finding(id, status, joined(faults, "; "), advice);
   return unread ? finding(id, Status::not_measured, "it could not be read") : finding(id, Status::pass, healthy);
 }
 
@@ -130,12 +131,11 @@ SetupFinding check_container(const GuestProbes& probes) {
     const std::optional<int> code =
         docker.wait([&] { return runtime::seconds_since(began) > probes.container_seconds; });
     if (!code) return finding("container_gpu", Status::fail, "the container did not finish within --timeout", advice);
-    const std::vector<std::string> lines = lines_of(trimmed(valid_utf8(output.text())));
+    const std::vector<std::string> lines = split(trimmed(valid_utf8(output.text())), '\n');
     const auto gpus = std::ranges::count_if(lines, [](const std::string& line) { return line.starts_with("GPU "); });
     if (code != 0 || gpus == 0) {
       return finding("container_gpu", Status::fail,
-                     fmt::format("docker exited with {}, and listed {} GPUs: {:.300}", *code, gpus,
-                                 fmt::format("{}", fmt::join(lines, " "))),
+                     fmt::format("docker exited with {}, and listed {} GPUs: {:.300}", *code, gpus, joined(lines, " ")),
                      advice);
     }
     const auto outside = std::ssize(probes.listing.gpus);

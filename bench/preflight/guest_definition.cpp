@@ -5,14 +5,13 @@
 #include <map>
 #include <sstream>
 
-#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/property_tree/xml_parser.hpp>
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/line_splitter.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
@@ -162,7 +161,7 @@ GuestDefinition from_template(Sections sections, const std::string& file) {
                         .memory_pinned = pinned};
   for (auto& [name, keys] : sections) {
     if (name != "pci") continue;
-    const std::string address = boost::to_lower_copy(keys["shortaddress"]);
+    const std::string address = lower_case(keys["shortaddress"]);
     if (!address.empty())
       guest.addresses.push_back(std::ranges::count(address, ':') == 1 ? "0000:" + address : address);
     const std::string kind = keys["class"];

@@ -7,14 +7,14 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "bench/telemetry/network_ports.hpp"
+#include "bench/telemetry/host_files.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
 
 /// What follows `label` on the first line that starts with it.
 std::string after_label(const std::string& text, std::string_view label) {
-  for (const std::string& line : lines_of(text)) {
+  for (const std::string& line : split(text, '\n')) {
     if (line.starts_with(label)) return trimmed(std::string_view(line).substr(label.size()));
   }
   return "";
@@ -108,7 +108,7 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
   if (struct statvfs shm{}; ::statvfs(files.path("dev/shm").c_str(), &shm) == 0) {
     host.shm_bytes = static_cast<std::int64_t>(shm.f_blocks * shm.f_frsize);
   }
-  host.rdma_ports = telemetry::network_ports(files.path(""));
+  host.rdma_ports = files.network_ports();
   std::erase_if(host.rdma_ports, [](const NetworkPort& port) { return !port.rdma; });
   return host;
 }

@@ -5,7 +5,8 @@
 #include <fmt/ranges.h>
 
 #include "bench/preflight/passthrough.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
@@ -14,7 +15,7 @@ bool mentions(const std::string& text, std::string_view part) { return text.find
 
 std::string without_comments(const std::string& text) {
   std::string kept;
-  for (const std::string& line : lines_of(text)) kept += line.substr(0, line.find('#')) + '\n';
+  for (const std::string& line : split(text, '\n')) kept += line.substr(0, line.find('#')) + '\n';
   return kept;
 }
 
@@ -60,11 +61,11 @@ SetupFinding check_groups(const HostFiles& files, const std::vector<std::string>
     }
   }
   if (!shared.empty()) {
-    return finding("iommu_groups", Status::fail, fmt::format("{}", fmt::join(shared, "; ")),
+    return finding("iommu_groups", Status::fail, joined(shared, "; "),
                    "A group goes to one guest whole. Turn on ACS in the firmware, or move the card to another slot.");
   }
   if (tied.empty()) return finding("iommu_groups", Status::pass, "no GPU shares its group with an unrelated device");
-  return finding("iommu_groups", Status::warn, fmt::format("{}", fmt::join(tied, "; ")),
+  return finding("iommu_groups", Status::warn, joined(tied, "; "),
                  "Give these GPUs to the same guest, or turn on ACS in the firmware to part them.");
 }
 
@@ -97,17 +98,17 @@ SetupFinding check_binding(const std::vector<PciDevice>& gpus) {
     status = gpu.driver.empty() && status != Status::fail ? Status::warn : Status::fail;
     odd.push_back(fmt::format("{} is bound to {}", gpu.address, gpu.driver.empty() ? "no driver" : gpu.driver));
   }
-  return finding("vfio_binding", status,
-                 odd.empty() ? fmt::format("{} of {} GPUs are bound to vfio-pci", gpus.size(), gpus.size())
-                             : fmt::format("{}", fmt::join(odd, "; ")),
-                 "Run 'driverctl set-override ADDRESS vfio-pci' for each, and keep nouveau and nvidia off this host.");
+  return finding(
+      "vfio_binding", status,
+      odd.empty() ? fmt::format("{} of {} GPUs are bound to vfio-pci", gpus.size(), gpus.size()) : joined(odd, "; "),
+      "Run 'driverctl set-override ADDRESS vfio-pci' for each, and keep nouveau and nvidia off this host.");
 }
 
 SetupFinding check_udev_rule(const HostFiles& files) {
   for (const std::string folder : {"etc/udev/rules.d/", "usr/lib/udev/rules.d/", "lib/udev/rules.d/"}) {
     for (const std::string& name : files.entries(folder)) {
       if (!name.ends_with(".rules")) continue;
-      for (const std::string& rule : lines_of(without_comments(files.text(folder + name)))) {
+      for (const std::string& rule : split(without_comments(files.text(folder + name)), '\n')) {
         if (mentions(plain_name(rule), "subsystemvfio"))
           return finding("vfio_udev", Status::pass, fmt::format("in /{}{}", folder, name));
       }
@@ -122,7 +123,7 @@ SetupFinding check_udev_rule(const HostFiles& files) {
 std::string pci_filter(const std::string& configuration) {
   std::string filter;
   bool inside = false;
-  for (const std::string& line : lines_of(without_comments(configuration))) {
+  for (const std::string& line : split(without_comments(configuration), '\n')) {
     if (line.starts_with(':')) inside = line.starts_with(":filter:");
     if (inside) filter += " " + line.substr(line.starts_with(':') ? std::string_view(":filter:").size() : 0);
   }

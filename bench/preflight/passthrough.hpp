@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "bench/preflight/guest_definition.hpp"
-#include "bench/preflight/host_files.hpp"
 #include "bench/telemetry/gpu_listing.hpp"
+#include "bench/telemetry/host_files.hpp"
 #include "reporting/results/verdict.hpp"
 
 // The checks of a KVM host that hands GPUs to guests, and of such a guest. Each says what it saw, and the fix.

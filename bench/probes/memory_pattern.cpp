@@ -3,6 +3,7 @@
 #include "bench/probes/copies.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::probes {
 
@@ -47,9 +48,7 @@ void test_memory(runtime::Job& job, const runtime::Device& device, Index most_by
     }
   }
   const std::vector<MemoryTest> by_rank = runtime::gather(job.control(), own);
-  results.with([&](Results& all) {
-    all.probes.memory_tests.insert(all.probes.memory_tests.end(), by_rank.begin(), by_rank.end());
-  });
+  results.with([&](Results& all) { append(all.probes.memory_tests, by_rank); });
 }
 
 }  // namespace gpuaccept::probes

@@ -11,10 +11,7 @@ void time_peer_copies(const Measurement& run) {
   runtime::Job& job = run.job;
   const int most_on_a_host = static_cast<int>(job.control().largest(job.local_size()));
   if (most_on_a_host == 1) return;
-  std::vector<int> neighbours;
-  for (int rank = 0; rank < job.size(); ++rank) {
-    if (job.hosts()[rank] == job.hosts()[job.rank()]) neighbours.push_back(rank);
-  }
+  const std::vector<int> neighbours = job.neighbours();
   const auto [bytes, sampling] = run.choose(peer_copy_sizes);
   const CopyBuffer source(run, bytes);
   const CopyBuffer inbox(run, bytes);
@@ -27,7 +24,7 @@ void time_peer_copies(const Measurement& run) {
     }
   };
   unless_unsupported([&] { ticket = run.backend.instruments().share(inbox.memory()); });
-  const std::vector<std::string> tickets = job.gather_on_host(ticket);
+  const std::vector<std::string> tickets = job.host_control().all_gather(ticket);
 
   for (int shift = 1; shift < most_on_a_host; ++shift) {
     const int place = (job.local_rank() + shift) % job.local_size();
@@ -43,7 +40,7 @@ void time_peer_copies(const Measurement& run) {
                                 .peer = neighbours[place]});
 
     // This also waits until every sender is done.
-    const bool received = !job.gather_on_host(sent ? "sent" : "")[senders_place].empty();
+    const bool received = !job.host_control().all_gather(sent ? "sent" : "")[senders_place].empty();
     std::optional<CopyTest> delivered;
     if (received) delivered = {run.kind.name, job.rank(), sender, bytes, inbox.wrong_words_from(sender)};
     run.record_copy(delivered);

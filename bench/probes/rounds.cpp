@@ -6,6 +6,7 @@
 #include "bench/probes/recheck_loop.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::probes {
 
@@ -33,7 +34,7 @@ void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRoun
     if (row.empty()) continue;
     round.ranks.push_back(rank);
     round.peers.push_back(its_peer);
-    round.seconds.insert(round.seconds.end(), row.begin(), row.end());
+    append(round.seconds, row);
   }
   if (!round.ranks.empty()) results.with([&](Results& all) { all.probes.rounds.push_back(std::move(round)); });
 }

@@ -6,6 +6,8 @@
 #include <hwloc.h>
 #include <unistd.h>
 
+#include "bench/runtime/messages.hpp"
+
 namespace gpuaccept::runtime {
 namespace {
 
@@ -61,15 +63,9 @@ const Topology& topology() {
   return machine;
 }
 
-std::vector<CpuSet> gather_cpu_sets(Job& job, const CpuSet& own) {
-  std::vector<CpuSet> sets;
-  for (const std::string& text : job.gather_on_host(cpu_list_text(own))) sets.push_back(parse_cpu_list(text));
-  return sets;
-}
-
 CpuSet cpus_of_all_local_ranks(Job& job) {
   CpuSet all;
-  for (const CpuSet& cpus : gather_cpu_sets(job, current_cpus())) all.insert(cpus.begin(), cpus.end());
+  for (const CpuSet& cpus : all_gather(job.host_control(), current_cpus())) all.insert(cpus.begin(), cpus.end());
   return all;
 }
 
@@ -85,8 +81,8 @@ void bind_near_gpu(Job& job, const std::string& pci_address) {
   std::string near_text;
   std::ifstream("/sys/bus/pci/devices/" + pci_address + "/local_cpulist") >> near_text;
   const CpuSet near = parse_cpu_list(near_text);
-  const CpuSet chosen =
-      choose_cpus(topology().cores(), usable, gather_cpu_sets(job, near.empty() ? usable : near), job.local_rank());
+  const CpuSet chosen = choose_cpus(topology().cores(), usable,
+                                    all_gather(job.host_control(), near.empty() ? usable : near), job.local_rank());
   if (!topology().bind(chosen.empty() ? usable : chosen)) {
     job.warn("rank " + std::to_string(job.rank()) + " could not be bound to the CPUs near its GPU");
   }

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::runtime {
 namespace {
 
@@ -45,7 +47,7 @@ std::vector<Event> find_causes(std::vector<Event> alarms, const std::vector<Rank
     const std::vector<Event> silent = hangs_of(
         states, {RankState::silent},
         stop.empty() ? "stopped answering" : "did not answer when the job was told to stop, so it had died or hung");
-    alarms.insert(alarms.end(), silent.begin(), silent.end());
+    append(alarms, silent);
   }
   if (std::ranges::any_of(alarms, is_own_fault)) {
     // A rank that fails takes its connections with it, so the errors that its peers then see are no news.

@@ -15,15 +15,13 @@
 #include <unistd.h>
 
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::runtime {
 namespace {
 
 std::vector<char*> c_strings(const std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
-  return pointers;
+  return each_of(texts, [](const std::string& text) { return const_cast<char*>(text.c_str()); });
 }
 
 }  // namespace

@@ -11,7 +11,8 @@
 #include <fmt/format.h>
 
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::runtime {
 namespace {
@@ -35,26 +36,18 @@ const std::vector<DrillForm>& drill_forms() {
   throw InputError(fmt::format("--inject '{:.60}': {}", text, problem));
 }
 
-std::string lower_and_trimmed(std::string text) {
-  text.erase(0, text.find_first_not_of(" \t"));
-  text.erase(text.find_last_not_of(" \t\r") + 1);
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
 /// NaN for a value that is no number.
 std::map<std::string, double> drill_settings(const std::string& text, const DrillForm& form) {
   const std::size_t colon = text.find(':');
-  std::istringstream list(colon == std::string::npos ? "" : text.substr(colon + 1));
   std::map<std::string, double> settings;
-  for (std::string setting; std::getline(list, setting, ',');) {
+  for (const std::string& setting : split(colon == std::string::npos ? "" : text.substr(colon + 1), ',')) {
     const std::size_t equals = setting.find('=');
-    const std::string key = lower_and_trimmed(setting.substr(0, equals));
+    const std::string key = lower_case(trimmed(setting.substr(0, equals)));
     if (std::ranges::find(form.keys, key) == form.keys.end()) {
       refuse_drill(text, fmt::format("{} takes no '{:.20}'.{} Write it as {}", form.name, key,
                                      did_you_mean(key, form.keys), form.example));
     }
-    const std::string value = equals == std::string::npos ? "" : lower_and_trimmed(setting.substr(equals + 1));
+    const std::string value = equals == std::string::npos ? "" : trimmed(setting.substr(equals + 1));
     char* end = nullptr;
     const double number = std::strtod(value.c_str(), &end);
     if (!settings.emplace(key, value.empty() || *end != '\0' ? NAN : number).second) {
@@ -75,15 +68,11 @@ std::string Drill::text() const {
 }
 
 Drill parse_drill(const std::string& text) {
-  const std::string name = lower_and_trimmed(text.substr(0, text.find(':')));
+  const std::string name = lower_case(trimmed(text.substr(0, text.find(':'))));
   const auto form = std::ranges::find(drill_forms(), name, &DrillForm::name);
   if (form == drill_forms().end()) {
-    std::vector<std::string> names;
-    std::string examples;
-    for (const DrillForm& each : drill_forms()) {
-      names.push_back(each.name);
-      examples += (examples.empty() ? "" : " or ") + each.example;
-    }
+    const std::vector<std::string> names = each_of(drill_forms(), &DrillForm::name);
+    const std::string examples = joined(each_of(drill_forms(), &DrillForm::example), " or ");
     refuse_drill(text, fmt::format("there is no such drill.{} Write it as {}", did_you_mean(name, names), examples));
   }
   const std::map<std::string, double> settings = drill_settings(text, *form);

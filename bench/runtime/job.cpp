@@ -73,6 +73,12 @@ void Job::before_unwinding(const std::function<void()>& work) {
   }
 }
 
+std::vector<int> Job::neighbours() const {
+  std::vector<int> ranks = control_->everyone().ranks;
+  std::erase_if(ranks, [&](int other) { return hosts_[other] != hosts_[rank()]; });
+  return ranks;
+}
+
 void Job::note_progress() {
   if (watchdog_ != nullptr) watchdog_->note_progress();
 }

@@ -39,8 +39,8 @@ class Job {
   Clock::time_point origin() const { return origin_; }
   double seconds() const { return seconds_since(origin_); }
 
-  /// The bytes of this host's ranks, by local rank. They all call this together.
-  std::vector<std::string> gather_on_host(const std::string& bytes) { return host_control_->all_gather(bytes); }
+  /// The ranks on this host, by their local rank.
+  std::vector<int> neighbours() const;
 
   /// Runs `work` under a watchdog, and when every rank is through, `finish`. Any error in `work` but an AgreedError
   /// ends the whole job through `handler`, with no return. So keep device resources outside `work`: freeing them could

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <fstream>
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -25,6 +26,13 @@ std::optional<int> first_number(const Environment& environment, std::initializer
 }
 
 }  // namespace
+
+std::vector<std::string> own_command_line() {
+  std::vector<std::string> words;
+  std::ifstream file("/proc/self/cmdline");
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
+}
 
 std::string host_name() {
   std::array<char, 256> name{};

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 // What mpirun or srun says of this process, in its environment.
 namespace gpuaccept::runtime {
@@ -11,6 +12,9 @@ using Environment = std::map<std::string, std::string>;
 
 /// Read it before MPI starts, since MPI adds variables of its own.
 Environment current_environment();
+/// With any loader that the program was started through.
+std::vector<std::string> own_command_line();
+
 std::string host_name();
 /// Makes NCCL take this rank for a host of its own, which lets it share a GPU with other ranks. Returns that host's
 /// name, as in "node07#1". It changes the environment, so call it before any thread starts.

@@ -4,27 +4,20 @@
 
 #include "collectives/control_plane.hpp"
 #include "reporting/results/wire.hpp"
+#include "reporting/text/lists.hpp"
 
 // The control plane's collectives, for any value that the wire takes. Every rank makes each call together.
 namespace gpuaccept::runtime {
 
-template <typename Value>
-std::vector<Value> each_from_wire(const std::vector<std::string>& by_rank) {
-  std::vector<Value> values;
-  values.reserve(by_rank.size());
-  for (const std::string& bytes : by_rank) values.push_back(from_wire<Value>(bytes));
-  return values;
-}
-
 /// Every rank's value, by rank, on rank 0. The other ranks get none.
 template <typename Value>
 std::vector<Value> gather(collectives::ControlPlane& control, const Value& own) {
-  return each_from_wire<Value>(control.gather(to_wire(own)));
+  return each_of(control.gather(to_wire(own)), from_wire<Value>);
 }
 
 template <typename Value>
 std::vector<Value> all_gather(collectives::ControlPlane& control, const Value& own) {
-  return each_from_wire<Value>(control.all_gather(to_wire(own)));
+  return each_of(control.all_gather(to_wire(own)), from_wire<Value>);
 }
 
 /// Rank 0's value.

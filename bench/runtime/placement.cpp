@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <sstream>
 
+#include "reporting/text/words.hpp"
+
 namespace gpuaccept::runtime {
 
 std::size_t choose_gpu(const std::vector<std::vector<std::string>>& visible, std::size_t local_rank) {
@@ -15,14 +17,14 @@ std::size_t choose_gpu(const std::vector<std::vector<std::string>>& visible, std
 CpuSet parse_cpu_list(const std::string& text) {
   constexpr int most_cpus = 1 << 16;
   CpuSet cpus;
-  std::istringstream ranges(text);
-  for (std::string range; std::getline(ranges, range, ',');) {
+  for (const std::string& range : split(text, ',')) {
+    const bool leaves_out = range.starts_with('^');
     int first = 0;
     int last = 0;
-    const int numbers = std::sscanf(range.c_str(), "%6d-%6d", &first, &last);
+    const int numbers = std::sscanf(range.c_str() + (leaves_out ? 1 : 0), "%6d-%6d", &first, &last);
     if (numbers == 1) last = first;
     if (numbers < 1 || first < 0 || last >= most_cpus) return {};
-    for (int cpu = first; cpu <= last; ++cpu) cpus.insert(cpu);
+    for (int cpu = first; cpu <= last; ++cpu) leaves_out ? void(cpus.erase(cpu)) : void(cpus.insert(cpu));
   }
   return cpus;
 }

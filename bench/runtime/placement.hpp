@@ -14,7 +14,7 @@ std::size_t choose_gpu(const std::vector<std::vector<std::string>>& visible, std
 
 using CpuSet = std::set<int>;
 
-/// "0-3,8", as Linux writes it. Text that is no such list gives the empty set.
+/// "0-3,8", as Linux writes it; libvirt may add ",^2". Text that is no such list gives the empty set.
 CpuSet parse_cpu_list(const std::string& text);
 std::string cpu_list_text(const CpuSet& cpus);
 

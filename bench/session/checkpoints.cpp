@@ -5,6 +5,7 @@
 #include "bench/telemetry/rank_evidence.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::session {
 
@@ -76,7 +77,7 @@ void Checkpoints::keep_writing(const std::stop_token& stop) {
 std::string Checkpoints::write(const std::vector<Event>& events, const std::function<bool()>& still_wanted) {
   try {
     auto snapshot = results_.with([&](Results& results) { return file_.take(results); });
-    snapshot.head.events.insert(snapshot.head.events.end(), events.begin(), events.end());
+    append(snapshot.head.events, events);
     collector_.add_telemetry(snapshot.head);
     file_.write(snapshot, still_wanted);
   } catch (const std::exception& error) {

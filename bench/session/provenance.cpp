@@ -10,16 +10,10 @@
 #include <unistd.h>
 
 #include "reporting/text/host_list.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::session {
 namespace {
-
-std::string own_command_line() {
-  std::ifstream words("/proc/self/cmdline");
-  std::string line;
-  for (std::string word; std::getline(words, word, '\0');) line += (line.empty() ? "" : " ") + shell_quoted(word);
-  return line;
-}
 
 std::string utc_now() { return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))); }
 
@@ -40,7 +34,7 @@ bool bears_on_results(const std::string& variable) {
 }  // namespace
 
 Provenance with_launch(Provenance provenance, const runtime::Environment& environment) {
-  provenance.command_line = own_command_line();
+  provenance.command_line = joined(each_of(runtime::own_command_line(), shell_quoted), " ");
   provenance.start_time = utc_now();
   for (const auto& [variable, value] : environment) {
     if (variable == "SLURM_JOB_ID") provenance.job_id = value;

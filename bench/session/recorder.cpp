@@ -7,8 +7,8 @@
 #include "bench/session/provenance.hpp"
 #include "bench/telemetry/sample_series.hpp"
 #include "reporting/results/step_axis.hpp"
-#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::session {
 
@@ -77,8 +77,7 @@ void Recorder::prepare_output() {
   criteria_ = std::move(reporter.criteria);
   report_results_ = std::move(reporter.report);
   if (!spec_.output) return;
-  store::CheckpointFile file(path_, spec_.output->overwrite,
-                             {acceptance::to_toml(criteria().policy), criteria().site.to_toml()});
+  store::CheckpointFile file(path_, spec_.output->overwrite, as_stored(criteria()));
   checkpoints_.emplace(job_, results_, std::move(file), spec_.output->checkpoint_interval_seconds);
 }
 
@@ -143,7 +142,7 @@ int Recorder::conclude(const std::vector<Event>& causes, const runtime::RankRepo
   }
   results_.keep_for_good();
   results_.with([&](Results& results) {
-    results.events.insert(results.events.end(), causes.begin(), causes.end());
+    append(results.events, causes);
     results.complete = false;
   });
   return report();

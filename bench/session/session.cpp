@@ -6,6 +6,7 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::session {
 
@@ -41,7 +42,7 @@ void Session::open_device(bool small_ops) {
 }
 
 void Session::connect() {
-  const runtime::Progress progress(job_, fmt::format("connecting {} rank{}", job_.size(), job_.size() == 1 ? "" : "s"));
+  const runtime::Progress progress(job_, "connecting " + counted(job_.size(), "rank"));
   device_.communicator = device_.connect(job_.control().everyone());
 }
 

@@ -6,7 +6,7 @@ namespace gpuaccept::stages {
 
 Stage inventory(const std::filesystem::path& root, OptionalCount expected_gpus) {
   const auto run = [=](Session& session) {
-    Inventory found = preflight::take_inventory(session.job(), preflight::HostFiles(root), session.assignment().ranks);
+    Inventory found = preflight::take_inventory(session.job(), HostFiles(root), session.assignment().ranks);
     found.expected_gpus = expected_gpus;
     session.results().with([&](Results& results) { results.inventory = std::move(found); });
   };

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <condition_variable>
 
-#include <boost/algorithm/string/case_conv.hpp>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "bench/telemetry/quiet_thread.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::telemetry {
 namespace {
@@ -18,7 +19,7 @@ std::string as_in_xid_lines(const std::string& pci_address) {
   constexpr std::size_t size = 10;
   std::string device = pci_address.substr(0, pci_address.find('.'));
   device.erase(0, device.size() - std::min(device.size(), size));
-  return boost::to_lower_copy(device);
+  return lower_case(device);
 }
 
 }  // namespace
@@ -32,19 +33,16 @@ KernelWatch::KernelWatch(const std::filesystem::path& kmsg, const std::string& p
   diagnoser_.forget_faults();
   if (!readable_) return;
   // The kernel's buffer is a ring, so it is read before it can wrap.
-  thread_ = quiet_thread([this] {
+  thread_ = quiet_thread([this](const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    while (!wake_.wait_for(lock, std::chrono::seconds(1), [this] { return closing_; })) read_news();
+    while (!std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(1),
+                                                   [&] { return stop.stop_requested(); }))
+      read_news();
   });
 }
 
 KernelWatch::~KernelWatch() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  wake_.notify_all();
-  if (thread_.joinable()) thread_.join();
+  thread_ = {};  // stops it, and waits
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 

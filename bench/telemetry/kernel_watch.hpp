@@ -34,9 +34,7 @@ class KernelWatch {
   Diagnoser diagnoser_;
   std::string unfinished_line_;
   std::mutex mutex_;
-  std::condition_variable wake_;
-  bool closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace gpuaccept::telemetry

@@ -127,32 +127,19 @@ NcclCapture::NcclCapture(const std::filesystem::path& root, int console) : setti
   write_end_ = ends[1];
   const DebugLevel wanted = debug_level(settings_);
   pump_ = std::make_shared<Pump>(ends[0], open_destination(settings_, console), wanted);
-  set_variable("NCCL_DEBUG_FILE", path);
+  variables_.emplace_back("NCCL_DEBUG_FILE", path.c_str());
   // A line does not say which subsystem it is from, so a user's own choice of them can be neither widened nor undone.
   if (wanted != DebugLevel::everything) {
-    set_variable("NCCL_DEBUG", "INFO");
-    set_variable("NCCL_DEBUG_SUBSYS", "INIT,BOOTSTRAP,ENV");
+    variables_.emplace_back("NCCL_DEBUG", "INFO");
+    variables_.emplace_back("NCCL_DEBUG_SUBSYS", "INIT,BOOTSTRAP,ENV");
   }
-  quiet_thread([pump = pump_] { pump->run(); }).detach();
+  quiet_thread([pump = pump_](const std::stop_token&) { pump->run(); }).detach();
 }
 
 NcclCapture::~NcclCapture() {
   if (!pump_) return;
-  for (const auto& [name, value] : replaced_) {
-    if (value) {
-      ::setenv(name.c_str(), value->c_str(), 1);
-    } else {
-      ::unsetenv(name.c_str());
-    }
-  }
   pump_->drain();
   ::close(write_end_);
-}
-
-void NcclCapture::set_variable(const std::string& name, const std::string& value) {
-  const char* old = std::getenv(name.c_str());
-  replaced_[name] = old == nullptr ? std::nullopt : std::optional<std::string>(old);
-  ::setenv(name.c_str(), value.c_str(), 1);
 }
 
 void NcclCapture::report(RankTelemetry& record) const {

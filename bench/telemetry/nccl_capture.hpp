@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "bench/telemetry/nccl_settings.hpp"
+#include "collectives/forced_variable.hpp"
 #include "reporting/results/telemetry.hpp"
 
 namespace gpuaccept::telemetry {
@@ -30,10 +32,8 @@ class NcclCapture {
  private:
   class Pump;
 
-  void set_variable(const std::string& name, const std::string& value);
-
   NcclSettings settings_;
-  std::map<std::string, std::optional<std::string>> replaced_;
+  std::list<collectives::ForcedVariable> variables_;
   int write_end_ = -1;
   std::shared_ptr<Pump> pump_;  ///< null if there could be no pipe, and NCCL is then left alone
 };

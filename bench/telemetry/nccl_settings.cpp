@@ -7,6 +7,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "reporting/text/words.hpp"
+
 namespace gpuaccept::telemetry {
 namespace {
 
@@ -37,11 +39,9 @@ NcclSettings nccl_settings(const std::filesystem::path& root) {
 
 DebugLevel debug_level(const NcclSettings& settings) {
   const auto found = settings.find("NCCL_DEBUG");
-  const auto is = [&](const char* name) {
-    return found != settings.end() && ::strcasecmp(found->second.c_str(), name) == 0;
-  };
-  if (is("INFO") || is("ABORT") || is("TRACE")) return DebugLevel::everything;
-  return is("WARN") ? DebugLevel::warn : is("VERSION") ? DebugLevel::version : DebugLevel::none;
+  const std::string level = found == settings.end() ? "" : lower_case(found->second);
+  if (level == "info" || level == "abort" || level == "trace") return DebugLevel::everything;
+  return level == "warn" ? DebugLevel::warn : level == "version" ? DebugLevel::version : DebugLevel::none;
 }
 
 std::string expand_debug_file(const std::string& pattern) {

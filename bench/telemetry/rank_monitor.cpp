@@ -1,14 +1,14 @@
 #include "bench/telemetry/rank_monitor.hpp"
 
+#include "bench/telemetry/host_files.hpp"
 #include "bench/telemetry/kernel_watch.hpp"
 #include "bench/telemetry/nccl_capture.hpp"
-#include "bench/telemetry/network_ports.hpp"
 
 namespace gpuaccept::telemetry {
 
 struct RankMonitor::Watchers {
   Watchers(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const MonitorOptions& options)
-      : ports(network_ports(options.root)),
+      : ports(HostFiles(options.root).network_ports()),
         nccl(options.root, options.console),
         kernel(options.root / "dev/kmsg", gpu.pci_address),
         sampler(gpu, origin, options.sampling) {}

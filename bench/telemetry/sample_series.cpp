@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::telemetry {
 namespace {
 
@@ -51,7 +53,7 @@ void SampleSeries::begin_stage() {
 
 std::vector<GpuSample> SampleSeries::samples() const {
   std::vector<GpuSample> all = earlier_stages_;
-  all.insert(all.end(), samples_.begin(), samples_.end());
+  append(all, samples_);
   return all;
 }
 

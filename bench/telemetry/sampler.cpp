@@ -139,7 +139,7 @@ class Sampler::Shared {
 
 Sampler::Sampler(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const Sampling& sampling)
     : shared_(std::make_shared<Shared>(origin, sampling)) {
-  quiet_thread([shared = shared_, gpu] { shared->run(gpu); }).detach();
+  quiet_thread([shared = shared_, gpu](const std::stop_token&) { shared->run(gpu); }).detach();
   shared_->wait_for_start();
 }
 

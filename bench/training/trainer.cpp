@@ -12,6 +12,7 @@
 #include "models/plan/cost.hpp"
 #include "models/verify/checks.hpp"
 #include "reporting/results/step_axis.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::training {
 namespace {
@@ -38,7 +39,7 @@ std::vector<int> Teams::group_of(int rank) const {
 
 std::vector<int> Teams::ranks() const {
   std::vector<int> all;
-  for (const std::vector<int>& group : groups) all.insert(all.end(), group.begin(), group.end());
+  for (const std::vector<int>& group : groups) append(all, group);
   return all;
 }
 
@@ -114,9 +115,7 @@ std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
   std::vector<StepSample> samples(count);
   reset(1);
   timer_->run(step_alone_, samples, [&](std::size_t /*finished*/) { job_.note_progress(); });
-  std::vector<float> seconds(count);
-  std::ranges::transform(samples, seconds.begin(), &StepSample::seconds);
-  return seconds;
+  return each_of(samples, &StepSample::seconds);
 }
 
 std::uint64_t Trainer::weights_checksum() {

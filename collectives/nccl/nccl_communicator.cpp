@@ -6,7 +6,7 @@
 
 #include <nccl.h>
 
-#include "collectives/nccl/forced_variable.hpp"
+#include "collectives/forced_variable.hpp"
 
 namespace gpuaccept::collectives {
 namespace {

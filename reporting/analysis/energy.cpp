@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
@@ -72,8 +73,7 @@ Figure mean_over_runs(const std::vector<RunFigures>& runs, Field field) {
 }
 
 ClockFigures figures_of_clock(const std::vector<RunFigures>& runs) {
-  std::vector<double> seconds(runs.size());
-  std::ranges::transform(runs, seconds.begin(), &RunFigures::seconds);
+  const std::vector<double> seconds = each_of(runs, &RunFigures::seconds);
   ClockFigures clock{.requested_clock_mhz = runs.front().requested_clock_mhz,
                      .clock_mhz = mean_over_runs(runs, &RunFigures::clock_mhz),
                      .runs = static_cast<int>(runs.size()),

@@ -1,5 +1,6 @@
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
@@ -43,13 +44,10 @@ double published_floor(const HostHistory& host, const std::string& gpu_name, con
 HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits) {
   HostFindings found;
   if (limits.shared_cpus) return found;
-  const auto append = [](std::vector<int>& list, const HostHistory& host) {
-    list.insert(list.end(), host.ranks.begin(), host.ranks.end());
-  };
   std::map<std::pair<std::string, std::size_t>, std::vector<HostHistory>> by_kind;
   for (const auto& [name, host] : host_histories(test, ranks)) {
     if (static_cast<double>(host.bytes) < limits.least_bytes) {
-      append(found.untested, host);
+      append(found.untested, host.ranks);
     } else {
       by_kind[{ranks[host.ranks[0]].gpu_name, host.ranks.size()}].push_back(host);
     }
@@ -57,8 +55,7 @@ HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& rank
 
   std::size_t most_alike = 0;
   for (const auto& [kind, hosts] : by_kind) {
-    std::vector<double> rates;
-    for (const HostHistory& host : hosts) rates.push_back(host.best_rate);
+    const std::vector<double> rates = each_of(hosts, &HostHistory::best_rate);
     const double peers = upper_quartile(rates);
     const double floor = published_floor(hosts.front(), kind.first, limits);
     if (hosts.size() > most_alike) {
@@ -66,7 +63,7 @@ HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& rank
       found.usual_rate = median(rates);
       found.known_rate = floor > 0 ? std::optional(floor) : std::nullopt;
     }
-    if (hosts.size() == 1 && floor == 0) append(found.uncompared, hosts.front());
+    if (hosts.size() == 1 && floor == 0) append(found.uncompared, hosts.front().ranks);
     for (const HostHistory& host : hosts) {
       const LinkFault fault{LinkFault::Kind::inside_host, host.ranks, host.best_rate, std::max(peers, floor),
                             peers > floor};
@@ -75,8 +72,8 @@ HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& rank
       } else if (host.rechecked) {
         found.faults.push_back(fault);
       } else {
-        append(found.unconfirmed, host);
-        append(found.rechecks, host);
+        append(found.unconfirmed, host.ranks);
+        append(found.rechecks, host.ranks);
       }
     }
   }

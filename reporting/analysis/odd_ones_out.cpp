@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::analysis {
 namespace {
 
@@ -52,7 +54,7 @@ std::string ports_text(const std::vector<NetworkPort>& ports) {
   parts.reserve(up.size() + 1);
   for (const auto& [rate, count] : up) parts.push_back(fmt::format("{} up{}", count, rate));
   if (!down.empty()) parts.push_back(fmt::format("down: {}", fmt::join(down, ", ")));
-  return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, "; "));
+  return parts.empty() ? "none" : joined(parts, "; ");
 }
 
 /// "4 on node 0, 4 on node 1".
@@ -75,11 +77,9 @@ struct DescribedPart {
 
 void add_spreads(std::vector<FactSpread>& spreads, const std::string& among, const std::vector<DescribedPart>& parts) {
   for (std::size_t fact = 0; !parts.empty() && fact < parts.front().facts.size(); ++fact) {
-    std::vector<std::string> values;
-    values.reserve(parts.size());
-    for (const DescribedPart& part : parts) {
-      values.push_back(part.facts[fact].value.empty() ? "not read" : part.facts[fact].value);
-    }
+    const auto values = each_of(parts, [&](const DescribedPart& part) {
+      return part.facts[fact].value.empty() ? "not read" : part.facts[fact].value;
+    });
     FactSpread spread{.among = among, .name = parts.front().facts[fact].name};
     for (const Variant& variant : variants_of(values)) {
       spread.shares.push_back({.value = variant.value});

@@ -3,6 +3,7 @@
 
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
@@ -80,10 +81,7 @@ class PairAnalysis {
 
   /// That of the rail's usual port, so that one which came up slow does not lower its own bar. 0 when unknown.
   double line_rate(const std::vector<int>& rail) const {
-    std::vector<double> rates;
-    rates.reserve(rail.size());
-    for (const int rank : rail) rates.push_back(test_.adapters.at(rank).rate_gbps * 1e9 / 8);
-    return upper_quartile(rates);
+    return upper_quartile(each_of(rail, [&](int rank) { return test_.adapters.at(rank).rate_gbps * 1e9 / 8; }));
   }
 
   bool falls_short(double rate, double expected) const { return rate < expected * (1 - limits_.suspect_shortfall); }
@@ -103,15 +101,12 @@ class PairAnalysis {
     if (known > 0) known_rates_.push_back(known);
     if (rail.size() < least_peer_hosts) {
       // The other rails can show that this one is slow, but not that it is well: they may share its fault.
-      if (known == 0) found_.uncompared.insert(found_.uncompared.end(), rail.begin(), rail.end());
+      if (known == 0) append(found_.uncompared, rail);
       const double peers = upper_quartile(best_of_like_rails);
       return judge_lone_pair(rail, std::max(peers, known), peers > known);
     }
 
-    std::vector<double> best;
-    best.reserve(rail.size());
-    for (const int rank : rail) best.push_back(ends_[rank].best_rate);
-    const double peers = healthy_rate(best, known);
+    const double peers = healthy_rate(each_of(rail, [&](int rank) { return ends_[rank].best_rate; }), known);
     // Were a whole rail held to a rate that none of it reaches, no partner would be good. Its rounds are its
     // cross-checks.
     const bool all_slow = falls_short(peers, known);
@@ -157,7 +152,7 @@ class PairAnalysis {
   void judge_slow_path(LinkFault fault, const PathHistory& path) {
     if (path.cross_checks < cross_checks_to_settle) plan_cross_check(fault.ranks[0], fault.ranks[1]);
     if (path.cross_checks == 0 || path.tests < 2) {
-      found_.unconfirmed.insert(found_.unconfirmed.end(), fault.ranks.begin(), fault.ranks.end());
+      append(found_.unconfirmed, fault.ranks);
       return;
     }
     // With no third host to tell the ends apart, a port that came up slower than the other one does.
@@ -210,13 +205,12 @@ class PairAnalysis {
     }
     for (const auto& [host, adapters] : adapters_by_host) {
       if (adapters.size() < tested.at(host)) {
-        merged.insert(merged.end(), adapters.begin(), adapters.end());
+        append(merged, adapters);
         continue;
       }
       LinkFault whole = std::ranges::max(adapters, {}, &LinkFault::shortfall);
       whole.kind = LinkFault::Kind::host;
-      whole.ranks.clear();
-      for (const LinkFault& adapter : adapters) whole.ranks.push_back(adapter.ranks[0]);
+      whole.ranks = each_of(adapters, [](const LinkFault& adapter) { return adapter.ranks[0]; });
       merged.push_back(std::move(whole));
     }
     found_.faults = std::move(merged);

@@ -6,45 +6,27 @@
 #include <fmt/format.h>
 
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
 
 bool is_timed(float seconds) { return seconds > 0 && std::isfinite(seconds); }
 
-std::optional<double> larger(std::optional<double> one, std::optional<double> other) {
-  if (!one || !other) return one ? one : other;
-  return std::max(*one, *other);
-}
-
 double drift_of(const std::vector<double>& seconds) {
   const auto tenth = static_cast<std::ptrdiff_t>(seconds.size() / 10);
   return median({seconds.end() - tenth, seconds.end()}) / median({seconds.begin(), seconds.begin() + tenth}) - 1;
 }
 
-/// Nothing unless every rank was timed, lest the median be that of a lucky few.
-std::optional<double> median_solo_seconds(const TrainingTest& test) {
-  std::vector<double> seconds;
+/// [rank, solo step]. Empty unless every rank was timed, lest the median be that of a lucky few.
+std::vector<std::vector<double>> timed_solo_steps(const TrainingTest& test) {
+  std::vector<std::vector<double>> by_rank(test.ranks.size());
   for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
-    const std::size_t before = seconds.size();
     const auto row = std::span(test.solo_step_seconds).subspan(rank * test.solo_steps(), test.solo_steps());
-    std::ranges::copy_if(row, std::back_inserter(seconds), is_timed);
-    if (seconds.size() == before) return std::nullopt;
+    std::ranges::copy_if(row, std::back_inserter(by_rank[rank]), is_timed);
+    if (by_rank[rank].empty()) return {};
   }
-  if (seconds.empty()) return std::nullopt;
-  return median(std::move(seconds));
-}
-
-/// Every rank waits for the slowest, and that wait is no fault of the links. Each rank has a timed solo step.
-double slowest_solo_seconds(const TrainingTest& test) {
-  double slowest = 0;
-  for (std::size_t rank = 0; rank < test.ranks.size(); ++rank) {
-    std::vector<double> seconds;
-    const auto row = std::span(test.solo_step_seconds).subspan(rank * test.solo_steps(), test.solo_steps());
-    std::ranges::copy_if(row, std::back_inserter(seconds), is_timed);
-    slowest = std::max(slowest, median(std::move(seconds)));
-  }
-  return slowest;
+  return by_rank;
 }
 
 void describe_devices(Performance& performance, const std::vector<Rank>& ranks) {
@@ -60,10 +42,7 @@ void describe_devices(Performance& performance, const std::vector<Rank>& ranks) 
 }
 
 std::optional<double> mean_over(const std::vector<Repeat>& repeats, double Repeat::*field) {
-  if (repeats.empty()) return std::nullopt;
-  std::vector<double> values(repeats.size());
-  std::ranges::transform(repeats, values.begin(), field);
-  return mean(values);
+  return repeats.empty() ? std::nullopt : std::optional(mean(each_of(repeats, field)));
 }
 
 /// Of `count` neighbouring places on the test's rank axis.
@@ -100,11 +79,12 @@ Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& rank
                                    .step_seconds = step_seconds,
                                    .total_seconds = total_seconds,
                                    .finished = static_cast<std::int64_t>(steps) >= test.steps_planned[repeat]});
-    if (steps >= least_steps_for_own_drift) performance.drift = larger(performance.drift, drift_of(slowest));
-    all_steps.insert(all_steps.end(), slowest.begin(), slowest.end());
+    if (steps >= least_steps_for_own_drift)
+      performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(slowest));
+    append(all_steps, slowest);
   }
   if (all_steps.size() >= least_steps_for_trend) {
-    performance.drift = larger(performance.drift, drift_of(all_steps));
+    performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(all_steps));
     performance.jitter = relative_deviation(all_steps);
   }
   return performance;
@@ -131,10 +111,13 @@ Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
   std::vector<std::size_t> steps_by_repeat(test.repeats());
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) steps_by_repeat[repeat] = timed_steps(test, repeat);
   Performance whole = measure_rows(test, ranks, steps_by_repeat, 0, test.ranks.size());
-  if (const auto solo = median_solo_seconds(test)) {
-    whole.solo_throughputs.push_back(test.workload.batch_size_per_gpu / *solo);
+  if (const auto solo = timed_solo_steps(test); !solo.empty()) {
+    std::vector<double> seconds;
+    for (const std::vector<double>& of_rank : solo) append(seconds, of_rank);
+    whole.solo_throughputs.push_back(test.workload.batch_size_per_gpu / median(std::move(seconds)));
     if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
-      whole.exposed_seconds = std::max(0.0, *step - slowest_solo_seconds(test));
+      // Every rank waits for the slowest, and that wait is no fault of the links.
+      whole.exposed_seconds = std::max(0.0, *step - std::ranges::max(each_of(solo, median)));
     }
   }
   const auto size = static_cast<std::size_t>(test.world_size());
@@ -175,13 +158,12 @@ void merge(Performance& into, const Performance& other) {
   } else {
     into.joules_per_sample.reset();
   }
-  into.repeats.insert(into.repeats.end(), other.repeats.begin(), other.repeats.end());
-  into.solo_throughputs.insert(into.solo_throughputs.end(), other.solo_throughputs.begin(),
-                               other.solo_throughputs.end());
-  into.drift = larger(into.drift, other.drift);
-  into.exposed_seconds = larger(into.exposed_seconds, other.exposed_seconds);
-  into.jitter = larger(into.jitter, other.jitter);
-  into.inconsistency = larger(into.inconsistency, other.inconsistency);
+  append(into.repeats, other.repeats);
+  append(into.solo_throughputs, other.solo_throughputs);
+  into.drift = std::max(into.drift, other.drift);
+  into.exposed_seconds = std::max(into.exposed_seconds, other.exposed_seconds);
+  into.jitter = std::max(into.jitter, other.jitter);
+  into.inconsistency = std::max(into.inconsistency, other.inconsistency);
   into.file.clear();
   if (into.ranks != other.ranks) into.ranks.clear();
 }

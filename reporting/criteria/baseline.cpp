@@ -10,9 +10,9 @@
 #include "reporting/criteria/built_in.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/criteria/toml_document.hpp"
-#include "reporting/text/names.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -22,7 +22,7 @@ const toml::table& table_with(const toml::node& node, const std::vector<std::str
                               std::vector<std::string> optional) {
   const toml::table* table = node.as_table();
   if (table == nullptr) refuse_at(node, fmt::format("expected a table with '{}'", required.front()));
-  optional.insert(optional.end(), required.begin(), required.end());
+  append(optional, required);
   for (const auto& [key, value] : *table) {
     if (std::ranges::find(optional, key.str()) != optional.end()) continue;
     refuse_at(value, fmt::format("unknown key '{:.80}'.{} 'gpuaccept policy --show baselines' gives the form",

@@ -6,7 +6,8 @@
 
 #include "reporting/criteria/built_in.hpp"
 #include "reporting/criteria/toml_document.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -28,9 +29,7 @@ std::string gpu_key(std::string_view name) {
 }
 
 std::vector<std::string> strings_of(const toml::array& array) {
-  std::vector<std::string> strings;
-  for (const toml::node& element : array) strings.emplace_back(element.value_or(""));
-  return strings;
+  return each_of(array, [](const toml::node& element) { return element.value_or(std::string()); });
 }
 
 GpuModel to_gpu(const toml::table& table) {

@@ -5,7 +5,8 @@
 #include <fmt/format.h>
 
 #include "reporting/criteria/toml_document.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -42,8 +43,7 @@ double checked_value(const Limit& limit, const toml::node& node) {
 
 std::string suggestion(const std::string& typed, const LimitsByKey& limits) {
   if (typed == "training" || typed == "probes") return " Is this a file for --baseline?";
-  std::vector<std::string> keys;
-  for (const auto& [key, limit] : limits) keys.push_back(key);
+  const std::vector<std::string> keys = keys_of(limits);
   if (std::string nearest = did_you_mean(typed, keys); !nearest.empty()) return nearest;
   // The right name in the wrong section, or in none; else the first key of the right section.
   const std::size_t dot = typed.find('.');

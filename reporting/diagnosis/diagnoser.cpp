@@ -49,19 +49,6 @@ void Diagnoser::end() {
   state_->open.reset();
 }
 
-void Diagnoser::read_file(const std::string& path) {
-  const std::string name = path == "-" ? "standard input" : path;
-  const auto close = [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); };
-  const auto unreadable = [&] { return InputError(fmt::format("cannot read {}: {}", name, std::strerror(errno))); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), close);
-  if (!file) throw unreadable();
-  begin(name);
-  std::vector<char> buffer(std::size_t{1} << 18);
-  while (const std::size_t size = std::fread(buffer.data(), 1, buffer.size(), file.get())) feed({buffer.data(), size});
-  if (std::ferror(file.get()) != 0) throw unreadable();
-  end();
-}
-
 void Diagnoser::forget_faults() { state_->job.ledger = {}; }
 
 Diagnosis Diagnoser::diagnosis() const {

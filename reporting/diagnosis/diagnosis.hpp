@@ -76,10 +76,7 @@ class Diagnoser {
   Diagnoser();
   ~Diagnoser();
 
-  /// Reads a whole file; "-" is standard input.
-  void read_file(const std::string& path);
-
-  /// The same for bytes that the caller gets by itself, in pieces of any size.
+  /// Reads one input, whose bytes may come in pieces of any size.
   void begin(const std::string& name);
   void feed(std::string_view bytes);
   void end();

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "reporting/diagnosis/diagnosis.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::logs {
 namespace {
@@ -125,10 +126,7 @@ std::vector<Finding> Ledger::findings(const Names& names, const std::vector<std:
   if (!explains_failure(Weight::echo)) report(Weight::consequence);
   if (!explains_failure(Weight::consequence)) report(Weight::vague);
 
-  std::vector<Finding> sorted;
-  sorted.reserve(by_id.size());
-  for (auto& [id, finding] : by_id) sorted.push_back(std::move(finding));
-  return sorted;
+  return values_of(by_id);
 }
 
 }  // namespace gpuaccept::logs

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::logs {
 namespace {
@@ -85,8 +86,7 @@ bool TableReader::read_delimited_header(std::string_view text) {
   }
   split_cells(text, delimiter, cells_);
   while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
-  std::vector<Column> columns(cells_.size());
-  std::ranges::transform(cells_, columns.begin(), query_column);
+  std::vector<Column> columns = each_of(cells_, query_column);
   if (!adopt(Layout::delimited, std::move(columns))) return false;
   delimiter_ = delimiter;
   return true;
@@ -96,8 +96,7 @@ bool TableReader::read_aligned_header(std::string_view text) {
   if (!skip(text, "#")) return false;
   cells_.clear();
   split_words(text, cells_);
-  std::vector<Column> columns(cells_.size());
-  std::ranges::transform(cells_, columns.begin(), monitor_column);
+  std::vector<Column> columns = each_of(cells_, monitor_column);
   const auto index = std::ranges::find(columns, Role::index, &Column::role);
   const bool starts_right =
       index == columns.begin() || (index != columns.end() && (cells_[0] == "Date" || cells_[0] == "Time"));

@@ -7,13 +7,15 @@
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/loading/crash_guard.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/store/step_journal.hpp"
 #include "reporting/store/summaries.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept {
@@ -76,26 +78,44 @@ void note_gpu_choice(LoadedEvidence& loaded) {
   }
 }
 
+/// Each file once, however often and by whatever names it is given.
+std::vector<std::string> distinct_files(const std::vector<std::string>& paths, LoadedEvidence& loaded) {
+  if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    const auto earlier =
+        std::ranges::find_if(files, [&](const std::string& file) { return store::same_file(file, path); });
+    earlier == files.end() ? files.push_back(path) : note_duplicate(loaded, path, *earlier);
+  }
+  return files;
+}
+
 }  // namespace
+
+store::StoredCriteria as_stored(const acceptance::Criteria& criteria) {
+  return {acceptance::to_toml(criteria.policy), criteria.site.to_toml()};
+}
+
+Diagnosis load_logs(const std::vector<std::string>& paths) {
+  LoadedEvidence unused;
+  Diagnoser diagnoser;
+  for (const std::string& path : distinct_files(paths, unused)) {
+    store::InputFile file(path);
+    add_log(diagnoser, file);
+  }
+  return diagnoser.diagnosis();
+}
 
 LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name,
                              store::Checksum checksum) {
-  if (paths.empty()) throw InputError("no file was given; name one or more, or - for standard input");
   LoadedEvidence loaded{.evidence = {.gpu_name = gpu_name.value_or("")}};
   Diagnoser diagnoser;
-  for (auto path = paths.begin(); path != paths.end(); ++path) {
-    const auto earlier =
-        std::find_if(paths.begin(), path, [&](const std::string& other) { return store::same_file(other, *path); });
-    if (earlier != path) {
-      note_duplicate(loaded, *path, *earlier);
-      continue;
-    }
-    store::InputFile file(*path, checksum);
+  for (const std::string& path : distinct_files(paths, loaded)) {
+    store::InputFile file(path, checksum);
     if (store::is_hdf5(file.start())) {
       add_run(loaded, file);
     } else if (store::is_json(file.start())) {
-      const auto summaries = store::parse_summaries(file.read_all(store::most_summary_bytes), file.name());
-      loaded.evidence.summaries.insert(loaded.evidence.summaries.end(), summaries.begin(), summaries.end());
+      append(loaded.evidence.summaries, store::parse_summaries(file.read_all(store::most_summary_bytes), file.name()));
     } else {
       add_log(diagnoser, file);
     }
@@ -112,7 +132,7 @@ void print_notes(const LoadedEvidence& loaded) {
 
 Verdict judge_loaded(const LoadedEvidence& loaded, const acceptance::Criteria& criteria) {
   Verdict verdict = acceptance::judge(loaded.evidence, criteria);
-  verdict.notes.insert(verdict.notes.end(), loaded.notes.begin(), loaded.notes.end());
+  append(verdict.notes, loaded.notes);
   return verdict;
 }
 

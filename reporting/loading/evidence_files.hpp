@@ -17,6 +17,8 @@ struct CriteriaInFile {
   store::StoredCriteria stored;
 };
 
+store::StoredCriteria as_stored(const acceptance::Criteria& criteria);
+
 struct LoadedEvidence {
   acceptance::Evidence evidence;
   std::vector<CriteriaInFile> criteria;
@@ -28,6 +30,9 @@ struct LoadedEvidence {
 /// InputError.
 LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name = {},
                              store::Checksum checksum = store::Checksum::skip);
+
+/// The same for `diagnose`, which takes every file for a log or a table.
+Diagnosis load_logs(const std::vector<std::string>& paths);
 
 /// On standard error, for a command that prints no verdict.
 void print_notes(const LoadedEvidence& loaded);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
@@ -175,8 +176,7 @@ void write_checks_table(const Verdict& verdict, const CsvSink& sink) {
   for (const Check& check : verdict.checks) {
     csv.cells(check.id, check.test, name_of(check.status), int{check.required}, check.value, check.unit,
               check.comparison, check.threshold, check.threshold ? name_of(check.source) : "",
-              fmt::to_string(fmt::join(check.hosts(), " ")), fmt::to_string(fmt::join(check.ranks(), " ")),
-              check.detail, check.advice)
+              joined(check.hosts(), " "), joined(check.ranks(), " "), check.detail, check.advice)
         .end_row();
   }
   csv.flush();

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -13,8 +14,7 @@ namespace {
 using RankGroups = std::vector<std::vector<int>>;
 
 std::string sweep_title(const Sweep& sweep, const RankGroups& groups, const std::vector<Rank>& ranks) {
-  const std::size_t size = groups.front().size();
-  const std::string members = fmt::format("{} rank{}", size, size == 1 ? "" : "s");
+  const std::string members = counted(groups.front().size(), "rank");
   if (sweep.scope == SweepScope::job) return "across all " + members;
   const char* again = sweep.scope == SweepScope::host_recheck ? ", retested" : "";
   if (groups.size() == 1)

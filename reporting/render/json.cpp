@@ -43,8 +43,8 @@ Json json_of(const Culprit& culprit) {
           {"name", culprit.name},
           {"hosts", culprit.hosts},
           {"serial", text_or_null(is_board ? culprit.boards.front().serial : "")},
-          {"checks", ids_in(culprit.checks)},
-          {"effects", ids_in(culprit.effects)},
+          {"checks", keys_of(culprit.checks)},
+          {"effects", keys_of(culprit.effects)},
           {"status", name_of(culprit.status)},
           {"drain", culprit.is_drained()}};
 }

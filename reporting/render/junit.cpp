@@ -27,8 +27,8 @@ std::string junit_text(const Check& check, const std::vector<Finding>& findings)
   line("Ranks", short_list(check.ranks(), SIZE_MAX));
   line("Next", check.advice);
   for (const Finding& finding : findings) {
-    const bool faulty = check.status == Status::fail || check.status == Status::warn;
-    if (faulty && finding.check == check.id) line("Found", finding.id + ": " + finding.cause + " " + finding.advice);
+    if (falls_short(check.status) && finding.check == check.id)
+      line("Found", finding.id + ": " + finding.cause + " " + finding.advice);
   }
   return text;
 }

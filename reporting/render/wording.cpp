@@ -48,28 +48,9 @@ std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool op
   return ids;
 }
 
-std::vector<std::string> ids_in(const std::map<std::string, Status>& checks) {
-  std::vector<std::string> ids;
-  ids.reserve(checks.size());
-  for (const auto& [id, status] : checks) ids.push_back(id);
-  return ids;
-}
-
 std::string duration_of(double seconds) {
   if (seconds < 120) return fmt::format("{:.3g} s", seconds);
   return seconds < 2 * 3600 ? fmt::format("{:.1f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
-}
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", grouped(static_cast<double>(count)), noun, count == 1 ? "" : "s");
-}
-
-std::string grouped(double number, int decimals) {
-  if (!(std::abs(number) < 1e15)) return fmt::format("{:.3g}", number);
-  std::string text = fmt::format("{:.{}f}", number, decimals);
-  const std::size_t sign = text.starts_with('-') ? 1 : 0;
-  for (std::size_t end = std::min(text.find('.'), text.size()); end > sign + 3; end -= 3) text.insert(end - 3, ",");
-  return text;
 }
 
 std::string plain_number(double value) {

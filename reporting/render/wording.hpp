@@ -7,6 +7,7 @@
 
 #include "reporting/results/verdict.hpp"
 #include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 // What every form of a verdict says alike.
 
@@ -27,16 +28,9 @@ std::string title_of(const Check& check);
 /// The ids of the checks with this status, each once. Of those that were not measured, only the required ones unless
 /// `optional_too`.
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too = false);
-std::vector<std::string> ids_in(const std::map<std::string, Status>& checks);
 
 /// "42 s", "15.0 min" or "23.9 h".
 std::string duration_of(double seconds);
-
-/// "1 host", "4,096 GPUs".
-std::string counted(std::size_t count, std::string_view noun);
-
-/// With commas between the thousands.
-std::string grouped(double number, int decimals = 0);
 
 /// Four or more significant digits: "0.03125", "53,000".
 std::string plain_number(double value);

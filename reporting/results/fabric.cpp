@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept {
 namespace {
 
@@ -19,10 +21,7 @@ std::vector<std::vector<int>> Sweep::groups() const {
   for (std::size_t rank = 0; rank < group.size(); ++rank) {
     if (group[rank] >= 0) by_first_rank[group[rank]].push_back(static_cast<int>(rank));
   }
-  std::vector<std::vector<int>> all;
-  all.reserve(by_first_rank.size());
-  for (auto& [first, ranks] : by_first_rank) all.push_back(std::move(ranks));
-  return all;
+  return values_of(by_first_rank);
 }
 
 std::vector<double> PairTest::sorted_seconds() const {

@@ -16,12 +16,6 @@ void insert_all(std::vector<Value>& sorted, const std::vector<Value>& more) {
 
 }  // namespace
 
-std::vector<std::string> labels_of(const std::vector<LoggedPart>& parts) {
-  std::vector<std::string> labels(parts.size());
-  std::ranges::transform(parts, labels.begin(), &LoggedPart::label);
-  return labels;
-}
-
 void merge_finding(std::vector<Finding>& findings, const Finding& finding) {
   const auto place = std::ranges::lower_bound(findings, finding.id, {}, &Finding::id);
   if (place == findings.end() || place->id != finding.id) {

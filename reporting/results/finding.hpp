@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "reporting/results/fields.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept {
 
@@ -30,7 +31,7 @@ struct LoggedPart {
   static constexpr void fields(auto& field) { field.others(&LoggedPart::host, &LoggedPart::name); }
 };
 
-std::vector<std::string> labels_of(const std::vector<LoggedPart>& parts);
+inline auto labels_of(const std::vector<LoggedPart>& parts) { return each_of(parts, &LoggedPart::label); }
 
 /// Every sighting of one kind of fault. All text is valid UTF-8 without control characters.
 struct Finding {

@@ -8,7 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "reporting/text/host_list.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept {
 

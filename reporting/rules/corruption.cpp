@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -21,8 +22,8 @@ class CorruptionSearch {
     for (const MemoryTest& test : results.probes.memory_tests) {
       if (test.bytes > 0) patterned_.insert(test.rank);
       if (test.wrong_words == 0) continue;
-      faults_[test.rank].insert(fmt::format("read back {} wrong word{} of a memory pattern", test.wrong_words,
-                                            test.wrong_words == 1 ? "" : "s"));
+      faults_[test.rank].insert(
+          fmt::format("read back {} of a memory pattern", counted(test.wrong_words, "wrong word")));
     }
     check_copies();
     check_tuning();
@@ -161,9 +162,7 @@ class CorruptionSearch {
     std::vector<std::string> culprits;
     std::vector<int> ranks;
     for (const auto& [rank, faults] : faults_) {
-      std::string text;
-      for (const std::string& fault : faults) text += (text.empty() ? ", " : " and ") + fault;
-      culprits.push_back(name_of_rank(results_, rank) + text);
+      culprits.push_back(name_of_rank(results_, rank) + ", " + joined(faults, " and "));
       if (faults.size() > 1 || !lone_and_unsteady_.contains(rank)) ranks.push_back(rank);
     }
     check.detail = first_few(culprits);

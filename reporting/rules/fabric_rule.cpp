@@ -6,6 +6,7 @@
 #include "reporting/rules/fabric_limits.hpp"
 #include "reporting/rules/fabric_wording.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -65,8 +66,8 @@ class FabricJudgement {
       }
       add_usual_rates();
     }
-    check_.detail = fmt::format("{}", fmt::join(remarks_, "; "));
-    check_.advice = fmt::format("{}", fmt::join(advice_, " "));
+    check_.detail = joined(remarks_, "; ");
+    check_.advice = joined(advice_, " ");
     return check_;
   }
 
@@ -126,7 +127,7 @@ class FabricJudgement {
 
   void grade_rates() {
     std::vector<analysis::LinkFault> faults = pairs_.faults;
-    faults.insert(faults.end(), hosts_.faults.begin(), hosts_.faults.end());
+    append(faults, hosts_.faults);
     std::ranges::stable_sort(faults, std::greater{}, &analysis::LinkFault::shortfall);
     const double worst =
         faults.empty() ? std::max(pairs_.worst_shortfall, hosts_.worst_shortfall) : faults[0].shortfall();
@@ -199,7 +200,7 @@ class FabricJudgement {
              "Rerun with a third host; on GPUs with RDMA ports, large messages will also do.");
     }
     std::vector<int> doubtful = pairs_.unconfirmed;
-    doubtful.insert(doubtful.end(), hosts_.unconfirmed.begin(), hosts_.unconfirmed.end());
+    append(doubtful, hosts_.unconfirmed);
     if (!doubtful.empty()) {
       gap("slow results on " + hosts_text(doubtful) + " were not retested",
           "Rerun on those hosts and a few good ones.");

@@ -1,6 +1,7 @@
 #include "reporting/rules/helpers.hpp"
 
 #include "reporting/evidence/combine.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -102,7 +103,7 @@ void AgainstFirstRun::add(double rate, double usual_rate, const Thresholds& thre
   grade(graded, 1 - rate / usual_rate, thresholds);
   if (falls_short(graded.status)) {
     shortfalls_.push_back(fmt::format("{} is {:.0f}% below the first run's", what, 100 * graded.value.value_or(0)));
-    parts_.insert(parts_.end(), parts.begin(), parts.end());
+    append(parts_, parts);
   }
   const auto badness = [](const Check& check) { return std::pair(gravity(check.status), check.value); };
   if (!worst_ || badness(graded) > badness(*worst_)) worst_ = graded;

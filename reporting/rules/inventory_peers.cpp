@@ -5,6 +5,7 @@
 #include "reporting/analysis/odd_ones_out.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/inventory.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -26,8 +27,7 @@ class FleetComparison {
   template <typename Part, typename Value>
   void note_odd_ones(Status status, const std::vector<Part>& parts, std::string_view name, Value value_of,
                      std::string_view advice) {
-    std::vector<std::string> values(parts.size());
-    std::ranges::transform(parts, values.begin(), value_of);
+    const std::vector<std::string> values = each_of(parts, value_of);
     const std::vector<analysis::Variant> all = analysis::variants_of(values);
     for (const analysis::Variant& odd : analysis::odd_ones_out(values)) {
       const std::string& other = all[odd.value == all[0].value ? 1 : 0].value;
@@ -135,10 +135,8 @@ class FleetComparison {
 
   /// What half or more of the hosts reach.
   static std::ptrdiff_t usual_ports_up(const std::vector<const HostInventory*>& hosts) {
-    std::vector<std::ptrdiff_t> counts;
-    counts.reserve(hosts.size());
-    for (const HostInventory* host : hosts)
-      counts.push_back(std::ranges::count_if(host->rdma_ports, &NetworkPort::active));
+    auto counts =
+        each_of(hosts, [](auto* host) { return std::ranges::count_if(host->rdma_ports, &NetworkPort::active); });
     std::ranges::sort(counts);
     return counts[counts.size() / 2];
   }

@@ -6,6 +6,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/inventory.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -155,8 +156,7 @@ class InventoryJudgement {
   std::string summary() const {
     std::size_t present = 0;
     for (const HostInventory& host : hosts_) present += host.gpus.size();
-    std::string text = fmt::format("{} GPU{} on {} host{}, none odd", gpus_.size(), gpus_.size() == 1 ? "" : "s",
-                                   hosts_.size(), hosts_.size() == 1 ? "" : "s");
+    std::string text = fmt::format("{} on {}, none odd", counted(gpus_.size(), "GPU"), counted(hosts_.size(), "host"));
     if (present > gpus_.size()) text += fmt::format("; {} more are outside this job", present - gpus_.size());
     return fleet_.inventory.expected_gpus ? text : text + "; no --expect-gpus was given";
   }

@@ -5,6 +5,7 @@
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -33,7 +34,7 @@ Check gpu_present_in(const Results& results) {
   }
   std::vector<int> sharing;
   for (const auto& [identity, ranks] : users) {
-    if (!identity.empty() && ranks.size() > 1) sharing.insert(sharing.end(), ranks.begin(), ranks.end());
+    if (!identity.empty() && ranks.size() > 1) append(sharing, ranks);
   }
   if (without.empty() && sharing.empty()) {
     if (users.contains("")) return {.detail = "some GPUs gave neither a UUID nor a PCI address"};

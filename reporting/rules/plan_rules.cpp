@@ -3,6 +3,7 @@
 
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -30,8 +31,7 @@ Checks plan_of(const Results& results, const Criteria& /*criteria*/) {
     }
   }
   const std::size_t fitting = plan.tests.size() - left_out.size();
-  Check whole{.status = Status::pass,
-              .detail = fmt::format("'{}': {} test{} ran", plan.name, fitting, fitting == 1 ? "" : "s")};
+  Check whole{.status = Status::pass, .detail = fmt::format("'{}': {} ran", plan.name, counted(fitting, "test"))};
   if (fitting == 0) whole = {.detail = "the run ended before its tests were planned"};
   if (!missing.empty()) whole = {.detail = fmt::format("'{}' lacks {}", plan.name, first_few(missing))};
   left_out.insert(left_out.begin(), whole);

@@ -7,6 +7,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/suspects.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -145,8 +146,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
   if (!results.complete) return {.detail = "none was behind, but the run ended early"};
 
   Check check = found.nearest->graded;
-  check.detail = fmt::format("{} ranks keep pace in {} measure{}", found.compared.size(), found.measures,
-                             found.measures == 1 ? "" : "s");
+  check.detail = fmt::format("{} ranks keep pace in {}", found.compared.size(), counted(found.measures, "measure"));
   if (check.status != Status::pass) {
     check.detail += "; the slowest is within the spread of the others";
     check.threshold = criteria.policy.value(straggler_fails);

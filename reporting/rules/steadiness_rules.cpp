@@ -77,10 +77,10 @@ Check jitter_of(const Performance& test, const Case& the_case) {
 std::vector<analysis::PeerComparison> groups_at_their_best(const Performance& test) {
   std::vector<analysis::PeerComparison> best;
   for (std::size_t repeat = 0; repeat < test.repeats.size(); ++repeat) {
-    std::vector<analysis::Rate> rates;
-    rates.reserve(test.groups.size());
-    for (const Performance& group : test.groups) rates.push_back({group.repeats[repeat].samples_per_second});
-    const std::vector<analysis::PeerComparison> in_repeat = analysis::compare_with_peers(rates);
+    const auto rate_of = [&](const Performance& group) {
+      return analysis::Rate{group.repeats[repeat].samples_per_second};
+    };
+    const std::vector<analysis::PeerComparison> in_repeat = analysis::compare_with_peers(each_of(test.groups, rate_of));
     if (best.empty()) best = in_repeat;
     for (std::size_t group = 0; group < best.size(); ++group) {
       if (in_repeat[group].shortfall < best[group].shortfall) best[group] = in_repeat[group];

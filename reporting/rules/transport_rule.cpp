@@ -5,6 +5,7 @@
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -48,7 +49,7 @@ Hosts links_by_host(const Results& results) {
     host.nvls |= telemetry.transport.nvls;
     host.nvls_unavailable |= telemetry.transport.nvls_unavailable;
     host.sockets |= telemetry.transport.sockets || telemetry.transport.network == "Socket";
-    host.ports.insert(host.ports.end(), telemetry.ports.begin(), telemetry.ports.end());
+    append(host.ports, telemetry.ports);
   }
   return hosts;
 }

@@ -5,6 +5,7 @@
 
 #include <hdf5_hl.h>
 
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::store::h5 {
@@ -55,10 +56,8 @@ void Writer::axis(const std::string& name, std::size_t length) {
 
 void Writer::dataset(const std::string& name, const std::vector<std::string>& texts, const Axes& axes,
                      const std::string& /*units*/) const {
-  std::vector<std::string> valid(texts.size());
-  std::ranges::transform(texts, valid.begin(), valid_utf8);
-  std::vector<const char*> pointers(texts.size());
-  std::ranges::transform(valid, pointers.begin(), [](const std::string& text) { return text.c_str(); });
+  const std::vector<std::string> valid = each_of(texts, valid_utf8);
+  const auto pointers = each_of(valid, [](const std::string& text) { return text.c_str(); });
   write(name, text_type(), pointers.data(), pointers.size(), axes);
 }
 
@@ -94,8 +93,7 @@ Handle Writer::create(const std::string& name, hid_t type, const void* values,
 
 Handle Writer::write(const std::string& name, hid_t type, const void* values, std::size_t count,
                      const Axes& axes) const {
-  std::vector<hsize_t> shape(axes.size());
-  std::ranges::transform(axes, shape.begin(), [&](const std::string& along) { return axes_.at(along).length; });
+  const auto shape = each_of(axes, [&](const std::string& along) { return axes_.at(along).length; });
   if (std::accumulate(shape.begin(), shape.end(), hsize_t{1}, std::multiplies()) != count) {
     throw std::logic_error("the " + std::to_string(count) + " values of " + name + " do not fill its axes");
   }

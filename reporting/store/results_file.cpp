@@ -4,6 +4,7 @@
 
 #include "reporting/store/groups.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::store {
 namespace {
@@ -30,9 +31,9 @@ void write_provenance(const h5::Writer& root, const Provenance& provenance) {
   for (const auto& [prefix, map] : prefixed_maps) {
     for (const auto& [name, value] : provenance.*map) root.attribute(std::string(prefix) + name, value);
   }
-  std::vector<Variable> variables;
-  variables.reserve(provenance.environment.size());
-  for (const auto& [name, value] : provenance.environment) variables.push_back({name, value});
+  const auto variables = each_of(provenance.environment, [](const auto& each) {
+    return Variable{each.first, each.second};
+  });
   write_table(root.group("environment"), "variable", variables);
 }
 
@@ -93,7 +94,7 @@ void write_checks(h5::Writer& group, const std::vector<Check>& checks) {
   column("status", [](const Check& check) { return std::string(name_of(check.status)); });
   column("value", [](const Check& check) { return check.value.value_or(NAN); });
   column("threshold", [](const Check& check) { return check.threshold.value_or(NAN); });
-  column("hosts", [](const Check& check) { return fmt::format("{}", fmt::join(check.hosts(), ",")); });
+  column("hosts", [](const Check& check) { return joined(check.hosts(), ","); });
   column("detail", &Check::detail);
   column("advice", &Check::advice);
 }

@@ -11,9 +11,8 @@
 #include <nlohmann/json.hpp>
 
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
-#include "reporting/text/spelling.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::store {
 namespace {

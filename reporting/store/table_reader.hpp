@@ -9,6 +9,7 @@
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_reader.hpp"
 #include "reporting/store/table_rows.hpp"
+#include "reporting/text/lists.hpp"
 
 // Reads any record by its table of fields, as table_writer.hpp wrote it, and holds each value to what the table allows.
 
@@ -79,7 +80,7 @@ struct FieldReader {
   template <typename List>
   void array(const char* name, List Record::*member, AxisNames own_axes, const Storage& storage = {}) const {
     h5::Axes all_axes = axes;
-    all_axes.insert(all_axes.end(), own_axes.begin(), own_axes.end());
+    append(all_axes, own_axes);
     if (is_absent(name, all_axes, storage)) return;
     auto cells = group.cells<typename List::value_type>(name, all_axes);
     if constexpr (std::is_arithmetic_v<typename List::value_type>) {

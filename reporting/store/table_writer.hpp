@@ -10,6 +10,7 @@
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_writer.hpp"
 #include "reporting/store/table_rows.hpp"
+#include "reporting/text/lists.hpp"
 
 // Writes any record by its table of fields. Each field becomes a dataset along the records' axes, followed by its own.
 // With no axis at all it becomes an attribute. table_reader.hpp is the inverse.
@@ -30,7 +31,7 @@ auto to_cell(const Value& value, const Storage& storage) {
   } else if constexpr (std::is_same_v<Value, std::vector<LoggedPart>>) {
     return to_cell(labels_of(value), storage);
   } else {
-    return fmt::format("{}", fmt::join(value, ","));
+    return joined(value, ",");
   }
 }
 
@@ -54,7 +55,7 @@ struct FieldWriter {
   template <typename List>
   void array(const char* name, List Record::*member, AxisNames own_axes, const Storage& storage = {}) const {
     h5::Axes all_axes = axes;
-    all_axes.insert(all_axes.end(), own_axes.begin(), own_axes.end());
+    append(all_axes, own_axes);
     std::vector<typename List::value_type> joined;
     if constexpr (std::is_same_v<List, decltype(joined)>) {
       // A test's steps may run to gigabytes, so they are not copied.

@@ -5,8 +5,11 @@
 #include <map>
 #include <set>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept {
 namespace {
@@ -27,11 +30,10 @@ std::string ranges_of(const HostNumbers& numbers) {
     }
     ranges.back().second = number;
   }
-  std::string text;
-  for (const auto& [first, last] : ranges) {
-    text += fmt::format("{}{}{}", text.empty() ? "" : ",", first, first == last ? "" : "-" + last);
-  }
-  return text;
+  const auto text_of = [](const auto& range) {
+    return range.first + (range.first == range.second ? "" : "-" + range.second);
+  };
+  return joined(each_of(ranges, text_of), ",");
 }
 
 }  // namespace
@@ -50,7 +52,7 @@ std::string slurm_host_list(const std::vector<std::string>& hosts) {
     parts.push_back(numbers.size() == 1 ? prefix.first + numbers.begin()->second
                                         : fmt::format("{}[{}]", prefix.first, ranges_of(numbers)));
   }
-  return fmt::format("{}", fmt::join(parts, ","));
+  return joined(parts, ",");
 }
 
 std::string shell_quoted(const std::string& text) {
@@ -59,9 +61,7 @@ std::string shell_quoted(const std::string& text) {
            std::string_view("_-.,/:=@%+").find(static_cast<char>(letter)) != std::string_view::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
+  return "'" + boost::replace_all_copy(text, "'", "'\\''") + "'";
 }
 
 }  // namespace gpuaccept

@@ -29,6 +29,12 @@ Character first_character(std::string_view text) {
   return {code, text.substr(0, size)};
 }
 
+std::string_view first_bytes(std::string_view text, std::size_t most_bytes) {
+  auto end = static_cast<std::int32_t>(most_bytes);
+  U8_SET_CP_START(reinterpret_cast<const std::uint8_t*>(text.data()), 0, end);
+  return text.substr(0, end);
+}
+
 std::string valid_utf8(std::string_view text) {
   std::string valid;
   return icu::UnicodeString::fromUTF8(text).findAndReplace(u'\0', u'\uFFFD').toUTF8String(valid);

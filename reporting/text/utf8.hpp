@@ -21,6 +21,9 @@ struct Character {
 /// `text` must not be empty.
 Character first_character(std::string_view text);
 
+/// At most this many bytes of a longer text, cut between two characters.
+std::string_view first_bytes(std::string_view text, std::size_t most_bytes);
+
 /// The text with U+FFFD in place of each NUL and of whatever is not UTF-8.
 std::string valid_utf8(std::string_view text);
 

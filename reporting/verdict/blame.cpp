@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "reporting/text/names.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

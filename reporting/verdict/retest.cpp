@@ -6,6 +6,7 @@
 
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/verdict/apply_rules.hpp"
 
 namespace gpuaccept::acceptance {
@@ -19,9 +20,7 @@ bool is_retest_of(const Results& later, const Results& earlier) {
 }
 
 std::vector<const Run*> in_order_of_time(const Evidence& evidence) {
-  std::vector<const Run*> runs;
-  runs.reserve(evidence.runs.size());
-  for (const Run& run : evidence.runs) runs.push_back(&run);
+  std::vector<const Run*> runs = each_of(evidence.runs, [](const Run& run) { return &run; });
   std::ranges::stable_sort(runs, {}, [](const Run* run) { return run->results.provenance.start_time; });
   return runs;
 }
@@ -60,9 +59,9 @@ void label_checks(JudgedRun& part, const std::string& mark) {
 }
 
 void add_to_whole(Verdict& whole, const Verdict& part) {
-  whole.checks.insert(whole.checks.end(), part.checks.begin(), part.checks.end());
-  whole.tests.insert(whole.tests.end(), part.tests.begin(), part.tests.end());
-  whole.energy.insert(whole.energy.end(), part.energy.begin(), part.energy.end());
+  append(whole.checks, part.checks);
+  append(whole.tests, part.tests);
+  append(whole.energy, part.energy);
   for (const Finding& finding : part.findings) merge_finding(whole.findings, finding);
 }
 

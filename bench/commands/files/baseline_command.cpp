@@ -49,10 +49,9 @@ int execute_baseline(const Arguments& arguments) {
 }  // namespace
 
 Command baseline_command() {
-  std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.begin(), {{"output", "FILE.toml", "where to write it (standard output)"},
-                               {"overwrite", "", "replace an existing file"},
-                               {"gpu", "NAME", "the GPU model, for imported results that name none"}});
+  const Flags flags = Flags{{"output", "FILE.toml", "where to write it (standard output)"},
+                            {"overwrite", "", "replace an existing file"}} +
+                      imported_gpu_flag + CriteriaFlags::flags();
   return {.name = "baseline",
           .operands = "FILE...",
           .summary = "Turn accepted results into the site's own expected figures",

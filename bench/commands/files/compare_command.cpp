@@ -43,17 +43,14 @@ int execute_compare(const Arguments& arguments) {
 }  // namespace
 
 Command compare_command() {
-  std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.end(),
-               {{"gpu", "NAME", "the GPU model, for imported results that name none"},
-                {"json", "FILE", "write the changes as JSON; with -, it is all that standard output holds"},
-                {"overwrite", "", "let --json replace a file that is not an earlier comparison"},
-                {"strict", "", "exit with 3 if anything got worse, and with 4 if nothing could be compared"}});
+  const Flags flags{{"json", "FILE", "write the changes as JSON; with -, it is all that standard output holds"},
+                    {"overwrite", "", "let --json replace a file that is not an earlier comparison"},
+                    {"strict", "", "exit with 3 if anything got worse, and with 4 if nothing could be compared"}};
   return {.name = "compare",
           .operands = "OLD NEW",
           .summary = "Show what changed between two results: GPUs, drivers, settings, and speeds beyond noise",
           .example = "gpuaccept compare accepted.h5 after-upgrade.h5",
-          .flags = flags,
+          .flags = CriteriaFlags::flags() + imported_gpu_flag + flags,
           .execute = execute_compare};
 }
 

@@ -8,6 +8,7 @@
 #include "reporting/loading/evidence_files.hpp"
 #include "reporting/render/csv.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -44,14 +45,12 @@ int execute_export(const Arguments& arguments) {
 }  // namespace
 
 Command export_command() {
-  std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.begin(), {"table", fmt::to_string(fmt::join(table_names(), "|")), "the table to print"});
-  flags.push_back({"gpu", "NAME", "the GPU model, for imported results that name none"});
   return {.name = "export",
           .operands = "FILE...",
           .summary = "Print measurements or checks as tidy CSV",
           .example = "gpuaccept export cluster.h5 --table steps > steps.csv",
-          .flags = flags,
+          .flags = Flags{{"table", joined(table_names(), "|"), "the table to print"}} + CriteriaFlags::flags() +
+                   imported_gpu_flag,
           .execute = execute_export};
 }
 

@@ -33,14 +33,12 @@ int execute_policy(const Arguments& arguments) {
 }  // namespace
 
 Command policy_command() {
-  std::vector<Flag> flags = CriteriaFlags::flags();
-  flags.insert(flags.begin(), {"show", "policy|baselines|hardware", "what to print (policy)"});
   return {
       .name = "policy",
       .operands = "[FILE.h5]",
       .summary = "Print the limits or the expected figures as TOML: the built-in ones, or those stored with results",
       .example = "gpuaccept policy > site-policy.toml",
-      .flags = flags,
+      .flags = Flags{{"show", "policy|baselines|hardware", "what to print (policy)"}} + CriteriaFlags::flags(),
       .execute = execute_policy};
 }
 

@@ -53,10 +53,10 @@ int execute_report(const Arguments& arguments) {
 }  // namespace
 
 Command report_command() {
-  std::vector<Flag> flags = offline_verdict_flags();
-  flags.insert(flags.begin(),
-               {{"output", "FILE.html", "where to write it; - is standard output (the first file's name, with .html)"},
-                {"title", "TEXT", "the heading, such as the cluster's name and the order's number"}});
+  Flags flags =
+      Flags{{"output", "FILE.html", "where to write it; - is standard output (the first file's name, with .html)"},
+            {"title", "TEXT", "the heading, such as the cluster's name and the order's number"}} +
+      offline_verdict_flags();
   std::ranges::find(flags, "overwrite", &Flag::name)->help = "replace outputs that exist";
   return {.name = "report",
           .operands = "FILE...",

@@ -65,21 +65,20 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
 }
 
 Command accept_command() {
-  std::vector<Flag> flags{{"plan", "quick|playbook|soak|FILE",
-                           "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
-                           "override each of its tests"},
-                          {"soak", "24h", "end with a soak of this length"},
-                          expect_gpus_flag(),
-                          {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
-                          {"show-plan", "", "print the plan's TOML and stop"},
-                          {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
-                          {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
-                          root_flag()};
-  for (const Flag& flag : run_flags()) flags.push_back(flag);
+  Flags flags{{"plan", "quick|playbook|soak|FILE",
+               "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
+               "override each of its tests"},
+              {"soak", "24h", "end with a soak of this length"},
+              expect_gpus_flag(),
+              {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
+              {"show-plan", "", "print the plan's TOML and stop"},
+              {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
+              {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
+              root_flag()};
   return {.name = "accept",
           .summary = "The whole acceptance in one job: inventory, self-test, probes, fabric, training ladder and soak.",
           .example = "srun --mpi=pmix gpuaccept accept --plan playbook --expect-gpus 64 --output cluster.h5",
-          .flags = flags,
+          .flags = flags + run_flags(),
           .execute = execute_accept,
           .parallel = true};
 }

@@ -11,6 +11,7 @@
 #include "bench/commands/jobs/dry_run.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -18,13 +19,8 @@ namespace {
 /// Each rank's host.
 std::vector<std::string> stated_hosts(const Arguments& arguments) {
   constexpr std::int64_t most_nodes = 16384;
-  std::vector<std::int64_t> gpus;
-  std::istringstream list(arguments.text("gpus-per-node").value_or("8") + ",");
-  for (std::string count; std::getline(list, count, ',');) {
-    gpus.push_back(Arguments({"--gpus-per-node", count}, {{"gpus-per-node", "N", ""}})
-                       .integer("gpus-per-node", 1, 128)
-                       .value_or(0));
-  }
+  std::vector<std::int64_t> gpus = arguments.integers("gpus-per-node", 1, 128);
+  if (gpus.empty()) gpus = {8};
   const std::int64_t nodes = arguments.integer("nodes", 1, most_nodes).value_or(std::ssize(gpus));
   if (gpus.size() > 1 && nodes != std::ssize(gpus)) {
     throw InputError(fmt::format("--gpus-per-node lists {} nodes, and --nodes says {}", gpus.size(), nodes));
@@ -62,8 +58,8 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   const FittedPlan plan = fit_plan(text, arguments, allocation);
   const std::vector<session::Stage> stages = schedule_acceptance(plan, arguments, allocation).stages;
 
-  std::string page = fmt::format("Plan '{}' on {} node{} with {} {}\n", terminal_safe(text.name), nodes,
-                                 nodes == 1 ? "" : "s", hosts.size(), capabilities.gpu ? "GPUs" : "CPU ranks");
+  std::string page = fmt::format("Plan '{}' on {} with {} {}\n", terminal_safe(text.name), counted(nodes, "node"),
+                                 hosts.size(), capabilities.gpu ? "GPUs" : "CPU ranks");
   page += fmt::format("First: {}\n\n", names_before_training(stages));
   page += fmt::format("{:<24}{:<28}{:>7}{:>7}{:>12}\n", "Test", "Row", "Groups", "Ranks", "Timed");
   nlohmann::ordered_json json{{"dry_run", true}, {"plan", text.name}, {"nodes", nodes}, {"gpus", hosts.size()}};

@@ -8,14 +8,13 @@
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 plans::Plan parse_plan_text(const PlanText& text) {
-  const auto known = [](const std::vector<Flag>& flags) {
+  const auto known = [](const Flags& flags) {
     plans::KnownFlags names;
     for (const Flag& flag : flags) names[flag.name] = !flag.value_name.empty();
     return names;
@@ -31,7 +30,7 @@ Arguments laid_over(const Arguments& over, const Arguments& under) {
 
 /// Calls `use` with a table's keys as flags, and names the table in any error.
 template <typename Use>
-auto with_settings(const plans::Settings& settings, const std::vector<Flag>& flags, bool on_gpus, const Use& use) {
+auto with_settings(const plans::Settings& settings, const Flags& flags, bool on_gpus, const Use& use) {
   try {
     const Arguments usual(settings.words, flags);
     const Arguments on_cpus = laid_over(Arguments(settings.cpu_words, flags), usual);

@@ -216,23 +216,18 @@ int execute_benchmark(const Arguments& arguments) {
 }  // namespace
 
 Command benchmark_command() {
-  const std::vector<std::string> of_the_step{"model",       "size",      "batch-size",      "seq-length",
-                                             "num-classes", "precision", "gradient-buckets"};
-  std::vector<Flag> flags = training_flags();
-  std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(of_the_step, flag.name) == 0; });
-  flags.insert(flags.end(),
-               {{"warmup-iterations", "N", "steps before any are timed (50; 1 for a full model on the CPU)"},
-                {"active-iterations", "N", "steps in each round (50; 1 for a full model on the CPU)"},
-                {"repeats", "N", "rounds (3)"},
-                {"json", "FILE", "write the figures as JSON; with -, it is all that standard output holds"},
-                {"overwrite", "", "let --json replace a file"},
-                {"paced", "", "for compare.py: run a round for each line of standard input, and answer in JSON"}});
-  std::ranges::copy_if(job_flags(), std::back_inserter(flags),
-                       [](const Flag& flag) { return flag.name != "share-gpu"; });
+  const Flags of_the_step = only(
+      training_flags(), {"model", "size", "batch-size", "seq-length", "num-classes", "precision", "gradient-buckets"});
+  const Flags flags{{"warmup-iterations", "N", "steps before any are timed (50; 1 for a full model on the CPU)"},
+                    {"active-iterations", "N", "steps in each round (50; 1 for a full model on the CPU)"},
+                    {"repeats", "N", "rounds (3)"},
+                    {"json", "FILE", "write the figures as JSON; with -, it is all that standard output holds"},
+                    {"overwrite", "", "let --json replace a file"},
+                    {"paced", "", "for compare.py: run a round for each line of standard input, and answer in JSON"}};
   return {.name = "benchmark",
           .summary = "Time the bare training step beside a plain GEMM, copy and all-reduce. It gives no verdict.",
           .example = "mpirun -np 8 gpuaccept benchmark --model transformer",
-          .flags = flags,
+          .flags = of_the_step + flags + all_but(job_flags(), {"share-gpu"}),
           .execute = execute_benchmark,
           .parallel = true};
 }

@@ -7,16 +7,6 @@
 namespace gpuaccept::cli {
 namespace {
 
-std::vector<Flag> collectives_flags() {
-  std::vector<Flag> flags = fabric_flags();
-  flags.push_back(root_flag());
-  for (const std::vector<Flag>& shared : {output_flags(), job_flags(), verdict_flags()}) {
-    flags.insert(flags.end(), shared.begin(), shared.end());
-  }
-  std::erase_if(flags, [](const Flag& flag) { return flag.name == "no-graph" || flag.name == "gpu"; });
-  return flags;
-}
-
 std::string tables_of(const Results& results) {
   return results.fabric.empty() ? "" : render::fabric_tables(results.fabric.front(), results.ranks);
 }
@@ -37,7 +27,8 @@ Command collectives_command() {
   return {.name = "collectives",
           .summary = "Time and check the collectives, test pairs of hosts, and name the slow links.",
           .example = "srun --mpi=pmix gpuaccept collectives -b 1M -e 8G --output fabric.h5",
-          .flags = collectives_flags(),
+          .flags = fabric_flags() + Flags{root_flag()} + output_flags() +
+                   all_but(job_flags() + verdict_flags(), {"no-graph", "gpu"}),
           .execute = execute_collectives,
           .parallel = true};
 }

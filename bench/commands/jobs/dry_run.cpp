@@ -7,16 +7,10 @@
 #include "bench/training/memory_fit.hpp"
 #include "models/plan/timeline.hpp"
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
-
-/// "25,557,032".
-std::string with_commas(models::Index number) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
 
 /// The least that the plan could take on one model of GPU. None of it is measured.
 struct Modelled {
@@ -65,10 +59,11 @@ std::string plan_text(const CountedPlan& plan) {
                                  gpu ? "CUDA" : "the CPU", workload.batch_size_per_gpu,
                                  workload.seq_length > 0 ? fmt::format(", {} tokens", workload.seq_length) : "",
                                  workload.num_classes, workload.precision);
-  text += fmt::format("Parameters: {}\nMemory:     {}\nAll-reduce: {} of {} in {} buckets, the last of {}\n\n",
-                      with_commas(program.parameter_count()), training::memory_text(program.arena_bytes),
-                      training::memory_text(program.gradients.bytes()), workload.gradient_buckets,
-                      cost.bucket_bytes.size(), training::memory_text(cost.bucket_bytes.back()));
+  text +=
+      fmt::format("Parameters: {}\nMemory:     {}\nAll-reduce: {} of {} in {} buckets, the last of {}\n\n",
+                  grouped(static_cast<double>(program.parameter_count())), training::memory_text(program.arena_bytes),
+                  training::memory_text(program.gradients.bytes()), workload.gradient_buckets, cost.bucket_bytes.size(),
+                  training::memory_text(cost.bucket_bytes.back()));
   text += fmt::format("{:<30}{:>12}{:>12}{:>10}{}\n", "One step", "GFLOP", "MB moved", "Launches",
                       modelled ? "  Roofline ms" : "");
   std::vector<models::Cost> rows = cost.by_kind;

@@ -19,14 +19,14 @@
 #include "reporting/store/checkpoint_file.hpp"
 #include "reporting/text/host_list.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
-std::vector<Flag> model_flags() {
-  std::vector<Flag> flags = training_flags();
-  std::erase_if(flags, [](const Flag& flag) { return flag.name == "duration" || flag.name == "repeats"; });
+Flags model_flags() {
+  Flags flags = all_but(training_flags(), {"duration", "repeats"});
   std::ranges::find(flags, "active-iterations", &Flag::name)->help =
       "timed steps in each run (500; 100 of a tiny model)";
   return flags;
@@ -46,24 +46,11 @@ double sample_interval_seconds(const Arguments& arguments) {
 }
 
 void read_clocks(const Arguments& arguments, energy::ProfileSpec& spec) {
-  const std::optional<std::string> list = arguments.text("clocks");
-  spec.sweep = plain_name(list.value_or("")) == "sweep";
-  if (!list || spec.sweep) return;
-  std::istringstream clocks(*list);
-  for (std::string clock; std::getline(clocks, clock, ',');) {
-    std::erase(clock, ' ');
-    const auto mhz = static_cast<int>(
-        Arguments({"--clocks", clock}, {{"clocks", "MHZ,...", ""}}).integer("clocks", 1, 10'000).value_or(0));
-    if (std::ranges::count(spec.clocks_mhz, mhz) == 0) spec.clocks_mhz.push_back(mhz);
+  spec.sweep = plain_name(arguments.text("clocks").value_or("")) == "sweep";
+  if (spec.sweep) return;
+  for (const std::int64_t mhz : arguments.integers("clocks", 1, 10'000)) {
+    if (std::ranges::count(spec.clocks_mhz, mhz) == 0) spec.clocks_mhz.push_back(static_cast<int>(mhz));
   }
-}
-
-/// This process's own, with any loader that it was started through.
-runtime::ChildProcess::Launch same_command_again() {
-  runtime::ChildProcess::Launch launch{.program = "/proc/self/exe"};
-  std::ifstream words("/proc/self/cmdline");
-  for (std::string word; std::getline(words, word, '\0');) launch.words.push_back(word);
-  return launch;
 }
 
 void prepare_folder(const std::filesystem::path& folder, bool overwrite) {
@@ -94,10 +81,13 @@ int execute_energy(const Arguments& arguments) {
   Results results{.provenance = session::with_launch(devices::provenance_of("energy"), runtime::current_environment()),
                   .ranks = devices::gpus_to_watch(run.job.devices, command.empty())};
   EnergyProfile& profile = results.energy.emplace(EnergyProfile{.built_in = command.empty()});
-  energy::ProfileSpec spec{.launch = command.empty() ? same_command_again() : runtime::ChildProcess::Launch{command},
-                           .runs = static_cast<int>(arguments.integer("runs", 1, 1000).value_or(3)),
-                           .folder = arguments.text("csv-dir").value_or("")};
-  for (const std::string& word : command) profile.subject += (profile.subject.empty() ? "" : " ") + shell_quoted(word);
+  energy::ProfileSpec spec{
+      .launch = command.empty()
+                    ? runtime::ChildProcess::Launch{.words = runtime::own_command_line(), .program = "/proc/self/exe"}
+                    : runtime::ChildProcess::Launch{command},
+      .runs = static_cast<int>(arguments.integer("runs", 1, 1000).value_or(3)),
+      .folder = arguments.text("csv-dir").value_or("")};
+  profile.subject = joined(each_of(command, shell_quoted), " ");
   if (profile.built_in) {
     const training::ResolvedWorkload workload =
         training::resolve(run.workload, training::capabilities_of(results.ranks));
@@ -128,8 +118,7 @@ int execute_energy(const Arguments& arguments) {
     fmt::print(stderr, "gpuaccept: warning: no GPU: {}. Only times will be given.\n",
                results.ranks.front().no_gpu_reason);
   }
-  const acceptance::Criteria criteria = output.criteria().choose();
-  store::CheckpointFile checkpoint(path, overwrite, {acceptance::to_toml(criteria.policy), criteria.site.to_toml()});
+  store::CheckpointFile checkpoint(path, overwrite, as_stored(output.criteria().choose()));
   bool replaces = overwrite;
   spec.keep = [&](Results& so_far) {
     checkpoint.write(checkpoint.take(so_far));
@@ -145,25 +134,19 @@ int execute_energy(const Arguments& arguments) {
 }  // namespace
 
 Command energy_command() {
-  std::vector<Flag> flags{
-      {"runs", "N", "(3). The first is the cold start; with --clocks, N at each clock follow it"},
-      {"run-timeout", "SECONDS", "a run that takes longer is ended, and fails (1800)"},
-      {"sample-interval", "100ms", "from 50ms to 10s"},
-      {"clocks", "MHZ,...|sweep", "set each of these SM clocks in turn, or every supported one; needs root"},
-      {"csv-dir", "DIR", "for each run's profile, output and summary"},
-      {"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
-      {"overwrite", "", "replace the outputs if they exist"}};
-  for (const std::vector<Flag>& shared : {model_flags(), job_flags(), verdict_flags()})
-    flags.insert(flags.end(), shared.begin(), shared.end());
-  std::erase_if(flags, [](const Flag& flag) {
-    return flag.name == "timeout" || flag.name == "no-bind" || flag.name == "share-gpu" || flag.name == "gpu" ||
-           flag.name == "baseline";
-  });
+  Flags flags{{"runs", "N", "(3). The first is the cold start; with --clocks, N at each clock follow it"},
+              {"run-timeout", "SECONDS", "a run that takes longer is ended, and fails (1800)"},
+              {"sample-interval", "100ms", "from 50ms to 10s"},
+              {"clocks", "MHZ,...|sweep", "set each of these SM clocks in turn, or every supported one; needs root"},
+              {"csv-dir", "DIR", "for each run's profile, output and summary"},
+              {"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
+              {"overwrite", "", "replace the outputs if they exist"}};
   return {.name = "energy",
           .operands = "[-- COMMAND...]",
           .summary = "Profile the energy of a built-in model or of any command, and check that it used the GPU.",
           .example = "gpuaccept energy --runs 3 --csv-dir profile -- python train.py --epochs 1",
-          .flags = flags,
+          .flags = flags + model_flags() +
+                   all_but(job_flags() + verdict_flags(), {"timeout", "no-bind", "share-gpu", "gpu", "baseline"}),
           .execute = execute_energy};
 }
 

@@ -7,8 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "reporting/text/input_error.hpp"
-#include "reporting/text/names.hpp"
-#include "reporting/text/spelling.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -17,8 +16,7 @@ namespace {
 std::vector<Collective> collectives_named(const std::string& list) {
   const std::vector<std::string> known(collective_names.begin(), collective_names.end());
   std::vector<Collective> chosen;
-  std::istringstream names(list);
-  for (std::string name; std::getline(names, name, ',');) {
+  for (const std::string& name : split(list, ',')) {
     const std::string plain = plain_name(name) == "sendrecv" ? "sendreceive" : plain_name(name);
     const auto found = std::ranges::find(known, plain, plain_name);
     if (found == known.end()) {
@@ -33,17 +31,12 @@ std::vector<Collective> collectives_named(const std::string& list) {
 
 }  // namespace
 
-std::vector<Flag> fabric_flags() {
-  const auto with_letter = [](char letter, Flag flag) {
-    flag.letter = letter;
-    return flag;
-  };
-  return {with_letter('b', {"min-bytes", "SIZE", "the first size, such as 8, 64K, 4M or 1G (8)"}),
-          with_letter('e', {"max-bytes", "SIZE", "the last size, as memory allows (8G on GPUs, 4M on CPUs)"}),
-          with_letter('f', {"step-factor", "N", "each size is N times the one before (2)"}),
-          with_letter(
-              'n', {"iterations", "N", "timed runs of each size (20 on GPUs, 5 on CPUs; fewer where they are slow)"}),
-          with_letter('w', {"warmup-iterations", "N", "untimed runs before them (5 on GPUs, 0 on CPUs)"}),
+Flags fabric_flags() {
+  return {{"min-bytes", "SIZE", "the first size, such as 8, 64K, 4M or 1G (8)", false, 'b'},
+          {"max-bytes", "SIZE", "the last size, as memory allows (8G on GPUs, 4M on CPUs)", false, 'e'},
+          {"step-factor", "N", "each size is N times the one before (2)", false, 'f'},
+          {"iterations", "N", "timed runs of each size (20 on GPUs, 5 on CPUs; fewer where they are slow)", false, 'n'},
+          {"warmup-iterations", "N", "untimed runs before them (5 on GPUs, 0 on CPUs)", false, 'w'},
           {"only", "NAME,...", fmt::format("some of {} (all)", fmt::join(collective_names, ", "))},
           {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
           {"no-pairs", "", "skip the pair tests, without which no link between hosts is judged"},

@@ -6,7 +6,7 @@
 namespace gpuaccept::cli {
 
 /// The flags of `collectives` that say what to measure, which are also the keys of a plan's [fabric] table.
-std::vector<Flag> fabric_flags();
+Flags fabric_flags();
 /// Throws InputError.
 fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus);
 

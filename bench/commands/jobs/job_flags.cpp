@@ -4,7 +4,7 @@
 
 namespace gpuaccept::cli {
 
-std::vector<Flag> job_flags() {
+Flags job_flags() {
   return {{"device", "auto|cuda|cpu", "auto uses the CPU, with a warning, when no rank has a GPU (auto)"},
           {"no-bind", "", "keep the launcher's CPU binding, in place of the CPUs near each GPU"},
           {"no-graph", "", "launch each op by itself, in place of one CUDA graph for each step"},
@@ -26,7 +26,7 @@ JobSpec job_spec(const Arguments& arguments) {
   return spec;
 }
 
-std::vector<Flag> output_flags() {
+Flags output_flags() {
   return {{"output", "FILE.h5", "the results (a new name, with the time and the job's id)"},
           {"overwrite", "", "replace the output if it exists"},
           {"checkpoint-interval", "SECONDS", "the longest pause between checkpoints (30)"}};

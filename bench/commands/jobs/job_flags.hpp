@@ -13,11 +13,11 @@ struct JobSpec {
   double timeout_seconds = 600;
 };
 
-std::vector<Flag> job_flags();
+Flags job_flags();
 JobSpec job_spec(const Arguments& arguments);
 
 /// --output, --overwrite and --checkpoint-interval.
-std::vector<Flag> output_flags();
+Flags output_flags();
 session::OutputSpec output_spec(const Arguments& arguments);
 
 /// --root, and the folder that it names.

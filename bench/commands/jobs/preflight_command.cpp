@@ -13,6 +13,7 @@
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
@@ -43,17 +44,16 @@ int take_inventory_of_nodes(const Arguments& arguments) {
   return launch(job_spec(arguments), job);
 }
 
-preflight::Findings check_as_hypervisor(const preflight::HostFiles& files, const Arguments& arguments) {
+preflight::Findings check_as_hypervisor(const HostFiles& files, const Arguments& arguments) {
   preflight::Findings found = preflight::check_hypervisor(files);
   if (const auto path = arguments.text("vm")) {
     const std::string bytes = store::InputFile(*path).read_all(preflight::most_definition_bytes);
-    std::ranges::copy(preflight::check_guest_definition(preflight::parse_guest_definition(bytes, *path), files),
-                      std::back_inserter(found));
+    append(found, preflight::check_guest_definition(preflight::parse_guest_definition(bytes, *path), files));
   }
   return found;
 }
 
-preflight::Findings check_as_guest(const preflight::HostFiles& files, const Arguments& arguments) {
+preflight::Findings check_as_guest(const HostFiles& files, const Arguments& arguments) {
   const std::string image = arguments.text("container-image").value_or("");
   if (image.starts_with('-')) throw InputError("--container-image takes an image's name, not '" + image + "'");
   const double seconds = job_spec(arguments).timeout_seconds;
@@ -75,7 +75,7 @@ int execute_preflight(const Arguments& arguments) {
   const VerdictOutput output(arguments, arguments.texts("output"));
   const session::OutputSpec file = output_spec(arguments);
   if (!file.path.empty()) store::check_writable(file.path, file.overwrite);
-  const preflight::HostFiles files(root_folder(arguments));
+  const HostFiles files(root_folder(arguments));
   Results results{
       .provenance = session::with_launch(devices::provenance_of("preflight"), runtime::current_environment()),
       .ranks = {{.host = runtime::host_name()}},
@@ -87,23 +87,17 @@ int execute_preflight(const Arguments& arguments) {
 }  // namespace
 
 Command preflight_command() {
-  std::vector<Flag> flags{
-      {"role", "node|guest|hypervisor", "take the inventory, or check one side of GPU passthrough (node)"},
-      {"vm", "FILE", "on a hypervisor: also check this libvirt domain XML or OpenNebula template"},
-      {"container-image", "IMAGE", "in a guest: see that a Docker container of this image finds the GPUs"},
-      expect_gpus_flag(),
-      root_flag(),
-      {"output", "FILE.h5", "also store what was found"},
-      {"overwrite", "", "replace the output if it exists"}};
-  for (const std::vector<Flag>& shared : {job_flags(), verdict_flags()}) {
-    std::ranges::copy_if(shared, std::back_inserter(flags), [](const Flag& flag) {
-      return flag.name == "timeout" || flag.name == "json" || flag.name == "strict" || flag.name == "exit-zero";
-    });
-  }
+  Flags flags{{"role", "node|guest|hypervisor", "take the inventory, or check one side of GPU passthrough (node)"},
+              {"vm", "FILE", "on a hypervisor: also check this libvirt domain XML or OpenNebula template"},
+              {"container-image", "IMAGE", "in a guest: see that a Docker container of this image finds the GPUs"},
+              expect_gpus_flag(),
+              root_flag(),
+              {"output", "FILE.h5", "also store what was found"},
+              {"overwrite", "", "replace the output if it exists"}};
   return {.name = "preflight",
           .summary = "Show what the hosts are made of and the odd ones out, or check GPU passthrough.",
           .example = "srun --mpi=pmix --ntasks-per-node=1 gpuaccept preflight --role node --expect-gpus 64",
-          .flags = flags,
+          .flags = flags + only(job_flags() + verdict_flags(), {"timeout", "json", "strict", "exit-zero"}),
           .execute = execute_preflight,
           .parallel = true};
 }

@@ -5,6 +5,7 @@
 
 #include "bench/cli/verdict_output.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -12,9 +13,7 @@ namespace {
 /// The one of `all` that the flag names.
 template <typename Choices, typename Name>
 auto chosen(const Arguments& arguments, const std::string& flag, const Choices& all, const Name& name_of_choice) {
-  std::vector<std::string> names;
-  names.reserve(std::size(all));
-  for (const auto& choice : all) names.emplace_back(name_of_choice(choice));
+  const auto names = each_of(all, [&](const auto& choice) { return std::string(name_of_choice(choice)); });
   const std::optional<std::string> name = arguments.choice(flag, names);
   return name ? std::optional(all[std::ranges::find(names, *name) - names.begin()]) : std::nullopt;
 }
@@ -55,7 +54,7 @@ training::Timing timing_of(const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Flag> training_flags() {
+Flags training_flags() {
   return {{"model", "resnet50|transformer|lstm", "(resnet50)"},
           {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
           {"batch-size", "N", "per GPU (64, or 32 for transformer; less on small cards)"},
@@ -73,18 +72,13 @@ std::vector<Flag> training_flags() {
           {"repeats", "N", "(3)"}};
 }
 
-std::vector<Flag> run_flags() {
-  std::vector<Flag> flags = training_flags();
-  flags.insert(
-      flags.end(),
-      {{"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
-       {"inject", "DRILL",
-        "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R. Never a pass", true},
-       {"dry-run", "", "print the plan and stop; needs no GPU"}});
-  for (const std::vector<Flag>& shared : {output_flags(), job_flags(), verdict_flags()}) {
-    flags.insert(flags.end(), shared.begin(), shared.end());
-  }
-  return flags;
+Flags run_flags() {
+  const Flags flags{
+      {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
+      {"inject", "DRILL",
+       "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R. Never a pass", true},
+      {"dry-run", "", "print the plan and stop; needs no GPU"}};
+  return training_flags() + flags + output_flags() + job_flags() + verdict_flags();
 }
 
 RunSpec run_spec(const Arguments& arguments) {

@@ -14,8 +14,8 @@ struct RunSpec {
 };
 
 /// Those that say what to train and for how long, which are also the keys of a plan's tests.
-std::vector<Flag> training_flags();
-std::vector<Flag> run_flags();
+Flags training_flags();
+Flags run_flags();
 /// Throws InputError.
 RunSpec run_spec(const Arguments& arguments);
 

@@ -24,15 +24,11 @@ int execute_selftest(const Arguments& arguments) {
 }  // namespace
 
 Command selftest_command() {
-  std::vector<Flag> flags = job_flags();
-  flags.push_back({"no-guard-bytes", "", "for compute-sanitizer: give each buffer an allocation of its exact size"});
-  for (const Flag& flag : verdict_flags()) {
-    if (flag.name == "json" || flag.name == "exit-zero") flags.push_back(flag);
-  }
+  const Flags flags{{"no-guard-bytes", "", "for compute-sanitizer: give each buffer an allocation of its exact size"}};
   return {.name = "selftest",
           .summary = "Check every op, a training step, graph replay and an all-reduce against the reference.",
           .example = "mpirun -np 2 gpuaccept selftest --device cuda",
-          .flags = flags,
+          .flags = job_flags() + flags + only(verdict_flags(), {"json", "exit-zero"}),
           .execute = execute_selftest,
           .parallel = true};
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "reporting/render/wording.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -14,7 +15,7 @@ class Scale {
  public:
   Scale(const Axis& axis, std::vector<double> values, double margin, double first_pixel, double last_pixel)
       : axis_(axis), first_pixel_(first_pixel), last_pixel_(last_pixel) {
-    values.insert(values.end(), axis.includes.begin(), axis.includes.end());
+    append(values, axis.includes);
     std::erase_if(values, [&](double value) { return !shows(value); });
     if (values.empty()) return;
     const auto [least, most] = std::ranges::minmax(values);

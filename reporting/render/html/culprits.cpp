@@ -7,8 +7,7 @@ namespace gpuaccept::render {
 namespace {
 
 Html hosts_cell(const Culprit& culprit, bool brief) {
-  std::vector<std::string> hosts = culprit.hosts;
-  if (brief) std::ranges::transform(hosts, hosts.begin(), without_domain);
+  const std::vector<std::string> hosts = brief ? each_of(culprit.hosts, without_domain) : culprit.hosts;
   const std::string names = hosts.size() == 1 ? hosts[0] : hosts.empty() ? "all" : slurm_host_list(hosts);
   return html("<b class=name>{}</b>", clipped(names, brief ? 63 : 255));
 }
@@ -38,7 +37,7 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
     }
     std::vector<Html> row{badge(culprit.status), hosts_cell(culprit, brief), part_cell(culprit),
                           html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
-                          short_list(ids_in(culprit.checks), brief ? 3 : 16)};
+                          short_list(keys_of(culprit.checks), brief ? 3 : 16)};
     if (!brief) {
       row.push_back(culprit.boards.size() == 1
                         ? html("<code>{} {}</code>", culprit.boards[0].pci_address, culprit.boards[0].gpu_uuid)

@@ -80,10 +80,7 @@ struct LinkRates {
       for (double* best : {&pairs[{one, other}], &ends[one], &ends[other]}) *best = std::max(*best, rate);
     }
     if (ends.empty()) return;
-    std::vector<double> rates;
-    rates.reserve(ends.size());
-    for (const auto& [rank, rate] : ends) rates.push_back(rate);
-    const double usual = analysis::upper_quartile(rates);
+    const double usual = analysis::upper_quartile(values_of(ends));
     const auto keep_worse = [&](LinkRate& kept, double rate) {
       if (1 - rate / usual > kept.shortfall) kept = {1 - rate / usual, rate};
     };

@@ -4,6 +4,7 @@
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -182,7 +183,7 @@ Html not_tested(const Report& report) {
     if (line < most_explained) {
       items += html("<li><b>{}</b>: {}</li>", short_list(ids), clipped(reason, 90));
     } else {
-      unexplained.insert(unexplained.end(), ids.begin(), ids.end());
+      append(unexplained, ids);
     }
   }
   if (!unexplained.empty()) items += html("<li><b>{}</b></li>", short_list(unexplained));

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "reporting/render/wording.hpp"
+#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 
@@ -22,9 +23,7 @@ Html& Html::operator+=(const Html& more) {
 
 std::string clipped(std::string_view text, std::size_t most_bytes) {
   if (text.size() <= most_bytes) return std::string(text);
-  const auto continues_letter = [](unsigned char byte) { return (byte & 0xC0U) == 0x80; };
-  while (most_bytes > 0 && continues_letter(text[most_bytes])) --most_bytes;
-  return std::string(text.substr(0, most_bytes)) + "…";
+  return std::string(first_bytes(text, most_bytes)) + "…";
 }
 
 std::string without_domain(const std::string& host) {

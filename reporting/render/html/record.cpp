@@ -21,11 +21,9 @@ Html files_table(const Report& report) {
 }
 
 Html provenance_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
-  const auto joined = [](const std::map<std::string, std::string>& values, std::string_view between) {
-    std::vector<std::string> pairs;
-    pairs.reserve(values.size());
-    for (const auto& [name, value] : values) pairs.push_back(fmt::format("{}{}{}", name, between, clipped(value, 120)));
-    return short_list(pairs, 40);
+  const auto listed = [](const std::map<std::string, std::string>& values, const char* between) {
+    return short_list(
+        each_of(values, [&](const auto& each) { return each.first + between + clipped(each.second, 120); }), 40);
   };
   const Provenance& provenance = run.results.provenance;
   Table table({"Job", ""});
@@ -33,9 +31,9 @@ Html provenance_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
   table.add({"Started", fmt::format("{}{}{}", provenance.start_time,
                                     provenance.job_id.empty() ? "" : ", as job " + provenance.job_id,
                                     run.results.complete ? "" : "; it did not finish")});
-  table.add({"Versions", joined(provenance.versions, " ")});
+  table.add({"Versions", listed(provenance.versions, " ")});
   if (!provenance.environment.empty())
-    table.add({"Environment", html("<code>{}</code>", joined(provenance.environment, "="))});
+    table.add({"Environment", html("<code>{}</code>", listed(provenance.environment, "="))});
   return table.markup();
 }
 

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "reporting/results/inventory.hpp"
+#include "reporting/text/words.hpp"
 
-namespace gpuaccept::preflight {
+namespace gpuaccept {
 
 struct PciDevice {
   std::string address;  ///< "0000:18:00.0"
@@ -46,11 +47,11 @@ class HostFiles {
   PciDevice pci_device(const std::string& address) const;
   std::vector<PciDevice> pci_devices() const;
 
+  /// The RDMA ports and the physical network interfaces, by name.
+  std::vector<NetworkPort> network_ports() const;
+
  private:
   std::filesystem::path root_;
 };
 
-std::string trimmed(std::string_view text);
-std::vector<std::string> lines_of(const std::string& text);
-
-}  // namespace gpuaccept::preflight
+}  // namespace gpuaccept

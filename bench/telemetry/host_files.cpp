@@ -1,4 +1,4 @@
-#include "bench/preflight/host_files.hpp"
+#include "bench/telemetry/host_files.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -6,10 +6,11 @@
 #include <sstream>
 
 #include <boost/algorithm/string/trim.hpp>
+#include <fmt/format.h>
 
 #include "reporting/text/utf8.hpp"
 
-namespace gpuaccept::preflight {
+namespace gpuaccept {
 
 bool HostFiles::live() const {
   std::error_code error;
@@ -70,7 +71,7 @@ PciDevice HostFiles::pci_device(const std::string& address) const {
   device.device = id("/device");
   device.kind = id("/class") >> 8U;
   device.driver = link_target(device.folder() + "/driver");
-  for (const std::string& setting : lines_of(text(device.folder() + "/uevent"))) {
+  for (const std::string& setting : split(text(device.folder() + "/uevent"), '\n')) {
     if (device.driver.empty() && setting.starts_with("DRIVER=")) device.driver = setting.substr(setting.find('=') + 1);
   }
   return device;
@@ -82,13 +83,31 @@ std::vector<PciDevice> HostFiles::pci_devices() const {
   return devices;
 }
 
-std::string trimmed(std::string_view text) { return boost::trim_copy(std::string(text)); }
-
-std::vector<std::string> lines_of(const std::string& text) {
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(trimmed(line));
-  return lines;
+std::vector<NetworkPort> HostFiles::network_ports() const {
+  // Virtual adapters give -1, and one that is down gives an error.
+  const auto rate_in = [&](const std::string& file) {
+    const float rate = std::strtof(line(file).c_str(), nullptr);
+    return rate > 0 ? rate : not_read;
+  };
+  std::vector<NetworkPort> ports;
+  for (const std::string& adapter : entries("sys/class/infiniband")) {
+    const std::string folder = "sys/class/infiniband/" + adapter + "/ports/";
+    for (const std::string& port : entries(folder)) {
+      ports.push_back({.name = fmt::format("{}:{}", adapter, port),
+                       .rdma = true,
+                       .active = line(folder + port + "/state").ends_with(": ACTIVE"),  // "4: ACTIVE"
+                       .rate_gbps = rate_in(folder + port + "/rate")});                 // "400 Gb/sec (4X NDR)"
+    }
+  }
+  for (const std::string& interface : entries("sys/class/net")) {
+    const std::string folder = "sys/class/net/" + interface;
+    // A bridge or a container's veth claims a speed that no wire has.
+    if (!exists(folder + "/device") && !exists(folder + "/bonding")) continue;
+    ports.push_back({.name = interface,
+                     .active = line(folder + "/operstate") == "up",
+                     .rate_gbps = rate_in(folder + "/speed") / 1000});  // Mbit/s
+  }
+  return ports;
 }
 
-}  // namespace gpuaccept::preflight
+}  // namespace gpuaccept

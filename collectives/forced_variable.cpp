@@ -1,4 +1,4 @@
-#include "collectives/nccl/forced_variable.hpp"
+#include "collectives/forced_variable.hpp"
 
 #include <cstdlib>
 #include <list>

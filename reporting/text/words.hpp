@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Words and numbers, as people type them and as they read them.
+
+namespace gpuaccept {
+
+/// The runs of ASCII letters and digits in a name, in lower case: "Tesla V100-SXM2" is tesla, v100, sxm2.
+std::vector<std::string> words_of(std::string_view name);
+
+/// Those words run together, so that "ResNet-50" and "resnet50" are one name.
+std::string plain_name(std::string_view name);
+
+std::string lower_case(std::string_view text);
+std::string trimmed(std::string_view text);
+
+/// The pieces between separators, each trimmed. A separator at the end starts no further piece.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// " Did you mean 'X'?" for the known word nearest to a mistyped one, or "" when none is near.
+std::string did_you_mean(std::string_view typed, const std::vector<std::string>& known);
+
+/// With commas between the thousands.
+std::string grouped(double number, int decimals = 0);
+
+/// "1 host", "4,096 GPUs".
+std::string counted(std::size_t count, std::string_view noun);
+
+}  // namespace gpuaccept
