@@ -18,4 +18,12 @@ struct Command {
   bool parallel = false;             ///< its ranks act as one program, for which rank 0 speaks
 };
 
+// Every form of help is made from the table of commands, so that none can fall behind it.
+
+std::string overview_of(const std::vector<Command>& commands);
+std::string help_of(const Command& command);
+/// In roff, for section 1.
+std::string man_page_of(const std::vector<Command>& commands, const std::string& version);
+std::string bash_completion_of(const std::vector<Command>& commands);
+
 }  // namespace gpuaccept::cli

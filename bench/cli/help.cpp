@@ -1,10 +1,9 @@
-#include "bench/cli/help.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
 
+#include "bench/cli/command.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {

@@ -1,10 +1,9 @@
-#include "bench/cli/report_beside.hpp"
-
 #include <filesystem>
 #include <fstream>
 
 #include <fmt/format.h>
 
+#include "bench/cli/verdict_output.hpp"
 #include "reporting/render/html/report.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"

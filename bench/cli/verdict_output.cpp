@@ -11,14 +11,10 @@
 #include <unistd.h>
 
 #include "bench/cli/command.hpp"
-#include "bench/cli/report_beside.hpp"
+#include "bench/cli/verdict_output.hpp"
 #include "bench/runtime/launcher.hpp"
-#include "bench/runtime/terminal.hpp"
 #include "collectives/launcher_output.hpp"
-#include "reporting/render/json.hpp"
-#include "reporting/render/junit.hpp"
-#include "reporting/render/prometheus.hpp"
-#include "reporting/render/terminal.hpp"
+#include "reporting/render/formats.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"

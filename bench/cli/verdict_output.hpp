@@ -7,6 +7,7 @@
 
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/flags.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/verdict.hpp"
 
@@ -66,5 +67,11 @@ class VerdictOutput {
   bool exit_zero_;
   bool overwrite_;
 };
+
+/// Writes the report of the evidence's one results file beside it, and returns a line that names it. A failure is only
+/// a warning, since 'gpuaccept report' can make it again. With `overwrite` it replaces an earlier report; it never
+/// replaces another file.
+std::string write_report_beside(const acceptance::Evidence& evidence, const acceptance::Criteria& criteria,
+                                const Verdict& verdict, bool overwrite);
 
 }  // namespace gpuaccept::cli

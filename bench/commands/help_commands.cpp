@@ -1,4 +1,4 @@
-#include "bench/cli/help.hpp"
+#include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 

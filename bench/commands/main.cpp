@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "bench/cli/help.hpp"
+#include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 #include "bench/devices/devices.hpp"

@@ -7,7 +7,7 @@
 
 #include "bench/devices/devices.hpp"
 #include "bench/runtime/affinity.hpp"
-#include "bench/telemetry/gpu_listing.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/words.hpp"

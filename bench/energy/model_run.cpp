@@ -1,11 +1,9 @@
-#include "bench/energy/model_run.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 
 #include "bench/energy/profiler.hpp"
-#include "bench/training/attention.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::energy {
 

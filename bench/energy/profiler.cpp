@@ -11,9 +11,9 @@
 
 #include "bench/runtime/signals.hpp"
 #include "bench/runtime/watchdog.hpp"
-#include "bench/telemetry/gpu_clocks.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/sampler.hpp"
-#include "reporting/analysis/gpu_span.hpp"
+#include "reporting/analysis/energy.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
 

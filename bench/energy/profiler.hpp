@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "bench/runtime/child_process.hpp"
+#include "bench/training/trainer.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept::energy {
@@ -29,5 +30,10 @@ std::string run_name(std::size_t index);
 /// Runs the command again and again while it watches the GPUs of `results.ranks`, and fills in the telemetry and the
 /// runs of `results.energy`, whose settings must be set. Throws InputError only before the first run.
 void profile(const ProfileSpec& spec, Results& results);
+
+/// One run of a built-in model, in a process of its own and with no MPI: it plans, tunes and warms up, and then tells
+/// the profiler through `descriptor` when its timed steps ran. Throws if a loss is not finite.
+void train_for_profile(const runtime::Device& device, const training::ResolvedWorkload& workload,
+                       const training::Timing& timing, int descriptor);
 
 }  // namespace gpuaccept::energy

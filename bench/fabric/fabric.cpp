@@ -10,9 +10,9 @@
 #include "bench/fabric/rdma_ports.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
-#include "bench/training/memory_fit.hpp"
-#include "reporting/analysis/pair_schedule.hpp"
-#include "reporting/rules/fabric_limits.hpp"
+#include "bench/training/workload.hpp"
+#include "reporting/analysis/fabric.hpp"
+#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::fabric {

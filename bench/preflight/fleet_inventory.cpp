@@ -1,10 +1,8 @@
-#include "bench/preflight/fleet_inventory.hpp"
-
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "bench/preflight/host_inventory.hpp"
+#include "bench/preflight/inventory.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "reporting/text/words.hpp"

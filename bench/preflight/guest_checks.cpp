@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include "bench/preflight/host_inventory.hpp"
+#include "bench/preflight/inventory.hpp"
 #include "bench/preflight/passthrough.hpp"
 #include "bench/runtime/child_process.hpp"
 #include "bench/runtime/watchdog.hpp"

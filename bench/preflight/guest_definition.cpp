@@ -1,5 +1,3 @@
-#include "bench/preflight/guest_definition.hpp"
-
 #include <algorithm>
 #include <array>
 #include <map>
@@ -8,6 +6,7 @@
 #include <boost/property_tree/xml_parser.hpp>
 #include <fmt/format.h>
 
+#include "bench/preflight/passthrough.hpp"
 #include "reporting/diagnosis/line_splitter.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"

@@ -1,5 +1,3 @@
-#include "bench/preflight/host_inventory.hpp"
-
 #include <algorithm>
 #include <regex>
 
@@ -7,6 +5,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "bench/preflight/inventory.hpp"
 #include "bench/telemetry/host_files.hpp"
 
 namespace gpuaccept::preflight {

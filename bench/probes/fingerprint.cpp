@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/progress.hpp"
-#include "bench/training/attention.hpp"
-#include "bench/training/digests.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::probes {
 

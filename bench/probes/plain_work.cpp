@@ -1,6 +1,6 @@
 #include "bench/probes/plain_work.hpp"
 
-#include "bench/training/shared_tuning.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::probes {
 

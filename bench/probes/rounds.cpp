@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "bench/probes/recheck_loop.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "reporting/rules/suspects.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::probes {

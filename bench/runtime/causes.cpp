@@ -1,10 +1,9 @@
-#include "bench/runtime/causes.hpp"
-
 #include <algorithm>
 #include <set>
 
 #include <fmt/format.h>
 
+#include "bench/runtime/watchdog.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::runtime {

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <unistd.h>
+
 // What mpirun or srun says of this process, in its environment.
+
 namespace gpuaccept::runtime {
 
 using Environment = std::map<std::string, std::string>;
@@ -30,5 +35,15 @@ bool launched_by_mpirun(const Environment& environment);
 /// Throws InputError, with the fix, if the launcher started several tasks that will not form one MPI job.
 /// `world_size` is absent before MPI starts: Open MPI 4 would abort in its start-up, with less to say.
 void check_launch(const Environment& environment, std::optional<int> world_size);
+
+/// Whether what is written to this descriptor ends on a terminal. mpirun gives its ranks a terminal for standard output
+/// and a pipe for standard error, wherever its own lead, so under it the question is put to mpirun's.
+inline bool reaches_terminal(int descriptor) {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return isatty(descriptor) != 0;
+  std::error_code unreadable;
+  const std::string target = std::filesystem::read_symlink(
+      "/proc/" + std::to_string(getppid()) + "/fd/" + std::to_string(descriptor), unreadable);
+  return target.starts_with("/dev/pts/") || target.starts_with("/dev/tty");
+}
 
 }  // namespace gpuaccept::runtime

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "bench/runtime/terminal.hpp"
+#include "bench/runtime/launcher.hpp"
 
 namespace gpuaccept::runtime {
 

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/progress.hpp"
-#include "bench/training/attention.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::selftest {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bench/telemetry/rank_evidence.hpp"
+#include "bench/telemetry/rank_monitor.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"

@@ -6,7 +6,7 @@
 #include "bench/runtime/messages.hpp"
 #include "bench/session/provenance.hpp"
 #include "bench/telemetry/sample_series.hpp"
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/session/recorder.hpp"
-#include "bench/training/memory_fit.hpp"
+#include "bench/training/workload.hpp"
 
 namespace gpuaccept::session {
 

@@ -3,8 +3,7 @@
 #include <ctime>
 
 #include "bench/runtime/progress.hpp"
-#include "bench/training/attention.hpp"
-#include "bench/training/shared_tuning.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::speed {
 

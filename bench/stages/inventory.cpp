@@ -1,4 +1,5 @@
-#include "bench/preflight/fleet_inventory.hpp"
+#include "bench/preflight/inventory.hpp"
+
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
 

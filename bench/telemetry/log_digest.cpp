@@ -1,7 +1,6 @@
-#include "bench/telemetry/log_digest.hpp"
-
 #include <algorithm>
 
+#include "bench/telemetry/nccl_capture.hpp"
 #include "reporting/diagnosis/text.hpp"
 
 namespace gpuaccept::telemetry {

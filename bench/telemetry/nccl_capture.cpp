@@ -10,7 +10,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "bench/telemetry/log_digest.hpp"
+#include "bench/telemetry/nccl_capture.hpp"
 #include "bench/telemetry/quiet_thread.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/diagnosis/text.hpp"

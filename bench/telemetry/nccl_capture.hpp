@@ -5,13 +5,41 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 
-#include "bench/telemetry/nccl_settings.hpp"
 #include "collectives/forced_variable.hpp"
 #include "reporting/results/telemetry.hpp"
 
 namespace gpuaccept::telemetry {
+
+using NcclSettings = std::map<std::string, std::string>;
+
+/// The NCCL_* variables as NCCL will see them: the environment's, then those of NCCL_CONF_FILE or ~/.nccl.conf, then
+/// those of `root`/etc/nccl.conf.
+NcclSettings nccl_settings(const std::filesystem::path& root);
+
+enum class DebugLevel { none, version, warn, everything };
+
+DebugLevel debug_level(const NcclSettings& settings);
+
+/// NCCL_DEBUG_FILE with its %h, %p and %% expanded as NCCL does it.
+std::string expand_debug_file(const std::string& pattern);
+
+/// The few lines of a rank's NCCL log from which the whole job can be diagnosed: who has which address, what carried
+/// the data, and what went wrong.
+class LogDigest {
+ public:
+  /// `line` ends with its newline.
+  void add(std::string_view line);
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  std::map<std::string, int> warnings_;  ///< by source file and line
+  std::set<std::string_view> kinds_seen_;
+};
 
 /// Leads this process's NCCL log through a pipe, and passes on what the user asked to see, to where they asked.
 ///

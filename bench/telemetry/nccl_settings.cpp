@@ -1,5 +1,3 @@
-#include "bench/telemetry/nccl_settings.hpp"
-
 #include <array>
 #include <fstream>
 
@@ -7,6 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "bench/telemetry/nccl_capture.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::telemetry {

@@ -1,8 +1,6 @@
 #include <stdexcept>
 
-#include "bench/telemetry/gpu_clocks.hpp"
-#include "bench/telemetry/gpu_listing.hpp"
-#include "bench/telemetry/gpu_sensors.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::telemetry {

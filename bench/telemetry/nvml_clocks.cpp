@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "bench/telemetry/gpu_clocks.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/nvml_library.hpp"
 #include "reporting/text/input_error.hpp"
 

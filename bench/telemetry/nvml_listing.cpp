@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "bench/telemetry/gpu_listing.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/nvml_library.hpp"
 
 namespace gpuaccept::telemetry {

@@ -1,7 +1,7 @@
 #include <optional>
 #include <stdexcept>
 
-#include "bench/telemetry/gpu_sensors.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/nvml_library.hpp"
 
 namespace gpuaccept::telemetry {

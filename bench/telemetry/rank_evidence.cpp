@@ -1,10 +1,9 @@
-#include "bench/telemetry/rank_evidence.hpp"
-
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "bench/telemetry/rank_monitor.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 
 namespace gpuaccept::telemetry {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <memory>
 
-#include "bench/telemetry/gpu_sensors.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 
 namespace gpuaccept::telemetry {
 

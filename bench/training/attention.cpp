@@ -1,8 +1,8 @@
-#include "bench/training/attention.hpp"
-
 #include <algorithm>
 
 #include <fmt/format.h>
+
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::training {
 namespace {

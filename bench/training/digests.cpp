@@ -1,6 +1,5 @@
-#include "bench/training/digests.hpp"
-
 #include "bench/runtime/messages.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::training {
 

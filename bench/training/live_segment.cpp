@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 
 namespace gpuaccept::training {
 

@@ -1,7 +1,6 @@
-#include "bench/training/memory_fit.hpp"
-
 #include <fmt/format.h>
 
+#include "bench/training/workload.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::training {

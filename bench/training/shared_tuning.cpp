@@ -1,8 +1,7 @@
-#include "bench/training/shared_tuning.hpp"
-
 #include <algorithm>
 
 #include "bench/runtime/messages.hpp"
+#include "bench/training/agreement.hpp"
 
 namespace gpuaccept::training {
 

@@ -6,12 +6,10 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/messages.hpp"
-#include "bench/training/attention.hpp"
-#include "bench/training/digests.hpp"
-#include "bench/training/shared_tuning.hpp"
+#include "bench/training/agreement.hpp"
 #include "models/plan/cost.hpp"
 #include "models/verify/checks.hpp"
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::training {

@@ -2,7 +2,6 @@
 
 #include "bench/runtime/progress.hpp"
 #include "bench/training/live_segment.hpp"
-#include "bench/training/memory_fit.hpp"
 #include "bench/training/workload.hpp"
 
 namespace gpuaccept::training {

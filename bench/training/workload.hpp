@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "models/plan/program.hpp"
 #include "reporting/results/results.hpp"
@@ -39,5 +40,18 @@ struct ResolvedWorkload {
 /// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32, for its
 /// buckets too.
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
+
+/// The memory that the job's tightest rank has.
+struct MemoryBudget {
+  std::string device;  ///< "GPU 3 of node07"
+  models::Index free_bytes = 0;
+  models::Index allowed_bytes = 0;  ///< less than is free when --memory-fraction says so
+};
+
+/// Throws InputError that says what is needed, what is free, and which batch would fit.
+void require_fit(const models::ProgramSpec& spec, const MemoryBudget& budget);
+
+/// "1.5 GiB", "12 MiB".
+std::string memory_text(models::Index bytes);
 
 }  // namespace gpuaccept::training

@@ -1,7 +1,7 @@
 #include "models/backend/executor.hpp"
 
 #include "models/backend/transfer.hpp"
-#include "models/plan/hazards.hpp"
+#include "models/plan/program.hpp"
 
 namespace gpuaccept::models {
 

@@ -1,9 +1,8 @@
-#include "models/plan/hazards.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "models/graph/op_traits.hpp"
+#include "models/plan/program.hpp"
 
 namespace gpuaccept::models {
 namespace {

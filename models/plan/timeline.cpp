@@ -1,7 +1,7 @@
-#include "models/plan/timeline.hpp"
-
 #include <algorithm>
 #include <array>
+
+#include "models/plan/cost.hpp"
 
 namespace gpuaccept::models {
 namespace {

@@ -1,10 +1,48 @@
 #pragma once
 
-#include "reporting/analysis/gpu_span.hpp"
+#include <optional>
+#include <span>
+
+#include "reporting/results/results.hpp"
 
 // The figures of an energy profile. `results.energy` must be set.
 
 namespace gpuaccept::analysis {
+
+// What one GPU's samples say of a span of time. The samples are in order of time.
+
+/// A reading at or above this shows work. Opening a CUDA context and doing nothing with it stays under it.
+inline constexpr float busy_utilization = 0.0999F;
+
+struct SpanEnergy {
+  double joules = 0;
+  EnergyMethod method = EnergyMethod::none;
+};
+
+/// By the GPU's counter, or else by power integrated over the readings' own times; both are interpolated at the ends.
+/// Empty unless readings enclose the span.
+std::optional<SpanEnergy> energy_between(std::span<const GpuSample> samples, double start_seconds, double end_seconds);
+
+/// The samples that touch the span.
+std::span<const GpuSample> samples_between(std::span<const GpuSample> samples, double start_seconds,
+                                           double end_seconds);
+
+struct SpanActivity {
+  int utilization_readings = 0;
+  double working_share = 0;  ///< of those readings, the ones above 0
+  bool busy = false;         ///< at some time, or lightly throughout
+  std::optional<double> peak_utilization;
+  std::optional<double> peak_power_w;
+  std::optional<double> peak_memory_bytes;
+  std::optional<double> clock_mhz;  ///< the SMs' mean while busy, or throughout if it never was
+  bool power_capped = false;
+};
+
+SpanActivity activity_between(std::span<const GpuSample> samples, double start_seconds, double end_seconds);
+
+/// The energy of all the test's GPUs in its finished repeats / the samples that they trained on. Empty if any GPU's
+/// is unknown, or was sampled too coarsely.
+std::optional<double> joules_per_sample(const Results& results, const TrainingTest& test);
 
 /// The best clock is the thriftiest of those whose time is no more than this above the fastest.
 inline constexpr double best_clock_slowdown = 0.05;

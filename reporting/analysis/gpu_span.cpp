@@ -1,7 +1,7 @@
-#include "reporting/analysis/gpu_span.hpp"
-
 #include <algorithm>
 #include <cmath>
+
+#include "reporting/analysis/energy.hpp"
 
 namespace gpuaccept::analysis {
 namespace {

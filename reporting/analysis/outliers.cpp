@@ -1,5 +1,3 @@
-#include "reporting/analysis/outliers.hpp"
-
 #include <algorithm>
 #include <cmath>
 

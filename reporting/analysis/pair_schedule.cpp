@@ -1,6 +1,6 @@
-#include "reporting/analysis/pair_schedule.hpp"
-
 #include <bit>
+
+#include "reporting/analysis/fabric.hpp"
 
 namespace gpuaccept::analysis {
 namespace {

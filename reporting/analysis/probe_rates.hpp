@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "reporting/analysis/outliers.hpp"
+#include "reporting/analysis/statistics.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept::analysis {
@@ -35,5 +35,13 @@ struct Measure {
 /// A rank that copied to several peers is read by the best of them: one bad GPU slows a copy of each of the others.
 /// With `only_test`, just that test's solo step; or, if it is empty, just the other probes.
 std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test = {});
+
+struct Cause {
+  std::string seen;  ///< "thermally throttled"; empty when the telemetry shows none
+  std::string advice;
+};
+
+/// Why this rank's GPU was slow in this measure, as far as the run's telemetry tells.
+Cause cause_of_slowness(const Results& results, const Measure& measure, int rank);
 
 }  // namespace gpuaccept::analysis

@@ -1,5 +1,3 @@
-#include "reporting/analysis/shifts.hpp"
-
 #include <algorithm>
 #include <cmath>
 

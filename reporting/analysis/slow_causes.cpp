@@ -1,11 +1,10 @@
-#include "reporting/analysis/slow_causes.hpp"
-
 #include <cmath>
 #include <functional>
 
 #include <fmt/format.h>
 
 #include "reporting/analysis/gpu_activity.hpp"
+#include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 
 namespace gpuaccept::analysis {

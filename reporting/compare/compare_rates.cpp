@@ -5,7 +5,6 @@
 
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/analysis/probe_rates.hpp"
-#include "reporting/analysis/shifts.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/compare/compare.hpp"
 #include "reporting/rules/helpers.hpp"

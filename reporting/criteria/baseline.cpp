@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "reporting/analysis/performance.hpp"
-#include "reporting/criteria/built_in.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/criteria/toml_document.hpp"
 #include "reporting/text/lists.hpp"

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "reporting/criteria/built_in.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/criteria/toml_document.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"

@@ -12,6 +12,11 @@
 
 namespace gpuaccept::acceptance {
 
+// The TOML files of this folder, which CMake compiles into the program.
+
+extern const std::string_view baselines_toml;
+extern const std::string_view hardware_toml;
+
 /// Datasheet figures, dense. fp16 has bf16's peak.
 struct Peak {
   double bf16_tflops = 0;

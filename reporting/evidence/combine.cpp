@@ -1,13 +1,12 @@
-#include "reporting/evidence/combine.hpp"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include <fmt/format.h>
 
-#include "reporting/analysis/gpu_span.hpp"
+#include "reporting/analysis/energy.hpp"
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/evidence/evidence.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -4,11 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "reporting/analysis/performance.hpp"
 #include "reporting/criteria/baseline.hpp"
 #include "reporting/criteria/policy.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/summary.hpp"
+#include "reporting/results/verdict.hpp"
 
 namespace gpuaccept::acceptance {
 
@@ -63,5 +65,13 @@ inline const Event* first_event(const Results& results, EventKind kind) {
   const auto event = std::ranges::find(results.events, kind, &Event::kind);
   return event == results.events.end() ? nullptr : &*event;
 }
+
+/// The evidence's tests, by model and size, each under a name of its own. Results of one workload on the same GPUs
+/// become one test's repeats. Runs on different hosts stay apart, since a mean would hide the slow ones.
+/// `tolerance` is for summaries, as in analysis::measure().
+std::vector<analysis::Performance> combine_tests(const Evidence& evidence, double tolerance);
+
+/// Each file of the evidence, with its kind and the figures that show how it was read.
+std::vector<Input> inputs_of(const Evidence& evidence);
 
 }  // namespace gpuaccept::acceptance

@@ -1,7 +1,7 @@
-#include "reporting/evidence/inputs.hpp"
-
 #include <cmath>
 #include <map>
+
+#include "reporting/evidence/evidence.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

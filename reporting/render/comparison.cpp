@@ -1,5 +1,4 @@
-#include "reporting/render/comparison.hpp"
-
+#include "reporting/render/formats.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
 

@@ -1,10 +1,9 @@
-#include "reporting/render/csv.hpp"
-
 #include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "reporting/render/tables.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 

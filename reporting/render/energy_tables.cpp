@@ -1,11 +1,10 @@
-#include "reporting/render/energy_tables.hpp"
-
 #include <algorithm>
 #include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "reporting/render/tables.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {

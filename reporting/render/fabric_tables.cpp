@@ -1,10 +1,9 @@
-#include "reporting/render/fabric_tables.hpp"
-
 #include <algorithm>
 #include <map>
 
 #include <fmt/format.h>
 
+#include "reporting/render/tables.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"
 

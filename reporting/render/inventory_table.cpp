@@ -1,5 +1,3 @@
-#include "reporting/render/inventory_table.hpp"
-
 #include <span>
 #include <utility>
 
@@ -7,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "reporting/analysis/odd_ones_out.hpp"
+#include "reporting/render/tables.hpp"
 #include "reporting/text/host_list.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"

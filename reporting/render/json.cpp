@@ -1,9 +1,8 @@
-#include "reporting/render/json.hpp"
-
 #include <cmath>
 
 #include <nlohmann/json.hpp>
 
+#include "reporting/render/formats.hpp"
 #include "reporting/render/wording.hpp"
 
 namespace gpuaccept::render {

@@ -1,7 +1,6 @@
-#include "reporting/render/junit.hpp"
-
 #include <map>
 
+#include "reporting/render/formats.hpp"
 #include "reporting/render/wording.hpp"
 
 namespace gpuaccept::render {

@@ -1,11 +1,10 @@
-#include "reporting/render/prometheus.hpp"
-
 #include <array>
 #include <cmath>
 #include <map>
 
 #include <fmt/format.h>
 
+#include "reporting/render/formats.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {

@@ -1,12 +1,11 @@
-#include "reporting/render/terminal.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "reporting/render/energy_tables.hpp"
+#include "reporting/render/formats.hpp"
+#include "reporting/render/tables.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/text/host_list.hpp"

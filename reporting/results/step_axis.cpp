@@ -1,7 +1,7 @@
-#include "reporting/results/step_axis.hpp"
-
 #include <algorithm>
 #include <cstring>
+
+#include "reporting/results/results.hpp"
 
 namespace gpuaccept {
 

@@ -1,5 +1,3 @@
-#include "reporting/rules/corruption.hpp"
-
 #include <algorithm>
 #include <map>
 #include <set>

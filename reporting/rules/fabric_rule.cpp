@@ -1,10 +1,11 @@
+#include "reporting/rules/fabric_rule.hpp"
+
 #include <numeric>
 #include <set>
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_limits.hpp"
-#include "reporting/rules/fabric_wording.hpp"
+#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/text/lists.hpp"
 

@@ -1,8 +1,8 @@
-#include "reporting/rules/fabric_wording.hpp"
-
 #include <cmath>
 
 #include <fmt/format.h>
+
+#include "reporting/rules/fabric_rule.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -1,5 +1,3 @@
-#include "reporting/rules/gpu_rules.hpp"
-
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/findings.hpp"

@@ -1,6 +1,6 @@
 #include "reporting/rules/helpers.hpp"
 
-#include "reporting/evidence/combine.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {

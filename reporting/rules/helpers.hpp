@@ -1,6 +1,7 @@
 #pragma once
 
-#include "reporting/analysis/outliers.hpp"
+#include "reporting/analysis/statistics.hpp"
+#include "reporting/criteria/policy.hpp"
 #include "reporting/rules/rule.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -56,5 +57,16 @@ class AgainstFirstRun {
 
 /// Whether two runs' tests trained the same workload. Names that are no training test's must be equal.
 bool same_work(const Results& one, const std::string& its_test, const Results& other, const std::string& other_test);
+
+/// The temperature at which this model of GPU fails.
+Threshold temperature_threshold(const Policy& policy, std::string_view gpu_name);
+
+// The part of `integrity` that compares the GPUs' results.
+
+/// By replicas' weights, fingerprints, copies, tuned algorithms and the memory pattern.
+Check compare_gpus_results(const Results& results);
+
+/// A host whose GPUs are all wrong alike agrees with itself, so a retest's fingerprints are held to the first run's.
+Checks fingerprints_against_first_run(const Results& retest, const Results& first, const Policy& policy);
 
 }  // namespace gpuaccept::acceptance

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/corruption.hpp"
 #include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::acceptance {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "reporting/analysis/slow_causes.hpp"
+#include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"

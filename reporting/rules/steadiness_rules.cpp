@@ -1,5 +1,4 @@
 // Whether equal work takes equal time: across repeats, steps and groups, and by a summary's own figures.
-#include "reporting/analysis/outliers.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"

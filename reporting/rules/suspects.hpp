@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "reporting/analysis/probe_rates.hpp"
@@ -73,5 +74,15 @@ struct Recheck {
 /// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It runs dry after a
 /// few rounds.
 std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test);
+
+/// Measures whatever `plan()` lists, and asks it again, until it lists nothing. It is apart from the job's machinery so
+/// that the simulated fleets, which tell how small a fault is found, go through this very loop.
+void recheck_until_settled(const auto& plan, const auto& measure_again) {
+  decltype(plan()) previous;
+  // The same list comes again if its rechecks could measure nothing.
+  for (auto rechecks = plan(); !rechecks.empty() && rechecks != previous; previous = std::exchange(rechecks, plan())) {
+    for (const auto& recheck : rechecks) measure_again(recheck);
+  }
+}
 
 }  // namespace gpuaccept::acceptance

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 
 namespace gpuaccept::store {
 namespace {

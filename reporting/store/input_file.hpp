@@ -6,9 +6,21 @@
 #include <string>
 #include <string_view>
 
-#include "reporting/store/sha256.hpp"
-
 namespace gpuaccept::store {
+
+struct evp_md_ctx_st;
+
+/// The checksum that `sha256sum` prints, of bytes that come in pieces.
+class Sha256 {
+ public:
+  Sha256();
+  void add(std::string_view bytes);
+  /// In hexadecimal. Nothing may be added afterwards.
+  std::string finish();
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
 
 enum class Checksum : bool { skip, keep };
 

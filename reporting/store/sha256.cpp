@@ -1,11 +1,11 @@
-#include "reporting/store/sha256.hpp"
-
 #include <array>
 #include <stdexcept>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
+
+#include "reporting/store/input_file.hpp"
 
 namespace gpuaccept::store {
 namespace {

@@ -11,7 +11,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::store {

@@ -1,11 +1,10 @@
-#include "reporting/verdict/apply_rules.hpp"
-
 #include <map>
 
 #include "reporting/analysis/energy.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -1,12 +1,11 @@
 // The one way from checks to culprits. A wrong serial number sends back a good GPU, so wherever the files leave a doubt
 // about the board, only its host is named.
-#include "reporting/verdict/blame.hpp"
-
 #include <tuple>
 
 #include <fmt/format.h>
 
 #include "reporting/text/words.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

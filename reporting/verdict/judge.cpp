@@ -1,11 +1,9 @@
 #include "reporting/verdict/judge.hpp"
 
-#include "reporting/evidence/inputs.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/verdict/apply_rules.hpp"
-#include "reporting/verdict/blame.hpp"
-#include "reporting/verdict/retest.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

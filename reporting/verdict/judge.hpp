@@ -16,4 +16,9 @@ Verdict judge_self_test(const Results& results);
 /// FAIL if any check fails; else INCOMPLETE if a required one is not measured; else WARN if any warns; else PASS.
 Outcome outcome_of(const std::vector<Check>& checks);
 
+/// The evidence's speeds as the figures to expect of others. A run's solo phase gives the one-GPU figure.
+/// Throws InputError for evidence that would set the bar wrongly: a failure, a drill, an unfinished run, an unknown
+/// GPU.
+Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict);
+
 }  // namespace gpuaccept::acceptance

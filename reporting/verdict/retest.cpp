@@ -1,5 +1,3 @@
-#include "reporting/verdict/retest.hpp"
-
 #include <utility>
 
 #include <fmt/format.h>
@@ -7,7 +5,7 @@
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/lists.hpp"
-#include "reporting/verdict/apply_rules.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

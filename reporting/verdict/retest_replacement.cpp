@@ -2,8 +2,7 @@
 
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/host_list.hpp"
-#include "reporting/verdict/apply_rules.hpp"
-#include "reporting/verdict/retest.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -1,5 +1,3 @@
-#include "reporting/verdict/site_baseline.hpp"
-
 #include <algorithm>
 #include <cmath>
 
@@ -10,6 +8,7 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

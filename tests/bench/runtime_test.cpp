@@ -1,8 +1,8 @@
 #include <numeric>
 
-#include "bench/runtime/causes.hpp"
 #include "bench/runtime/launcher.hpp"
 #include "bench/runtime/placement.hpp"
+#include "bench/runtime/watchdog.hpp"
 #include "models/graph/random.hpp"
 #include "tests/support/catch.hpp"
 

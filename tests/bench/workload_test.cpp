@@ -1,6 +1,5 @@
 #include "bench/training/workload.hpp"
 
-#include "bench/training/memory_fit.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/program_specs.hpp"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "models/plan/timeline.hpp"
+#include "models/plan/cost.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/program_specs.hpp"
 

@@ -2,8 +2,8 @@
 
 #include "models/graph/op_traits.hpp"
 #include "models/plan/cost.hpp"
-#include "models/plan/hazards.hpp"
 #include "models/plan/memory_plan.hpp"
+#include "models/plan/program.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/program_specs.hpp"
 

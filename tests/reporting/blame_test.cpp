@@ -1,7 +1,6 @@
-#include "reporting/verdict/blame.hpp"
-
-#include "reporting/render/json.hpp"
+#include "reporting/render/formats.hpp"
 #include "reporting/text/host_list.hpp"
+#include "reporting/verdict/steps.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/example_telemetry.hpp"
 #include "tests/support/simulated_fabric.hpp"

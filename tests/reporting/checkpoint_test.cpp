@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "reporting/results/step_axis.hpp"
+#include "reporting/results/results.hpp"
 #include "reporting/store/checkpoint_file.hpp"
 #include "tests/reporting/judging.hpp"
 

@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/rules/gpu_rules.hpp"
+#include "reporting/rules/helpers.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 

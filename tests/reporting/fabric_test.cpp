@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "reporting/render/fabric_tables.hpp"
+#include "reporting/render/tables.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/simulated_fabric.hpp"
 

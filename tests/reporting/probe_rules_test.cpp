@@ -2,7 +2,7 @@
 
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/input_error.hpp"
-#include "reporting/verdict/site_baseline.hpp"
+#include "reporting/verdict/judge.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/simulated_gpus.hpp"
 

@@ -1,8 +1,7 @@
 #include <random>
 
-#include "reporting/criteria/built_in.hpp"
-#include "reporting/render/json.hpp"
-#include "reporting/render/terminal.hpp"
+#include "reporting/criteria/hardware.hpp"
+#include "reporting/render/formats.hpp"
 #include "reporting/store/summaries.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"

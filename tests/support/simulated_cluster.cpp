@@ -10,7 +10,6 @@
 
 #include "bench/cli/command.hpp"
 #include "bench/cli/verdict_output.hpp"
-#include "bench/probes/recheck_loop.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
 #include "tests/support/example_telemetry.hpp"
@@ -44,7 +43,7 @@ class ClusterSimulator {
     add_ranks();
     add_inventory();
     for (const auto& [name, rate] : probe_rates) add_probe(name, rate, 0);
-    probes::recheck_until_settled(
+    acceptance::recheck_until_settled(
         [&] { return plan_rechecks(""); },
         [&](const auto& each) { add_probe(each.probe, probe_rates.at(each.probe), each.number); });
     for (const int rank : everyone_) results_.probes.memory_tests.push_back({rank, std::int64_t{70} << 30, 0});
@@ -195,7 +194,7 @@ class ClusterSimulator {
     }
     test.loss.assign(test.step_seconds.size(), 6.9F);
     const std::string name = results_.training.emplace_back(std::move(test)).name;
-    probes::recheck_until_settled(
+    acceptance::recheck_until_settled(
         [&] { return plan_rechecks(name); },
         [&](const auto& each) { add_probe(each.probe, 64 / solo_seconds, each.number, name); });
   }

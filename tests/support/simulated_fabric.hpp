@@ -5,9 +5,9 @@
 #include <random>
 #include <set>
 
-#include "reporting/analysis/pair_schedule.hpp"
+#include "reporting/analysis/fabric.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_limits.hpp"
+#include "reporting/rules/fabric_rule.hpp"
 
 namespace gpuaccept::testing {
 

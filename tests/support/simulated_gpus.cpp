@@ -6,7 +6,6 @@
 #include <random>
 #include <set>
 
-#include "bench/probes/recheck_loop.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "tests/support/example_results.hpp"
@@ -79,7 +78,7 @@ class FleetSimulator {
   }
 
   void recheck(Results& results, const std::string& test) {
-    probes::recheck_until_settled([&] { return plan_rechecks(results, criteria_, test); },
+    acceptance::recheck_until_settled([&] { return plan_rechecks(results, criteria_, test); },
                                   [&](const auto& each) { add_round(results, *find_probe(each.probe), each.number); });
   }
 

@@ -8,7 +8,6 @@
 #include "reporting/loading/evidence_files.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/verdict/judge.hpp"
-#include "reporting/verdict/site_baseline.hpp"
 
 namespace gpuaccept::cli {
 namespace {

@@ -4,8 +4,7 @@
 #include "bench/commands/commands.hpp"
 #include "reporting/compare/compare.hpp"
 #include "reporting/loading/evidence_files.hpp"
-#include "reporting/render/comparison.hpp"
-#include "reporting/render/json.hpp"
+#include "reporting/render/formats.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {

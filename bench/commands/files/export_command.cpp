@@ -6,7 +6,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 #include "reporting/loading/evidence_files.hpp"
-#include "reporting/render/csv.hpp"
+#include "reporting/render/tables.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
 

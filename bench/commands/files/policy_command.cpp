@@ -1,7 +1,7 @@
 #include "bench/cli/criteria_flags.hpp"
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
-#include "reporting/criteria/built_in.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/loading/evidence_files.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"

@@ -2,7 +2,7 @@
 #include "bench/commands/jobs/accept_plan.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/stages/stages.hpp"
-#include "reporting/render/inventory_table.hpp"
+#include "reporting/render/tables.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bench/commands/jobs/run_spec.hpp"
+#include "bench/commands/jobs/job_flags.hpp"
 #include "bench/fabric/fabric.hpp"
 #include "bench/plans/ladder.hpp"
 

@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 
 #include "bench/commands/commands.hpp"
+#include "bench/commands/jobs/job_flags.hpp"
 #include "bench/commands/jobs/launch.hpp"
-#include "bench/commands/jobs/run_spec.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/session/session.hpp"
 #include "bench/speed/bare_steps.hpp"

@@ -1,8 +1,8 @@
 #include "bench/commands/commands.hpp"
-#include "bench/commands/jobs/fabric_flags.hpp"
+#include "bench/commands/jobs/job_flags.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/stages/stages.hpp"
-#include "reporting/render/fabric_tables.hpp"
+#include "reporting/render/tables.hpp"
 
 namespace gpuaccept::cli {
 namespace {

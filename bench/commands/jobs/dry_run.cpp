@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/cli/verdict_output.hpp"
-#include "bench/training/memory_fit.hpp"
-#include "models/plan/timeline.hpp"
+#include "bench/training/workload.hpp"
+#include "models/plan/cost.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/text/words.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bench/commands/jobs/run_spec.hpp"
+#include "bench/commands/jobs/job_flags.hpp"
 
 namespace gpuaccept::cli {
 

@@ -1,11 +1,10 @@
-#include "bench/commands/jobs/fabric_flags.hpp"
-
 #include <algorithm>
 #include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "bench/commands/jobs/job_flags.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/words.hpp"
 

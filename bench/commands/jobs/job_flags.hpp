@@ -4,6 +4,10 @@
 
 #include "bench/cli/flags.hpp"
 #include "bench/devices/devices.hpp"
+#include "bench/fabric/fabric.hpp"
+#include "bench/training/trainer.hpp"
+
+// The flags that the measuring commands share, and the specs that they turn into.
 
 namespace gpuaccept::cli {
 
@@ -26,5 +30,24 @@ std::filesystem::path root_folder(const Arguments& arguments);
 
 Flag expect_gpus_flag();
 OptionalCount expected_gpus(const Arguments& arguments);
+
+/// The flags of `collectives` that say what to measure, which are also the keys of a plan's [fabric] table.
+Flags fabric_flags();
+/// Throws InputError.
+fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus);
+
+struct RunSpec {
+  JobSpec job;
+  training::WorkloadRequest workload;
+  training::Timing timing;
+  std::optional<double> memory_fraction;
+  std::vector<runtime::Drill> drills;
+};
+
+/// Those that say what to train and for how long, which are also the keys of a plan's tests.
+Flags training_flags();
+Flags run_flags();
+/// Throws InputError.
+RunSpec run_spec(const Arguments& arguments);
 
 }  // namespace gpuaccept::cli

@@ -9,7 +9,7 @@
 #include "bench/runtime/deadline.hpp"
 #include "bench/session/provenance.hpp"
 #include "bench/stages/stages.hpp"
-#include "reporting/render/inventory_table.hpp"
+#include "reporting/render/tables.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"

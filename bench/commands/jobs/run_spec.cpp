@@ -1,9 +1,8 @@
-#include "bench/commands/jobs/run_spec.hpp"
-
 #include <algorithm>
 #include <limits>
 
 #include "bench/cli/verdict_output.hpp"
+#include "bench/commands/jobs/job_flags.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
 

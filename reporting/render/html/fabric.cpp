@@ -7,7 +7,7 @@
 #include "reporting/render/html/heat_map.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/rules/fabric_limits.hpp"
+#include "reporting/rules/fabric_rule.hpp"
 
 namespace gpuaccept::render {
 namespace {

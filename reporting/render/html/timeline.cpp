@@ -5,7 +5,6 @@
 #include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/rules/gpu_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 
 namespace gpuaccept::render {

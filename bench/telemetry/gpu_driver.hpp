@@ -4,7 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "reporting/results/inventory.hpp"
 #include "reporting/results/telemetry.hpp"
+
+// All that the program asks of NVML. A build without nvml.h answers with no_sensors.cpp.
 
 namespace gpuaccept::telemetry {
 
@@ -32,5 +35,28 @@ class GpuSensors {
 
 /// Throws std::runtime_error with the reason when there is no NVML, or it does not know the GPU.
 std::unique_ptr<GpuSensors> open_gpu_sensors(const GpuAddress& gpu);
+
+struct GpuListing {
+  bool answered = false;
+  std::string problem;  ///< why NVML did not answer, or left a GPU out
+  std::string driver;
+  int cuda_version = 0;  ///< the newest that the driver runs, as in 12040
+  std::vector<GpuInventory> gpus;
+};
+
+/// Every GPU that NVML shows this process. It may block for good if a GPU or its driver has hung.
+GpuListing list_gpus();
+
+/// Sets one GPU's SM clock, and puts it back when it is destroyed. Its calls throw InputError with the driver's reason.
+class GpuClock {
+ public:
+  virtual ~GpuClock() = default;
+
+  /// In MHz, from the highest.
+  virtual std::vector<int> supported() = 0;
+  virtual void set(int mhz) = 0;
+};
+
+std::unique_ptr<GpuClock> open_gpu_clock(const GpuAddress& gpu);
 
 }  // namespace gpuaccept::telemetry

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bench/runtime/job.hpp"
 #include "bench/telemetry/gpu_listing.hpp"
 #include "bench/telemetry/host_files.hpp"
 
@@ -10,5 +11,9 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
 
 /// The limit on this process's locked memory.
 OptionalCount memlock_bytes(const HostFiles& files);
+
+/// Every rank calls this together, before the job has a context on any GPU: that would count as another process. Rank 0
+/// gets every host. `ranks` tells which GPUs the job drives.
+Inventory take_inventory(runtime::Job& job, const HostFiles& files, const std::vector<Rank>& ranks);
 
 }  // namespace gpuaccept::preflight

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "reporting/results/inventory.hpp"
+#include "reporting/results/results.hpp"
+#include "reporting/results/verdict.hpp"
+
+// Measurements as tables.
+
+namespace gpuaccept::render {
+
+/// One line for each fact that the fleet shares, and under it the parts that differ. Empty without an inventory.
+std::string inventory_table(const Inventory& inventory);
+
+/// A table for each sweep, with nccl-tests' columns, and one for the pair tests.
+std::string fabric_tables(const FabricTest& test, const std::vector<Rank>& ranks);
+
+/// For a terminal: the runs, the cold start, and the clocks if several were tried.
+std::string energy_tables(const EnergyFigures& figures);
+
+/// Every run's figures, a row each.
+std::string energy_runs_csv(const EnergyFigures& figures);
+
+/// What one run's figures rest on: every GPU's samples from just before its process to just after.
+std::string energy_profile_csv(const Results& results, const EnergyRun& run);
+
+// Tidy tables: one header, one observation a row, units in the columns' names, and an empty cell for what is unknown.
+
+/// Gets a table in pieces, since a soak's steps make gigabytes.
+using CsvSink = std::function<void(std::string_view)>;
+
+template <typename Record>
+struct CsvTable {
+  std::string_view name;
+  void (*write)(const Record&, const CsvSink&);
+};
+
+extern const std::array<CsvTable<Results>, 6> measurement_tables;
+extern const std::array<CsvTable<Verdict>, 2> verdict_tables;
+
+}  // namespace gpuaccept::render
