@@ -14,13 +14,29 @@ if(GPUACCEPT_WERROR)
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
 
-# gpuaccept_library(NAME SOURCES file... [PUBLIC lib...] [PRIVATE lib...] [OBJECTS]) makes the library gpuaccept_NAME.
+# gpuaccept_library(NAME [FOLDER dir | SOURCES file...] [PUBLIC lib...] [PRIVATE lib...] [OBJECTS]) makes the library
+# gpuaccept_NAME. Without SOURCES it is all the .cpp files of one folder, by default the present one.
 function(gpuaccept_library name)
-  cmake_parse_arguments(arg "OBJECTS" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "OBJECTS" "FOLDER" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT arg_SOURCES)
+    cmake_path(APPEND CMAKE_CURRENT_SOURCE_DIR ${arg_FOLDER} *.cpp OUTPUT_VARIABLE pattern)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS ${pattern})
+  endif()
   if(arg_OBJECTS)
     add_library(gpuaccept_${name} OBJECT ${arg_SOURCES})
   else()
     add_library(gpuaccept_${name} STATIC ${arg_SOURCES})
   endif()
   target_link_libraries(gpuaccept_${name} PUBLIC gpuaccept_settings ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# gpuaccept_embed(NAME TEMPLATE file...) compiles NAME/TEMPLATE.cpp.in into gpuaccept_NAME, with the text of each
+# NAME/file.toml in place of @file_toml@.
+function(gpuaccept_embed name template)
+  foreach(toml ${ARGN})
+    file(READ ${name}/${toml}.toml ${toml}_toml)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}/${toml}.toml)
+  endforeach()
+  configure_file(${name}/${template}.cpp.in ${template}.cpp @ONLY)
+  target_sources(gpuaccept_${name} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${template}.cpp)
 endfunction()

@@ -1,10 +1,10 @@
-gpuaccept_library(mpi SOURCES mpi/mpi_communicator.cpp mpi/mpi_world.cpp PRIVATE MPI::MPI_C Threads::Threads)
+gpuaccept_library(collectives)
+gpuaccept_library(mpi FOLDER mpi PUBLIC gpuaccept_collectives PRIVATE MPI::MPI_C Threads::Threads)
 target_compile_definitions(gpuaccept_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
 # NCCL itself is linked with the CUDA back end, or replaced by a double with it.
 if(GPUACCEPT_HAS_CUDA)
-  gpuaccept_library(nccl SOURCES nccl/forced_variable.cpp nccl/nccl_communicator.cpp
-    PUBLIC gpuaccept_mpi PRIVATE gpuaccept_cuda_headers)
+  gpuaccept_library(nccl SOURCES nccl/nccl_communicator.cpp PUBLIC gpuaccept_mpi PRIVATE gpuaccept_cuda_headers)
 else()
   gpuaccept_library(nccl SOURCES nccl/no_nccl.cpp PUBLIC gpuaccept_mpi)
 endif()

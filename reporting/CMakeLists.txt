@@ -1,14 +1,22 @@
-# Each folder is one library, and uses only those above it.
-add_subdirectory(text)
-add_subdirectory(results)
-add_subdirectory(diagnosis)
-add_subdirectory(store)
-add_subdirectory(analysis)
-add_subdirectory(criteria)
-add_subdirectory(evidence)
-add_subdirectory(rules)
-add_subdirectory(verdict)
-add_subdirectory(loading)
-add_subdirectory(compare)
-add_subdirectory(render)
-add_subdirectory(render/html)
+# Each folder is one library, and uses only those above it. docs/architecture.md gives their jobs.
+gpuaccept_library(text FOLDER text PUBLIC fmt::fmt PRIVATE Boost::headers ICU::i18n ICU::uc)
+gpuaccept_library(results FOLDER results PUBLIC gpuaccept_text)
+gpuaccept_library(diagnosis FOLDER diagnosis PUBLIC gpuaccept_results)
+gpuaccept_library(store FOLDER store PUBLIC gpuaccept_results
+  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json OpenSSL::Crypto)
+gpuaccept_library(analysis FOLDER analysis PUBLIC gpuaccept_results)
+gpuaccept_library(criteria FOLDER criteria PUBLIC gpuaccept_analysis PRIVATE tomlplusplus::tomlplusplus)
+gpuaccept_library(evidence FOLDER evidence PUBLIC gpuaccept_criteria gpuaccept_diagnosis)
+gpuaccept_library(rules FOLDER rules PUBLIC gpuaccept_evidence)
+gpuaccept_library(verdict FOLDER verdict PUBLIC gpuaccept_rules)
+gpuaccept_library(loading FOLDER loading PUBLIC gpuaccept_store gpuaccept_verdict)
+gpuaccept_library(compare FOLDER compare PUBLIC gpuaccept_verdict)
+gpuaccept_library(render FOLDER render PUBLIC gpuaccept_analysis PRIVATE nlohmann_json::nlohmann_json)
+gpuaccept_library(html FOLDER render/html PUBLIC gpuaccept_rules PRIVATE gpuaccept_render)
+
+gpuaccept_embed(criteria built_in baselines hardware)
+target_compile_definitions(gpuaccept_html PRIVATE GPUACCEPT_VERSION="${PROJECT_VERSION}")
+# It reads every byte of logs that run to gigabytes.
+# Vector copies of its many string views stall on the stores that have just made them.
+target_compile_options(gpuaccept_diagnosis PRIVATE
+  "$<$<CONFIG:Release>:-O3;-fno-semantic-interposition;-fno-tree-slp-vectorize>")

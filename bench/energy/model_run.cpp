@@ -19,10 +19,8 @@ void train_for_profile(const runtime::Device& device, const training::ResolvedWo
   models::Executor executor(backend, models::build_program(spec));
   const auto reset = [&] { executor.reset(spec.seed, workload.record.fixed_batch, 1); };
   executor.prepare();
-  reset();
-  executor.step_launcher({})();
-  executor.tune(
-      [deadline = runtime::Clock::now() + std::chrono::seconds(15)] { return runtime::Clock::now() < deadline; });
+  const auto start_of_tuning = runtime::Clock::now();
+  executor.tune([&] { return runtime::seconds_since(start_of_tuning) < training::most_tuning_seconds; });
   executor.prepare();
 
   training::StepTimer timer(device, executor.addresses().of<float>(executor.program().graph.loss));

@@ -8,11 +8,11 @@
 namespace gpuaccept::probes {
 
 Fingerprinter::Fingerprinter(runtime::Job& job, const runtime::Device& device,
-                             const training::ResolvedWorkload& workload, std::string kind, models::Index allowed_bytes)
+                             const training::ResolvedWorkload& workload, models::Index allowed_bytes)
     : job_(job),
       device_(device),
       spec_(workload.spec),
-      kind_(std::move(kind)),
+      kind_(device.kind),
       allowed_bytes_(allowed_bytes),
       work_(fmt::format("{} {}, batch {}, {}, {} tokens, {} classes, seed {}, rate {}", workload.record.size,
                         spec_.model.name, spec_.shape.batch, workload.record.precision, spec_.shape.seq_length,

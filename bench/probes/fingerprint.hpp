@@ -11,9 +11,9 @@ namespace gpuaccept::probes {
 /// they sum with atomics.
 class Fingerprinter {
  public:
-  /// Ranks of one `kind` have the same hardware and libraries. `allowed_bytes` is the same on every rank.
+  ///  `allowed_bytes` is the same on every rank.
   Fingerprinter(runtime::Job& job, const runtime::Device& device, const training::ResolvedWorkload& workload,
-                std::string kind, models::Index allowed_bytes);
+                models::Index allowed_bytes);
 
   /// Every rank calls this together. The model is in memory only during the call, so make it while no Trainer is.
   void take(runtime::SharedResults& results);

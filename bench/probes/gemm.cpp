@@ -19,7 +19,7 @@ constexpr BySize<GemmSizes> gemm_sizes{.full = {8192, 32 * mebibyte, {.warm_up =
 void time_gemm(const Measurement& run, models::Precision precision) {
   const GemmSizes& sizes = run.choose(gemm_sizes);
   const models::Index side = precision == models::Precision::fp32 ? sizes.side / 2 : sizes.side;
-  const SquareProduct product(run.job, run.backend, run.spec.kind, precision, side, sizes.workspace_bytes);
+  const SquareProduct product(run.job, run.device, precision, side, sizes.workspace_bytes);
   run.time({sizes.sampling, product.flops(), [&] { product.launch(); }});
 }
 

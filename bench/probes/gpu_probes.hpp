@@ -12,7 +12,6 @@ struct ProbeSpec {
   training::Capabilities capabilities;
   bool tiny = false;                ///< CPUs, and GPUs with under 2.5 GiB to spare, get tiny probes anyway
   models::Index allowed_bytes = 0;  ///< the same on every rank
-  std::string kind;                 ///< ranks of one kind use the same algorithms
 };
 
 /// Each probe of all_probes.cpp, rechecks of whatever looks slow, and the memory pattern. All the memory is free again

@@ -29,9 +29,9 @@ std::vector<float> time_samples(runtime::Job& job, const runtime::Device& device
   return seconds;
 }
 
-SquareProduct::SquareProduct(runtime::Job& job, models::Backend& backend, const std::string& kind,
-                             models::Precision precision, models::Index side, models::Index workspace_bytes)
-    : backend_(backend), side_(side) {
+SquareProduct::SquareProduct(runtime::Job& job, const runtime::Device& device, models::Precision precision,
+                             models::Index side, models::Index workspace_bytes)
+    : backend_(*device.backend), side_(side) {
   const auto matrix = [&](int buffer) { return models::Matrix{{buffer, storage_type(precision), side * side}, side}; };
   const models::Matmul product{.precision = precision,
                                .m = side,
@@ -43,16 +43,16 @@ SquareProduct::SquareProduct(runtime::Job& job, models::Backend& backend, const 
   models::Addresses addresses{.workspace = {3, models::DType::u8, workspace_bytes}};
   job.together([&] {
     for (const models::Tensor& tensor : {product.a.data, product.b.data, product.out.data, addresses.workspace}) {
-      addresses.buffers.push_back(buffers_.emplace_back(backend.allocate(tensor.bytes())).get());
+      addresses.buffers.push_back(buffers_.emplace_back(backend_.allocate(tensor.bytes())).get());
     }
     // Zeros would draw little power, and hide a GPU that cannot hold its clock.
     for (const models::Tensor& input : {product.a.data, product.b.data}) {
       const models::RandomUniform fill{.out = input, .key = static_cast<std::uint64_t>(input.buffer), .radius = 1};
-      backend.launch(models::Lane::compute, backend.prepare(fill, addresses));
+      backend_.launch(models::Lane::compute, backend_.prepare(fill, addresses));
     }
   });
-  training::tune_once_per_kind(job, backend, kind, [&] { backend.tune(product, addresses); });
-  kernel_ = backend.prepare(product, addresses);
+  training::tune_once_per_kind(job, backend_, device.kind, [&] { backend_.tune(product, addresses); });
+  kernel_ = backend_.prepare(product, addresses);
 }
 
 }  // namespace gpuaccept::probes

@@ -22,8 +22,8 @@ std::vector<float> time_samples(runtime::Job& job, const runtime::Device& device
 /// The product of two square matrices of random numbers, by its fastest algorithm. Every rank makes one together.
 class SquareProduct {
  public:
-  SquareProduct(runtime::Job& job, models::Backend& backend, const std::string& kind, models::Precision precision,
-                models::Index side, models::Index workspace_bytes);
+  SquareProduct(runtime::Job& job, const runtime::Device& device, models::Precision precision, models::Index side,
+                models::Index workspace_bytes);
 
   void launch() const { backend_.launch(models::Lane::compute, kernel_); }
   models::Index flops() const { return 2 * side_ * side_ * side_; }

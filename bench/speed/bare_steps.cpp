@@ -7,31 +7,16 @@
 
 namespace gpuaccept::speed {
 
-BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload)
+BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
+                     const training::MemoryBudget& budget)
     : job_(job) {
-  runtime::Progress progress(job, "planning, and choosing algorithms");
-  models::Backend& backend = *device.backend;
-  training::agree_on_attention(job, backend, workload);
-  job.together([&] {
-    executor_.emplace(backend, models::build_program(workload.spec));
-    executor_->prepare();
-    timer_.emplace(device, executor_->addresses().of<float>(program().graph.loss));
-  });
-  // A first step op by op: libraries set themselves up in it, and it leaves numbers to time the algorithms on.
+  training::plan_step(job, device, workload, budget, executor_);
+  job.together([&] { timer_.emplace(device, executor_->addresses().of<float>(program().graph.loss)); });
+  // A first step op by op: NCCL connects, and libraries load code, in ways that capture forbids.
   reset(true);
   time(executor_->step_launcher(device.sum_over_ranks()), 1);
-  training::tune_once_per_kind(job, backend, device.kind, [&] {
-    executor_->tune([&] {
-      progress.advance();
-      return true;
-    });
-  });
-  if (!backend.tuning().empty()) {
-    job.together([&] { executor_->prepare(); });
-    time(executor_->step_launcher({}), 1);  // the chosen algorithms load their code, which capture forbids
-  }
-  step_together_ = backend.record(executor_->step_launcher(device.sum_over_ranks()));
-  step_alone_ = backend.record(executor_->step_launcher({}));
+  step_together_ = device.backend->record(executor_->step_launcher(device.sum_over_ranks()));
+  step_alone_ = device.backend->record(executor_->step_launcher({}));
 }
 
 void BareSteps::reset(bool together) { executor_->reset(job_.rank(), false, together ? job_.size() : 1); }

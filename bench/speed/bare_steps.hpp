@@ -17,7 +17,8 @@ struct Round {
 class BareSteps {
  public:
   /// It notes in `workload` which form of attention runs.
-  BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload);
+  BareSteps(runtime::Job& job, const runtime::Device& device, training::ResolvedWorkload& workload,
+            const training::MemoryBudget& budget);
 
   /// With `together`, the steps all-reduce.
   Round run(bool together, std::int64_t steps);

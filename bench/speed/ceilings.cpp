@@ -21,7 +21,7 @@ constexpr CeilingSizes tiny_ceilings{32, models::Index{1} << 16, {1, 3, 1}};
 
 }  // namespace
 
-Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, const std::string& kind, bool on_gpu,
+Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, bool on_gpu,
                           const models::ProgramSpec& spec, const models::Tensor& gradients) {
   const runtime::Progress progress(job, "ceilings");
   const CeilingSizes& sizes = spec.shape.tiny ? tiny_ceilings : on_gpu ? gpu_ceilings : cpu_ceilings;
@@ -37,7 +37,7 @@ Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, cons
   Ceilings ceilings;
   {
     constexpr models::Index workspace_bytes = models::Index{32} << 20;
-    const probes::SquareProduct product(job, backend, kind, spec.precision, sizes.gemm_side, workspace_bytes);
+    const probes::SquareProduct product(job, device, spec.precision, sizes.gemm_side, workspace_bytes);
     ceilings.gemm_flops_per_second = static_cast<double>(product.flops()) / least_seconds([&] { product.launch(); });
   }
   {

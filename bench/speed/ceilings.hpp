@@ -16,7 +16,7 @@ struct Ceilings {
 };
 
 /// Every rank calls this together.
-Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, const std::string& kind, bool on_gpu,
+Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, bool on_gpu,
                           const models::ProgramSpec& spec, const models::Tensor& gradients);
 
 }  // namespace gpuaccept::speed

@@ -30,7 +30,7 @@ class TrainingRun {
     runtime::Job& job = session_.job();
     const runtime::Device& device = session_.device();
     session_.recorder().begin_stage();
-    fingerprinter_.emplace(job, device, workload, device.kind, session_.memory_budget().allowed_bytes);
+    fingerprinter_.emplace(job, device, workload, session_.memory_budget().allowed_bytes);
     fingerprinter_->take(session_.results());
 
     training::Trainer& trainer = trainer_.emplace(job, device, session_.recorder().live_steps());

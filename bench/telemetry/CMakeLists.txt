@@ -1,16 +1,12 @@
-# Watches a rank's GPU, kernel log and NCCL log. It needs neither MPI nor the CUDA runtime.
+# It needs neither MPI nor the CUDA runtime.
 include(${PROJECT_SOURCE_DIR}/cmake/Nvml.cmake)
 
-gpuaccept_library(telemetry
-  SOURCES
-    kernel_watch.cpp log_digest.cpp nccl_capture.cpp nccl_settings.cpp network_ports.cpp rank_evidence.cpp
-    rank_monitor.cpp sample_series.cpp sampler.cpp
-  PUBLIC gpuaccept_results
-  PRIVATE gpuaccept_diagnosis Boost::headers fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 if(GPUACCEPT_NVML_INCLUDE_DIR)
-  target_sources(gpuaccept_telemetry PRIVATE nvml_clocks.cpp nvml_library.cpp nvml_listing.cpp nvml_sensors.cpp)
-  target_include_directories(gpuaccept_telemetry SYSTEM PRIVATE ${GPUACCEPT_NVML_INCLUDE_DIR})
+  list(FILTER sources EXCLUDE REGEX "/no_sensors.cpp$")
 else()
-  target_sources(gpuaccept_telemetry PRIVATE no_sensors.cpp)
+  list(FILTER sources EXCLUDE REGEX "/nvml_[a-z]+.cpp$")
 endif()
+gpuaccept_library(telemetry SOURCES ${sources} PUBLIC gpuaccept_results
+  PRIVATE gpuaccept_collectives gpuaccept_diagnosis Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(gpuaccept_telemetry SYSTEM PRIVATE $<$<BOOL:${GPUACCEPT_NVML_INCLUDE_DIR}>:${GPUACCEPT_NVML_INCLUDE_DIR}>)

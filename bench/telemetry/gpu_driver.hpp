@@ -15,8 +15,6 @@ namespace gpuaccept::telemetry {
 struct GpuAddress {
   std::string uuid;         ///< "GPU-..." or "MIG-..."; tried first
   std::string pci_address;  ///< "0000:18:00.0"
-
-  bool empty() const { return uuid.empty() && pci_address.empty(); }
 };
 
 /// One GPU's sensors, for one thread. Any call may block for good if the GPU or its driver has hung.

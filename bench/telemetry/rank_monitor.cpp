@@ -1,48 +1,93 @@
 #include "bench/telemetry/rank_monitor.hpp"
 
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
 #include "bench/telemetry/host_files.hpp"
-#include "bench/telemetry/kernel_watch.hpp"
-#include "bench/telemetry/nccl_capture.hpp"
+#include "reporting/diagnosis/diagnosis.hpp"
 
 namespace gpuaccept::telemetry {
+namespace {
 
-struct RankMonitor::Watchers {
-  Watchers(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const MonitorOptions& options)
-      : ports(HostFiles(options.root).network_ports()),
-        nccl(options.root, options.console),
-        kernel(options.root / "dev/kmsg", gpu.pci_address),
-        sampler(gpu, origin, options.sampling) {}
+/// A dead rank's bytes are empty or cut short.
+RankEvidence evidence_in(std::string_view bytes) {
+  try {
+    return from_wire<RankEvidence>(bytes);
+  } catch (const WireError&) {
+    return {{.problem = "the rank sent no telemetry"}};
+  }
+}
 
-  std::vector<NetworkPort> ports;
-  NcclCapture nccl;  // before the sampler, whose NVML reads the environment that this changes
-  KernelWatch kernel;
-  Sampler sampler;
-};
+/// NCCL cuts a host's name at its first dot.
+void restore_host_names(std::vector<std::string>& hosts, const std::map<std::string, std::string>& full_names) {
+  for (std::string& host : hosts) {
+    if (const auto full = full_names.find(host); full != full_names.end()) host = full->second;
+  }
+  std::ranges::sort(hosts);
+}
+
+void merge_nccl_findings(Results& results) {
+  Diagnoser diagnoser;
+  diagnoser.begin("NCCL log");
+  std::map<std::string, std::string> full_names;
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    diagnoser.feed(results.telemetry[rank].nccl_log);
+    const std::string& host = results.ranks[rank].host;
+    full_names[host.substr(0, host.find('.'))] = host;
+  }
+  for (Finding& finding : diagnoser.diagnosis().findings) {
+    // A log that stops during the start may be that of a clean stop. Only the run's own deadline can tell a hang.
+    if (finding.id == "nccl.init_hang") continue;
+    restore_host_names(finding.hosts, full_names);
+    restore_host_names(finding.reporters, full_names);
+    finding.line_number = 0;
+    merge_finding(results.findings, finding);
+  }
+}
+
+}  // namespace
 
 RankMonitor::RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin,
                          const MonitorOptions& options)
-    : watchers_(gpu.empty() ? nullptr : std::make_unique<Watchers>(gpu, origin, options)) {}
-
-RankMonitor::~RankMonitor() = default;
-
-RankEvidence RankMonitor::stop(std::chrono::milliseconds patience) {
-  return watchers_ ? with_logs(watchers_->sampler.stop(patience)) : so_far();
-}
-
-RankEvidence RankMonitor::so_far() {
-  return watchers_ ? with_logs(watchers_->sampler.so_far()) : RankEvidence{{.problem = "the rank has no GPU"}};
-}
-
-void RankMonitor::begin_stage() {
-  if (watchers_) watchers_->sampler.begin_stage();
-}
+    : ports_(HostFiles(options.root).network_ports()),
+      nccl_(options.root, options.console),
+      kernel_(options.root / "dev/kmsg", gpu.pci_address),
+      sampler_(gpu, origin, options.sampling) {}
 
 RankEvidence RankMonitor::with_logs(RankTelemetry sampled) {
-  RankEvidence evidence{std::move(sampled), watchers_->kernel.findings()};
-  evidence.telemetry.kernel_log_read = watchers_->kernel.readable();
-  evidence.telemetry.ports = watchers_->ports;
-  watchers_->nccl.report(evidence.telemetry);
+  RankEvidence evidence{std::move(sampled), kernel_.findings()};
+  evidence.telemetry.kernel_log_read = kernel_.readable();
+  evidence.telemetry.ports = ports_;
+  nccl_.report(evidence.telemetry);
   return evidence;
+}
+
+void merge_into(Results& results, const std::vector<std::string>& bytes_by_rank) {
+  results.telemetry.clear();
+  results.findings.clear();
+  std::set<std::string> hosts_with_ports;
+  std::set<std::pair<std::string, std::string>> host_faults;
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    RankEvidence evidence = evidence_in(rank < bytes_by_rank.size() ? bytes_by_rank[rank] : std::string_view());
+    const std::string& host = results.ranks[rank].host;
+    if (!evidence.telemetry.serial.empty()) results.ranks[rank].serial = std::exchange(evidence.telemetry.serial, "");
+    std::vector<NetworkPort>& ports = evidence.telemetry.ports;
+    if (!ports.empty() && !hosts_with_ports.insert(host).second) ports.clear();
+    for (Finding& finding : evidence.kernel_findings) {
+      // Each rank reports its own GPU's faults, and all the ranks of a host report the same others.
+      const bool own_gpu = finding.id.starts_with("xid.") || finding.id == "gpu.lost";
+      if (!own_gpu && !host_faults.emplace(host, finding.id).second) continue;
+      if (own_gpu) finding.ranks = {static_cast<int>(rank)};
+      finding.hosts = {host};
+      finding.line_number = 0;
+      for (LoggedPart& part : finding.parts) part.host = host;
+      merge_finding(results.findings, finding);
+    }
+    results.telemetry.push_back(std::move(evidence.telemetry));
+  }
+  merge_nccl_findings(results);
 }
 
 }  // namespace gpuaccept::telemetry

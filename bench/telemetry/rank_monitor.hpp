@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/telemetry/kernel_watch.hpp"
+#include "bench/telemetry/nccl_capture.hpp"
 #include "bench/telemetry/sampler.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/wire.hpp"
@@ -39,22 +41,25 @@ struct MonitorOptions {
 /// What cannot be watched is recorded as missing; nothing here fails a run by throwing.
 class RankMonitor {
  public:
-  /// `origin` is the zero of the run's clock. With an empty `gpu`, as on a CPU, nothing is watched.
+  /// `origin` is the zero of the run's clock.
   RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const MonitorOptions& options = {});
-  ~RankMonitor();
 
   /// Any thread may call it, also at once or again. A hung driver holds it up for `patience` at most.
-  RankEvidence stop(std::chrono::milliseconds patience = std::chrono::seconds(5));
+  RankEvidence stop(std::chrono::milliseconds patience = std::chrono::seconds(5)) {
+    return with_logs(sampler_.stop(patience));
+  }
   /// The same, while it goes on watching.
-  RankEvidence so_far();
+  RankEvidence so_far() { return with_logs(sampler_.so_far()); }
   /// See SampleSeries.
-  void begin_stage();
+  void begin_stage() { sampler_.begin_stage(); }
 
  private:
-  struct Watchers;
   RankEvidence with_logs(RankTelemetry sampled);
 
-  std::unique_ptr<Watchers> watchers_;
+  std::vector<NetworkPort> ports_;
+  NcclCapture nccl_;  // before the sampler, whose NVML reads the environment that this changes
+  KernelWatch kernel_;
+  Sampler sampler_;
 };
 
 }  // namespace gpuaccept::telemetry

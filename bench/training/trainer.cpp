@@ -24,7 +24,6 @@ constexpr double least_repeat_seconds = 2;
 /// A repeat that goes by the clock is not resumed for a few steps once this share of its time is over.
 constexpr double nearly_done = 0.97;
 constexpr std::int64_t most_solo_steps = 200;
-constexpr double most_tuning_seconds = 15;
 /// 16 GiB of times and losses on rank 0, which is 24 hours of 20 ms steps on 500 GPUs.
 constexpr std::int64_t most_samples = std::int64_t{1} << 31;
 
@@ -43,36 +42,8 @@ std::vector<int> Teams::ranks() const {
 
 void Trainer::set_up(ResolvedWorkload workload, const MemoryBudget& budget) {
   workload_ = std::move(workload);
-  models::ProgramSpec& spec = workload_.spec;
-  {
-    const runtime::Progress progress(job_, "planning " + describe_work());
-    agree_on_attention(job_, *device_.backend, workload_);
-    job_.together([&] {
-      require_fit(spec, budget);
-      executor_.emplace(*device_.backend, models::build_program(spec));
-      executor_->prepare();
-    });
-  }
-  tune();
-  job_.together([&] {
-    executor_->prepare();
-    timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss));
-  });
-}
-
-void Trainer::tune() {
-  runtime::Progress progress(job_, "choosing algorithms");
-  tune_once_per_kind(job_, *device_.backend, device_.kind, [&] {
-    const double deadline = job_.seconds() + most_tuning_seconds;
-    reset(1);
-    executor_->step_launcher({})();  // so that the algorithms are timed on numbers, not on zeros
-    executor_->tune([&] {
-      progress.advance();
-      const bool in_time = job_.seconds() < deadline;
-      if (!in_time) job_.warn("tuning ran out of time, so some layers keep their library's first choice");
-      return in_time;
-    });
-  });
+  plan_step(job_, device_, workload_, budget, executor_);
+  job_.together([&] { timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss)); });
 }
 
 void Trainer::check_tuning(runtime::SharedResults& results) {

@@ -47,7 +47,6 @@ class Trainer {
   const std::string& test_name() const { return teams_.test_name; }
 
  private:
-  void tune();
   std::string describe_work() const;
   /// Back to the seeded weights, for steps whose all-reduces sum over this many ranks.
   void reset(int ranks);

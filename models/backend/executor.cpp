@@ -15,6 +15,8 @@ Executor::Executor(Backend& backend, Program program) : backend_(backend), progr
 }
 
 void Executor::tune(const std::function<bool()>& go_on) {
+  reset(0, false, 1);
+  step_launcher({})();  // zeros would draw less power, and flatter every algorithm
   for (const Op& op : program_.graph.ops) {
     if (!go_on()) return;
     backend_.tune(op, addresses_);

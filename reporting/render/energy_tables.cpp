@@ -38,13 +38,7 @@ std::string energy_clock_table(const EnergyFigures& figures) {
   std::string text = fmt::format(row, "Asked MHz", "Ran MHz", "Warm runs", "Seconds", "Joules", "EDP J s", "ED2P J s^2",
                                  "J/sample", "");
   for (const ClockFigures& clock : figures.clocks) {
-    std::vector<const char*> honours;
-    for (const auto& [winner, title] : {std::pair{figures.best_clock_mhz, "best"},
-                                        {figures.least_energy_clock_mhz, "least energy"},
-                                        {figures.least_edp_clock_mhz, "least EDP"},
-                                        {figures.least_ed2p_clock_mhz, "least ED2P"}}) {
-      if (winner && winner == clock.requested_clock_mhz) honours.push_back(title);
-    }
+    const std::vector<std::string> honours = figures.honours_of(clock);
     text += fmt::format(row, fixed_or_dash(clock.requested_clock_mhz, 0), fixed_or_dash(clock.clock_mhz, 0), clock.runs,
                         fixed_or_dash(clock.seconds, 3), fixed_or_dash(clock.joules, 1), digits_or_dash(clock.edp),
                         digits_or_dash(clock.ed2p), digits_or_dash(clock.joules_per_sample),

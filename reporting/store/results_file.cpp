@@ -83,11 +83,7 @@ Results read_groups(hid_t file) {
 }
 
 void write_checks(h5::Writer& group, const std::vector<Check>& checks) {
-  const auto column = [&](const std::string& name, auto field) {
-    std::vector<std::decay_t<std::invoke_result_t<decltype(field), const Check&>>> cells(checks.size());
-    std::ranges::transform(checks, cells.begin(), field);
-    group.dataset(name, cells, {"check"});
-  };
+  const auto column = [&](const char* name, auto field) { group.dataset(name, each_of(checks, field), {"check"}); };
   group.axis("check", checks.size());
   column("id", &Check::id);
   column("test", &Check::test);

@@ -3,14 +3,13 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::store {
 
 /// Tables are read and written through pointers, so that records from many lists can form one without being copied.
 auto rows_of(auto& records) {
-  std::vector<decltype(records.data())> rows;
-  rows.reserve(records.size());
-  for (auto& record : records) rows.push_back(&record);
-  return rows;
+  return each_of(records, [](auto& record) { return &record; });
 }
 
 /// The layout of a table that holds a list for each rank, or for each host.

@@ -88,8 +88,8 @@ class Benchmark {
     const models::Tensor gradients = steps_->program().gradients;
     steps_.reset();  // the ceilings need its memory
     if (paced) figures.clear();
-    figures.update(figures_of(
-        speed::measure_ceilings(job_, device_, device_.kind, session_.own().has_gpu(), workload_.spec, gradients)));
+    figures.update(
+        figures_of(speed::measure_ceilings(job_, device_, session_.own().has_gpu(), workload_.spec, gradients)));
     return figures;
   }
 
@@ -101,9 +101,8 @@ class Benchmark {
     const Rank& own = session_.own();
     idle_bytes_ = peak_resident_bytes();
     session_.open_device(workload_.spec.shape.tiny);
-    job_.together([&, budget = session_.memory_budget()] { training::require_fit(workload_.spec, budget); });
     session_.connect();
-    steps_.emplace(job_, device_, workload_);
+    steps_.emplace(job_, device_, workload_, session_.memory_budget());
 
     const bool slow = !own.has_gpu() && !workload_.spec.shape.tiny;  // a step takes seconds
     steps_per_round_ = timing_.active_steps.value_or(slow ? 1 : 50);

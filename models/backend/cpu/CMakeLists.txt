@@ -1,9 +1,5 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-gpuaccept_library(cpu_backend
-  SOURCES attention.cpp convolution.cpp cpu_backend.cpp elementwise.cpp gemm.cpp host_memory.cpp
-          instruments.cpp lanes.cpp lstm.cpp matmul.cpp normalisation.cpp patches.cpp pooling.cpp softmax.cpp
-  PUBLIC gpuaccept_models
-  PRIVATE dnnl::dnnl OpenMP::OpenMP_CXX Threads::Threads)
+gpuaccept_library(cpu_backend PUBLIC gpuaccept_models PRIVATE dnnl::dnnl OpenMP::OpenMP_CXX Threads::Threads)
 # Nothing reads the floating-point exception flags, and keeping them exact would keep comparisons out of vectors.
 target_compile_options(gpuaccept_cpu_backend PRIVATE -O3 -ffp-contract=fast -fno-trapping-math)

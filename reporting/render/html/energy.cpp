@@ -39,16 +39,9 @@ Html clock_sweep(const EnergyFigures& figures) {
     const double asked = clock.requested_clock_mhz.value_or(0);
     joules.points.push_back({asked, clock.joules.value_or(NAN)});
     seconds.points.push_back({asked, clock.seconds});
-    std::vector<std::string_view> honours;
-    for (const auto& [winner, title] : {std::pair{figures.best_clock_mhz, "best"},
-                                        {figures.least_energy_clock_mhz, "least energy"},
-                                        {figures.least_edp_clock_mhz, "least EDP"},
-                                        {figures.least_ed2p_clock_mhz, "least ED²P"}}) {
-      if (winner == clock.requested_clock_mhz) honours.emplace_back(title);
-    }
     table.add({plain_number(asked), if_measured(clock.clock_mhz), grouped(clock.runs), plain_number(clock.seconds),
                if_measured(clock.joules), if_measured(clock.edp), if_measured(clock.ed2p),
-               html("<b>{}</b>", short_list(honours))});
+               html("<b>{}</b>", short_list(figures.honours_of(clock)))});
   }
   const Axis x{.title = "SM clock asked for, MHz"};
   const Html best = figures.best_clock_mhz ? html("{} MHz takes the least energy of those within 5% of the fastest.",

@@ -1,1 +1,0 @@
-gpuaccept_library(selftest SOURCES selftest.cpp PUBLIC gpuaccept_training PRIVATE fmt::fmt)
