@@ -1,7 +1,5 @@
 #include "bench/cli/criteria_flags.hpp"
 
-#include <algorithm>
-
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"

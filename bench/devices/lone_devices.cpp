@@ -1,7 +1,6 @@
 // The devices of the commands that start no MPI.
 #include <algorithm>
 #include <cstdlib>
-#include <sstream>
 
 #include <fmt/format.h>
 

@@ -1,10 +1,8 @@
 #include "bench/plans/plan.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "reporting/criteria/toml_document.hpp"
 #include "reporting/text/input_error.hpp"

@@ -1,9 +1,6 @@
 #include <algorithm>
-#include <bitset>
-#include <sstream>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "bench/preflight/passthrough.hpp"
 #include "bench/runtime/placement.hpp"

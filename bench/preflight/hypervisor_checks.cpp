@@ -2,7 +2,6 @@
 #include <map>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "bench/preflight/passthrough.hpp"
 #include "reporting/text/lists.hpp"

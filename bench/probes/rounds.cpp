@@ -5,7 +5,6 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
-#include "reporting/rules/suspects.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::probes {

@@ -1,12 +1,10 @@
 #include "bench/runtime/drill.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <map>
-#include <sstream>
 
 #include <fmt/format.h>
 

@@ -1,12 +1,10 @@
 #include "bench/runtime/launcher.hpp"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <fstream>
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "reporting/text/input_error.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <condition_variable>
-
 #include "bench/runtime/job.hpp"
 #include "bench/training/live_segment.hpp"
 #include "reporting/store/checkpoint_file.hpp"

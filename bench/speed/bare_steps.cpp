@@ -2,7 +2,6 @@
 
 #include <ctime>
 
-#include "bench/runtime/progress.hpp"
 #include "bench/training/agreement.hpp"
 
 namespace gpuaccept::speed {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
-#include <sstream>
 
 #include <boost/algorithm/string/trim.hpp>
 #include <fmt/format.h>

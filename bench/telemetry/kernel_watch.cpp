@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <condition_variable>
 
 #include <fcntl.h>
 #include <unistd.h>

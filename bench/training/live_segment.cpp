@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "reporting/results/results.hpp"
-
 namespace gpuaccept::training {
 
 std::span<StepSample> LiveSegment::begin(const Place& place, std::size_t steps) {

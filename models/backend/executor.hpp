@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "models/backend/backend.hpp"
 
 namespace gpuaccept::models {

@@ -1,7 +1,6 @@
 #include "models/plan/buckets.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <span>
 
 #include "models/plan/memory_plan.hpp"

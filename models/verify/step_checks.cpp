@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numeric>
 
 #include "models/verify/checks.hpp"
 

@@ -1,7 +1,6 @@
 #include "reporting/criteria/hardware.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "reporting/criteria/hardware.hpp"

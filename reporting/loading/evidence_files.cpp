@@ -8,8 +8,6 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/loading/crash_guard.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/store/input_file.hpp"
-#include "reporting/store/results_file.hpp"
 #include "reporting/store/step_journal.hpp"
 #include "reporting/store/summaries.hpp"
 #include "reporting/text/input_error.hpp"

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "reporting/render/tables.hpp"
 #include "reporting/text/lists.hpp"

@@ -1,8 +1,6 @@
-#include <span>
 #include <utility>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "reporting/analysis/odd_ones_out.hpp"
 #include "reporting/render/tables.hpp"

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "reporting/render/formats.hpp"
-#include "reporting/render/wording.hpp"
 
 namespace gpuaccept::render {
 namespace {

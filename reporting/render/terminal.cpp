@@ -9,7 +9,6 @@
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/text/host_list.hpp"
-#include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
 namespace {

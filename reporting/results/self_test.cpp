@@ -1,7 +1,5 @@
 #include "reporting/results/self_test.hpp"
 
-#include <cmath>
-
 #include <fmt/format.h>
 
 namespace gpuaccept {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstring>
-#include <iterator>
 #include <stdexcept>
 #include <string>
 #include <string_view>

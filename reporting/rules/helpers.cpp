@@ -1,7 +1,6 @@
 #include "reporting/rules/helpers.hpp"
 
 #include "reporting/evidence/evidence.hpp"
-#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {

@@ -2,9 +2,6 @@
 
 #include <cmath>
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "reporting/results/fields.hpp"
 #include "reporting/results/finding.hpp"
 #include "reporting/results/inventory.hpp"

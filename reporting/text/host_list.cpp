@@ -7,7 +7,6 @@
 
 #include <boost/algorithm/string/replace.hpp>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "reporting/text/lists.hpp"
 

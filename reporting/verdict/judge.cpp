@@ -1,6 +1,5 @@
 #include "reporting/verdict/judge.hpp"
 
-#include "reporting/evidence/evidence.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/verdict/steps.hpp"

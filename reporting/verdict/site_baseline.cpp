@@ -1,11 +1,8 @@
-#include <algorithm>
-#include <cmath>
 
 #include <fmt/format.h>
 
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
-#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/verdict/judge.hpp"

@@ -1,11 +1,7 @@
-#include <algorithm>
 
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
-#include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/loading/evidence_files.hpp"
-#include "reporting/store/pending_file.hpp"
-#include "reporting/text/input_error.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {

@@ -2,7 +2,6 @@
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/loading/evidence_files.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
 

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <set>
-#include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "bench/commands/jobs/job_flags.hpp"
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"

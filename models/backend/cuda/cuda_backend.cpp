@@ -1,7 +1,5 @@
 #include "models/backend/cuda/cuda_backend.hpp"
 
-#include <optional>
-
 #include <nvtx3/nvToolsExt.h>
 
 #include "models/backend/cuda/cudnn_ops.hpp"

@@ -2,8 +2,6 @@
 // for as out' = b' a': our `b` is its A, our `a` is its B, and our n columns are its rows.
 #include "models/backend/cuda/matmul.hpp"
 
-#include <algorithm>
-
 #include <fmt/format.h>
 
 namespace gpuaccept::models::cuda {

@@ -1,6 +1,5 @@
 #include "reporting/analysis/fabric.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "reporting/render/html/chart.hpp"

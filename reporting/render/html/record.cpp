@@ -1,6 +1,5 @@
 // What a signature is given for: the files, the software and the limits.
 #include "reporting/render/html/sections.hpp"
-#include "reporting/render/wording.hpp"
 #include "reporting/rules/all_rules.hpp"
 
 namespace gpuaccept::render {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/render/html/chart.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "models/backend/addresses.hpp"
 #include "models/backend/instruments.hpp"
 #include "models/graph/op.hpp"
