@@ -6,8 +6,8 @@
 
 #include <fmt/format.h>
 
-#include "bench/runtime/affinity.hpp"
 #include "bench/runtime/messages.hpp"
+#include "bench/runtime/placement.hpp"
 #include "collectives/mpi/mpi_world.hpp"
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
@@ -95,7 +95,7 @@ void describe_gpu(const models::Gpu& gpu, Rank& own) {
 
 session::Assignment assign(runtime::Job& job, const Request& request) {
   models::GpuSearch search{.why_none = "--device cpu was given"};
-  job.together([&] {
+  job.on_each_rank([&] {
     if (request.kind != Request::Kind::cpu) search = find_gpus();
   });
   const std::optional<models::Gpu> gpu = take_gpu(job, search.gpus);

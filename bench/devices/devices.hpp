@@ -23,8 +23,7 @@ session::Assignment assign(runtime::Job& job, const Request& request);
 models::GpuSearch find_gpus();
 void describe_gpu(const models::Gpu& gpu, Rank& own);
 
-/// The GPU that a built-in model would take, or all that a command could; else one entry that has none. Throws
-/// InputError.
+/// The GPU that a built-in model takes, or all that a command could; else one entry with none. Throws InputError.
 std::vector<Rank> gpus_to_watch(const Request& request, bool for_own_model);
 runtime::Device open_alone(const Request& request, bool one_thread);
 /// Returns what went wrong; empty when every GPU ran a kernel, and got it right.

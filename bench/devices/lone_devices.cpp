@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "bench/devices/devices.hpp"
-#include "bench/runtime/affinity.hpp"
+#include "bench/runtime/placement.hpp"
 #include "bench/telemetry/gpu_driver.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "reporting/text/input_error.hpp"

@@ -27,8 +27,7 @@ struct PairSeat {
 /// One rank's times in a pair test, and its count of wrong values.
 using PairEnd = std::pair<std::vector<float>, std::int64_t>;
 
-/// One rank's part in `measure_fabric`. Only rank 0 has the record, so it chooses what to measure again, and tells the
-/// others.
+/// One rank's part in `measure_fabric`. Only rank 0 has the record, so it tells the others what to measure again.
 class FabricStage {
  public:
   FabricStage(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
@@ -43,7 +42,7 @@ class FabricStage {
 
   void run() {
     choose_sizes();
-    job_.together([&] { exchanger_.emplace(job_, device_, most_bytes_); });
+    job_.on_each_rank([&] { exchanger_.emplace(job_, device_, most_bytes_); });
     begin_record();
     const bool one_host = job_.local_size() == job_.size();
     if (job_.size() == 1 || control_.largest(job_.local_size()) > 1) sweep_inside_hosts();
@@ -166,8 +165,7 @@ class FabricStage {
     if (!spec_.seconds_for_each_size) {
       measure(spec_.warmups, iterations);
     } else {
-      // After a warm-up, since NCCL connects each algorithm at its first use. If time is short, this trial is the
-      // result.
+      // NCCL connects each algorithm at its first use, so warm up. If time is short, this trial is the result.
       const double affordable = *spec_.seconds_for_each_size / control_.largest(measure(std::min(spec_.warmups, 1), 1));
       iterations = static_cast<int>(std::clamp<double>(affordable, 1, iterations));
       if (iterations > 1) measure(std::clamp(spec_.warmups - 2, 0, iterations / 4), iterations);

@@ -32,8 +32,7 @@ struct FabricSpec {
 /// All seven collectives at every size, and the pair tests.
 FabricSpec default_fabric_spec(bool on_gpus);
 
-/// Sweeps inside each host, then across all, then tests pairs of hosts. Rank 0 adds a FabricTest to `results` as it
-/// goes.
+/// Sweeps inside each host, then across all, then tests pairs of hosts. Rank 0 adds a FabricTest to `results`.
 ///
 /// Every rank calls this together, inside Job::supervise and with the device's communicator open. Only rank 0's
 /// `policy` is read: it tells what is slow enough to measure again. The device's memory is free again on return.

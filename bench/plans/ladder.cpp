@@ -1,11 +1,9 @@
-#include "bench/plans/ladder.hpp"
-
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include <fmt/format.h>
 
+#include "bench/plans/plan.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
@@ -27,8 +25,7 @@ std::vector<Ranks> ranks_by_host(const std::vector<std::string>& hosts) {
   return all;
 }
 
-/// Groups that can run at once: those from the start of each run of units, and then those that take in what was left
-/// over.
+/// Groups that can run at once: those from the start of each run of units, then those that take in the rest.
 struct Waves {
   std::array<std::map<std::size_t, std::vector<Ranks>, std::greater<>>, 2> by_size;
 
@@ -97,8 +94,7 @@ class Ladder {
     steps_.push_back({row, name, rows_[row].model + " on " + where, {}, std::move(reason)});
   }
 
-  /// Where two rows come to the same test, it is run once: as the later one says, unless that only stands in for
-  /// another.
+  /// A test that two rows come to is run once: as the later row says, unless that only stands in for another.
   void add_tests(std::size_t row, const Waves& waves, const std::string& where, bool asked_for) {
     const LadderRow& own = rows_[row];
     for (const auto& wave : waves.by_size) {

@@ -42,4 +42,24 @@ inline constexpr std::size_t most_plan_bytes = std::size_t{1} << 20U;
 /// Throws InputError with the file and the line. It leaves the flags' values for their command to check.
 Plan parse_plan(const std::string& toml, const std::string& file, const KnownFlags& training, const KnownFlags& fabric);
 
+struct LadderRow {
+  Span span;
+  std::string model;
+  std::string workload;  ///< equal for rows that train the same thing
+  bool soak = false;
+};
+
+/// One test, or a row that the allocation cannot run.
+struct LadderStep {
+  std::size_t row = 0;
+  std::string name;                      ///< "resnet50-32", and unique
+  std::string description;               ///< "resnet50 on 4 nodes"
+  std::vector<std::vector<int>> groups;  ///< of ranks: disjoint, and of one size
+  std::string unfit;                     ///< why there are no groups
+};
+
+/// Fits the rows to an allocation, given each rank's host. Every rank that a row could use is in one of its tests, and
+/// a model whose row is too large gets a test on the whole allocation.
+std::vector<LadderStep> fit_ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts);
+
 }  // namespace gpuaccept::plans

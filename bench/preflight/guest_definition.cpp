@@ -80,8 +80,7 @@ GuestDefinition from_domain(const XmlTree& domain) {
 /// `NAME = [ KEY = "value", ... ]`, with the name and the keys as plain_name() gives them.
 using Sections = std::multimap<std::string, std::map<std::string, std::string>>;
 
-/// Words and quoted texts, and each of = [ ] , by itself. A quoted text keeps its first quote, so that it is no such
-/// sign.
+/// Words, quoted texts, and each of = [ ] , by itself. A text keeps its first quote, so that it is no such sign.
 std::vector<std::string> template_tokens(const std::string& text, const std::string& file) {
   std::vector<std::string> tokens;
   for (std::size_t at = 0; (at = text.find_first_not_of(" \t\r\n", at)) != std::string::npos;) {

@@ -56,7 +56,7 @@ void Fingerprinter::take(runtime::SharedResults& results) {
   const runtime::Progress progress(job_, "fingerprint");
   std::optional<std::uint64_t> digest;
   std::string obstacle;
-  job_.together([&] {
+  job_.on_each_rank([&] {
     try {
       digest = compute();
     } catch (const models::Unsupported& error) {

@@ -14,8 +14,7 @@ struct ProbeSpec {
   models::Index allowed_bytes = 0;  ///< the same on every rank
 };
 
-/// Each probe of all_probes.cpp, rechecks of whatever looks slow, and the memory pattern. All the memory is free again
-/// afterwards.
+/// Each probe of all_probes.cpp, rechecks of whatever looks slow, and the memory pattern. It frees all that it takes.
 void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec,
                 const acceptance::Criteria& criteria, runtime::SharedResults& results);
 

@@ -41,7 +41,7 @@ SquareProduct::SquareProduct(runtime::Job& job, const runtime::Device& device, m
                                .b = matrix(1).transpose(),
                                .out = matrix(2)};
   models::Addresses addresses{.workspace = {3, models::DType::u8, workspace_bytes}};
-  job.together([&] {
+  job.on_each_rank([&] {
     for (const models::Tensor& tensor : {product.a.data, product.b.data, product.out.data, addresses.workspace}) {
       addresses.buffers.push_back(buffers_.emplace_back(backend_.allocate(tensor.bytes())).get());
     }

@@ -14,8 +14,7 @@ using Turns = std::vector<int>;
 /// A recheck's turns, given those of the first round.
 Turns turns_for(const acceptance::Recheck& recheck, const Turns& usual);
 
-/// Calls `measure` in this rank's turn. Rank 0 adds `round` to the results, with the seconds of every rank that has
-/// any.
+/// Calls `measure` in this rank's turn. Rank 0 adds `round` to the results, with each rank's seconds.
 void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRound round, const Turns& turns,
                    const std::function<std::vector<float>()>& measure, int peer = -1);
 

@@ -29,8 +29,7 @@ struct Device {
   std::function<std::unique_ptr<models::Backend>()> make_reference;
   Drills drills;
   std::string name;  ///< the GPU's, or "2 threads of AMD EPYC, 256-bit vectors"
-  /// Its name and libraries. Devices of one kind have the same algorithms, and get the same bits from the
-  /// deterministic ones.
+  /// Its name and libraries. Devices of one kind have the same algorithms, and the same deterministic results.
   std::string kind;
   int cpu_threads = 1;
   int memory_sharers = 1;  ///< the ranks that draw on this memory: a host's CPU ranks, or those that share a GPU

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "bench/runtime/deadline.hpp"
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/runtime/messages.hpp"
+#include "bench/runtime/signals.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::runtime {
@@ -83,7 +83,7 @@ void Job::note_progress() {
   if (watchdog_ != nullptr) watchdog_->note_progress();
 }
 
-void Job::together(const std::function<void()>& work) {
+void Job::on_each_rank(const std::function<void()>& work) {
   enum class Ending : std::uint8_t { done, bad_input, error };
   using Outcome = std::pair<Ending, std::string>;
   Outcome own;

@@ -55,7 +55,7 @@ class Job {
 
   /// Runs work that waits for no other rank, then compares outcomes. Bad input anywhere becomes an AgreedError, and so
   /// does an error on every rank, which no one host is to blame for. An error on only some ends the job, naming them.
-  void together(const std::function<void()>& work);
+  void on_each_rank(const std::function<void()>& work);
 
   void warn(const std::string& message) const;
 

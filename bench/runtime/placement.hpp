@@ -4,8 +4,13 @@
 #include <string>
 #include <vector>
 
-// Which GPU and which CPUs a rank takes. These decide; they read and change nothing.
+#include "bench/runtime/job.hpp"
+
+// Which GPU and which CPUs a rank takes.
+
 namespace gpuaccept::runtime {
+
+// Which GPU and which CPUs a rank takes. These decide; they read and change nothing.
 
 /// `visible` holds, for each of a host's ranks, the UUIDs of the GPUs that it can see. Ranks that see the same GPUs
 /// take them in turn. That is the local rank where all see all, and device 0 where each is shown only its own. With
@@ -22,5 +27,17 @@ std::string cpu_list_text(const CpuSet& cpus);
 /// the same neighbourhood split its usable cores evenly. Empty if the job may use none of them.
 CpuSet choose_cpus(const std::vector<CpuSet>& cores, const CpuSet& usable, const std::vector<CpuSet>& near_gpu,
                    std::size_t local_rank);
+
+// Those above only decide. These read the machine, and act on it.
+
+/// The CPUs that this process may run on now.
+CpuSet current_cpus();
+
+/// Binds this process to its share of the CPUs near the GPU at `pci_address`, out of those that the job may use.
+/// If there are none, it gets all of the job's. Every rank calls this together.
+void bind_near_gpu(Job& job, const std::string& pci_address);
+
+/// How many threads this rank can keep busy without crowding its host's other ranks. Every rank calls this together.
+int fair_thread_count(Job& job);
 
 }  // namespace gpuaccept::runtime

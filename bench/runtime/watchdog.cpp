@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "bench/runtime/exit_codes.hpp"
-#include "bench/runtime/signals.hpp"
 #include "collectives/waiting.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "bench/runtime/deadline.hpp"
+#include "bench/runtime/signals.hpp"
 #include "collectives/control_plane.hpp"
 #include "reporting/results/results.hpp"
 
@@ -40,8 +40,7 @@ inline double seconds_since(Clock::time_point then) {
 /// What each rank has measured that rank 0 may not have yet. By rank, and empty for a silent one.
 using RankReports = std::vector<std::string>;
 
-/// What is kept of a job that ends badly. These are called on the watchdog's thread, while the main thread may be
-/// anywhere.
+/// What is kept of a job that ends badly. The watchdog's thread calls these, wherever the main thread is.
 struct FailureHandler {
   /// On every rank that answers: what it knows that should be stored. `last` is false for a checkpoint.
   std::function<std::string(bool last)> evidence = [](bool /*last*/) { return std::string(); };

@@ -12,8 +12,7 @@ using Item = SelfTestItem;
 
 /// Every op and model in every precision that the device offers. A failure never stops the rest.
 /// The CPU is the reference itself, so there the ops are checked against finite differences.
-/// With `guarded`, each buffer lies between guard bytes. Those show a stray write, but hide a stray read from a
-/// sanitizer.
+/// `guarded` puts guard bytes round each buffer. They show a stray write, but hide a stray read from a sanitizer.
 std::vector<Item> check_everything(runtime::Job& job, const runtime::Device& device,
                                    const training::Capabilities& capabilities, bool guarded);
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/runtime/job.hpp"
-#include "bench/training/live_segment.hpp"
+#include "bench/training/step_timer.hpp"
 #include "reporting/store/checkpoint_file.hpp"
 
 namespace gpuaccept::session {

@@ -5,7 +5,7 @@
 #include "bench/runtime/exit_codes.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/session/provenance.hpp"
-#include "bench/telemetry/sample_series.hpp"
+#include "bench/telemetry/sampler.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
@@ -35,7 +35,7 @@ int Recorder::record(const std::function<void()>& measure) {
 }
 
 void Recorder::measure_and_keep(const std::function<void()>& measure) {
-  job_.together([&] {
+  job_.on_each_rank([&] {
     if (job_.leads()) prepare_output();
   });
   std::tie(path_, plan_.name, plan_.toml) =

@@ -22,7 +22,9 @@ void Session::run_stages() {
   }
   const PlanText& plan = recorder_.plan();
   Schedule schedule;
-  job_.together([&] { schedule = spec_.schedule({job_.hosts(), training::capabilities_of(assignment_.ranks)}, plan); });
+  job_.on_each_rank([&] {
+    schedule = spec_.schedule({job_.hosts(), training::capabilities_of(assignment_.ranks)}, plan);
+  });
   results().with([&](Results& all) { all.plan = {plan.name, plan.toml, schedule.tests}; });
   for (const std::string& warning : schedule.warnings) {
     if (job_.leads()) job_.warn(warning);
@@ -38,7 +40,7 @@ void Session::run_stages() {
 }
 
 void Session::open_device(bool small_ops) {
-  job_.together([&] { assignment_.open(device_, small_ops); });
+  job_.on_each_rank([&] { assignment_.open(device_, small_ops); });
 }
 
 void Session::connect() {

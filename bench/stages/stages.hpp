@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "bench/fabric/fabric.hpp"
-#include "bench/session/stage.hpp"
+#include "bench/session/spec.hpp"
 #include "bench/training/trainer.hpp"
 
 // Every stage that a command can list. `root` is the folder under which proc, sys, dev and etc are read.

@@ -15,8 +15,6 @@ class KernelWatch {
  public:
   KernelWatch(const std::filesystem::path& kmsg, const std::string& pci_address);
   ~KernelWatch();
-  KernelWatch(const KernelWatch&) = delete;
-  KernelWatch& operator=(const KernelWatch&) = delete;
 
   bool readable() const { return readable_; }
   /// What has appeared since the start. Any thread may call it.

@@ -1,8 +1,7 @@
-#include "bench/telemetry/sample_series.hpp"
-
 #include <algorithm>
 #include <cmath>
 
+#include "bench/telemetry/sampler.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::telemetry {

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "bench/telemetry/quiet_thread.hpp"
-#include "bench/telemetry/sample_series.hpp"
+#include "bench/telemetry/sampler.hpp"
 
 namespace gpuaccept::telemetry {
 

@@ -23,7 +23,7 @@ bool has_attention(models::ProgramSpec spec) {
 void agree_on_attention(runtime::Job& job, models::Backend& backend, ResolvedWorkload& workload) {
   if (!has_attention(workload.spec)) return;
   std::string own;
-  job.together([&] { own = flash_attention_refusal(workload.spec, backend); });
+  job.on_each_rank([&] { own = flash_attention_refusal(workload.spec, backend); });
   const std::vector<std::string> refusals = job.control().all_gather(own);
   const auto first = std::ranges::find_if_not(refusals, &std::string::empty);
   if (first != refusals.end()) {
@@ -58,7 +58,7 @@ void tune_once_per_kind(runtime::Job& job, models::Backend& backend, const std::
                         const std::function<void()>& tune) {
   const std::vector<std::string> kinds = job.control().all_gather(kind);
   const auto tuner = std::ranges::find(kinds, kind) - kinds.begin();
-  job.together([&] {
+  job.on_each_rank([&] {
     if (tuner == job.rank()) tune();
   });
   models::Tuning& tuning = backend.tuning();
@@ -69,7 +69,7 @@ void plan_step(runtime::Job& job, const runtime::Device& device, ResolvedWorkloa
                std::optional<models::Executor>& executor) {
   runtime::Progress progress(job, "planning " + workload.record.model + ", and choosing algorithms");
   agree_on_attention(job, *device.backend, workload);
-  job.together([&] {
+  job.on_each_rank([&] {
     require_fit(workload.spec, budget);
     executor.emplace(*device.backend, models::build_program(workload.spec));
     executor->prepare();
@@ -83,7 +83,7 @@ void plan_step(runtime::Job& job, const runtime::Device& device, ResolvedWorkloa
       return in_time;
     });
   });
-  if (!device.backend->tuning().empty()) job.together([&] { executor->prepare(); });
+  if (!device.backend->tuning().empty()) job.on_each_rank([&] { executor->prepare(); });
 }
 
 void record_digests(runtime::Job& job, runtime::SharedResults& results, std::string_view subject,

@@ -1,5 +1,7 @@
 #include "bench/training/step_timer.hpp"
 
+#include <algorithm>
+
 namespace gpuaccept::training {
 
 StepTimer::StepTimer(const runtime::Device& device, const float* loss_on_device)
@@ -26,6 +28,53 @@ void StepTimer::run(const std::function<void()>& launch_step, std::span<StepSamp
     start_of(step + 1).signal(models::Lane::compute);
   }
   while (read < samples.size()) read_oldest();
+}
+
+std::span<StepSample> LiveSegment::begin(const Place& place, std::size_t steps) {
+  const std::lock_guard lock(mutex_);
+  place_ = place;
+  finished_ = 0;
+  samples_.resize(steps);
+  return samples_;
+}
+
+void LiveSegment::note_finished(std::size_t steps, double now_seconds) {
+  end_seconds_ = now_seconds;
+  finished_ = steps;
+}
+
+LiveSegment::Finished LiveSegment::finished() const {
+  const std::lock_guard lock(mutex_);
+  const auto done = std::span(samples_).first(finished_);
+  return {place_, {done.begin(), done.end()}, end_seconds_};
+}
+
+void merge_segments(Results& results, const std::vector<LiveSegment::Finished>& by_rank) {
+  if (results.training.empty() || by_rank.size() != results.ranks.size()) return;
+  TrainingTest& test = results.training.back();
+  const LiveSegment::Place place = by_rank[test.ranks.front()].place;
+  if (place.test != std::ssize(results.training) - 1) return;
+  std::size_t steps = SIZE_MAX;
+  for (const int rank : test.ranks) {
+    steps = std::min(steps, by_rank[rank].place.same_steps(place) ? by_rank[rank].samples.size() : 0);
+  }
+  std::int64_t& steps_run = test.steps_run[place.repeat];
+  const std::size_t end = place.first_step + steps;
+  if (place.first_step > steps_run || static_cast<std::int64_t>(end) <= steps_run) return;
+
+  if (end > test.steps()) resize_steps(test, std::max(end, test.steps() + test.steps() / 4));
+  const std::size_t axis = test.steps();
+  for (std::size_t member = 0; member < test.ranks.size(); ++member) {
+    const auto& [its_place, samples, end_seconds] = by_rank[test.ranks[member]];
+    const std::size_t row = place.repeat * test.ranks.size() + member;
+    for (std::size_t step = 0; step < steps; ++step) {
+      test.step_seconds[row * axis + place.first_step + step] = samples[step].seconds;
+      test.loss[row * axis + place.first_step + step] = samples[step].loss;
+    }
+    test.repeat_start_seconds[row] = its_place.repeat_start_seconds;
+    test.repeat_end_seconds[row] = end_seconds;
+  }
+  steps_run = static_cast<std::int64_t>(end);
 }
 
 }  // namespace gpuaccept::training

@@ -43,7 +43,8 @@ std::vector<int> Teams::ranks() const {
 void Trainer::set_up(ResolvedWorkload workload, const MemoryBudget& budget) {
   workload_ = std::move(workload);
   plan_step(job_, device_, workload_, budget, executor_);
-  job_.together([&] { timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss)); });
+  job_.on_each_rank(
+      [&] { timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss)); });
 }
 
 void Trainer::check_tuning(runtime::SharedResults& results) {
@@ -51,7 +52,7 @@ void Trainer::check_tuning(runtime::SharedResults& results) {
   const runtime::Progress progress(job_, "checking the chosen algorithms");
   models::Discrepancy worst;
   std::string obstacle;
-  job_.together([&] {
+  job_.on_each_rank([&] {
     try {
       worst = models::check_tuned_step(workload_.spec, *executor_, *device_.make_plain_backend());
     } catch (const models::OutOfMemory& error) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/runtime/progress.hpp"
-#include "bench/training/live_segment.hpp"
+#include "bench/training/step_timer.hpp"
 #include "bench/training/workload.hpp"
 
 namespace gpuaccept::training {

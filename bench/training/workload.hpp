@@ -37,8 +37,7 @@ struct ResolvedWorkload {
   Workload record;
 };
 
-/// Fills in the defaults. Throws InputError for a precision that the GPUs lack; the CPU always takes fp32, for its
-/// buckets too.
+/// Fills in the defaults. Throws InputError for a precision that the GPUs lack. The CPU takes only fp32.
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
 
 /// The memory that the job's tightest rank has.

@@ -14,8 +14,7 @@ class Executor {
   Executor(const Executor&) = delete;  // recorded steps point back at this executor
   Executor& operator=(const Executor&) = delete;
 
-  /// Times the algorithms on the numbers of one step. `go_on` is asked before each op, and ends the tuning by returning
-  /// false.
+  /// Times the algorithms on the numbers of one step, for as long as `go_on`, which is asked before each op.
   void tune(const std::function<bool()>& go_on);
   /// Binds every op to the algorithm that the back end's tuning names.
   void prepare();

@@ -1,8 +1,39 @@
 #include "models/plan/cost.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace gpuaccept::models {
+namespace {
+
+constexpr int gpus_per_host = 8;
+
+/// One of NCCL's ways to run a ring, with the latencies that NCCL itself assumes in src/graph/tuning.cc.
+struct RingProtocol {
+  double base_microseconds, nvlink_hop_microseconds, network_hop_microseconds;
+  double payload_share;  ///< the rest of the bytes are flags
+};
+constexpr RingProtocol ring_protocols[] = {{6.6, 0.6, 2.7, 0.5}, {14, 1.9, 4, 120.0 / 128}, {8.4, 3.4, 14, 1}};
+
+double replayed_seconds(const Program& program, const Peaks& peaks, const Cluster& cluster) {
+  std::array<double, 2> lane_seconds{};
+  std::vector<double> event_seconds(program.event_count);
+  for (const Instruction& instruction : program.step) {
+    double& now = lane_seconds[static_cast<std::size_t>(instruction.lane)];
+    if (const auto* signal = std::get_if<Signal>(&instruction.action)) {
+      event_seconds[signal->event] = now;
+    } else if (const auto* await = std::get_if<Await>(&instruction.action)) {
+      now = std::max(now, event_seconds[await->event]);
+    } else if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
+      now += cluster.all_reduce_seconds(reduce->gradients.bytes());
+    } else {
+      now += peaks.least_seconds(traits_of(std::get<Op>(instruction.action)));
+    }
+  }
+  return std::ranges::max(lane_seconds);
+}
+
+}  // namespace
 
 double Peaks::least_seconds(const OpTraits& op) const {
   return std::max(static_cast<double>(op.flops) / flops_per_second, static_cast<double>(op.bytes()) / bytes_per_second);
@@ -27,6 +58,24 @@ StepCost count_cost(const Program& program, const Peaks& peaks) {
     }
   }
   return cost;
+}
+
+double Cluster::all_reduce_seconds(Index bytes) const {
+  if (gpus == 1) return 0;
+  const int hops = 2 * (gpus - 1);
+  const int network_hops = 2 * ((gpus - 1) / gpus_per_host);
+  const double streaming_seconds = static_cast<double>(bytes) * hops / gpus / bus_bytes_per_second;
+  double least = std::numeric_limits<double>::infinity();
+  for (const RingProtocol& protocol : ring_protocols) {
+    const double microseconds = protocol.base_microseconds + (hops - network_hops) * protocol.nvlink_hop_microseconds +
+                                network_hops * protocol.network_hop_microseconds;
+    least = std::min(least, microseconds / 1e6 + streaming_seconds / protocol.payload_share);
+  }
+  return least;
+}
+
+ModelledStep model_step(const Program& program, const Peaks& peaks, const Cluster& cluster) {
+  return {replayed_seconds(program, peaks, {}), replayed_seconds(program, peaks, cluster)};
 }
 
 }  // namespace gpuaccept::models

@@ -107,8 +107,7 @@ class PairAnalysis {
     }
 
     const double peers = healthy_rate(each_of(rail, [&](int rank) { return ends_[rank].best_rate; }), known);
-    // Were a whole rail held to a rate that none of it reaches, no partner would be good. Its rounds are its
-    // cross-checks.
+    // Held to a rate that none of it reaches, a rail would have no good partner. Its rounds are its cross-checks.
     const bool all_slow = falls_short(peers, known);
     if (all_slow) found_.faults.push_back({LinkFault::Kind::rail, rail, peers, known, false});
     const double bar = all_slow ? peers : std::max(peers, known);

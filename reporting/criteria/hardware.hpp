@@ -25,8 +25,10 @@ struct Peak {
   double memory_gb_per_second = 0;
   double ring_gb_per_second = 0;  ///< the published bus bandwidth of a ring through a host's 8 GPUs
 
-  double tflops_in(std::string_view precision) const {
-    return precision == "fp32" ? fp32_tflops : precision == "tf32" ? tf32_tflops : bf16_tflops;
+  /// Nothing for a precision that the table does not have.
+  std::optional<double> tflops_in(std::string_view precision) const {
+    if (precision == "bf16" || precision == "fp16") return bf16_tflops;
+    return precision == "fp32" ? fp32_tflops : precision == "tf32" ? std::optional(tf32_tflops) : std::nullopt;
   }
 };
 

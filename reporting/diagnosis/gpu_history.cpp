@@ -1,6 +1,6 @@
-#include "reporting/diagnosis/gpu_history.hpp"
-
 #include <algorithm>
+
+#include "reporting/diagnosis/table_reader.hpp"
 
 namespace gpuaccept::logs {
 namespace {

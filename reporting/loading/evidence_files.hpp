@@ -26,8 +26,7 @@ struct LoadedEvidence {
   std::map<std::string, std::string> sha256_by_file;  ///< only with Checksum::keep
 };
 
-/// Reads each file by what its content shows it to be; "-" is standard input. `gpu_name` is that of --gpu. Throws
-/// InputError.
+/// Tells each file's kind from its content; "-" is standard input. `gpu_name` is --gpu. Throws InputError.
 LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name = {},
                              store::Checksum checksum = store::Checksum::skip);
 

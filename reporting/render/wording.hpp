@@ -25,8 +25,7 @@ std::string remarks_on(const Verdict& verdict);
 /// "stability of resnet50-8", or the id alone for a check of a whole run.
 std::string title_of(const Check& check);
 
-/// The ids of the checks with this status, each once. Of those that were not measured, only the required ones unless
-/// `optional_too`.
+/// The ids of the checks with this status, each once. Optional ones that were not measured need `optional_too`.
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too = false);
 
 /// "42 s", "15.0 min" or "23.9 h".

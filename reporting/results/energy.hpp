@@ -121,6 +121,18 @@ struct EnergyFigures {
   std::optional<int> least_energy_clock_mhz;
   std::optional<int> least_edp_clock_mhz;
   std::optional<int> least_ed2p_clock_mhz;
+
+  /// Which of those four this clock is.
+  std::vector<std::string> honours_of(const ClockFigures& clock) const {
+    std::vector<std::string> honours;
+    for (const auto& [winner, title] : {std::pair{best_clock_mhz, "best"},
+                                        {least_energy_clock_mhz, "least energy"},
+                                        {least_edp_clock_mhz, "least EDP"},
+                                        {least_ed2p_clock_mhz, "least ED2P"}}) {
+      if (winner && winner == clock.requested_clock_mhz) honours.emplace_back(title);
+    }
+    return honours;
+  }
 };
 
 /// As JSON and CSV spell them.

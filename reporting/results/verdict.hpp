@@ -73,8 +73,7 @@ struct Check {
   std::vector<std::set<std::string>> groups;
   int ranks_in_a_group = 0;
   bool explained = false;  ///< each of those groups has a part in it that fails a sharper check
-  /// Every host that it does not blame was measured, and passed. Without this, a retest of the blamed ones leaves a
-  /// gap.
+  /// Every host that it does not blame was measured, and passed. Otherwise a retest of the blamed ones leaves a gap.
   bool clears_the_rest = false;
   bool across_hosts = false;    ///< it rests on traffic between hosts, so no retest of one host can replace it
   bool of_collectives = false;  ///< it rests on them alone, though its rule also judges training

@@ -18,38 +18,15 @@ extern const Rule inventory, transport, fabric, straggler, floor, integrity;
 extern const Rule energy, gpu_used, memory_released, clock_held;
 extern const Rule selftest, passthrough;
 
+// clang-format off
 /// In the order in which their checks are shown.
 inline constexpr std::array all{
-    &gpu_present,
-    &selftest,
-    &inventory,
-    &representative,
-    &completion,
-    &passthrough,
-    &plan,
-    &communication,
-    &energy,
-    &gpu_used,
-    &memory_released,
-    &clock_held,
-    &throughput,
-    &scaling_efficiency,
-    &step_time,
-    &stability,
-    &step_drift,
-    &step_jitter,
-    &slow_group,
-    &input_consistency,
-    &utilization,
-    &temperature,
-    &hardware_errors,
-    &memory_growth,
-    &transport,
-    &fabric,
-    &straggler,
-    &floor,
-    &integrity,
-};
+    &gpu_present, &selftest, &inventory, &representative, &completion, &passthrough, &plan, &communication,
+    &energy, &gpu_used, &memory_released, &clock_held,
+    &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &slow_group, &input_consistency,
+    &utilization, &temperature, &hardware_errors, &memory_growth,
+    &transport, &fabric, &straggler, &floor, &integrity};
+// clang-format on
 
 }  // namespace rules
 

@@ -70,8 +70,7 @@ struct Recheck {
   static constexpr void fields(auto& field) { field.others(&Recheck::probe, &Recheck::number, &Recheck::alone); }
 };
 
-/// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It runs dry after a
-/// few rounds.
+/// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It soon runs dry.
 std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test);
 
 /// Measures whatever `plan()` lists, and asks it again, until it lists nothing. It is apart from the job's machinery so

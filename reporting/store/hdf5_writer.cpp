@@ -23,8 +23,7 @@ std::vector<hsize_t> chunk_for(std::vector<hsize_t> shape) {
   return shape;
 }
 
-/// Past eight attributes HDF5 would move them out of the group's header, and h5copy of HDF5 1.10 crashes on such a
-/// group.
+/// Past eight attributes HDF5 would move them out of the group's header, on which h5copy 1.10 crashes.
 Handle group_settings() {
   constexpr unsigned most_attributes = 256;
   Handle settings(H5Pcreate(H5P_GROUP_CREATE), "group settings");

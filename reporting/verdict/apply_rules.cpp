@@ -112,8 +112,9 @@ std::vector<TestFigures> figures_of(const Case& the_case, const std::vector<Chec
                     .from_later_file = test.from_later_file};
     if (test.flops_per_step > 0) {
       row.tflops = test.flops_per_step / row.step_seconds / 1e12;
-      if (const auto peak = peak_of(test.gpu_name))
-        row.share_of_peak = *row.tflops / peak->tflops_in(test.workload.precision);
+      const auto peak = peak_of(test.gpu_name);
+      if (const auto most = peak ? peak->tflops_in(test.workload.precision) : std::nullopt)
+        row.share_of_peak = *row.tflops / *most;
     }
     for (const analysis::Repeat& repeat : test.repeats) row.total_seconds += repeat.total_seconds;
     rows.push_back(std::move(row));

@@ -17,8 +17,7 @@ Verdict judge_self_test(const Results& results);
 Outcome outcome_of(const std::vector<Check>& checks);
 
 /// The evidence's speeds as the figures to expect of others. A run's solo phase gives the one-GPU figure.
-/// Throws InputError for evidence that would set the bar wrongly: a failure, a drill, an unfinished run, an unknown
-/// GPU.
+/// Throws InputError for evidence that would set a wrong bar: a failure, a drill, an unfinished run, an unknown GPU.
 Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict);
 
 }  // namespace gpuaccept::acceptance

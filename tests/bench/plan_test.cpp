@@ -1,7 +1,8 @@
+#include "bench/plans/plan.hpp"
+
 #include <random>
 #include <set>
 
-#include "bench/plans/ladder.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/support/catch.hpp"
 

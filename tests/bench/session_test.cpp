@@ -116,7 +116,7 @@ TEST_CASE("an error on one rank ends the job, names that rank, and keeps what wa
 
 TEST_CASE("bad input on one rank refuses the job on all, and leaves no file") {
   const Ending ending = run_job([](Session& session, ThreadJob& /*threads*/) {
-    session.job().together([&] {
+    session.job().on_each_rank([&] {
       if (session.job().rank() == 2) throw InputError("too large");
     });
   });

@@ -18,7 +18,9 @@ int main(int count, char** words) {
     const int percent = std::atoi(words[word]);
     GpuFleet fleet{gpus, {{gpuaccept::GpuPart::compute, percent / 100.0}}};
     if (std::string_view(words[word]) == "three") {
-      fleet.faults = {{gpuaccept::GpuPart::compute, 0.08}, {gpuaccept::GpuPart::memory, 0.15}, {gpuaccept::GpuPart::host_link, 0.5}};
+      fleet.faults = {{gpuaccept::GpuPart::compute, 0.08},
+                      {gpuaccept::GpuPart::memory, 0.15},
+                      {gpuaccept::GpuPart::host_link, 0.5}};
     }
     const GpuFleetTally tally = simulate_gpu_fleets(fleet, fleets, gpus + percent);
     std::printf("%d %s %d %d %d %d %d\n", gpus, words[word], fleets, tally.all_found, tally.all_failed,

@@ -78,8 +78,9 @@ class FleetSimulator {
   }
 
   void recheck(Results& results, const std::string& test) {
-    acceptance::recheck_until_settled([&] { return plan_rechecks(results, criteria_, test); },
-                                  [&](const auto& each) { add_round(results, *find_probe(each.probe), each.number); });
+    acceptance::recheck_until_settled(
+        [&] { return plan_rechecks(results, criteria_, test); },
+        [&](const auto& each) { add_round(results, *find_probe(each.probe), each.number); });
   }
 
   const GpuFleet& fleet_;

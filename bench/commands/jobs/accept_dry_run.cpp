@@ -7,7 +7,7 @@
 
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/jobs/accept_plan.hpp"
-#include "bench/commands/jobs/dry_run.hpp"
+#include "bench/commands/jobs/launch.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"

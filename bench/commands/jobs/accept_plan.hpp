@@ -2,7 +2,7 @@
 
 #include "bench/commands/jobs/job_flags.hpp"
 #include "bench/fabric/fabric.hpp"
-#include "bench/plans/ladder.hpp"
+#include "bench/plans/plan.hpp"
 
 namespace gpuaccept::cli {
 

@@ -10,8 +10,7 @@
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/session/session.hpp"
-#include "bench/speed/bare_steps.hpp"
-#include "bench/speed/ceilings.hpp"
+#include "bench/speed/speed.hpp"
 #include "models/plan/cost.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/text/input_error.hpp"
@@ -64,8 +63,7 @@ std::string benchmark_text(const Figures& figures) {
   return text;
 }
 
-/// One rank's part in the stage of `benchmark`. It owns the steps, so that a failure can end the job without freeing
-/// them.
+/// One rank's part in `benchmark`. It owns the steps, so that a failure can end the job without freeing them.
 class Benchmark {
  public:
   Benchmark(session::Session& session, training::ResolvedWorkload workload, training::Timing timing, bool usual_warm_up)

@@ -1,9 +1,7 @@
-#include "bench/commands/jobs/dry_run.hpp"
-
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "bench/cli/verdict_output.hpp"
+#include "bench/commands/jobs/launch.hpp"
 #include "bench/training/workload.hpp"
 #include "models/plan/cost.hpp"
 #include "reporting/criteria/hardware.hpp"
@@ -22,7 +20,8 @@ struct Modelled {
 Modelled modelled_on(const std::string& gpu, const acceptance::Peak& peak, const models::Program& program) {
   // What NCCL's maintainers expect of a 400G adapter.
   constexpr double adapter_gb_per_second = 46;
-  Modelled modelled{gpu, {1e12 * peak.tflops_in(name_of(program.graph.precision)), 1e9 * peak.memory_gb_per_second}};
+  Modelled modelled{gpu,
+                    {1e12 * peak.tflops_in(name_of(program.graph.precision)).value(), 1e9 * peak.memory_gb_per_second}};
   for (const models::Cluster cluster :
        {models::Cluster{8, 1e9 * peak.ring_gb_per_second},
         models::Cluster{64, 1e9 * std::min(peak.ring_gb_per_second, 8 * adapter_gb_per_second)}}) {

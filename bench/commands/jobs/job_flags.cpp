@@ -1,8 +1,79 @@
 #include "bench/commands/jobs/job_flags.hpp"
 
+#include <algorithm>
+#include <limits>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "bench/cli/verdict_output.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
+namespace {
+
+/// In any case and punctuation, and as nccl-tests spells them: "AllReduce", "alltoall", "sendrecv".
+std::vector<Collective> collectives_named(const std::string& list) {
+  const std::vector<std::string> known(collective_names.begin(), collective_names.end());
+  std::vector<Collective> chosen;
+  for (const std::string& name : split(list, ',')) {
+    const std::string plain = plain_name(name) == "sendrecv" ? "sendreceive" : plain_name(name);
+    const auto found = std::ranges::find(known, plain, plain_name);
+    if (found == known.end()) {
+      throw InputError(
+          fmt::format("--only takes some of {}, not '{}'.{}", fmt::join(known, ", "), name, did_you_mean(name, known)));
+    }
+    const auto collective = static_cast<Collective>(found - known.begin());
+    if (std::ranges::count(chosen, collective) == 0) chosen.push_back(collective);
+  }
+  return chosen;
+}
+
+/// The one of `all` that the flag names.
+template <typename Choices, typename Name>
+auto chosen(const Arguments& arguments, const std::string& flag, const Choices& all, const Name& name_of_choice) {
+  const auto names = each_of(all, [&](const auto& choice) { return std::string(name_of_choice(choice)); });
+  const std::optional<std::string> name = arguments.choice(flag, names);
+  return name ? std::optional(all[std::ranges::find(names, *name) - names.begin()]) : std::nullopt;
+}
+
+training::WorkloadRequest workload_request(const Arguments& arguments) {
+  training::WorkloadRequest request{
+      .model = chosen(arguments, "model", models::all_models(), [](const models::Model& model) { return model.name; })
+                   .value_or(models::resnet50()),
+      .batch = arguments.integer("batch-size", 1, 16384),
+      .seq_length = arguments.integer("seq-length", 1, 16384),
+      .classes = arguments.integer("num-classes", 2, 1'000'000),
+      .precision = chosen(arguments, "precision", models::all_precisions,
+                          [](models::Precision precision) { return name_of(precision); }),
+      .fixed_batch = arguments.has("fixed-batch")};
+  if (const auto size = arguments.choice("size", {"full", "tiny"})) request.tiny = size == "tiny";
+  request.narrow_buckets = arguments.choice("gradient-buckets", {"fp32", "bf16"}) == "bf16";
+  request.learning_rate = arguments.positive("learning-rate", 100).value_or(request.learning_rate);
+  request.seed = arguments.integer("seed", 0, std::numeric_limits<std::int64_t>::max()).value_or(0);
+  if (request.seq_length && request.model.full.seq_length == 0) {
+    throw InputError("--seq-length does not apply to " + request.model.name + "; try --model transformer");
+  }
+  return request;
+}
+
+training::Timing timing_of(const Arguments& arguments) {
+  constexpr std::int64_t most_steps = 10'000'000;
+  constexpr double longest_seconds = 7 * 24 * 3600;
+  if (arguments.has("duration") && arguments.has("active-iterations")) {
+    throw InputError("give --duration or --active-iterations, not both");
+  }
+  training::Timing timing;
+  timing.warmup_steps = arguments.integer("warmup-iterations", 1, most_steps).value_or(timing.warmup_steps);
+  timing.active_steps = arguments.integer("active-iterations", 1, most_steps);
+  timing.repeats = static_cast<int>(arguments.integer("repeats", 1, 1000).value_or(timing.repeats));
+  timing.duration_seconds = arguments.duration_seconds("duration", longest_seconds);
+  return timing;
+}
+
+}  // namespace
 
 Flags job_flags() {
   return {{"device", "auto|cuda|cpu", "auto uses the CPU, with a warning, when no rank has a GPU (auto)"},
@@ -52,5 +123,76 @@ std::filesystem::path root_folder(const Arguments& arguments) {
 Flag expect_gpus_flag() { return {"expect-gpus", "N", "the GPUs that were ordered, in all the hosts together"}; }
 
 OptionalCount expected_gpus(const Arguments& arguments) { return arguments.integer("expect-gpus", 1, 1'000'000); }
+
+Flags fabric_flags() {
+  return {{"min-bytes", "SIZE", "the first size, such as 8, 64K, 4M or 1G (8)", false, 'b'},
+          {"max-bytes", "SIZE", "the last size, as memory allows (8G on GPUs, 4M on CPUs)", false, 'e'},
+          {"step-factor", "N", "each size is N times the one before (2)", false, 'f'},
+          {"iterations", "N", "timed runs of each size (20 on GPUs, 5 on CPUs; fewer where they are slow)", false, 'n'},
+          {"warmup-iterations", "N", "untimed runs before them (5 on GPUs, 0 on CPUs)", false, 'w'},
+          {"only", "NAME,...", fmt::format("some of {} (all)", fmt::join(collective_names, ", "))},
+          {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
+          {"no-pairs", "", "skip the pair tests, without which no link between hosts is judged"},
+          {"memory-fraction", "F", "the most of a GPU's free memory that the buffers may take (two thirds)"}};
+}
+
+fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
+  constexpr std::int64_t most_gib = 1024;
+  constexpr std::int64_t most_iterations = 100'000;
+  fabric::FabricSpec spec = fabric::default_fabric_spec(on_gpus);
+  spec.least_bytes = arguments.size_bytes("min-bytes", sizeof(float), most_gib).value_or(spec.least_bytes);
+  spec.most_bytes =
+      arguments.size_bytes("max-bytes", sizeof(float), most_gib).value_or(std::max(spec.most_bytes, spec.least_bytes));
+  if (spec.least_bytes > spec.most_bytes) {
+    throw InputError(fmt::format("-b is {} bytes, which is more than the {} of -e", spec.least_bytes, spec.most_bytes));
+  }
+  spec.size_factor = static_cast<int>(arguments.integer("step-factor", 2, 1024).value_or(spec.size_factor));
+  spec.iterations = static_cast<int>(arguments.integer("iterations", 1, most_iterations).value_or(spec.iterations));
+  spec.warmups = static_cast<int>(arguments.integer("warmup-iterations", 0, most_iterations).value_or(spec.warmups));
+  if (arguments.has("iterations") || arguments.has("warmup-iterations")) spec.seconds_for_each_size.reset();
+  spec.memory_fraction = arguments.positive("memory-fraction", 1).value_or(spec.memory_fraction);
+  if (const auto list = arguments.text("only")) spec.collectives = collectives_named(*list);
+  if (arguments.has("all-pairs") && arguments.has("no-pairs"))
+    throw InputError("give --all-pairs or --no-pairs, not both");
+  if (arguments.has("all-pairs")) spec.pairs = fabric::FabricSpec::Pairs::all;
+  if (arguments.has("no-pairs")) spec.pairs = fabric::FabricSpec::Pairs::none;
+  return spec;
+}
+
+Flags training_flags() {
+  return {{"model", "resnet50|transformer|lstm", "(resnet50)"},
+          {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
+          {"batch-size", "N", "per GPU (64, or 32 for transformer; less on small cards)"},
+          {"seq-length", "N", "tokens in each sample (512 for transformer, 128 for lstm)"},
+          {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
+          {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, else bf16; fp16 before Ampere)"},
+          {"gradient-buckets", "fp32|bf16",
+           "what GPUs all-reduce; bf16 halves the traffic, so it tests the network less (fp32)"},
+          {"learning-rate", "RATE", "(0.01)"},
+          {"seed", "N", "of the weights and the data (0)"},
+          {"fixed-batch", "", "train on one batch, so that the loss must fall"},
+          {"warmup-iterations", "N", "steps before any are timed (50)"},
+          {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
+          {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
+          {"repeats", "N", "(3)"}};
+}
+
+Flags run_flags() {
+  const Flags flags{
+      {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
+      {"inject", "DRILL",
+       "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R. Never a pass", true},
+      {"dry-run", "", "print the plan and stop; needs no GPU"}};
+  return training_flags() + flags + output_flags() + job_flags() + verdict_flags();
+}
+
+RunSpec run_spec(const Arguments& arguments) {
+  RunSpec spec{.job = job_spec(arguments),
+               .workload = workload_request(arguments),
+               .timing = timing_of(arguments),
+               .memory_fraction = arguments.positive("memory-fraction", 1)};
+  for (const std::string& text : arguments.texts("inject")) spec.drills.push_back(runtime::parse_drill(text));
+  return spec;
+}
 
 }  // namespace gpuaccept::cli

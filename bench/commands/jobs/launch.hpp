@@ -14,4 +14,10 @@ session::Spec judged_job(const std::string& command, const Arguments& arguments,
 /// first, the launcher would kill rank 0 before it had spoken.
 int launch(const JobSpec& job_spec, const session::Spec& spec);
 
+/// What a dry run takes the devices to be. `gpu_name` may be empty.
+training::Capabilities assumed_capabilities(const JobSpec& spec, const std::string& gpu_name);
+
+/// Prints what one GPU would do in a step, counted from the real plan. It starts no MPI and opens no device.
+void print_plan(const RunSpec& spec, const Arguments& arguments);
+
 }  // namespace gpuaccept::cli

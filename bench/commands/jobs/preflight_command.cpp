@@ -5,7 +5,7 @@
 #include "bench/commands/commands.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/preflight/passthrough.hpp"
-#include "bench/runtime/deadline.hpp"
+#include "bench/runtime/signals.hpp"
 #include "bench/session/provenance.hpp"
 #include "bench/stages/stages.hpp"
 #include "reporting/render/tables.hpp"

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "bench/commands/commands.hpp"
-#include "bench/commands/jobs/dry_run.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/stages/stages.hpp"
 

@@ -5,7 +5,6 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "models/backend/cpu/host_memory.hpp"
-#include "models/backend/cpu/instruments.hpp"
 #include "models/backend/cpu/kernels.hpp"
 #include "models/backend/cpu/lanes.hpp"
 

@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "models/backend/backend.hpp"
 #include "models/plan/memory_plan.hpp"
 
 namespace gpuaccept::models::cpu {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/backend/backend.hpp"
 #include "models/backend/instruments.hpp"
 
 namespace gpuaccept::models::cpu {
@@ -11,5 +12,7 @@ Memory allocate_on_host(Index bytes);
 
 /// What Linux can give without swapping, or the container's limit if that is lower.
 Index available_host_bytes();
+
+std::unique_ptr<Instruments> make_instruments();
 
 }  // namespace gpuaccept::models::cpu

@@ -1,7 +1,7 @@
-#include "models/backend/cpu/instruments.hpp"
-
 #include <chrono>
 #include <cstring>
+
+#include "models/backend/cpu/host_memory.hpp"
 
 namespace gpuaccept::models::cpu {
 namespace {

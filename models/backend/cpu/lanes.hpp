@@ -16,8 +16,6 @@ class CommunicationLane {
  public:
   CommunicationLane();
   ~CommunicationLane();
-  CommunicationLane(const CommunicationLane&) = delete;
-  CommunicationLane& operator=(const CommunicationLane&) = delete;
 
   void launch(const Kernel& kernel);
   std::uint64_t launched() const { return launched_; }

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "reporting/render/html/chart.hpp"
-#include "reporting/render/html/heat_map.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/rules/fabric_rule.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "reporting/analysis/gpu_activity.hpp"
-#include "reporting/render/html/heat_map.hpp"
+#include "reporting/render/html/chart.hpp"
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
 #include "reporting/rules/helpers.hpp"

@@ -1,8 +1,7 @@
-#include "reporting/render/html/heat_map.hpp"
-
 #include <algorithm>
 #include <cmath>
 
+#include "reporting/render/html/chart.hpp"
 #include "reporting/render/wording.hpp"
 
 namespace gpuaccept::render {

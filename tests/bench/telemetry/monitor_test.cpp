@@ -6,7 +6,7 @@
 
 #include "bench/telemetry/host_files.hpp"
 #include "bench/telemetry/nccl_capture.hpp"
-#include "bench/telemetry/sample_series.hpp"
+#include "bench/telemetry/sampler.hpp"
 #include "tests/bench/telemetry/test_host.hpp"
 #include "tests/reporting/judging.hpp"
 

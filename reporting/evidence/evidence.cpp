@@ -1,4 +1,6 @@
-#include <algorithm>
+#include "reporting/evidence/evidence.hpp"
+
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -6,7 +8,6 @@
 
 #include "reporting/analysis/energy.hpp"
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/evidence/evidence.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -26,6 +27,27 @@ void add_test(std::vector<Performance>& tests, Performance next) {
   } else {
     analysis::merge(*earlier, next);
   }
+}
+
+std::optional<double> to_hundredths(std::optional<double> value) {
+  return value ? std::optional(std::round(*value * 100) / 100) : std::nullopt;
+}
+
+Input input_of(const InputSummary& log) {
+  Input input{log.file, log.kind, {}};
+  if (const auto& table = log.nccl_tests) {
+    input.values = {{"rows", table->rows},
+                    {"ranks", table->ranks},
+                    {"peak_busbw_gbps", table->peak_busbw_gbps},
+                    {"wrong", table->wrong}};
+  }
+  if (const auto& table = log.telemetry) {
+    input.values.insert(input.values.end(), {{"gpus", table->gpus.size()},
+                                             {"samples", table->samples},
+                                             {"max_temp_c", table->max_temp_c},
+                                             {"mean_power_w", to_hundredths(table->mean_power_w)}});
+  }
+  return input;
 }
 
 }  // namespace
@@ -54,6 +76,23 @@ std::vector<Performance> combine_tests(const Evidence& evidence, double toleranc
     if (use > 1) test.name += fmt::format("#{}", use);
   }
   return tests;
+}
+
+std::vector<Input> inputs_of(const Evidence& evidence) {
+  std::map<std::string, int> summaries_by_file;
+  for (const Summary& summary : evidence.summaries) ++summaries_by_file[summary.file];
+
+  std::vector<Input> inputs;
+  inputs.reserve(evidence.runs.size() + summaries_by_file.size() + evidence.logs.inputs.size());
+  for (const auto& [file, results] : evidence.runs) {
+    inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
+  }
+  for (const auto& [file, results] : evidence.standalone) {
+    inputs.push_back({file, "results", {{"hosts", std::max<std::size_t>(results.inventory.hosts.size(), 1)}}});
+  }
+  for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});
+  for (const InputSummary& log : evidence.logs.inputs) inputs.push_back(input_of(log));
+  return inputs;
 }
 
 }  // namespace gpuaccept::acceptance
