@@ -6,7 +6,6 @@
 
 namespace gpuaccept::cli {
 
-/// Each is defined in a file of its own name.
 using Definition = Command();
 Definition accept_command, run_command, collectives_command, preflight_command, selftest_command, energy_command,
     benchmark_command, judge_command, diagnose_command, report_command, export_command, compare_command,

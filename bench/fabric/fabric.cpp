@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "bench/fabric/exchanger.hpp"
-#include "bench/fabric/rdma_ports.hpp"
+#include "bench/fabric/fabric.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/training/workload.hpp"

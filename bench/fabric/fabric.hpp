@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "bench/runtime/device.hpp"
 #include "bench/runtime/job.hpp"
 #include "reporting/criteria/policy.hpp"
+#include "reporting/results/fabric.hpp"
 
 namespace gpuaccept::fabric {
 
@@ -38,5 +40,12 @@ FabricSpec default_fabric_spec(bool on_gpus);
 /// `policy` is read: it tells what is slow enough to measure again. The device's memory is free again on return.
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
                     const acceptance::Policy& policy, runtime::SharedResults& results);
+
+/// The active RDMA port in `root`/sys that shares most of its way to the CPU with the GPU, and the fastest of several.
+/// NCCL chooses much the same way, unless it is told otherwise.
+Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gpu_pci_address);
+
+/// Every RDMA port's error counters, as `before`, and with no host. What cannot be read is left out.
+std::vector<PortCounter> read_error_counters(const std::filesystem::path& root);
 
 }  // namespace gpuaccept::fabric

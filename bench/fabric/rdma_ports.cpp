@@ -1,8 +1,7 @@
-#include "bench/fabric/rdma_ports.hpp"
-
 #include <algorithm>
 #include <fstream>
 
+#include "bench/fabric/fabric.hpp"
 #include "bench/telemetry/host_files.hpp"
 #include "reporting/text/words.hpp"
 

@@ -1,7 +1,6 @@
-#include "bench/probes/fingerprint.hpp"
-
 #include <fmt/format.h>
 
+#include "bench/probes/gpu_probes.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/training/agreement.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "bench/probes/probe.hpp"
 #include "bench/runtime/progress.hpp"
 
 namespace gpuaccept::probes {

@@ -1,8 +1,66 @@
 #include "bench/probes/probe.hpp"
 
+#include <algorithm>
+
 #include "bench/runtime/messages.hpp"
+#include "bench/runtime/progress.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::probes {
+
+Turns turns_for(const acceptance::Recheck& recheck, const Turns& usual) {
+  if (recheck.alone.empty()) return usual;
+  Turns turns(usual.size(), -1);
+  int turn = 0;
+  for (const int rank : recheck.alone) turns.at(rank) = turn++;
+  return turns;
+}
+
+void time_in_turns(runtime::Job& job, runtime::SharedResults& results, ProbeRound round, const Turns& turns,
+                   const std::function<std::vector<float>()>& measure, int peer) {
+  std::vector<float> seconds;
+  for (int turn = 0, last = std::ranges::max(turns); turn <= last; ++turn) {
+    job.control().barrier();
+    if (turn == 0) round.start_seconds = job.seconds();
+    if (turn == turns[job.rank()]) job.before_unwinding([&] { seconds = measure(); });
+    job.note_progress();
+  }
+  const auto by_rank = runtime::gather(job.control(), std::pair{peer, seconds});
+  round.end_seconds = job.seconds();
+  for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+    const auto& [its_peer, row] = by_rank[rank];
+    if (row.empty()) continue;
+    round.ranks.push_back(rank);
+    round.peers.push_back(its_peer);
+    append(round.seconds, row);
+  }
+  if (!round.ranks.empty()) results.with([&](Results& all) { all.probes.rounds.push_back(std::move(round)); });
+}
+
+void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const acceptance::Criteria& criteria,
+                      const std::string& test, const std::function<void(const acceptance::Recheck&)>& measure_again) {
+  const auto plan = [&] {
+    std::vector<acceptance::Recheck> rechecks;
+    if (job.leads()) rechecks = results.with([&](const Results& all) { return plan_rechecks(all, criteria, test); });
+    return runtime::broadcast(job.control(), rechecks);
+  };
+  recheck_until_settled(plan, [&](const acceptance::Recheck& recheck) {
+    const std::string title = results.with([&](const Results& all) { return all.probes.kind_of(recheck.probe).title; });
+    std::optional<runtime::Progress> progress;
+    if (recheck.number == 1) progress.emplace(job, "rechecking " + title);
+    measure_again(recheck);
+  });
+}
+
+void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,
+                      const std::string& reason) {
+  const std::vector<std::string> by_rank = job.control().gather(reason);
+  results.with([&](Results& all) {
+    for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+      if (!by_rank[rank].empty()) all.probes.omissions.push_back({std::string(probe), rank, by_rank[rank]});
+    }
+  });
+}
 
 bool Measurement::is_full_size() const {
   return spec.capabilities.gpu && !spec.tiny && spec.allowed_bytes >= 2560 * mebibyte;

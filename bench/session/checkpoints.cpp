@@ -1,7 +1,6 @@
-#include "bench/session/checkpoints.hpp"
-
 #include <algorithm>
 
+#include "bench/session/recorder.hpp"
 #include "bench/telemetry/rank_monitor.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "bench/probes/fingerprint.hpp"
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "reporting/diagnosis/signatures.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::logs {

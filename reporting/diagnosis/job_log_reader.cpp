@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "reporting/diagnosis/signatures.hpp"
+#include "reporting/diagnosis/job_log_reader.hpp"
 
 namespace gpuaccept::logs {
 namespace {

@@ -1,8 +1,8 @@
-#include "reporting/diagnosis/signatures.hpp"
-
 #include <algorithm>
 #include <bit>
 #include <span>
+
+#include "reporting/diagnosis/job_log_reader.hpp"
 
 namespace gpuaccept::logs {
 namespace {

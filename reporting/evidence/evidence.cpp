@@ -83,7 +83,6 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
   for (const Summary& summary : evidence.summaries) ++summaries_by_file[summary.file];
 
   std::vector<Input> inputs;
-  inputs.reserve(evidence.runs.size() + summaries_by_file.size() + evidence.logs.inputs.size());
   for (const auto& [file, results] : evidence.runs) {
     inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
   }

@@ -8,7 +8,7 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/loading/crash_guard.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/store/step_journal.hpp"
+#include "reporting/store/checkpoint_file.hpp"
 #include "reporting/store/summaries.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"

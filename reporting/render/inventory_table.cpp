@@ -4,7 +4,6 @@
 
 #include "reporting/analysis/odd_ones_out.hpp"
 #include "reporting/render/tables.hpp"
-#include "reporting/text/host_list.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"

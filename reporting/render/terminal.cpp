@@ -8,7 +8,7 @@
 #include "reporting/render/tables.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
-#include "reporting/text/host_list.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -83,9 +83,8 @@ void add_checks(Page& page, const Verdict& verdict) {
     if (check.threshold && check.source != Source::playbook) threshold += fmt::format(" ({})", name_of(check.source));
 
     // What needs attention is told in full under the table.
-    const bool told_below = check.status == Status::fail || check.status == Status::warn;
     rows.push_back({check.id, check.test, quantity(check.value, check.unit), threshold,
-                    std::string(name_of(check.status)), told_below ? "" : check.detail});
+                    std::string(name_of(check.status)), falls_short(check.status) ? "" : check.detail});
   }
   const bool one_test = verdict.tests.size() <= 1 && std::ranges::all_of(verdict.checks, [&](const Check& check) {
                           return check.test.empty() || (!verdict.tests.empty() && check.test == verdict.tests[0].name);
@@ -107,8 +106,7 @@ void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<
       if (check.status != status || (!faulty && (check.advice.empty() || repeated))) continue;
       page.blank_line();
       const std::string value = check.unit.empty() || !faulty ? "" : quantity(check.value, check.unit) + ", ";
-      page.paragraph(fmt::format("{}{} [{}]: {}{}", check.id, check.test.empty() ? "" : " of " + check.test,
-                                 name_of(status), value, check.detail));
+      page.paragraph(fmt::format("{} [{}]: {}{}", title_of(check), name_of(status), value, check.detail));
       if (!check.hosts().empty()) page.paragraph("Hosts: " + short_list(check.hosts()), "  ");
       if (!check.ranks().empty()) page.paragraph("Ranks: " + short_list(check.ranks()), "  ");
       if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include <fmt/format.h>
+
 namespace gpuaccept {
 
 /// One op or step of the self-test, in one precision, on one rank.
@@ -22,7 +24,10 @@ struct SelfTestItem {
     field.others(&Item::name, &Item::precision, &Item::outcome, &Item::error, &Item::tolerance, &Item::detail,
                  &Item::rank);
   }
-  std::string describe() const;
+  std::string describe() const {
+    if (outcome == Outcome::skipped || std::isinf(error)) return fmt::format("{} in {}: {}", name, precision, detail);
+    return fmt::format("{} in {}: {} is off by {:.2g}, of {:g} allowed", name, precision, detail, error, tolerance);
+  }
 };
 
 }  // namespace gpuaccept

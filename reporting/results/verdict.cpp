@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/text/host_list.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept {

@@ -177,29 +177,21 @@ Check clock_missed(const EnergyCase& the_case) {
 }  // namespace
 
 const Rule rules::energy{
-    .id = "energy",
-    .need = Need::wherever_given,
-    .retest = {Redo::never, Load::any},
-    .of_energy = energy_measured,
-};
+    .id = "energy", .need = Need::wherever_given, .retest = {Redo::never, Load::any}, .of_energy = energy_measured};
 
-const Rule rules::gpu_used{
-    .id = "gpu_used",
-    .need = Need::wherever_given,
-    .retest = {Redo::never, Load::any},
-    .value = "Energy profiles: the share of a run's time that its GPU had work.",
-    .limits = {least_gpu_use},
-    .of_energy = gpu_used_by_command,
-};
+const Rule rules::gpu_used{.id = "gpu_used",
+                           .need = Need::wherever_given,
+                           .retest = {Redo::never, Load::any},
+                           .value = "Energy profiles: the share of a run's time that its GPU had work.",
+                           .limits = {least_gpu_use},
+                           .of_energy = gpu_used_by_command};
 
-const Rule rules::memory_released{
-    .id = "memory_released",
-    .need = Need::wherever_given,
-    .retest = {Redo::never, Load::any},
-    .value = "Energy profiles: the GPU memory in use after a run, less that before it.",
-    .limits = {most_memory_kept},
-    .of_energy = memory_left_behind,
-};
+const Rule rules::memory_released{.id = "memory_released",
+                                  .need = Need::wherever_given,
+                                  .retest = {Redo::never, Load::any},
+                                  .value = "Energy profiles: the GPU memory in use after a run, less that before it.",
+                                  .limits = {most_memory_kept},
+                                  .of_energy = memory_left_behind};
 
 const Rule rules::clock_held{
     .id = "clock_held",

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "reporting/analysis/performance.hpp"
-#include "reporting/criteria/limits.hpp"
+#include "reporting/criteria/policy.hpp"
 #include "reporting/evidence/evidence.hpp"
 
 // What a test should have achieved, and on whose word.

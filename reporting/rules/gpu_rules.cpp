@@ -186,15 +186,13 @@ Threshold temperature_threshold(const Policy& policy, std::string_view gpu_name)
   return policy.threshold(is_a100(gpu_name) ? a100_too_hot : too_hot);
 }
 
-const Rule rules::utilization{
-    .id = "utilization",
-    .retest = {Redo::same_workload, Load::any},
-    .value = "Each GPU's mean over the active phase.",
-    .limits = {low_utilization, idle_gpus_fail},
-    .of_run = in_each_test<utilization_of>,
-    .of_other_files = in_the_tables<utilization_of>,
-    .rests_on_speed = true,
-};
+const Rule rules::utilization{.id = "utilization",
+                              .retest = {Redo::same_workload, Load::any},
+                              .value = "Each GPU's mean over the active phase.",
+                              .limits = {low_utilization, idle_gpus_fail},
+                              .of_run = in_each_test<utilization_of>,
+                              .of_other_files = in_the_tables<utilization_of>,
+                              .rests_on_speed = true};
 
 const Rule rules::temperature{
     .id = "temperature",
@@ -207,14 +205,12 @@ const Rule rules::temperature{
     .marks = HeatMapOf::temperature,
 };
 
-const Rule rules::memory_growth{
-    .id = "memory_growth",
-    .need = Need::optional,
-    .retest = {Redo::same_workload, Load::sustained},
-    .value = "GPU memory within a test, after its warm-up.",
-    .limits = {growth_warns, growth_fails},
-    .of_run = in_each_test<memory_growth_of>,
-    .of_other_files = in_the_tables<memory_growth_of>,
-};
+const Rule rules::memory_growth{.id = "memory_growth",
+                                .need = Need::optional,
+                                .retest = {Redo::same_workload, Load::sustained},
+                                .value = "GPU memory within a test, after its warm-up.",
+                                .limits = {growth_warns, growth_fails},
+                                .of_run = in_each_test<memory_growth_of>,
+                                .of_other_files = in_the_tables<memory_growth_of>};
 
 }  // namespace gpuaccept::acceptance

@@ -1,7 +1,7 @@
 #include "reporting/rules/inventory.hpp"
 
-#include "reporting/text/host_list.hpp"
 #include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 

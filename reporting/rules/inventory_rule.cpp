@@ -197,12 +197,10 @@ const Rule rules::inventory{
 };
 
 /// The checks of a hypervisor or a guest are made on the host, and stored whole under ids of their own.
-const Rule rules::passthrough{
-    .id = "passthrough",
-    .need = Need::wherever_given,
-    .retest = {Redo::never, Load::any},
-    .source = Source::ours,
-    .of_preflight = passthrough_checks,
-};
+const Rule rules::passthrough{.id = "passthrough",
+                              .need = Need::wherever_given,
+                              .retest = {Redo::never, Load::any},
+                              .source = Source::ours,
+                              .of_preflight = passthrough_checks};
 
 }  // namespace gpuaccept::acceptance

@@ -79,13 +79,11 @@ Checks summaries_of_runs_that_did_not_pass(const Case& the_case) {
 
 }  // namespace
 
-const Rule rules::plan{
-    .id = "plan",
-    .need = Need::for_accept,
-    .retest = {Redo::whole_plan, Load::any},
-    .source = Source::ours,
-    .of_run = plan_of,
-};
+const Rule rules::plan{.id = "plan",
+                       .need = Need::for_accept,
+                       .retest = {Redo::whole_plan, Load::any},
+                       .source = Source::ours,
+                       .of_run = plan_of};
 
 /// It gives a check only for evidence that must never pass.
 const Rule rules::representative{

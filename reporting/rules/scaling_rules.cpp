@@ -107,14 +107,12 @@ const Rule rules::scaling_efficiency{
     .proves_performance = true,
 };
 
-const Rule rules::step_time{
-    .id = "step_time",
-    .need = Need::optional,
-    .retest = {Redo::same_test, Load::any},
-    .value = "Step time / single-GPU step time - 1.",
-    .limits = {step_time_warns},
-    .of_test = for_each_group(step_time_of),
-    .rests_on_speed = true,
-};
+const Rule rules::step_time{.id = "step_time",
+                            .need = Need::optional,
+                            .retest = {Redo::same_test, Load::any},
+                            .value = "Step time / single-GPU step time - 1.",
+                            .limits = {step_time_warns},
+                            .of_test = for_each_group(step_time_of),
+                            .rests_on_speed = true};
 
 }  // namespace gpuaccept::acceptance

@@ -53,11 +53,9 @@ Checks checks_of_items(const Results& results) {
 }  // namespace
 
 /// One check for each op and model.
-const Rule rules::selftest{
-    .id = "selftest",
-    .need = Need::wherever_given,
-    .retest = {Redo::never, Load::any},
-    .of_self_test = checks_of_items,
-};
+const Rule rules::selftest{.id = "selftest",
+                           .need = Need::wherever_given,
+                           .retest = {Redo::never, Load::any},
+                           .of_self_test = checks_of_items};
 
 }  // namespace gpuaccept::acceptance

@@ -2,7 +2,7 @@
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
-#include "reporting/text/host_list.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -160,34 +160,28 @@ Checks consistency_of(const Performance& test, const Case& the_case) {
 
 }  // namespace
 
-const Rule rules::stability{
-    .id = "stability",
-    .retest = {Redo::same_test, Load::sustained},
-    .value = "(max - min) / mean of the repeats' throughput.",
-    .limits = {least_repeats, range_warns, range_fails},
-    .of_test = for_each_group(stability_of),
-    .of_energy = stability_of_energy,
-    .rests_on_speed = true,
-};
+const Rule rules::stability{.id = "stability",
+                            .retest = {Redo::same_test, Load::sustained},
+                            .value = "(max - min) / mean of the repeats' throughput.",
+                            .limits = {least_repeats, range_warns, range_fails},
+                            .of_test = for_each_group(stability_of),
+                            .of_energy = stability_of_energy,
+                            .rests_on_speed = true};
 
-const Rule rules::step_drift{
-    .id = "step_drift",
-    .retest = {Redo::same_test, Load::sustained},
-    .value = "Median of the last tenth of the steps / that of the first - 1.",
-    .limits = {drift_warns, drift_fails},
-    .of_test = for_each_group_with_steps(drift_of),
-    .rests_on_speed = true,
-};
+const Rule rules::step_drift{.id = "step_drift",
+                             .retest = {Redo::same_test, Load::sustained},
+                             .value = "Median of the last tenth of the steps / that of the first - 1.",
+                             .limits = {drift_warns, drift_fails},
+                             .of_test = for_each_group_with_steps(drift_of),
+                             .rests_on_speed = true};
 
-const Rule rules::step_jitter{
-    .id = "step_jitter",
-    .need = Need::optional,
-    .retest = {Redo::same_test, Load::any},
-    .value = "Standard deviation / mean of the step time.",
-    .limits = {jitter_warns},
-    .of_test = for_each_group_with_steps(jitter_of),
-    .rests_on_speed = true,
-};
+const Rule rules::step_jitter{.id = "step_jitter",
+                              .need = Need::optional,
+                              .retest = {Redo::same_test, Load::any},
+                              .value = "Standard deviation / mean of the step time.",
+                              .limits = {jitter_warns},
+                              .of_test = for_each_group_with_steps(jitter_of),
+                              .rests_on_speed = true};
 
 const Rule rules::slow_group{
     .id = "slow_group",

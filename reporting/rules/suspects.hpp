@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "reporting/analysis/probe_rates.hpp"
-#include "reporting/criteria/limits.hpp"
+#include "reporting/criteria/policy.hpp"
 #include "reporting/evidence/evidence.hpp"
 
 // Which GPUs are slow. A live run asks this whom to recheck, and the verdict asks it whom to blame.

@@ -139,16 +139,14 @@ void advise_on_throughput(std::vector<Check>& checks, const Case& the_case) {
 
 }  // namespace
 
-const Rule rules::throughput{
-    .id = "throughput",
-    .need = Need::optional,
-    .retest = {Redo::same_test, Load::any},
-    .value = "Measured / expected.",
-    .limits = {throughput_warns, throughput_fails, own_run_fails},
-    .of_test = for_each_group(throughput_of),
-    .advise = advise_on_throughput,
-    .rests_on_speed = true,
-    .proves_performance = true,
-};
+const Rule rules::throughput{.id = "throughput",
+                             .need = Need::optional,
+                             .retest = {Redo::same_test, Load::any},
+                             .value = "Measured / expected.",
+                             .limits = {throughput_warns, throughput_fails, own_run_fails},
+                             .of_test = for_each_group(throughput_of),
+                             .advise = advise_on_throughput,
+                             .rests_on_speed = true,
+                             .proves_performance = true};
 
 }  // namespace gpuaccept::acceptance

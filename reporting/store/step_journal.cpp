@@ -1,5 +1,3 @@
-#include "reporting/store/step_journal.hpp"
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -11,6 +9,7 @@
 #include <unistd.h>
 
 #include "reporting/results/results.hpp"
+#include "reporting/store/checkpoint_file.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::store {

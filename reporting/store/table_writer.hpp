@@ -43,9 +43,7 @@ struct FieldWriter {
   void operator()(const char* name, Value Record::*member, const Storage& storage = {}) const {
     if (name == except) return;
     if (axes.empty()) return group.attribute(name, to_cell(rows.front()->*member, storage));
-    std::vector<decltype(to_cell(Value{}, storage))> cells;
-    cells.reserve(rows.size());
-    for (const Record* row : rows) cells.push_back(to_cell(row->*member, storage));
+    const auto cells = each_of(rows, [&](const Record* row) { return to_cell(row->*member, storage); });
     group.dataset(name, cells, axes, storage.units);
   }
 
@@ -53,13 +51,13 @@ struct FieldWriter {
   void array(const char* name, List Record::*member, AxisNames own_axes, const Storage& storage = {}) const {
     h5::Axes all_axes = axes;
     append(all_axes, own_axes);
-    std::vector<typename List::value_type> joined;
-    if constexpr (std::is_same_v<List, decltype(joined)>) {
+    std::vector<typename List::value_type> all;
+    if constexpr (std::is_same_v<List, decltype(all)>) {
       // A test's steps may run to gigabytes, so they are not copied.
       if (rows.size() == 1) return group.dataset(name, rows.front()->*member, all_axes, storage.units);
     }
-    for (const Record* row : rows) joined.insert(joined.end(), (row->*member).begin(), (row->*member).end());
-    group.dataset(name, joined, all_axes, storage.units);
+    for (const Record* row : rows) append(all, row->*member);
+    group.dataset(name, all, all_axes, storage.units);
   }
 
   void others(auto... /*members*/) const {}

@@ -1,5 +1,3 @@
-#include "reporting/text/host_list.hpp"
-
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -9,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept {
 namespace {

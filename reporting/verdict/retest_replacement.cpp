@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/text/host_list.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {

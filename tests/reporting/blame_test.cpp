@@ -1,5 +1,5 @@
 #include "reporting/render/formats.hpp"
-#include "reporting/text/host_list.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/steps.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/example_telemetry.hpp"

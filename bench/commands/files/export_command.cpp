@@ -13,10 +13,9 @@ namespace gpuaccept::cli {
 namespace {
 
 std::vector<std::string> table_names() {
-  std::vector<std::string> names;
-  names.reserve(render::measurement_tables.size() + render::verdict_tables.size());
-  for (const auto& table : render::measurement_tables) names.emplace_back(table.name);
-  for (const auto& table : render::verdict_tables) names.emplace_back(table.name);
+  const auto name_of_table = [](const auto& table) { return std::string(table.name); };
+  std::vector<std::string> names = each_of(render::measurement_tables, name_of_table);
+  append(names, each_of(render::verdict_tables, name_of_table));
   return names;
 }
 

@@ -6,7 +6,7 @@
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/preflight/passthrough.hpp"
 #include "bench/runtime/signals.hpp"
-#include "bench/session/provenance.hpp"
+#include "bench/session/recorder.hpp"
 #include "bench/stages/stages.hpp"
 #include "reporting/render/tables.hpp"
 #include "reporting/store/input_file.hpp"

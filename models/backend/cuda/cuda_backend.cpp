@@ -3,7 +3,6 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "models/backend/cuda/cudnn_ops.hpp"
-#include "models/backend/cuda/instruments.hpp"
 #include "models/backend/cuda/kernels/kernels.hpp"
 #include "models/backend/cuda/matmul.hpp"
 #include "models/backend/cuda/streams.hpp"

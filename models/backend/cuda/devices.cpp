@@ -119,8 +119,7 @@ std::optional<std::string> cuda_library_mismatch() {
   const auto message = [](std::string_view library, const std::string& path, int major) {
     return fmt::format(
         "{0} was built for CUDA {1}, but this gpuaccept for CUDA {2}. Put a folder that holds {3} for CUDA {2} first "
-        "in "
-        "LD_LIBRARY_PATH (for the bundle, in NVIDIA_LIBRARY_PATH).",
+        "in LD_LIBRARY_PATH (for the bundle, in NVIDIA_LIBRARY_PATH).",
         path, major, int{needed}, library);
   };
   const auto paths = cuda_library_paths();

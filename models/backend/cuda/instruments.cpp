@@ -1,5 +1,3 @@
-#include "models/backend/cuda/instruments.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -7,6 +5,7 @@
 
 #include "models/backend/cuda/kernels/kernels.hpp"
 #include "models/backend/cuda/status.hpp"
+#include "models/backend/cuda/streams.hpp"
 
 namespace gpuaccept::models::cuda {
 namespace {

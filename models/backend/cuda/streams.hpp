@@ -21,4 +21,7 @@ class Streams {
   std::array<Handle<cudaStream_t, cudaStreamDestroy>, 2> streams_;
 };
 
+/// For the GPU that `backend` has made current.
+std::unique_ptr<Instruments> make_instruments(Backend& backend, int multiprocessors);
+
 }  // namespace gpuaccept::models::cuda

@@ -29,9 +29,7 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
     ++by_model[rank->has_gpu()        ? clipped(rank->gpu_name, 48)
                : rank->device.empty() ? "rank without a device"
                                       : "CPU rank"];
-  std::vector<std::string> models;
-  models.reserve(by_model.size());
-  for (const auto& [model, count] : by_model) models.push_back(grouped(static_cast<double>(count)) + " × " + model);
+  const auto models = each_of(by_model, [](const auto& each) { return grouped(each.second) + " × " + each.first; });
   return fmt::format("{} on {}", short_list(models, 3), counted(hosts.size(), "host"));
 }
 

@@ -14,8 +14,7 @@ Html files_table(const Report& report) {
   }
   return html(
       "{}<p class=note><code>sha256sum</code> checks a file, and <code>gpuaccept judge</code> recomputes the verdict "
-      "from "
-      "these files on any machine. This page was made by gpuaccept {}.</p>",
+      "from these files on any machine. This page was made by gpuaccept {}.</p>",
       table.markup(), GPUACCEPT_VERSION);
 }
 

@@ -6,7 +6,7 @@
 #include "reporting/render/wording.hpp"
 #include "reporting/rules/expectations.hpp"
 #include "reporting/rules/helpers.hpp"
-#include "reporting/text/host_list.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::render {
 namespace {

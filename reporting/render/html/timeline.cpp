@@ -117,9 +117,8 @@ Html timeline_section(const Report& report) {
   if (runs.empty()) return {};
   return html(
       "<p class=note>The line is the mean of all ranks. The band reaches from the lowest value on any rank to the "
-      "highest, "
-      "so it keeps every spike. Tests are shaded. Ranks wait for each other, so the one with the longest step need "
-      "not be its cause.</p>\n{}",
+      "highest, so it keeps every spike. Tests are shaded. Ranks wait for each other, so the one with the longest "
+      "step need not be its cause.</p>\n{}",
       runs);
 }
 

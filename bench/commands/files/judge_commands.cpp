@@ -1,6 +1,7 @@
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 #include "reporting/loading/evidence_files.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -9,6 +10,13 @@ int execute_judge(const Arguments& arguments) {
   const VerdictOutput output(arguments, arguments.operands());
   const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
   return output.report(judge_loaded(loaded, output.criteria().choose(loaded.criteria)));
+}
+
+int execute_diagnose(const Arguments& arguments) {
+  const VerdictOutput output(arguments, arguments.operands());
+  const acceptance::Evidence evidence{.logs = load_logs(arguments.operands()),
+                                      .gpu_name = arguments.text("gpu").value_or("")};
+  return output.report(acceptance::judge(evidence, output.criteria().choose()));
 }
 
 }  // namespace
@@ -20,6 +28,15 @@ Command judge_command() {
           .example = "gpuaccept judge one-gpu.json 32-gpus.json --gpu H100",
           .flags = offline_verdict_flags(),
           .execute = execute_judge};
+}
+
+Command diagnose_command() {
+  return {.name = "diagnose",
+          .operands = "FILE...",
+          .summary = "Find causes and fixes in NCCL logs, kernel logs, nccl-tests output and GPU tables",
+          .example = "dmesg | gpuaccept diagnose slurm-4821.out -",
+          .flags = offline_verdict_flags(),
+          .execute = execute_diagnose};
 }
 
 }  // namespace gpuaccept::cli
