@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/runtime/job.hpp"
-#include "bench/telemetry/gpu_listing.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/host_files.hpp"
 
 namespace gpuaccept::preflight {

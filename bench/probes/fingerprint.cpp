@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "bench/probes/gpu_probes.hpp"
+#include "bench/probes/probe.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/training/agreement.hpp"
 

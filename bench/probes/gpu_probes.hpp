@@ -1,9 +1,8 @@
 #pragma once
 
-#include "bench/probes/probe.hpp"
 #include "bench/runtime/device.hpp"
 #include "bench/training/trainer.hpp"
-#include "bench/training/workload.hpp"
+#include "reporting/evidence/evidence.hpp"
 
 // Every GPU alone. Every rank makes each call together, inside Job::supervise, and rank 0 adds to the results, whose
 // `ranks` must be filled in. No communicator is needed.

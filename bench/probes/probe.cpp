@@ -44,7 +44,7 @@ void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const 
     if (job.leads()) rechecks = results.with([&](const Results& all) { return plan_rechecks(all, criteria, test); });
     return runtime::broadcast(job.control(), rechecks);
   };
-  recheck_until_settled(plan, [&](const acceptance::Recheck& recheck) {
+  acceptance::recheck_until_settled(plan, [&](const acceptance::Recheck& recheck) {
     const std::string title = results.with([&](const Results& all) { return all.probes.kind_of(recheck.probe).title; });
     std::optional<runtime::Progress> progress;
     if (recheck.number == 1) progress.emplace(job, "rechecking " + title);

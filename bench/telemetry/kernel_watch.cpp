@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <condition_variable>
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "models/verify/checks.hpp"
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace gpuaccept::store {
-
 struct evp_md_ctx_st;
+
+namespace gpuaccept::store {
 
 /// The checksum that `sha256sum` prints, of bytes that come in pieces.
 class Sha256 {

@@ -96,7 +96,7 @@ constexpr double short_timeout_seconds = 3;
 TEST_CASE("a job that goes well is reported whole by rank 0, and each host's ranks have a control plane") {
   const Ending ending = run_job([](Session& session, ThreadJob& /*threads*/) {
     runtime::Job& job = session.job();
-    const std::string neighbours = job.gather_on_host(std::to_string(job.rank())).back();
+    const std::string neighbours = job.host_control().all_gather(std::to_string(job.rank())).back();
     const std::vector<std::string> by_rank = job.control().gather(neighbours);
     session.results().with([&](Results& results) {
       for (const std::string& last : by_rank) results.provenance.job_id += last;

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUACCEPT_BUILD", ROOT / "build"))
 PROGRAM = BUILD / "bin" / "gpuaccept"
 FIXTURES = ROOT / "tests" / "fixtures"
+sys.path.insert(0, str(ROOT / "tests" / "e2e" / "support"))
 
 
 @pytest.fixture

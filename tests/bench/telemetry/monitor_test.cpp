@@ -174,7 +174,7 @@ TEST_CASE("RDMA ports and physical interfaces are read from sysfs, and kept once
   host.append("sys/class/net/eth0/speed", "25000\n");
   host.append("sys/class/net/veth1/speed", "10000\n");
   Results results = example_results({.ranks = 2});
-  const std::string bytes = to_wire(telemetry::RankEvidence{{.ports = HostFiles(host.root().network_ports())}});
+  const std::string bytes = to_wire(telemetry::RankEvidence{{.ports = HostFiles(host.root()).network_ports()}});
   telemetry::merge_into(results, {bytes, bytes});
   const Results stored = host.through_a_file(results);
   const std::vector<NetworkPort>& ports = stored.telemetry.at(0).ports;
