@@ -78,14 +78,6 @@ Tensor Program::applied_gradient(const Parameter& parameter) const {
   return gradients.slice(offset_bytes / size_of(weights.type), parameter.master.count);
 }
 
-std::vector<Op> Program::step_ops() const {
-  std::vector<Op> ops;
-  for (const Instruction& instruction : step) {
-    if (const Op* op = std::get_if<Op>(&instruction.action)) ops.push_back(*op);
-  }
-  return ops;
-}
-
 Program build_program(const ProgramSpec& spec) {
   Builder builder(spec.precision, spec.fused_attention);
   spec.model.define(builder, spec.shape);

@@ -60,7 +60,6 @@ struct Program {
   Index parameter_count() const;
   /// Its part of `gradients`, which after a step is the sum over the ranks.
   Tensor applied_gradient(const Parameter& parameter) const;
-  std::vector<Op> step_ops() const;
 };
 
 Program build_program(const ProgramSpec& spec);

@@ -81,7 +81,8 @@ Discrepancy check_tuned_step(const ProgramSpec& spec, Executor& executor, Backen
   // The same step again, in which each library op runs both ways on the same inputs, so that no layer's rounding is
   // charged to the next. The plain result is written last, which makes the whole a plain step. No such op works in
   // place.
-  const double tolerance = 2 * op_tolerance(spec.precision);  // both sides round, and a full model's sums are long
+  // Both sides round, and a full model's sums are long. But 3% is eight times bf16's rounding, so more is never chance.
+  const double tolerance = std::min(2 * op_tolerance(spec.precision), 0.03);
   Discrepancy worst;
   std::deque<Kernel> kernels;  // each must outlive its run
   executor.reset(spec.seed, false, 1);

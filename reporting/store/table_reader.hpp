@@ -8,7 +8,6 @@
 #include "reporting/results/finding.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_reader.hpp"
-#include "reporting/store/table_rows.hpp"
 #include "reporting/text/lists.hpp"
 
 // Reads any record by its table of fields, as table_writer.hpp wrote it, and holds each value to what the table allows.

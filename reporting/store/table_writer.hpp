@@ -6,7 +6,6 @@
 #include "reporting/results/finding.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/store/hdf5_writer.hpp"
-#include "reporting/store/table_rows.hpp"
 #include "reporting/text/lists.hpp"
 
 // Writes any record by its table of fields. Each field becomes a dataset along the records' axes, followed by its own.

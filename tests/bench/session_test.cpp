@@ -11,6 +11,10 @@
 #include "tests/support/catch.hpp"
 #include "tests/support/thread_world.hpp"
 
+// A rank that dies leaves its threads unjoined, as a process that is aborted does.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's own name
+extern "C" const char* __tsan_default_options() { return "report_thread_leaks=0"; }
+
 namespace gpuaccept::testing {
 namespace {
 

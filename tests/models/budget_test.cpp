@@ -5,6 +5,7 @@
 #include "models/plan/cost.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/program_specs.hpp"
+#include "tests/support/step_ops.hpp"
 
 using namespace gpuaccept::models;
 using gpuaccept::testing::full_spec;
@@ -22,7 +23,7 @@ Kinds kinds_of(const StepCost& cost) {
 template <typename Wanted>
 std::vector<Wanted> ops_of(const Program& program) {
   std::vector<Wanted> found;
-  for (const Op& op : program.step_ops()) {
+  for (const Op& op : step_ops(program)) {
     if (const auto* wanted = std::get_if<Wanted>(&op)) found.push_back(*wanted);
   }
   return found;

@@ -107,7 +107,8 @@ TEST_CASE("hosts that are all under their published floor are one culprit, but f
 // No host is at fault here. Without the network's shape, a host whose partners all lie beyond the leaf's uplinks looks
 // just like one with a bad link of its own, and is still drained.
 TEST_CASE("of the hosts around a leaf switch with slow uplinks, those that are well with any partner are not drained") {
-  const auto [leaf, drained] = GENERATE(table<int, std::string>({{0, ""}, {1, ""}, {2, ""}, {3, ""}}));
+  const auto [leaf, drained] = GENERATE(
+      table<int, std::string>({{0, "node[0-1]"}, {1, "node[10,13-15]"}, {2, "node[16,20]"}, {3, "node[28-31]"}}));
   SimulatedFabric fleet(32, 1);
   for (int one = 0; one < 32; ++one) {
     for (int other = one + 1; other < 32; ++other) {

@@ -12,6 +12,7 @@
 #include "tests/support/cuda/machine.hpp"
 #include "tests/support/program_specs.hpp"
 #include "tests/support/scoped_variable.hpp"
+#include "tests/support/step_ops.hpp"
 
 using namespace gpuaccept::models;
 using gpuaccept::testing::ScopedVariable;
@@ -92,7 +93,7 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
       for (const Index offset : program.buffer_offsets)
         addresses.buffers.push_back(static_cast<std::byte*>(arena) + offset);
       std::vector<Kernel> kernels;
-      const std::vector<Op> ops = program.step_ops();
+      const std::vector<Op> ops = step_ops(program);
       kernels.reserve(ops.size());
       for (const Op& op : ops) kernels.push_back(gpu->prepare(op, addresses));
       std::set<std::string_view> underfilled;
