@@ -71,6 +71,10 @@ hid_t native_type() {
   }
 }
 
+}  // namespace gpuaccept::store::h5
+
+namespace gpuaccept::store {
+
 /// Tables are read and written through pointers, so that records from many lists can form one without being copied.
 auto rows_of(auto& records) {
   return each_of(records, [](auto& record) { return &record; });
@@ -83,4 +87,4 @@ struct ListColumns {
   std::string_view except;  ///< a field that the table has no use for
 };
 
-}  // namespace gpuaccept::store::h5
+}  // namespace gpuaccept::store
