@@ -54,18 +54,23 @@ Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store
 
 Flags CriteriaFlags::flags() {
   return {{"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
-          {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"}};
+          {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"},
+          {"order", "FILE.toml", "what was bought, of which any shortfall fails; 'builtin' ignores a stored one"}};
 }
 
 CriteriaFlags::CriteriaFlags(const Arguments& arguments)
     : policy_(from_flag(arguments.text("policy"), parse_policy)),
-      baseline_(from_flag(arguments.text("baseline"), acceptance::parse_baseline)) {}
+      baseline_(from_flag(arguments.text("baseline"), acceptance::parse_baseline)),
+      order_(from_flag(arguments.text("order"), acceptance::parse_order)) {}
 
 acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& files) const {
   using store::StoredCriteria;
-  return {
-      policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
-      baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline)};
+  // A file without an order says nothing against another's.
+  std::vector<CriteriaInFile> ordered = files;
+  std::erase_if(ordered, [](const CriteriaInFile& each) { return each.stored.order.empty(); });
+  return {policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
+          baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline),
+          order_ ? *order_ : from_files(ordered, &StoredCriteria::order, "order", acceptance::parse_order)};
 }
 
 void CriteriaFlags::inherit(const CriteriaInFile& file) {
@@ -77,7 +82,7 @@ void CriteriaFlags::inherit(const CriteriaInFile& file) {
 void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files) {
   const auto path = arguments.text(flag);
   if (!path || *path == "-") return;
-  for (const char* input_flag : {"policy", "baseline"}) {
+  for (const char* input_flag : {"policy", "baseline", "order"}) {
     if (const auto file = arguments.text(input_flag)) files.push_back(*file);
   }
   for (const std::string& file : files) {

@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 
 #include "bench/fabric/exchanger.hpp"
-#include "bench/fabric/fabric.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "bench/telemetry/host_paths.hpp"
 #include "bench/training/workload.hpp"
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/rules/fabric_rule.hpp"
@@ -24,30 +24,40 @@ struct PairSeat {
   int turn = -1;  ///< -1 when it sits the round out
 };
 
-/// One rank's times in a pair test, and its count of wrong values.
-using PairEnd = std::pair<std::vector<float>, std::int64_t>;
+/// One rank's times in a pair test, its count of wrong values, and the ports that it went through.
+using PairEnd = std::tuple<std::vector<float>, std::int64_t, Adapter>;
 
 /// One rank's part in `measure_fabric`. Only rank 0 has the record, so it tells the others what to measure again.
 class FabricStage {
  public:
   FabricStage(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-              const acceptance::Policy& policy, runtime::SharedResults& results)
+              const acceptance::Criteria& criteria, runtime::SharedResults& results,
+              const std::function<Route()>& take_route)
       : job_(job),
         control_(job.control()),
         device_(device),
         ranks_(ranks),
         spec_(spec),
-        limits_(acceptance::fabric_limits(policy, ranks)),
-        results_(results) {}
+        criteria_(criteria),
+        results_(results),
+        take_route_(take_route),
+        files_(spec.root),
+        ports_(telemetry::network_ports(files_)) {}
 
   void run() {
+    const FabricSpec ordered = with_order(spec_, criteria_.order, ranks_.front().has_gpu());
+    std::tie(spec_.collectives, spec_.most_bytes) =
+        runtime::broadcast(control_, std::pair(ordered.collectives, ordered.most_bytes));
     choose_sizes();
     job_.on_each_rank([&] { exchanger_.emplace(job_, device_, most_bytes_); });
     begin_record();
-    const bool one_host = job_.local_size() == job_.size();
-    if (job_.size() == 1 || control_.largest(job_.local_size()) > 1) sweep_inside_hosts();
-    if (!one_host) sweep_all(SweepScope::job, control_.everyone());
-    if (!one_host && spec_.pairs != FabricSpec::Pairs::none) test_pairs();
+    while (true) {
+      std::optional<analysis::FabricTask> task;
+      record([&](const FabricTest& test) { task = schedule_->next(test); });
+      task = runtime::broadcast(control_, task);
+      if (!task) break;
+      task->round.turns.empty() ? sweep(*task) : test_pairs(task->round);
+    }
     exchanger_->leave();
     end_record();
   }
@@ -71,17 +81,21 @@ class FabricStage {
     }
     for (std::int64_t bytes = spec_.least_bytes; bytes <= most_bytes_; bytes *= spec_.size_factor)
       sizes_.push_back(bytes);
+    pair_bytes_ = std::min(most_bytes_, spec_.most_pair_bytes) / 4 * 4;
   }
 
   void begin_record() {
-    const Adapter own = nearest_adapter(spec_.root, ranks_[job_.rank()].pci_address);
+    const Adapter own =
+        telemetry::PortWatch(files_, ports_).adapter_of(ranks_[job_.rank()].pci_address, 0, Route::unknown);
     FabricTest test{.name = spec_.name, .backend = device_.communicator->name()};
     test.adapters = runtime::gather(control_, own);
+    if (spec_.pairs != FabricSpec::Pairs::none && job_.local_size() < job_.size()) test.pair_bytes = pair_bytes_;
     test.counters = gather_counters();
     if (!job_.leads()) return;
     results_.with([&](Results& results) {
       if (!results.fabric.empty()) count_from(results.fabric.back(), test.counters);
       results.fabric.push_back(std::move(test));
+      schedule_.emplace(ranks_, acceptance::fabric_limits(criteria_, results), spec_.collectives, spec_.pairs);
     });
   }
 
@@ -112,7 +126,7 @@ class FabricStage {
 
   std::vector<PortCounter> gather_counters() {
     const std::vector<PortCounter> own =
-        job_.local_rank() == 0 ? read_error_counters(spec_.root) : std::vector<PortCounter>{};
+        job_.local_rank() == 0 ? telemetry::read_port_counters(files_, ports_) : std::vector<PortCounter>{};
     std::vector<PortCounter> all;
     for (std::size_t rank = 0; const std::vector<PortCounter>& counters : runtime::gather(control_, own)) {
       for (const PortCounter& counter : counters) all.emplace_back(counter).host = ranks_[rank].host;
@@ -121,26 +135,24 @@ class FabricStage {
     return all;
   }
 
-  void sweep_inside_hosts() {
-    collectives::Group host{job_.neighbours()};
-    if (host.ranks.size() == 1 && job_.size() > 1) host.ranks.clear();
-    sweep_all(SweepScope::host, host);
-
-    std::vector<int> doubtful;
-    record([&](const FabricTest& test) { doubtful = analysis::analyse_hosts(test, ranks_, limits_).rechecks; });
-    doubtful = runtime::broadcast(control_, doubtful);
-    if (doubtful.empty()) return;
-    const bool rechecked = std::ranges::count(doubtful, job_.rank()) > 0;
-    sweep(Collective::all_reduce, SweepScope::host_recheck, {sizes_.back()}, rechecked);
-  }
-
-  void sweep_all(SweepScope scope, const collectives::Group& group) {
+  /// The group stays for as long as the tasks need no other.
+  void join(bool inside_hosts) {
+    if (std::exchange(joined_inside_hosts_, inside_hosts) == inside_hosts) return;
+    collectives::Group group = inside_hosts ? collectives::Group{job_.neighbours()} : control_.everyone();
+    if (group.ranks.size() == 1 && job_.size() > 1) group.ranks.clear();
     exchanger_->join(group, most_bytes_);
-    for (const Collective collective : spec_.collectives) sweep(collective, scope, sizes_, !group.ranks.empty());
   }
 
-  void sweep(Collective collective, SweepScope scope, const std::vector<std::int64_t>& sizes, bool takes_part) {
-    constexpr std::array where{"inside each host", "again inside the slow hosts", "across all hosts"};
+  void sweep(const analysis::FabricTask& task) {
+    const Collective collective = task.collective;
+    const SweepScope scope = task.scope;
+    join(is_inside_hosts(scope));
+    const bool takes_part = !exchanger_->members().empty() &&
+                            (scope != SweepScope::host_recheck || std::ranges::count(task.rechecked, job_.rank()) > 0);
+    const bool whole = scope == SweepScope::host || scope == SweepScope::job;
+    const std::vector<std::int64_t> sizes = whole ? sizes_ : std::vector{sizes_.back()};
+    constexpr std::array where{"inside each host", "again inside the slow hosts", "across all hosts",
+                               "again across all hosts"};
     runtime::Progress progress(
         job_, fmt::format("{} {}", name_of(collective), where.at(static_cast<std::size_t>(scope))), std::ssize(sizes));
     const auto members = static_cast<int>(exchanger_->members().size());
@@ -183,68 +195,70 @@ class FabricStage {
     });
   }
 
-  void test_pairs() {
-    const std::int64_t bytes = std::min(most_bytes_, spec_.most_pair_bytes) / 4 * 4;
-    record([&](FabricTest& test) { test.pair_bytes = bytes; });
-    analysis::PairSchedule schedule(ranks_, limits_, spec_.pairs == FabricSpec::Pairs::all);
-    for (int number = 0;; ++number) {
-      std::vector<PairSeat> seats(job_.size());
-      record([&](const FabricTest& test) {
-        const analysis::PairRound round = schedule.next(test);
-        for (int turn = 0; turn < std::ssize(round.turns); ++turn) {
-          for (const analysis::RankPair& pair : round.turns[turn]) seats[pair[0]] = seats[pair[1]] = {pair, turn};
-        }
-      });
-      seats = runtime::broadcast(control_, seats);
-      const int turns = std::ranges::max(seats, {}, &PairSeat::turn).turn + 1;
-      if (turns == 0) return;
-      const int screening = schedule.screening_rounds();
-      runtime::Progress progress(job_,
-                                 number < screening
-                                     ? fmt::format("pairs of hosts, round {} of {}", number + 1, screening)
-                                     : "pairs of hosts, cross-checking the slow ones",
-                                 turns);
-      const std::vector<PairEnd> by_rank =
-          runtime::gather(control_, play_round(seats[job_.rank()], turns, bytes, progress));
-      record([&](FabricTest& test) {
-        for (int rank = 0; rank < job_.size(); ++rank) {
-          if (seats[rank].turn < 0 || seats[rank].pair[0] != rank) continue;
-          PairTest& pair = test.pairs.emplace_back(PairTest{number, number >= screening, seats[rank].pair});
-          for (const int end : {0, 1}) {
-            const auto& [seconds, wrong_values] = by_rank[pair.ranks[end]];
-            append(pair.seconds, seconds);
-            pair.wrong_values[end] = wrong_values;
-          }
-        }
-      });
+  void test_pairs(const analysis::PairRound& round) {
+    std::vector<PairSeat> seats(job_.size());
+    for (int turn = 0; turn < std::ssize(round.turns); ++turn) {
+      for (const analysis::RankPair& pair : round.turns[turn]) seats[pair[0]] = seats[pair[1]] = {pair, turn};
     }
+    const auto turns = static_cast<int>(round.turns.size());
+    const int screening = schedule_ ? schedule_->screening_rounds() : 0;
+    runtime::Progress progress(job_,
+                               round.cross_check
+                                   ? "pairs of hosts, cross-checking the slow ones"
+                                   : fmt::format("pairs of hosts, round {} of {}", round.number + 1, screening),
+                               turns);
+    const std::vector<PairEnd> by_rank = runtime::gather(control_, play_round(seats[job_.rank()], turns, progress));
+    record([&](FabricTest& test) {
+      for (int rank = 0; rank < job_.size(); ++rank) {
+        if (seats[rank].turn < 0 || seats[rank].pair[0] != rank) continue;
+        PairTest& pair = test.pairs.emplace_back(PairTest{round.number, round.cross_check, seats[rank].pair});
+        for (const int end : {0, 1}) {
+          const auto& [seconds, wrong_values, adapter] = by_rank[pair.ranks[end]];
+          append(pair.seconds, seconds);
+          pair.wrong_values[end] = wrong_values;
+          test.adapters[pair.ranks[end]] = adapter;
+        }
+      }
+    });
   }
 
-  PairEnd play_round(const PairSeat& seat, int turns, std::int64_t bytes, runtime::Progress& progress) {
+  PairEnd play_round(const PairSeat& seat, int turns, runtime::Progress& progress) {
     collectives::Group pair{.ring_only = true};
     if (seat.turn >= 0) pair.ranks = {seat.pair[0], seat.pair[1]};
-    exchanger_->join(pair, bytes);
-    const models::Index count = block_floats(Collective::all_reduce, bytes, 2);
+    joined_inside_hosts_.reset();
+    take_route_();  // that of the sweeps
+    exchanger_->join(pair, pair_bytes_);
+    const models::Index count = block_floats(Collective::all_reduce, pair_bytes_, 2);
     std::vector<float> seconds;
+    Adapter adapter;
     for (int turn = 0; turn < turns; ++turn) {
       control_.barrier();
-      if (turn == seat.turn)
+      if (turn == seat.turn) {
+        const telemetry::PortWatch watch(files_, ports_);
         seconds = exchanger_->time(Collective::all_reduce, count, {.warmups = 1, .batches = spec_.pair_iterations});
+        adapter = watch.adapter_of(ranks_[job_.rank()].pci_address, pair_bytes_ * spec_.pair_iterations, take_route_());
+      }
       progress.advance();
     }
     control_.barrier();  // the check's copies would disturb a turn that is still being timed
     const std::int64_t wrong = seat.turn < 0 ? 0 : exchanger_->check(Collective::all_reduce, count).values;
-    return {seconds, wrong};
+    return {seconds, wrong, adapter};
   }
 
   runtime::Job& job_;
   collectives::ControlPlane& control_;
   runtime::Device& device_;
   const std::vector<Rank>& ranks_;
-  const FabricSpec& spec_;
-  analysis::FabricLimits limits_;
+  FabricSpec spec_;
+  const acceptance::Criteria& criteria_;
   runtime::SharedResults& results_;
+  const std::function<Route()>& take_route_;
+  HostFiles files_;
+  std::vector<NetworkPort> ports_;
+  std::optional<analysis::FabricSchedule> schedule_;  ///< on rank 0
+  std::optional<bool> joined_inside_hosts_;
   std::int64_t most_bytes_ = 0;
+  std::int64_t pair_bytes_ = 0;
   std::vector<std::int64_t> sizes_;
   std::optional<Exchanger> exchanger_;
 };
@@ -263,9 +277,19 @@ FabricSpec default_fabric_spec(bool on_gpus) {
   return spec;
 }
 
+FabricSpec with_order(FabricSpec spec, const acceptance::Order& order, bool on_gpus) {
+  if (!spec.serves_order || !on_gpus) return spec;
+  for (const auto& [collective, least] : order.least_bus_gb_per_second) {
+    if (std::ranges::count(spec.collectives, collective) == 0) spec.collectives.push_back(collective);
+    spec.most_bytes = std::max(spec.most_bytes, default_fabric_spec(on_gpus).most_bytes);
+  }
+  return spec;
+}
+
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-                    const acceptance::Policy& policy, runtime::SharedResults& results) {
-  FabricStage stage(job, device, ranks, spec, policy, results);
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results,
+                    const std::function<Route()>& take_route) {
+  FabricStage stage(job, device, ranks, spec, criteria, results, take_route);
   job.before_unwinding([&] { stage.run(); });
 }
 

@@ -1,18 +1,20 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "bench/runtime/device.hpp"
 #include "bench/runtime/job.hpp"
-#include "reporting/criteria/policy.hpp"
+#include "reporting/analysis/fabric.hpp"
+#include "reporting/evidence/evidence.hpp"
 #include "reporting/results/fabric.hpp"
 
 namespace gpuaccept::fabric {
 
 struct FabricSpec {
-  enum class Pairs : std::uint8_t { none, screen, all };
+  using Pairs = analysis::Pairing;
 
   std::string name = "fabric";  ///< of the record; each pass in one run needs its own
   std::vector<Collective> collectives;
@@ -29,7 +31,11 @@ struct FabricSpec {
   std::int64_t most_pair_bytes = 0;
   int pair_iterations = 0;
   std::filesystem::path root = "/";  ///< under which sys is read
+  bool serves_order = false;         ///< it also measures whatever an order promises
 };
+
+/// With the collectives that the order names, at the size that such promises are made for, if the spec serves it.
+FabricSpec with_order(FabricSpec spec, const acceptance::Order& order, bool on_gpus);
 
 /// All seven collectives at every size, and the pair tests.
 FabricSpec default_fabric_spec(bool on_gpus);
@@ -37,15 +43,10 @@ FabricSpec default_fabric_spec(bool on_gpus);
 /// Sweeps inside each host, then across all, then tests pairs of hosts. Rank 0 adds a FabricTest to `results`.
 ///
 /// Every rank calls this together, inside Job::supervise and with the device's communicator open. Only rank 0's
-/// `policy` is read: it tells what is slow enough to measure again. The device's memory is free again on return.
+/// `criteria` are read: they tell what is slow enough to measure again. The device's memory is free again on return.
+/// `take_route` tells how NCCL has connected this rank since it was last asked.
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-                    const acceptance::Policy& policy, runtime::SharedResults& results);
-
-/// The active RDMA port in `root`/sys that shares most of its way to the CPU with the GPU, and the fastest of several.
-/// NCCL chooses much the same way, unless it is told otherwise.
-Adapter nearest_adapter(const std::filesystem::path& root, const std::string& gpu_pci_address);
-
-/// Every RDMA port's error counters, as `before`, and with no host. What cannot be read is left out.
-std::vector<PortCounter> read_error_counters(const std::filesystem::path& root);
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results,
+                    const std::function<Route()>& take_route);
 
 }  // namespace gpuaccept::fabric

@@ -11,26 +11,11 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "bench/telemetry/host_paths.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
 namespace {
-
-/// What follows `label` on the first line that starts with it.
-std::string after_label(const std::string& text, std::string_view label) {
-  for (const std::string& line : split(text, '\n')) {
-    if (line.starts_with(label)) return trimmed(std::string_view(line).substr(label.size()));
-  }
-  return "";
-}
-
-/// Of "16.0 GT/s PCIe".
-OptionalCount generation_of(const std::string& speed) {
-  const double transfers = std::atof(speed.c_str());
-  constexpr std::array least_transfers{2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
-  const auto generation = std::ranges::upper_bound(least_transfers, transfers) - least_transfers.begin();
-  return generation == 0 ? std::nullopt : OptionalCount(generation);
-}
 
 /// Of a GPU that NVML does not list. A scheduler's cgroup or a container denies the device's file, or hides it.
 GpuAccess access_to(const HostFiles& files, const PciDevice& device, const telemetry::GpuListing& listing) {
@@ -38,7 +23,7 @@ GpuAccess access_to(const HostFiles& files, const PciDevice& device, const telem
   if (!listing.answered) return GpuAccess::unread;
   if (device.driver != "nvidia") return GpuAccess::unlisted;
   const std::string minor =
-      after_label(files.text("proc/driver/nvidia/gpus/" + device.address + "/information"), "Device Minor:");
+      files.after_label("proc/driver/nvidia/gpus/" + device.address + "/information", "Device Minor:");
   const bool open_to_us = !minor.empty() && ::access(files.path("dev/nvidia" + minor).c_str(), R_OK | W_OK) == 0;
   return open_to_us ? GpuAccess::unlisted : GpuAccess::withheld;
 }
@@ -60,16 +45,9 @@ void add_bus_facts(GpuInventory& gpu, const HostFiles& files, const PciDevice& d
       slot && slot >= gpu.pcie_width && slot < gpu.pcie_card_width) {
     gpu.pcie_system_width = slot;
   }
-  if (!gpu.pcie_generation) gpu.pcie_generation = generation_of(files.line(folder + "current_link_speed"));
-}
-
-std::string hypervisor_of(const HostFiles& files) {
-  const std::string flags = after_label(files.text("proc/cpuinfo"), "flags") + " ";
-  const std::string maker = files.line("sys/class/dmi/id/sys_vendor");
-  std::string named = files.line("sys/hypervisor/type");
-  if (!named.empty()) return named;
-  if (flags.find(" hypervisor ") != std::string::npos || maker == "QEMU") return maker.empty() ? "a hypervisor" : maker;
-  return flags.size() > 1 || !maker.empty() ? "none" : "";
+  if (!gpu.pcie_generation)
+    gpu.pcie_generation = telemetry::pcie_generation_of(files.line(folder + "current_link_speed"));
+  gpu.degraded_bridge = telemetry::degraded_bridge(files, device.address);
 }
 
 std::string module_version(const HostFiles& files) {
@@ -116,18 +94,19 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
   HostInventory host{.product = files.line("sys/class/dmi/id/product_name"),
                      .kernel = files.line("proc/sys/kernel/osrelease"),
                      .driver = listing.driver.empty() ? module_version(files) : listing.driver,
-                     .virtualization = hypervisor_of(files),
+                     .virtualization = files.hypervisor(),
                      .nvml_problem = listing.problem,
                      .memlock_bytes = memlock_bytes(files),
-                     .gpus = listing.gpus};
+                     .gpus = listing.gpus,
+                     .serial = files.line("sys/class/dmi/id/product_serial"),
+                     .bios = files.line("sys/class/dmi/id/bios_version")};
   const std::vector<PciDevice> devices = files.pci_devices();
   if (!devices.empty()) {
     host.pci_devices = std::ssize(devices);
     host.nvswitches = std::ranges::count_if(devices, &PciDevice::is_nvswitch);
   }
-  for (const PciDevice& device : devices) {
-    // A vGPU host shows each GPU's virtual functions as further GPUs.
-    if (!device.is_nvidia_gpu() || files.exists(device.folder() + "/physfn")) continue;
+  for (const std::string& address : telemetry::gpus_on_bus(files)) {
+    const PciDevice device = files.pci_device(address);
     auto gpu = std::ranges::find(host.gpus, device.address, &GpuInventory::pci_address);
     if (gpu == host.gpus.end()) {
       gpu = host.gpus.insert(gpu, {.access = access_to(files, device, listing), .pci_address = device.address});
@@ -143,13 +122,21 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
   if (struct statvfs shm{}; ::statvfs(files.path("dev/shm").c_str(), &shm) == 0) {
     host.shm_bytes = static_cast<std::int64_t>(shm.f_blocks * shm.f_frsize);
   }
-  host.rdma_ports = files.network_ports();
-  std::erase_if(host.rdma_ports, [](const NetworkPort& port) { return !port.rdma; });
+  // The RDMA ports come first.
+  for (NetworkPort& port : telemetry::network_ports(files)) {
+    if (port.rdma) {
+      port.serial = telemetry::adapter_serial(files, port);
+      host.rdma_ports.push_back(std::move(port));
+    } else if (port.pci_address.empty() ||
+               std::ranges::count(host.rdma_ports, port.pci_address, &NetworkPort::pci_address) == 0) {
+      host.interfaces.push_back(std::move(port));
+    }
+  }
   return host;
 }
 
 OptionalCount memlock_bytes(const HostFiles& files) {
-  const std::string limits = after_label(files.text("proc/self/limits"), "Max locked memory");
+  const std::string limits = files.after_label("proc/self/limits", "Max locked memory");
   if (limits.empty()) return std::nullopt;
   return limits.starts_with("unlimited") ? unlimited_bytes : std::atoll(limits.c_str());
 }

@@ -32,6 +32,22 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
   test_memory(job, device, whole ? spec.allowed_bytes : std::min(spec.allowed_bytes, tiny_bytes), results);
 }
 
+void probe_hot_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec, const std::string& test,
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results) {
+  if (!spec.capabilities.gpu) return;
+  const std::vector<Probe> probes = all_probes(spec.capabilities);
+  const std::string name = spec.capabilities.offers(models::Precision::bf16) ? "gemm_bf16" : "gemm_fp16";
+  const Probe& gemm = *std::ranges::find(probes, name, [](const Probe& each) { return each.kind.name; });
+  const auto measure = [&](const acceptance::Recheck& request) {
+    if (request.probe == name) gemm.measure({job, device, *device.backend, spec, gemm.kind, request, results, test});
+  };
+  {
+    const runtime::Progress progress(job, gemm.kind.title + " while the GPUs are hot");
+    measure({.probe = name, .number = 0});
+  }
+  recheck_suspects(job, results, criteria, test, measure);
+}
+
 void recheck_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
                         runtime::SharedResults& results) {
   const Workload& workload = trainer.workload();

@@ -23,7 +23,11 @@ void probe_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpe
 void test_memory(runtime::Job& job, const runtime::Device& device, models::Index most_bytes,
                  runtime::SharedResults& results);
 
-/// After Trainer::measure: rechecks the ranks that were slow in its solo phase.
+/// Straight after a training test: the 16-bit GEMM again, which is the first to fall when a GPU is hot. Not on CPUs.
+void probe_hot_gpus(runtime::Job& job, const runtime::Device& device, const ProbeSpec& spec, const std::string& test,
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results);
+
+/// After Trainer::measure: every GPU's solo step again; on CPUs, only those of the ranks that were slow.
 void recheck_solo_steps(runtime::Job& job, training::Trainer& trainer, const acceptance::Criteria& criteria,
                         runtime::SharedResults& results);
 

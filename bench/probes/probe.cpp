@@ -47,7 +47,9 @@ void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const 
   acceptance::recheck_until_settled(plan, [&](const acceptance::Recheck& recheck) {
     const std::string title = results.with([&](const Results& all) { return all.probes.kind_of(recheck.probe).title; });
     std::optional<runtime::Progress> progress;
-    if (recheck.number == 1) progress.emplace(job, "rechecking " + title);
+    if (recheck.number == 1)
+      progress.emplace(
+          job, recheck.probe == probe::solo_step ? "the solo step again, after the training" : "rechecking " + title);
     measure_again(recheck);
   });
 }
@@ -68,6 +70,7 @@ bool Measurement::is_full_size() const {
 
 bool Measurement::time(const TimedWork& work) const {
   const ProbeRound round{.probe = kind.name,
+                         .test = test,
                          .size = is_full_size() ? "full" : "tiny",
                          .recheck = request.number,
                          .work = static_cast<double>(work.work_per_launch) * work.sampling.launches};
@@ -84,8 +87,8 @@ bool Measurement::time(const TimedWork& work) const {
 void Measurement::record_copy(const std::optional<CopyTest>& own) const {
   const std::vector<std::optional<CopyTest>> by_rank = runtime::gather(job.control(), own);
   results.with([&](Results& all) {
-    for (const std::optional<CopyTest>& test : by_rank) {
-      if (test) all.probes.copy_tests.push_back(*test);
+    for (const std::optional<CopyTest>& copy : by_rank) {
+      if (copy) all.probes.copy_tests.push_back(*copy);
     }
   });
 }

@@ -60,6 +60,7 @@ struct Measurement {
   const ProbeKind& kind;
   const acceptance::Recheck& request;  ///< its number is 0 for the first measurement
   runtime::SharedResults& results;
+  std::string test;  ///< the training test that has just heated the GPUs, if one has
 
   bool is_full_size() const;
   template <typename Sizes>

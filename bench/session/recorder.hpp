@@ -82,6 +82,8 @@ class Recorder {
   void start_monitor(const Rank& own, const std::filesystem::path& root);
   /// What was sampled so far is thinned no further by what follows, so that a long test cannot blur a short one.
   void begin_stage();
+  /// See NcclCapture.
+  Route take_route() { return monitoring_ ? monitor_->take_route() : Route::unknown; }
   /// Adds what every rank saw to the results. They all call this together.
   void finish_monitor();
 

@@ -13,7 +13,8 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   const std::size_t rounds = hosts == 1 ? 0 : spec.pairs == fabric::FabricSpec::Pairs::all ? hosts : 3;
   const auto run = [=](Session& session) {
     fabric::measure_fabric(session.job(), session.device(), session.assignment().ranks, spec,
-                           session.recorder().criteria().policy, session.results());
+                           session.recorder().criteria(), session.results(),
+                           [&] { return session.recorder().take_route(); });
   };
   return {.name = "the fabric",
           .allowance_seconds = each_sweep_seconds * static_cast<double>(sweeps) +

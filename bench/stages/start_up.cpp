@@ -2,6 +2,7 @@
 #include "bench/selftest/selftest.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
+#include "bench/telemetry/host_paths.hpp"
 
 namespace gpuaccept::stages {
 namespace {
@@ -15,11 +16,23 @@ void record_items(Session& session, const std::vector<SelfTestItem>& own) {
   });
 }
 
+/// Records what the ranks' GPUs are wired to, and watches them from now on.
+void start_watching(Session& session, const std::filesystem::path& root) {
+  GpuPath own;
+  session.job().on_each_rank([&] {
+    if (session.own().has_gpu())
+      own = telemetry::trace_path(HostFiles(root), telemetry::list_gpus(), session.own().pci_address);
+  });
+  std::vector<GpuPath> paths = runtime::gather(session.job().control(), own);
+  if (session.own().has_gpu()) session.results().with([&](Results& results) { results.paths = std::move(paths); });
+  session.recorder().start_monitor(session.own(), root);
+}
+
 }  // namespace
 
 Stage start_up(const std::filesystem::path& root) {
   const auto run = [=](Session& session) {
-    session.recorder().start_monitor(session.own(), root);
+    start_watching(session, root);
     session.open_device(false);
     session.connect();
   };
@@ -29,7 +42,7 @@ Stage start_up(const std::filesystem::path& root) {
 Stage brief_self_test(const std::filesystem::path& root, const Workloads& workloads) {
   const auto run = [=](Session& session) {
     runtime::Job& job = session.job();
-    session.recorder().start_monitor(session.own(), root);
+    start_watching(session, root);
     session.open_device(all_tiny(workloads));
     // Early as well as exactly, so that an absurd batch is refused at once and no library is asked to plan it.
     job.on_each_rank([&, budget = session.memory_budget()] {

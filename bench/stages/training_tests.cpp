@@ -3,6 +3,7 @@
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
+#include "reporting/rules/suspects.hpp"
 
 namespace gpuaccept::stages {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 Stage fabric_between_repeats(const Allocation& allocation, fabric::FabricSpec spec, const std::string& test,
                              int repeat) {
   spec.name = fmt::format("{}-fabric-{}", test, repeat + 1);
+  spec.serves_order = false;
   spec.collectives = {Collective::all_reduce};
   spec.most_bytes = std::min(spec.most_bytes, spec.most_pair_bytes);
   spec.size_factor = 2;
@@ -37,7 +39,10 @@ class TrainingRun {
     trainer.check_tuning(session_.results());
     for (const TimedTest& test : tests) run_test(trainer, test);
     trainer_.reset();
-
+    const probes::ProbeSpec hot{training::capabilities_of(session_.assignment().ranks), workload.spec.shape.tiny,
+                                session_.memory_budget().allowed_bytes};
+    probes::probe_hot_gpus(job, device, hot, tests.back().teams.test_name, session_.recorder().criteria(),
+                           session_.results());
     fingerprinter_->take(session_.results());
   }
 
@@ -53,6 +58,9 @@ class TrainingRun {
     test.timing.after_repeat = [&](int repeat) {
       if (test.soak_fabric)
         fabric_between_repeats(allocation_, *test.soak_fabric, test.teams.test_name, repeat).run(session_);
+    };
+    test.timing.needs_further_repeat = [&](const Results& results) {
+      return acceptance::needs_further_repeat(results, session_.recorder().criteria().policy);
     };
     session_.recorder().begin_stage();
     trainer.measure(test.teams, test.timing, session_.results());

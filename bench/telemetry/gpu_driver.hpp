@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -40,6 +41,7 @@ struct GpuListing {
   std::string driver;
   int cuda_version = 0;  ///< the newest that the driver runs, as in 12040
   std::vector<GpuInventory> gpus;
+  std::map<std::string, std::vector<NvlinkBundle>> nvlinks;  ///< by the GPU's PCI address
 };
 
 /// Every GPU that NVML shows this process. It may block for good if a GPU or its driver has hung.

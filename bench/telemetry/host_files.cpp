@@ -21,15 +21,18 @@ bool HostFiles::exists(const std::string& name) const {
   return std::filesystem::exists(std::filesystem::symlink_status(path(name), error));
 }
 
-std::string HostFiles::text(const std::string& name) const {
-  constexpr std::size_t most_bytes = std::size_t{1} << 20U;
+std::string HostFiles::bytes(const std::string& name, std::size_t most_bytes) const {
   if (std::error_code error; !std::filesystem::is_regular_file(path(name), error)) return "";
   std::ifstream file(path(name), std::ios::binary);
-  std::string bytes;
-  for (std::array<char, 4096> block{}; file && bytes.size() < most_bytes;) {
-    bytes.append(block.data(), file.read(block.data(), block.size()).gcount());
+  std::string read;
+  for (std::array<char, 4096> block{}; file && read.size() < most_bytes;) {
+    read.append(block.data(), file.read(block.data(), block.size()).gcount());
   }
-  std::string decoded = decode_text(bytes);
+  return read;
+}
+
+std::string HostFiles::text(const std::string& name) const {
+  std::string decoded = decode_text(bytes(name, std::size_t{1} << 20U));
   std::erase(decoded, '\r');
   return decoded;
 }
@@ -37,6 +40,13 @@ std::string HostFiles::text(const std::string& name) const {
 std::string HostFiles::line(const std::string& name) const {
   const std::string all = trimmed(text(name));
   return trimmed(all.substr(0, all.find('\n')));
+}
+
+std::string HostFiles::after_label(const std::string& name, std::string_view label) const {
+  for (const std::string& each : split(text(name), '\n')) {
+    if (each.starts_with(label)) return trimmed(std::string_view(each).substr(label.size()));
+  }
+  return "";
 }
 
 OptionalCount HostFiles::number(const std::string& name) const {
@@ -82,31 +92,24 @@ std::vector<PciDevice> HostFiles::pci_devices() const {
   return devices;
 }
 
-std::vector<NetworkPort> HostFiles::network_ports() const {
-  // Virtual adapters give -1, and one that is down gives an error.
-  const auto rate_in = [&](const std::string& file) {
-    const float rate = std::strtof(line(file).c_str(), nullptr);
-    return rate > 0 ? rate : not_read;
-  };
-  std::vector<NetworkPort> ports;
-  for (const std::string& adapter : entries("sys/class/infiniband")) {
-    const std::string folder = "sys/class/infiniband/" + adapter + "/ports/";
-    for (const std::string& port : entries(folder)) {
-      ports.push_back({.name = fmt::format("{}:{}", adapter, port),
-                       .rdma = true,
-                       .active = line(folder + port + "/state").ends_with(": ACTIVE"),  // "4: ACTIVE"
-                       .rate_gbps = rate_in(folder + port + "/rate")});                 // "400 Gb/sec (4X NDR)"
-    }
+std::string HostFiles::hypervisor() const {
+  const std::string maker = line("sys/class/dmi/id/sys_vendor");
+  std::string named = line("sys/hypervisor/type");
+  if (!named.empty()) return named;
+  const std::string flags = after_label("proc/cpuinfo", "flags") + " ";
+  if (flags.find(" hypervisor ") != std::string::npos || maker == "QEMU") return maker.empty() ? "a hypervisor" : maker;
+  return flags.size() > 1 || !maker.empty() ? "none" : "";
+}
+
+std::vector<std::string> HostFiles::pci_chain(const std::string& device) const {
+  std::error_code unknown;  // gives an empty path
+  std::vector<std::string> chain;
+  // A device's real path has a folder for each bridge above it, named like "0000:18:00.0".
+  for (const std::filesystem::path& folder : std::filesystem::canonical(path(device), unknown)) {
+    const std::string name = folder.string();
+    if (std::ranges::count(name, ':') == 2 && exists("sys/bus/pci/devices/" + name)) chain.push_back(name);
   }
-  for (const std::string& interface : entries("sys/class/net")) {
-    const std::string folder = "sys/class/net/" + interface;
-    // A bridge or a container's veth claims a speed that no wire has.
-    if (!exists(folder + "/device") && !exists(folder + "/bonding")) continue;
-    ports.push_back({.name = interface,
-                     .active = line(folder + "/operstate") == "up",
-                     .rate_gbps = rate_in(folder + "/speed") / 1000});  // Mbit/s
-  }
-  return ports;
+  return chain;
 }
 
 }  // namespace gpuaccept

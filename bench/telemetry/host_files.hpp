@@ -33,10 +33,14 @@ class HostFiles {
   bool live() const;
   std::filesystem::path path(const std::string& name) const { return root_ / name; }
   bool exists(const std::string& name) const;
+  /// It stops once it has that many.
+  std::string bytes(const std::string& name, std::size_t most_bytes) const;
   /// The first MiB, as UTF-8 with plain line ends.
   std::string text(const std::string& name) const;
   /// The first line, without the spaces around it.
   std::string line(const std::string& name) const;
+  /// What follows `label` on the first line that starts with it.
+  std::string after_label(const std::string& name, std::string_view label) const;
   /// Decimal, or hexadecimal after "0x". A negative number is sysfs's way to say that it does not know.
   OptionalCount number(const std::string& name) const;
   /// Sorted.
@@ -47,8 +51,10 @@ class HostFiles {
   PciDevice pci_device(const std::string& address) const;
   std::vector<PciDevice> pci_devices() const;
 
-  /// The RDMA ports and the physical network interfaces, by name.
-  std::vector<NetworkPort> network_ports() const;
+  /// The addresses of the bridges above a device, from the CPU down, and last its own. `device` is any link to it.
+  std::vector<std::string> pci_chain(const std::string& device) const;
+  /// Its name; "none" on bare metal; empty where the files do not tell.
+  std::string hypervisor() const;
 
  private:
   std::filesystem::path root_;

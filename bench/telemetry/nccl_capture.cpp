@@ -1,6 +1,7 @@
 #include "bench/telemetry/nccl_capture.hpp"
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <mutex>
 
@@ -76,6 +77,8 @@ class NcclCapture::Pump {
     record.nccl_log = digest_.text();
   }
 
+  Route take_route() { return route_.exchange(Route::unknown); }
+
  private:
   /// Returns what the user should see of it.
   std::string take(std::string_view bytes) {
@@ -86,6 +89,7 @@ class NcclCapture::Pump {
       const std::string_view line = text.substr(0, end + 1);
       diagnoser_.feed(line);
       digest_.add(line);
+      route_ = std::max(route_.load(), route_in(line));
       if (wanted_ == DebugLevel::version || wanted_ == DebugLevel::warn) shown += as_shown_below_info(line);
       text.remove_prefix(line.size());
     }
@@ -111,6 +115,7 @@ class NcclCapture::Pump {
   std::mutex evidence_mutex_;
   Diagnoser diagnoser_;
   LogDigest digest_;
+  std::atomic<Route> route_ = Route::unknown;
   std::string unfinished_line_;
   bool in_warning_ = false;
 };
@@ -139,6 +144,12 @@ NcclCapture::~NcclCapture() {
   if (!pump_) return;
   pump_->drain();
   ::close(write_end_);
+}
+
+Route NcclCapture::take_route() {
+  if (!pump_) return Route::unknown;
+  pump_->drain();
+  return pump_->take_route();
 }
 
 void NcclCapture::report(RankTelemetry& record) const {

@@ -28,6 +28,25 @@ void* NvmlLibrary::find(const char* name, const char* older_name) const {
   return symbol == nullptr && older_name != nullptr ? ::dlsym(handle_, older_name) : symbol;
 }
 
+std::optional<std::int64_t> NvmlLibrary::field(nvmlDevice_t device, unsigned id, unsigned scope) const {
+  nvmlFieldValue_t answer{.fieldId = id, .scopeId = scope};
+  if (nvmlDeviceGetFieldValues(device, 1, &answer) != NVML_SUCCESS || answer.nvmlReturn != NVML_SUCCESS)
+    return std::nullopt;
+  if (answer.valueType == NVML_VALUE_TYPE_DOUBLE) return static_cast<std::int64_t>(answer.value.dVal);
+  const bool wide = answer.valueType == NVML_VALUE_TYPE_UNSIGNED_LONG ||
+                    answer.valueType == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG ||
+                    answer.valueType == NVML_VALUE_TYPE_SIGNED_LONG_LONG;
+  return wide ? answer.value.sllVal : answer.value.uiVal;
+}
+
+std::optional<bool> NvmlLibrary::nvlink_is_up(nvmlDevice_t device, unsigned link) const {
+  constexpr unsigned state_field = 165;  // from Hopper on: 0 is down, 1 active and 2 asleep
+  if (const std::optional<std::int64_t> state = field(device, state_field, link)) return *state != 0;
+  nvmlEnableState_t state{};
+  if (nvmlDeviceGetNvLinkState(device, link, &state) != NVML_SUCCESS) return std::nullopt;
+  return state == NVML_FEATURE_ENABLED;
+}
+
 std::string NvmlLibrary::explain(nvmlReturn_t status) const {
   auto* const words = reinterpret_cast<decltype(&::nvmlErrorString)>(find("nvmlErrorString"));
   return words == nullptr ? "error " + std::to_string(status) : words(status);

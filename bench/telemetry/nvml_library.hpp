@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include <nvml.h>
@@ -35,6 +37,11 @@ class NvmlLibrary {
 
   std::string explain(nvmlReturn_t status) const;
 
+  /// One of nvml.h's NVML_FI_ fields. Its id is a number here, since older versions of that header lack the names.
+  std::optional<std::int64_t> field(nvmlDevice_t device, unsigned id, unsigned scope = 0) const;
+  /// Nothing for a link that the GPU lacks. One that sleeps to save power is up.
+  std::optional<bool> nvlink_is_up(nvmlDevice_t device, unsigned link) const;
+
 // Each member has the name and the type that nvml.h declares.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared
 #define GPUACCEPT_NVML(name) \
@@ -61,6 +68,7 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkState);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkErrorCounter);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkRemoteDeviceType);
+  GPUACCEPT_NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2);
   GPUACCEPT_NVML(nvmlDeviceGetFieldValues);
   GPUACCEPT_NVML(nvmlSystemGetDriverVersion);
   GPUACCEPT_NVML(nvmlSystemGetCudaDriverVersion);

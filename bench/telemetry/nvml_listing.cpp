@@ -7,17 +7,22 @@
 
 #include "bench/telemetry/gpu_driver.hpp"
 #include "bench/telemetry/nvml_library.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::telemetry {
 namespace {
+
+std::string address_in(const nvmlPciInfo_t& pci) {
+  return fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
+}
 
 class GpuDescriber {
  public:
   GpuDescriber(const NvmlLibrary& nvml, nvmlDevice_t device) : nvml_(nvml), device_(device) {}
 
-  GpuInventory describe() {
+  void add_to(GpuListing& listing) {
     if (nvmlPciInfo_t pci{}; answers(nvml_.nvmlDeviceGetPciInfo_v3(device_, &pci))) {
-      gpu_.pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
+      gpu_.pci_address = address_in(pci);
     }
     gpu_.name = text(nvml_.nvmlDeviceGetName);
     gpu_.uuid = text(nvml_.nvmlDeviceGetUUID);
@@ -31,9 +36,12 @@ class GpuDescriber {
     gpu_.pcie_system_generation = number<unsigned>(nvml_.nvmlDeviceGetMaxPcieLinkGeneration);
     read_modes();
     read_remaps();
-    read_nvlinks();
+    listing.nvlinks[gpu_.pci_address] = read_nvlinks();
+    read_grace_links();
     read_processes();
-    return gpu_;
+    constexpr unsigned recovery_action_field = 230;
+    gpu_.recovery_action = nvml_.field(device_, recovery_action_field);
+    listing.gpus.push_back(gpu_);
   }
 
  private:
@@ -88,12 +96,38 @@ class GpuDescriber {
     }
   }
 
-  void read_nvlinks() {
+  /// Empty where the driver does not tell.
+  std::string far_end_of(unsigned link) {
+    if (number<nvmlIntNvLinkDeviceType_t>(nvml_.nvmlDeviceGetNvLinkRemoteDeviceType, link) ==
+        NVML_NVLINK_DEVICE_TYPE_SWITCH)
+      return std::string(NvlinkBundle::to_switch);
+    nvmlPciInfo_t pci{};
+    return answers(nvml_.nvmlDeviceGetNvLinkRemotePciInfo_v2(device_, link, &pci)) ? address_in(pci) : "";
+  }
+
+  std::vector<NvlinkBundle> read_nvlinks() {
     gpu_.nvlinks = gpu_.nvlinks_active = 0;
+    std::map<std::string, int> links_by_end;
     for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) {
-      const OptionalCount state = number<nvmlEnableState_t>(nvml_.nvmlDeviceGetNvLinkState, link);
-      *gpu_.nvlinks += state ? 1 : 0;
-      *gpu_.nvlinks_active += state == NVML_FEATURE_ENABLED ? 1 : 0;
+      const std::optional<bool> up = nvml_.nvlink_is_up(device_, link);
+      if (up) ++*gpu_.nvlinks;
+      if (up != true) continue;
+      ++*gpu_.nvlinks_active;
+      ++links_by_end[far_end_of(link)];
+    }
+    if (links_by_end.contains("")) return {};
+    return each_of(links_by_end, [](const auto& each) { return NvlinkBundle{each.first, each.second}; });
+  }
+
+  void read_grace_links() {
+    constexpr unsigned count_field = 170;
+    constexpr unsigned state_field = 171;
+    const std::int64_t links =
+        std::min<std::int64_t>(nvml_.field(device_, count_field).value_or(0), NVML_NVLINK_MAX_LINKS);
+    if (links == 0) return;
+    gpu_.c2c_links = gpu_.c2c_links_active = links;
+    for (unsigned link = 0; link < links; ++link) {
+      if (nvml_.field(device_, state_field, link) == 0) --*gpu_.c2c_links_active;
     }
   }
 
@@ -136,7 +170,7 @@ GpuListing list_gpus() {
       nvmlDevice_t device{};
       const nvmlReturn_t status = nvml.nvmlDeviceGetHandleByIndex_v2(index, &device);
       if (status == NVML_SUCCESS) {
-        listing.gpus.push_back(GpuDescriber(nvml, device).describe());
+        GpuDescriber(nvml, device).add_to(listing);
       } else if (status != NVML_ERROR_NO_PERMISSION) {
         listing.problem = fmt::format("NVML cannot open GPU {}: {}", index, nvml.explain(status));
       }

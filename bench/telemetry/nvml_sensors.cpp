@@ -13,7 +13,11 @@ using Count = GpuCounters::Count;
 constexpr unsigned nvlink_replay_field = 161;
 constexpr unsigned nvlink_recovery_field = 162;
 constexpr unsigned nvlink_crc_field = 163;
-constexpr unsigned nvlink5_recovery_field = 215;
+constexpr unsigned nvlink5_receive_error_field = 208;
+constexpr unsigned nvlink5_integrity_error_field = 211;
+constexpr unsigned nvlink5_recovery_field = 215;  // failed ones too
+constexpr unsigned c2c_count_field = 170;
+constexpr unsigned c2c_crc_field = 231;
 
 float scaled(Count count, double factor = 1) {
   return count ? static_cast<float>(static_cast<double>(*count) * factor) : not_read;
@@ -74,8 +78,8 @@ class NvmlSensors final : public GpuSensors {
   }
 
   GpuCounters counters() override {
-    GpuCounters counters{.corrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_CORRECTED),
-                         .uncorrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+    GpuCounters counters{.corrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_CORRECTED, ecc_counter_),
+                         .uncorrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED, ecc_counter_),
                          .pcie_replays = read<unsigned>(nvml_.nvmlDeviceGetPcieReplayCounter)};
     unsigned corrected = 0;
     unsigned uncorrected = 0;
@@ -88,6 +92,10 @@ class NvmlSensors final : public GpuSensors {
       counters.remap_failed = failed;
     }
     for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) add_link(link, counters);
+    const std::int64_t c2c_links = std::min<std::int64_t>(field(c2c_count_field).value_or(0), NVML_NVLINK_MAX_LINKS);
+    for (unsigned link = 0; link < c2c_links; ++link) add_to(counters.c2c_errors, field(c2c_crc_field, link));
+    counters.lifetime_corrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_CORRECTED, NVML_AGGREGATE_ECC);
+    counters.lifetime_uncorrected_ecc = ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_AGGREGATE_ECC);
     return counters;
   }
 
@@ -117,15 +125,7 @@ class NvmlSensors final : public GpuSensors {
     return ok(function(device_, selectors..., &value)) ? Count(static_cast<std::int64_t>(value)) : std::nullopt;
   }
 
-  Count field(unsigned id, unsigned scope = 0) {
-    nvmlFieldValue_t field{.fieldId = id, .scopeId = scope};
-    if (!ok(nvml_.nvmlDeviceGetFieldValues(device_, 1, &field)) || !ok(field.nvmlReturn)) return std::nullopt;
-    if (field.valueType == NVML_VALUE_TYPE_DOUBLE) return static_cast<std::int64_t>(field.value.dVal);
-    const bool wide = field.valueType == NVML_VALUE_TYPE_UNSIGNED_LONG ||
-                      field.valueType == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG ||
-                      field.valueType == NVML_VALUE_TYPE_SIGNED_LONG_LONG;
-    return wide ? field.value.sllVal : field.value.uiVal;
-  }
+  Count field(unsigned id, unsigned scope = 0) { return nvml_.field(device_, id, scope); }
 
   void find_device(const GpuAddress& gpu) {
     nvmlReturn_t status = NVML_ERROR_NOT_FOUND;
@@ -163,23 +163,25 @@ class NvmlSensors final : public GpuSensors {
                     neighbour == NVML_NVLINK_DEVICE_TYPE_SWITCH;
 
     // Under MIG the count since the driver's start may be withheld. The lifetime count rises just the same.
-    if (!ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED)) ecc_counter_ = NVML_AGGREGATE_ECC;
+    if (!ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_VOLATILE_ECC)) ecc_counter_ = NVML_AGGREGATE_ECC;
   }
 
-  Count ecc_errors(nvmlMemoryErrorType_t type) {
-    return read<unsigned long long>(nvml_.nvmlDeviceGetTotalEccErrors, type, ecc_counter_);
+  Count ecc_errors(nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter) {
+    return read<unsigned long long>(nvml_.nvmlDeviceGetTotalEccErrors, type, counter);
   }
 
   void add_link(unsigned link, GpuCounters& counters) {
-    const Count state = read<nvmlEnableState_t>(nvml_.nvmlDeviceGetNvLinkState, link);
-    if (!state) return;
-    add_to(counters.nvlinks_active, state == NVML_FEATURE_ENABLED ? 1 : 0);
+    const std::optional<bool> up = nvml_.nvlink_is_up(device_, link);
+    if (!up) return;
+    add_to(counters.nvlinks_active, *up ? 1 : 0);
     const auto errors = [&](nvmlNvLinkErrorCounter_t counter, unsigned field_id) {
       const Count count = read<unsigned long long>(nvml_.nvmlDeviceGetNvLinkErrorCounter, link, counter);
       return count ? count : field(field_id, link);
     };
-    add_to(counters.nvlink_crc_errors, errors(NVML_NVLINK_ERROR_DL_CRC_FLIT, nvlink_crc_field));
-    add_to(counters.nvlink_replays, errors(NVML_NVLINK_ERROR_DL_REPLAY, nvlink_replay_field));
+    const Count crc_errors = errors(NVML_NVLINK_ERROR_DL_CRC_FLIT, nvlink_crc_field);
+    add_to(counters.nvlink_crc_errors, crc_errors ? crc_errors : field(nvlink5_receive_error_field, link));
+    const Count replays = errors(NVML_NVLINK_ERROR_DL_REPLAY, nvlink_replay_field);
+    add_to(counters.nvlink_replays, replays ? replays : field(nvlink5_integrity_error_field, link));
     const Count recoveries = errors(NVML_NVLINK_ERROR_DL_RECOVERY, nvlink_recovery_field);
     add_to(counters.nvlink_recoveries, recoveries ? recoveries : field(nvlink5_recovery_field, link));
   }

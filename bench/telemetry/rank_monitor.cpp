@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "bench/telemetry/host_files.hpp"
+#include "bench/telemetry/host_paths.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 
 namespace gpuaccept::telemetry {
@@ -51,7 +52,7 @@ void merge_nccl_findings(Results& results) {
 
 RankMonitor::RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin,
                          const MonitorOptions& options)
-    : ports_(HostFiles(options.root).network_ports()),
+    : ports_(network_ports(HostFiles(options.root))),
       nccl_(options.root, options.console),
       kernel_(options.root / "dev/kmsg", gpu.pci_address),
       sampler_(gpu, origin, options.sampling) {}

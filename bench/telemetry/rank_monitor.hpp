@@ -49,6 +49,9 @@ class RankMonitor {
   }
   /// The same, while it goes on watching.
   RankEvidence so_far() { return with_logs(sampler_.so_far()); }
+  /// See NcclCapture.
+  Route take_route() { return nccl_.take_route(); }
+
   /// See SampleSeries.
   void begin_stage() { sampler_.begin_stage(); }
 

@@ -177,7 +177,9 @@ void Trainer::run_solo(std::int64_t steps, runtime::SharedResults& results) {
 
 void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::int64_t steps,
                          runtime::SharedResults& results) {
-  const std::string name = fmt::format("repeat {} of {}", place.repeat + 1, timing.repeats);
+  const std::string name = place.repeat < timing.repeats
+                               ? fmt::format("repeat {} of {}", place.repeat + 1, timing.repeats)
+                               : fmt::format("repeat {}, as the others were not steady", place.repeat + 1);
   const auto range = device_.backend->mark_range(name);
   runtime::Progress progress(job_, test_name() + ": " + name, steps);
   place.repeat_start_seconds = job_.seconds();
@@ -229,7 +231,15 @@ void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults&
   if (job_.leads()) results.with([&](Results& all) { all.training.push_back(empty_test(timing, steps)); });
   run_solo(std::min(steps, most_solo_steps), results);
   const int position = live_.next_test();
-  for (int repeat = 0; repeat < timing.repeats; ++repeat) {
+  const auto goes_on = [&] {
+    const bool needed = job_.leads() && timing.needs_further_repeat && results.with([&](Results& all) {
+      const bool unsteady = timing.needs_further_repeat(all);
+      if (unsteady) add_further_repeat(all.training.back());
+      return unsteady;
+    });
+    return runtime::broadcast(job_.control(), needed);
+  };
+  for (int repeat = 0; repeat < timing.repeats || goes_on(); ++repeat) {
     run_repeat({.test = position, .repeat = repeat}, timing, steps, results);
     if (timing.after_repeat) timing.after_repeat(repeat);
   }

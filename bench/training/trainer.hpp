@@ -12,6 +12,8 @@ struct Timing {
   int repeats = 3;
   std::optional<double> duration_seconds;        ///< of all the repeats, by the clock, in place of `active_steps`
   std::function<void(int repeat)> after_repeat;  ///< on every rank, with the device idle
+  /// Asked on rank 0 once the planned repeats are over, and after each further one.
+  std::function<bool(const Results&)> needs_further_repeat;
 };
 
 /// Who trains with whom in one test: disjoint groups of one size, all at once.

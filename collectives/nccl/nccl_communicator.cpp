@@ -1,6 +1,7 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <thread>
 
@@ -125,7 +126,11 @@ std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control, cons
   if (size < control.size()) own_address.emplace("NCCL_COMM_ID", nullptr);
   // NCCL reads NCCL_ALGO anew as each communicator starts (ncclTopoTuneModel), and keeps the choice in that one alone.
   std::optional<ForcedVariable> ring;
-  if (group.ring_only) ring.emplace("NCCL_ALGO", "Ring");
+  // A site's own choice stands, and so does that of Google's shim, which may end a job whose variables it did not
+  // expect.
+  const bool chosen =
+      std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE") != nullptr;
+  if (group.ring_only && !chosen) ring.emplace("NCCL_ALGO", "Ring");
 
   ncclUniqueId id{};
   const bool is_root = size > 0 && position == 0;

@@ -2,17 +2,59 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <deque>
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "reporting/results/results.hpp"
+#include "reporting/results/verdict.hpp"
 
 // Which links are slow. A live run asks this what to measure again, and the verdict asks it whom to blame.
 // Rates are bus bandwidths in bytes per second. A rail is the ranks that have one local rank.
 
 namespace gpuaccept::analysis {
+
+/// Whose word a rate is held to.
+enum class Basis : std::uint8_t { peers, line_rate, published, site_baseline, pair_tests, order };
+
+struct ExpectedRate {
+  double rate = 0;
+  Basis basis = Basis::peers;
+  double warn_shortfall = INFINITY;
+  double fail_shortfall = INFINITY;
+  Source source = Source::ours;
+
+  /// The same limits, on another rate.
+  ExpectedRate at(double other_rate, Basis its_basis) const {
+    return {other_rate, its_basis, warn_shortfall, fail_shortfall, source};
+  }
+  ExpectedRate only_warning() const {
+    return {rate, basis, std::min(warn_shortfall, fail_shortfall), INFINITY, source};
+  }
+  double shortfall_of(double measured) const { return 1 - measured / rate; }
+  Status status_of(double measured) const {
+    constexpr double rounding = 1e-9;
+    const double shortfall = shortfall_of(measured) - rounding;
+    return shortfall > fail_shortfall ? Status::fail : shortfall > warn_shortfall ? Status::warn : Status::pass;
+  }
+};
+
+/// The one that a measured rate fares worst against. Needs at least one.
+ExpectedRate strictest(const std::vector<ExpectedRate>& expected, double measured);
+
+/// One collective at one size, on a group of like hosts.
+struct CollectiveShape {
+  Collective collective = Collective::all_reduce;
+  std::int64_t bytes = 0;
+  int first_rank = 0;
+  int hosts = 1;
+  int gpus_per_host = 1;
+};
 
 struct FabricLimits {
   double suspect_shortfall = 0;      ///< a result that is further than this below its peers' is slow
@@ -22,7 +64,15 @@ struct FabricLimits {
   /// The ranks compete for CPUs. So the fastest iteration counts, in place of the median; suspects are cross-checked
   /// one at a time; and no rate is expected of a link, or of a host's memory.
   bool shared_cpus = false;
-  std::map<std::string, double> floors_of_8_gpus;  ///< for an all-reduce inside a host, by the GPUs' name
+  ExpectedRate of_links;           ///< the limits against peers and line rates
+  ExpectedRate of_small_messages;  ///< against peers
+  ExpectedRate of_formula;         ///< against what follows from the pair tests
+  double least_bytes_for_formula = 0;
+  double stated_line_rate = 0;     ///< of each GPU, by the policy, in place of what its ports say; 0 if it states none
+  double ordered_line_rate = 0;    ///< the same by the order, for ports that say nothing
+  std::vector<double> pcie_rates;  ///< [rank]: the most that a GPU's own link can carry; 0 where unknown
+  /// By published figures, the site baseline and the order.
+  std::function<std::vector<ExpectedRate>(const CollectiveShape&)> known_rates;
 };
 
 struct LinkFault {
@@ -31,17 +81,20 @@ struct LinkFault {
     adapter,      ///< one rank is slow with every partner
     path,         ///< two ranks are slow together, and well with others
     either_end,   ///< two ranks are slow together, and have no others
-    rail,         ///< all of a rail is under its adapters' rate
-    inside_host,  ///< a host's own all-reduce
+    rail,         ///< all of a rail is under its adapters' rate, or under the rails that are like it
+    inside_host,  ///< a host's own collective
   };
 
   Kind kind;
   std::vector<int> ranks;
   double rate = 0;
-  double expected_rate = 0;
-  bool against_peers = true;  ///< else against a line rate or a published floor
+  ExpectedRate expected;
+  Collective collective = Collective::all_reduce;
+  bool small_messages = false;
+  bool stalls = false;  ///< its usual iteration is as fast as `expected`, and `rate` is the mean with the late ones
 
-  double shortfall() const { return 1 - rate / expected_rate; }
+  double shortfall() const { return expected.shortfall_of(rate); }
+  Status status() const { return expected.status_of(rate); }
 };
 
 using RankPair = std::array<int, 2>;
@@ -59,16 +112,44 @@ struct LinkFindings {
 struct PairFindings : LinkFindings {
   std::vector<RankPair> cross_checks;  ///< the next round, in which no rank comes twice; empty when nothing is in doubt
   int screened = 0;
-  int slow_only_in_company = 0;  ///< of the screened pairs: those that were well when cross-checked
+  int slow_only_in_company = 0;    ///< of the screened pairs: those that were well when cross-checked
+  std::vector<double> best_rates;  ///< [rank]; empty without pair tests
+  double fastest_rail_rate = 0;
 };
 
 struct HostFindings : LinkFindings {
-  std::vector<int> rechecks;  ///< the ranks of the hosts that are in doubt
+  std::map<Collective, std::vector<int>> rechecks;  ///< the ranks of the hosts that are in doubt
 };
 
 PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
-/// From each host's own all-reduce at the largest size.
+/// Adds the parts whose iterations stall again and again, and the cross-checks that would show whether others do.
+void find_stalls(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
+                 PairFindings& found);
+
+/// From each host's own collectives. The usual and the known rate are those of the largest all-reduce.
 HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
+
+/// The better of a sweep on all the ranks and its recheck, at the largest size. Its `bytes` are 0 without one.
+GroupResult result_of_all(const FabricTest& test, Collective collective);
+
+/// A collective across all hosts, at its largest size.
+struct JobRate {
+  Collective collective;
+  GroupResult result;
+  std::vector<ExpectedRate> expected;
+};
+
+std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
+                                 const PairFindings& pairs);
+
+/// [rank]: the ports of its pair tests; empty where nothing tells them.
+std::vector<std::string> named_ports(const FabricTest& test, const std::vector<Rank>& ranks);
+
+/// By host: the active ports that are there for the GPUs' traffic, and sent none in this pass.
+std::map<std::string, std::vector<std::string>> idle_compute_ports(const FabricTest& test, const Results& results);
+
+/// By host: the ports that sent the tests' traffic. A host is left out where no counter shows any.
+std::map<std::string, std::set<std::string>> ports_that_sent(const FabricTest& test);
 
 /// The ranks of each rail, by local rank.
 std::map<int, std::vector<int>> rails_of(const std::vector<Rank>& ranks);
@@ -80,11 +161,19 @@ inline double upper_quartile(std::vector<double> rates) {
   return *quartile;
 }
 
+/// Slow partners drag good ranks down, and most hosts may share a fault, so even the upper quartile may be slow. One
+/// that is far faster then shows what the links can do, up to `known` if that is above 0.
+double healthy_rate(const std::vector<double>& rates, double known, const FabricLimits& limits);
+
 /// No rank comes twice in a round. Its turns run one after another, and the pairs of a turn at once.
 struct PairRound {
   int number = 0;
   bool cross_check = false;
   std::vector<std::vector<RankPair>> turns;  ///< none when the pair tests are over
+
+  static constexpr void fields(auto& field) {
+    field.others(&PairRound::number, &PairRound::cross_check, &PairRound::turns);
+  }
 };
 
 /// Screens every rank with three partners on its rail, or with all of them; then cross-checks what is in doubt, for at
@@ -108,6 +197,44 @@ class PairSchedule {
   int screening_rounds_ = 0;
   int most_cross_check_rounds_ = 0;
   int rounds_given_ = 0;
+};
+
+/// A round of pair tests, if it has turns; else a sweep.
+struct FabricTask {
+  Collective collective = Collective::all_reduce;
+  SweepScope scope = SweepScope::host;  ///< a recheck takes only the largest size
+  std::vector<int> rechecked;           ///< the ranks of a hosts' recheck
+  PairRound round;
+
+  static constexpr void fields(auto& field) {
+    field.others(&FabricTask::collective, &FabricTask::scope, &FabricTask::rechecked, &FabricTask::round);
+  }
+};
+
+enum class Pairing : std::uint8_t { none, screen, all };
+
+/// All that one pass over the fabric measures, in order: inside the hosts, across them, and then the pairs. Whatever
+/// looks slow is measured again. It is apart from the job's machinery, so that simulated clusters follow it too.
+class FabricSchedule {
+ public:
+  FabricSchedule(const std::vector<Rank>& ranks, const FabricLimits& limits, std::vector<Collective> collectives,
+                 Pairing pairing);
+
+  int screening_rounds() const { return pairs_.screening_rounds(); }
+  /// `test` holds the results of every task so far. Gives nothing once the pass is over.
+  std::optional<FabricTask> next(const FabricTest& test);
+
+ private:
+  enum class Phase : std::uint8_t { hosts, host_rechecks, job, pairs, job_rechecks, over };
+  void plan_phase(const FabricTest& test);
+
+  std::vector<Rank> ranks_;
+  FabricLimits limits_;
+  std::vector<Collective> collectives_;
+  Pairing pairing_;
+  PairSchedule pairs_;
+  Phase phase_ = Phase::hosts;
+  std::deque<FabricTask> waiting_;
 };
 
 }  // namespace gpuaccept::analysis

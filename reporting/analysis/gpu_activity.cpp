@@ -38,7 +38,38 @@ double share_at_work(const TrainingTest& test, std::size_t place) {
   return working_seconds > 0 && span_seconds > working_seconds ? working_seconds / span_seconds : 1;
 }
 
+/// A state that lasts for fewer samples than this may be a change of clocks on its way.
+constexpr int least_lasting_samples = 3;
+
+/// Under MIG there is no utilisation to tell by.
+bool is_working(const GpuSample& sample) { return !(sample.utilization < 0.5); }
+
 }  // namespace
+
+double mean_in_repeats(const Results& results, const TrainingTest& test, std::size_t place, float GpuSample::*sensor) {
+  double sum = 0;
+  double readings = 0;
+  for (const GpuSample& sample : results.telemetry[test.ranks[place]].samples) {
+    if (std::isnan(sample.*sensor) || !in_a_repeat(sample, test, place, 0)) continue;
+    sum += static_cast<double>(sample.*sensor) * sample.readings;
+    readings += sample.readings;
+  }
+  return readings > 0 ? sum / readings : NAN;
+}
+
+bool pcie_fell_under_load(const RankTelemetry& telemetry) {
+  float generation = 0;
+  float width = 0;
+  int fallen = 0;
+  for (const GpuSample& sample : telemetry.samples) {
+    const bool lower = sample.pcie_generation < generation || sample.pcie_width < width;
+    fallen = lower && sample.utilization >= 0.5 ? fallen + 1 : 0;
+    if (fallen == least_lasting_samples) return true;
+    generation = std::fmax(generation, sample.pcie_generation);
+    width = std::fmax(width, sample.pcie_width);
+  }
+  return false;
+}
 
 std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Count GpuCounters::*counter) {
   const GpuCounters::Count before = telemetry.before.*counter;
@@ -51,12 +82,19 @@ std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Co
 GpuSummary summarize_run(const Results& results, int rank) {
   const RankTelemetry& telemetry = results.telemetry[rank];
   GpuSummary gpu = identity_of(results, rank);
+  int slowed_samples = 0;
   for (const GpuSample& sample : telemetry.samples) {
+    if (sample.memory_temperature_c > gpu.max_memory_temp_c.value_or(0))
+      gpu.max_memory_temp_c = sample.memory_temperature_c;
+    if (sample.slowdown_reasons > 0 && (sample.slowdown_reasons & slowdown::hardware) != 0 && is_working(sample))
+      ++slowed_samples;
     if (!std::isnan(sample.temperature_c)) {
       gpu.max_temp_c = std::max<double>(gpu.max_temp_c.value_or(0), sample.temperature_c);
     }
     if (sample.slowdown_reasons >= 0) gpu.slowdown_reasons = gpu.slowdown_reasons.value_or(0) | sample.slowdown_reasons;
   }
+  // By nvml.h, this bit also shows while the clocks change. Heat and the power brake have bits of their own.
+  if (gpu.slowdown_reasons && slowed_samples < least_lasting_samples) *gpu.slowdown_reasons &= ~slowdown::hardware;
   // A row is remapped for an error, even one that the ECC counters missed.
   gpu.corrected_ecc =
       std::max(rise(telemetry, &GpuCounters::corrected_ecc), rise(telemetry, &GpuCounters::corrected_remaps));

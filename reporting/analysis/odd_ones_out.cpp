@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -55,6 +56,13 @@ std::string ports_text(const std::vector<NetworkPort>& ports) {
   for (const auto& [rate, count] : up) parts.push_back(fmt::format("{} up{}", count, rate));
   if (!down.empty()) parts.push_back(fmt::format("down: {}", fmt::join(down, ", ")));
   return parts.empty() ? "none" : joined(parts, "; ");
+}
+
+std::string firmware_text(const std::vector<NetworkPort>& ports) {
+  std::set<std::string> versions;
+  for (const NetworkPort& port : ports) versions.insert(port.firmware);
+  versions.erase("");
+  return joined(versions, ", ");
 }
 
 /// "4 on node 0, 4 on node 1".
@@ -135,7 +143,9 @@ std::vector<Fact> facts_of(const HostInventory& host) {
           {"GPUs", gpu_count_text(host)},
           {"Driver", host.driver},
           {"Kernel", host.kernel},
+          {"BIOS", host.bios},
           {"RDMA ports", ports_text(host.rdma_ports)},
+          {"Adapters' firmware", firmware_text(host.rdma_ports)},
           {"Locked memory", size_text(host.memlock_bytes)},
           {"/dev/shm", size_text(host.shm_bytes)},
           {"NUMA nodes", reading_text(host.numa_nodes)},

@@ -26,34 +26,52 @@ struct Endpoint {
   std::map<int, PathHistory> paths;  ///< by partner
 };
 
+/// The tested ranks of one rail. Its path is that of its usual rank, so that one whose port came up slow, or which lost
+/// GPUDirect, does not lower its own bar.
+struct Rail {
+  std::vector<int> ranks;
+  double line_rate = 0;  ///< 0 when unknown
+  Route route = Route::unknown;
+  Distance distance = Distance::unknown;
+  double known_rate = 0;  ///< what that path allows; 0 where nothing follows from it
+  double rate = 0;        ///< what its healthy ranks reach
+
+  auto path() const { return std::tuple(line_rate, route, distance); }
+};
+
 class PairAnalysis {
  public:
   PairAnalysis(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits)
-      : test_(test), ranks_(ranks), limits_(limits), ends_(ranks.size()), busy_(ranks.size()) {
+      : test_(test),
+        ranks_(ranks),
+        limits_(limits),
+        ports_(named_ports(test, ranks)),
+        ends_(ranks.size()),
+        busy_(ranks.size()) {
     for (const PairTest& pair : test.pairs) add(pair);
   }
 
   PairFindings run() {
-    std::vector<std::vector<int>> rails;
-    std::map<double, std::vector<double>> best_by_line_rate;
     std::vector<double> all_best;
     for (auto& [number, members] : rails_of(ranks_)) {
       const auto untested = [&](int rank) { return ends_[rank].paths.empty(); };
       std::ranges::copy_if(members, std::back_inserter(found_.untested), untested);
       std::erase_if(members, untested);
       if (members.empty()) continue;
-      std::vector<double>& like = best_by_line_rate[line_rate(members)];
-      for (const int rank : members) {
-        like.push_back(ends_[rank].best_rate);
-        all_best.push_back(ends_[rank].best_rate);
-      }
-      rails.push_back(std::move(members));
+      for (const int rank : members) all_best.push_back(ends_[rank].best_rate);
+      rails_.push_back(describe_rail(std::move(members)));
     }
-    if (rails.empty()) return found_;
-
-    for (const std::vector<int>& rail : rails) judge_rail(rail, best_by_line_rate.at(line_rate(rail)));
+    if (rails_.empty()) return found_;
+    std::vector<double> known_rates;
+    for (const Rail& rail : rails_) {
+      judge_rail(rail);
+      if (rail.known_rate > 0) known_rates.push_back(rail.known_rate);
+      found_.fastest_rail_rate = std::max(found_.fastest_rail_rate, rail.rate);
+    }
     found_.usual_rate = median(all_best);
-    if (!known_rates_.empty()) found_.known_rate = median(known_rates_);
+    if (!known_rates.empty()) found_.known_rate = median(known_rates);
+    found_.best_rates = each_of(ends_, &Endpoint::best_rate);
+    find_stalls(test_, ranks_, limits_, found_);
     merge_adapters_into_hosts();
     return found_;
   }
@@ -79,38 +97,73 @@ class PairAnalysis {
     }
   }
 
-  /// That of the rail's usual port, so that one which came up slow does not lower its own bar. 0 when unknown.
-  double line_rate(const std::vector<int>& rail) const {
-    return upper_quartile(each_of(rail, [&](int rank) { return test_.adapters.at(rank).rate_gbps * 1e9 / 8; }));
+  Rail describe_rail(std::vector<int> members) const {
+    const auto usual = [&](const auto& value_of) { return upper_quartile(each_of(members, value_of)); };
+    Rail rail{
+        .line_rate = usual([&](int rank) { return test_.adapters.at(rank).rate_gbps * 1e9 / 8; }),
+        .route = static_cast<Route>(usual([&](int rank) { return static_cast<double>(test_.adapters[rank].route); })),
+        .distance =
+            static_cast<Distance>(usual([&](int rank) { return static_cast<double>(test_.adapters[rank].distance); }))};
+    // TCP has no known rate. Nor has a GPU that is too far from its port for GPUDirect; but one beside it should use
+    // that.
+    const bool reaches_port =
+        rail.route != Route::sockets && (rail.route != Route::staged || rail.distance == Distance::same_pcie_switch);
+    double line_rate = !reaches_port ? 0 : rail.line_rate > 0 ? rail.line_rate : limits_.ordered_line_rate;
+    if (limits_.stated_line_rate > 0) line_rate = limits_.stated_line_rate;
+    if (!limits_.shared_cpus && static_cast<double>(test_.pair_bytes) >= limits_.least_bytes_for_rates) {
+      const double pcie_rate =
+          limits_.pcie_rates.empty() ? 0 : usual([&](int rank) { return limits_.pcie_rates[rank]; });
+      rail.known_rate = std::min(limits_.share_of_line_rate * line_rate, pcie_rate > 0 ? pcie_rate : INFINITY);
+    }
+    rail.rate =
+        healthy_rate(each_of(members, [&](int rank) { return ends_[rank].best_rate; }), rail.known_rate, limits_);
+    rail.ranks = std::move(members);
+    return rail;
   }
 
   bool falls_short(double rate, double expected) const { return rate < expected * (1 - limits_.suspect_shortfall); }
 
-  /// Slow partners drag good ranks down, so with many faults even the upper quartile may be slow. A pair that is far
-  /// faster then shows what the links can do, up to what their ports allow.
-  double healthy_rate(const std::vector<double>& best, double known) const {
-    const double quartile = upper_quartile(best);
-    const double fastest = known > 0 ? std::min(std::ranges::max(best), known) : std::ranges::max(best);
-    return falls_short(quartile, fastest) ? fastest : quartile;
+  ExpectedRate held_to(double peers, double known) const {
+    return peers > known ? limits_.of_links.at(peers, Basis::peers) : limits_.of_links.at(known, Basis::line_rate);
   }
 
-  void judge_rail(const std::vector<int>& rail, const std::vector<double>& best_of_like_rails) {
-    const bool rate_applies =
-        !limits_.shared_cpus && static_cast<double>(test_.pair_bytes) >= limits_.least_bytes_for_rates;
-    const double known = rate_applies ? limits_.share_of_line_rate * line_rate(rail) : 0;
-    if (known > 0) known_rates_.push_back(known);
+  /// Whether another rail holds this one's port to a known rate.
+  bool is_proven(const Rail& rail) const {
+    const std::string& port = ports_[rail.ranks.front()];
+    return !port.empty() && std::ranges::any_of(rails_, [&](const Rail& other) {
+      return other.known_rate > 0 && ports_[other.ranks.front()] == port;
+    });
+  }
+
+  /// What a whole rail should reach: its known rate, or else that of the fastest rail with a like path.
+  ExpectedRate expected_of(const Rail& rail) const {
+    double like = 0;
+    bool port_is_proven = false;
+    for (const Rail& other : rails_) {
+      if (other.path() == rail.path()) like = std::max(like, other.rate);
+      const std::string& port = ports_[rail.ranks.front()];
+      port_is_proven |= !port.empty() && port == ports_[other.ranks.front()] && falls_short(rail.rate, other.rate);
+    }
+    const ExpectedRate expected = held_to(rail.known_rate > 0 ? 0 : like, rail.known_rate);
+    // If another GPU is faster through the same port, the network is sound, and it is this GPU's place that limits it.
+    return port_is_proven ? expected.only_warning() : expected;
+  }
+
+  void judge_rail(const Rail& whole) {
+    const std::vector<int>& rail = whole.ranks;
+    const double peers = whole.rate;
+    const double known = whole.known_rate;
+    const ExpectedRate expected = expected_of(whole);
     if (rail.size() < least_peer_hosts) {
       // The other rails can show that this one is slow, but not that it is well: they may share its fault.
-      if (known == 0) append(found_.uncompared, rail);
-      const double peers = upper_quartile(best_of_like_rails);
-      return judge_lone_pair(rail, std::max(peers, known), peers > known);
+      if (known == 0 && !is_proven(whole)) append(found_.uncompared, rail);
+      return judge_lone_pair(rail, expected);
     }
-
-    const double peers = healthy_rate(each_of(rail, [&](int rank) { return ends_[rank].best_rate; }), known);
     // Held to a rate that none of it reaches, a rail would have no good partner. Its rounds are its cross-checks.
-    const bool all_slow = falls_short(peers, known);
-    if (all_slow) found_.faults.push_back({LinkFault::Kind::rail, rail, peers, known, false});
-    const double bar = all_slow ? peers : std::max(peers, known);
+    const bool all_slow = falls_short(peers, expected.rate);
+    if (all_slow) found_.faults.push_back({LinkFault::Kind::rail, rail, peers, expected});
+    const ExpectedRate of_each = held_to(peers, all_slow ? 0 : known);
+    const double bar = of_each.rate;
 
     std::vector<int> good;
     std::ranges::copy_if(rail, std::back_inserter(good),
@@ -118,8 +171,7 @@ class PairAnalysis {
     std::ranges::stable_sort(good, std::greater{}, [&](int rank) { return ends_[rank].best_rate; });
     for (const int rank : rail) {
       if (!falls_short(ends_[rank].best_rate, bar)) continue;
-      judge_suspect({LinkFault::Kind::adapter, {rank}, ends_[rank].best_rate, std::max(peers, known), peers > known},
-                    good, bar);
+      judge_suspect({LinkFault::Kind::adapter, {rank}, ends_[rank].best_rate, of_each}, good, bar);
     }
     for (const int rank : good) {
       found_.worst_shortfall = std::max(found_.worst_shortfall, 1 - ends_[rank].best_rate / bar);
@@ -131,7 +183,7 @@ class PairAnalysis {
         const bool ends_explain_it = path.best_rate > slower_end * (1 - limits_.suspect_shortfall / 2);
         if (falls_short(path.best_rate, bar)) {
           if (ends_explain_it) continue;
-          judge_slow_path({LinkFault::Kind::path, {rank, partner}, path.best_rate, bar, bar == peers}, path);
+          judge_slow_path({LinkFault::Kind::path, {rank, partner}, path.best_rate, of_each}, path);
         } else if (path.screening_rate > 0 && falls_short(path.screening_rate, bar)) {
           ++found_.slow_only_in_company;
         }
@@ -139,13 +191,14 @@ class PairAnalysis {
     }
   }
 
-  void judge_lone_pair(const std::vector<int>& rail, double bar, bool against_peers) {
+  void judge_lone_pair(const std::vector<int>& rail, const ExpectedRate& expected) {
+    const double bar = expected.rate;
     const auto& [partner, path] = *ends_[rail.front()].paths.begin();
     if (!falls_short(path.best_rate, bar)) {
       found_.worst_shortfall = std::max(found_.worst_shortfall, 1 - path.best_rate / bar);
       return;
     }
-    judge_slow_path({LinkFault::Kind::either_end, {rail.front(), partner}, path.best_rate, bar, against_peers}, path);
+    judge_slow_path({LinkFault::Kind::either_end, {rail.front(), partner}, path.best_rate, expected}, path);
   }
 
   void judge_slow_path(LinkFault fault, const PathHistory& path) {
@@ -218,13 +271,20 @@ class PairAnalysis {
   const FabricTest& test_;
   const std::vector<Rank>& ranks_;
   const FabricLimits& limits_;
-  std::vector<Endpoint> ends_;  ///< [rank]
-  std::vector<bool> busy_;      ///< [rank]: it is in the next round already
-  std::vector<double> known_rates_;
+  std::vector<std::string> ports_;  ///< [rank]
+  std::vector<Endpoint> ends_;      ///< [rank]
+  std::vector<bool> busy_;          ///< [rank]: it is in the next round already
+  std::vector<Rail> rails_;
   PairFindings found_;
 };
 
 }  // namespace
+
+double healthy_rate(const std::vector<double>& rates, double known, const FabricLimits& limits) {
+  const double quartile = upper_quartile(rates);
+  const double fastest = known > 0 ? std::min(std::ranges::max(rates), known) : std::ranges::max(rates);
+  return quartile < fastest * (1 - limits.suspect_shortfall) ? fastest : quartile;
+}
 
 std::map<int, std::vector<int>> rails_of(const std::vector<Rank>& ranks) {
   std::map<int, std::vector<int>> rails;

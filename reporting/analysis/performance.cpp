@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 
 #include <fmt/format.h>
 
@@ -41,8 +43,44 @@ void describe_devices(Performance& performance, const std::vector<Rank>& ranks) 
   if (models.size() == 1) performance.gpu_name = *models.begin();
 }
 
-std::optional<double> mean_over(const std::vector<Repeat>& repeats, double Repeat::*field) {
-  return repeats.empty() ? std::nullopt : std::optional(mean(each_of(repeats, field)));
+/// One rank's steps are enough, and better than all: a pause makes one step late on each rank, but not the same one.
+void find_delays(std::span<const float> seconds, Repeat& repeat) {
+  const double usual = median({seconds.begin(), seconds.end()});
+  const auto is_late = [&](float step) { return step > late_factor * usual; };
+  for (auto first = std::ranges::find_if(seconds, is_late); first != seconds.end();) {
+    const auto last = std::find_if_not(first, seconds.end(), is_late);
+    if (last - first <= 2) {
+      const double delay = std::accumulate(first, last, 0.0) - usual * static_cast<double>(last - first);
+      repeat.isolated_delay_seconds += delay;
+      repeat.longest_delay_seconds = std::max(repeat.longest_delay_seconds, delay);
+    }
+    first = std::find_if(last, seconds.end(), is_late);
+  }
+}
+
+/// Without the latest step and its neighbours, if it is late.
+double jitter_of(std::vector<double> seconds) {
+  const auto latest = std::ranges::max_element(seconds);
+  if (*latest > late_factor * median(seconds))
+    seconds.erase(latest - (latest == seconds.begin() ? 0 : 1), latest + (latest + 1 == seconds.end() ? 1 : 2));
+  return relative_deviation(seconds);
+}
+
+/// By rank: the longer of its median solo steps, before the training and after it.
+std::map<int, double> solo_seconds_by_rank(const TrainingTest& test, const Probes& probes,
+                                           const std::vector<std::vector<double>>& before) {
+  std::map<int, std::vector<double>> after;
+  for (const ProbeRound& round : probes.rounds) {
+    if (round.probe != probe::solo_step || round.test != test.name) continue;
+    for (std::size_t place = 0; place < round.ranks.size(); ++place)
+      std::ranges::copy_if(round.row(place), std::back_inserter(after[round.ranks[place]]), is_timed);
+  }
+  std::map<int, double> seconds;
+  for (std::size_t place = 0; place < test.ranks.size(); ++place) {
+    const std::vector<double>& hot = after[test.ranks[place]];
+    seconds[test.ranks[place]] = std::max(median(before[place]), hot.empty() ? 0 : median(hot));
+  }
+  return seconds;
 }
 
 /// Of `count` neighbouring places on the test's rank axis.
@@ -52,7 +90,8 @@ Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& rank
                           .workload = test.workload,
                           .world_size = test.world_size(),
                           .backend = test.backend,
-                          .flops_per_step = test.flops_per_step};
+                          .flops_per_step = test.flops_per_step,
+                          .further_repeats = test.further_repeats};
   const auto members = std::span(test.ranks).subspan(first, count);
   performance.ranks.assign(members.begin(), members.end());
   describe_devices(performance, ranks);
@@ -65,6 +104,7 @@ Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& rank
     if (steps == 0) continue;
     std::vector<double> slowest(steps);  // [step]: a step lasts until its last rank is done
     double total_seconds = 0;
+    std::size_t last_rank = first;
     for (std::size_t rank = first; rank < first + count; ++rank) {
       const auto row = test.row(test.step_seconds, repeat, rank);
       double sum = 0;
@@ -72,6 +112,7 @@ Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& rank
         sum += row[step];
         slowest[step] = std::max<double>(slowest[step], row[step]);
       }
+      if (sum > total_seconds) last_rank = rank;
       total_seconds = std::max(total_seconds, sum);
     }
     const double step_seconds = total_seconds / static_cast<double>(steps);
@@ -79,24 +120,36 @@ Performance measure_rows(const TrainingTest& test, const std::vector<Rank>& rank
                                    .step_seconds = step_seconds,
                                    .total_seconds = total_seconds,
                                    .finished = static_cast<std::int64_t>(steps) >= test.steps_planned[repeat]});
+    find_delays(test.row(test.step_seconds, repeat, last_rank).first(steps), performance.repeats.back());
     if (steps >= least_steps_for_own_drift)
       performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(slowest));
     append(all_steps, slowest);
   }
   if (all_steps.size() >= least_steps_for_trend) {
     performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(all_steps));
-    performance.jitter = relative_deviation(all_steps);
+    performance.jitter = jitter_of(std::move(all_steps));
   }
   return performance;
 }
 
 }  // namespace
 
-std::optional<double> Performance::samples_per_second() const {
-  return mean_over(repeats, &Repeat::samples_per_second);
+std::vector<double> Performance::throughputs(Excused excused) const {
+  const auto most_delayed = std::ranges::max_element(repeats, {}, &Repeat::longest_delay_seconds);
+  return each_of(repeats, [&](const Repeat& repeat) {
+    double delay = excused == Excused::isolated_steps ? repeat.isolated_delay_seconds : 0;
+    if (excused == Excused::one_step && &repeat == &*most_delayed) delay = repeat.longest_delay_seconds;
+    return delay == 0 ? repeat.samples_per_second : repeat.samples_per_second / (1 - delay / repeat.total_seconds);
+  });
 }
 
-std::optional<double> Performance::step_seconds() const { return mean_over(repeats, &Repeat::step_seconds); }
+std::optional<double> Performance::samples_per_second(Excused excused) const {
+  return repeats.empty() ? std::nullopt : std::optional(mean(throughputs(excused)));
+}
+
+std::optional<double> Performance::step_seconds() const {
+  return repeats.empty() ? std::nullopt : std::optional(mean(each_of(repeats, &Repeat::step_seconds)));
+}
 
 std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
   std::size_t steps = std::min(test.steps(), static_cast<std::size_t>(test.steps_run.at(repeat)));
@@ -107,25 +160,32 @@ std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
   return steps;
 }
 
-Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks) {
+Performance measure(const TrainingTest& test, const Results& results) {
+  const std::vector<Rank>& ranks = results.ranks;
   std::vector<std::size_t> steps_by_repeat(test.repeats());
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) steps_by_repeat[repeat] = timed_steps(test, repeat);
   Performance whole = measure_rows(test, ranks, steps_by_repeat, 0, test.ranks.size());
-  if (const auto solo = timed_solo_steps(test); !solo.empty()) {
-    std::vector<double> seconds;
-    for (const std::vector<double>& of_rank : solo) append(seconds, of_rank);
-    whole.solo_throughputs.push_back(test.workload.batch_size_per_gpu / median(std::move(seconds)));
-    if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
-      // Every rank waits for the slowest, and that wait is no fault of the links.
-      whole.exposed_seconds = std::max(0.0, *step - std::ranges::max(each_of(solo, median)));
-    }
-  }
   const auto size = static_cast<std::size_t>(test.world_size());
-  for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size) {
+  for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size)
     whole.groups.push_back(measure_rows(test, ranks, steps_by_repeat, first, size));
-    // Held to its own GPUs alone, a group of slow ones would seem to scale well.
-    whole.groups.back().solo_throughputs = whole.solo_throughputs;
+
+  const auto solo = timed_solo_steps(test);
+  if (solo.empty()) return whole;
+  if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
+    // Every rank waits for the slowest, and that wait is no fault of the links.
+    whole.exposed_seconds = std::max(0.0, *step - std::ranges::max(each_of(solo, median)));
   }
+  std::vector<double> seconds;
+  for (const std::vector<double>& of_rank : solo) append(seconds, of_rank);
+  const double usual_seconds = median(std::move(seconds));
+  const std::map<int, double> own_seconds = solo_seconds_by_rank(test, results.probes, solo);
+  const auto add_solo = [&](Performance& group) {
+    const double longest = std::ranges::max(each_of(group.ranks, [&](int rank) { return own_seconds.at(rank); }));
+    group.solo_throughputs.push_back(test.workload.batch_size_per_gpu / usual_seconds);
+    group.slowest_solo_throughputs.push_back(test.workload.batch_size_per_gpu / longest);
+  };
+  add_solo(whole);
+  std::ranges::for_each(whole.groups, add_solo);
   return whole;
 }
 
@@ -160,6 +220,8 @@ void merge(Performance& into, const Performance& other) {
   }
   append(into.repeats, other.repeats);
   append(into.solo_throughputs, other.solo_throughputs);
+  append(into.slowest_solo_throughputs, other.slowest_solo_throughputs);
+  into.further_repeats += other.further_repeats;
   into.drift = std::max(into.drift, other.drift);
   into.exposed_seconds = std::max(into.exposed_seconds, other.exposed_seconds);
   into.jitter = std::max(into.jitter, other.jitter);

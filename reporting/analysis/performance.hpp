@@ -14,8 +14,13 @@ struct Repeat {
   double samples_per_second = 0;
   double step_seconds = 0;
   double total_seconds = 0;
-  bool finished = true;  ///< every planned step was timed on every rank
+  bool finished = true;               ///< every planned step was timed on every rank
+  double isolated_delay_seconds = 0;  ///< what late steps lost, where no more than two came in a row
+  double longest_delay_seconds = 0;   ///< the most that one of those did
 };
+
+/// Which late steps count as though they had been on time.
+enum class Excused { nothing, one_step, isolated_steps };
 
 /// The speed of one workload on one set of GPUs, from raw steps or from imported summaries.
 struct Performance {
@@ -41,9 +46,14 @@ struct Performance {
   double flops_per_step = 0;              ///< on one GPU; 0 when unknown
   std::optional<double> exposed_seconds;  ///< see TestFigures; of merged runs, the worst
 
+  std::vector<double> slowest_solo_throughputs;  ///< of its own slowest GPU, before training or after: one for each run
+  int further_repeats = 0;
+
   double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }
   /// The mean over repeats; nothing without one.
-  std::optional<double> samples_per_second() const;
+  std::optional<double> samples_per_second(Excused excused = Excused::nothing) const;
+  /// Each repeat's, in samples/s.
+  std::vector<double> throughputs(Excused excused) const;
   std::optional<double> step_seconds() const;
 };
 
@@ -53,7 +63,7 @@ inline constexpr std::size_t least_steps_for_trend = 10;
 /// How many of a repeat's first steps have a time above 0 on every rank. Only these are ever used.
 std::size_t timed_steps(const TrainingTest& test, std::size_t repeat);
 
-Performance measure(const TrainingTest& test, const std::vector<Rank>& ranks);
+Performance measure(const TrainingTest& test, const Results& results);
 
 /// Where the stated throughput is further than `tolerance` from global batch / step time, the second is used.
 Performance measure(const Summary& summary, double tolerance);

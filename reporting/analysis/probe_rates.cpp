@@ -50,8 +50,17 @@ Readings readings_of(const RateSamples& samples) {
   Readings readings;
   for (const auto& [pair, rates] : samples) {
     if (rates.empty()) continue;
-    const Reading reading{typical_rate(rates), std::ranges::max(rates)};
-    Reading& best = readings[pair.first];
+    Reading reading{typical_rate(rates), std::ranges::max(rates)};
+    double delay = 0;  // in usual samples' times
+    for (const double rate : rates) {
+      if (rate * late_factor >= reading.typical.value) continue;
+      ++reading.late;
+      delay += reading.typical.value / rate - 1;
+    }
+    reading.lost = delay / (delay + static_cast<double>(rates.size()));
+    Reading& best = readings.try_emplace(pair.first, reading).first->second;
+    reading.late = best.late = std::min(best.late, reading.late);
+    reading.lost = best.lost = std::min(best.lost, reading.lost);
     if (reading.typical.value > best.typical.value) best = reading;
   }
   return readings;
@@ -79,65 +88,10 @@ Sensor mean_during(const Measure& measure, float GpuSample::*field) {
   };
 }
 
+bool is_lower(double own, double usual) { return own < usual; }
+
 double active_nvlinks(const RankTelemetry& telemetry) {
   return telemetry.before.nvlinks_active ? static_cast<double>(*telemetry.before.nvlinks_active) : NAN;
-}
-
-/// `text` is given this GPU's reading and the median of like GPUs', if the first is under `share` of the second.
-struct Symptom {
-  Sensor sensor;
-  double share;
-  std::string_view text;
-  std::string_view advice;
-};
-
-Cause first_symptom(const Results& results, int rank, const std::vector<Symptom>& symptoms) {
-  for (const Symptom& symptom : symptoms) {
-    std::vector<double> of_peers;
-    for (int other = 0; other < std::ssize(results.ranks); ++other) {
-      if (other == rank || results.ranks[other].gpu_name != results.ranks[rank].gpu_name) continue;
-      if (const double value = symptom.sensor(results.telemetry[other]); !std::isnan(value)) of_peers.push_back(value);
-    }
-    if (of_peers.empty()) continue;
-    const double own = symptom.sensor(results.telemetry[rank]);
-    const double usual = median(of_peers);
-    if (own < symptom.share * usual) {
-      return {fmt::format(fmt::runtime(symptom.text), own, usual), std::string(symptom.advice)};
-    }
-  }
-  return {};
-}
-
-Cause cause_in_host_link(const Results& results, int rank) {
-  constexpr std::string_view advice = "Reseat the GPU and its riser, and check the slot with 'lspci -vv'.";
-  if (rise(results.telemetry[rank], &GpuCounters::pcie_replays) > 0) {
-    return {"with PCIe replays", std::string(advice)};
-  }
-  return first_symptom(
-      results, rank,
-      {{highest_of(&GpuSample::pcie_width), 1, "on a PCIe link of x{:.0f} where its peers have x{:.0f}", advice},
-       {highest_of(&GpuSample::pcie_generation), 1, "on PCIe generation {:.0f} where its peers have {:.0f}", advice}});
-}
-
-Cause cause_in_clocks(const Results& results, const Measure& measure, int rank) {
-  const std::uint64_t reasons = summarize_run(results, rank).slowdown_reasons.value_or(0);
-  if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0) {
-    return {"thermally throttled", "Check its heat sink, its fans or coolant, and the air that reaches it."};
-  }
-  if ((reasons & slowdown::power_brake) != 0) {
-    return {"held back by the power brake", "Check the host's power supplies and its BMC's log."};
-  }
-  if ((reasons & slowdown::hardware) != 0) {
-    return {"in hardware slowdown", "Check its cooling and power, and the BMC's log."};
-  }
-  constexpr std::string_view advice =
-      "Compare its power limit and clocks with a good GPU's, in 'nvidia-smi -q -d POWER,CLOCK'.";
-  constexpr double clock_share = 0.97;
-  return first_symptom(
-      results, rank,
-      {{mean_during(measure, &GpuSample::memory_clock_mhz), clock_share, "with its memory at {:.0f} MHz against {:.0f}",
-        advice},
-       {mean_during(measure, &GpuSample::sm_clock_mhz), clock_share, "clocked at {:.0f} MHz against {:.0f}", advice}});
 }
 
 }  // namespace
@@ -168,20 +122,80 @@ std::vector<Measure> measures_of(const Results& results, const std::optional<std
   return measures;
 }
 
-Cause cause_of_slowness(const Results& results, const Measure& measure, int rank) {
-  if (results.telemetry.empty()) return {};
-  switch (measure.kind->part) {
+/// It shows where `is_odd` holds of this GPU's reading and the usual one of its model. `text` is given both.
+struct Causes::Symptom {
+  Sensor sensor;
+  bool (*is_odd)(double own, double usual);
+  std::string_view text;
+  std::string_view advice;
+  bool is_fault = true;
+};
+
+Cause Causes::first_symptom(int rank, const std::vector<Symptom>& symptoms) {
+  const std::string& model = results_.ranks[rank].gpu_name;
+  for (const Symptom& symptom : symptoms) {
+    const auto [entry, is_new] = readings_.try_emplace({symptom.text, model});
+    std::vector<double>& all = entry->second;
+    for (std::size_t other = 0; is_new && other < results_.ranks.size(); ++other) {
+      const double value = results_.ranks[other].gpu_name == model ? symptom.sensor(results_.telemetry[other]) : NAN;
+      if (!std::isnan(value)) all.push_back(value);
+    }
+    if (is_new) std::ranges::sort(all);
+    const double own = symptom.sensor(results_.telemetry[rank]);
+    if (std::isnan(own)) continue;
+    // Of the middle two, the one that is not its own.
+    const double usual = own < all[all.size() / 2] ? all[all.size() / 2] : all[(all.size() - 1) / 2];
+    if (symptom.is_odd(own, usual))
+      return {fmt::format(fmt::runtime(symptom.text), own, usual), std::string(symptom.advice), symptom.is_fault};
+  }
+  return {};
+}
+
+Cause Causes::in_host_link(int rank) {
+  constexpr std::string_view advice = "Reseat the GPU and its riser, and check the slot with 'lspci -vv'.";
+  if (rise(results_.telemetry[rank], &GpuCounters::pcie_replays) > 0) return {"with PCIe replays", std::string(advice)};
+  return first_symptom(rank, {{highest_of(&GpuSample::pcie_width), is_lower,
+                               "on a PCIe link of x{:.0f} where its peers have x{:.0f}", advice},
+                              {highest_of(&GpuSample::pcie_generation), is_lower,
+                               "on PCIe generation {:.0f} where its peers have {:.0f}", advice}});
+}
+
+Cause Causes::in_clocks(int rank) {
+  constexpr std::string_view cooling = "Check its heat sink, its fans or coolant, and the air that reaches it.";
+  const std::uint64_t reasons = summarize_run(results_, rank).slowdown_reasons.value_or(0);
+  if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0)
+    return {"thermally throttled", std::string(cooling)};
+  if ((reasons & slowdown::power_brake) != 0) {
+    return {"held back by the power brake", "Check the host's power supplies and its BMC's log."};
+  }
+  if ((reasons & slowdown::hardware) != 0)
+    return {"in hardware slowdown", "Check its cooling and power, and the BMC's log."};
+  constexpr std::string_view advice =
+      "Compare its power limit and clocks with a good GPU's, in 'nvidia-smi -q -d POWER,CLOCK'.";
+  // A board's slot alone is worth up to 7 C.
+  const auto is_hotter = [](double own, double usual) { return own >= usual + 8; };
+  const auto is_slower = [](double own, double usual) { return own < 0.97 * usual; };
+  return first_symptom(
+      rank, {{highest_of(&GpuSample::temperature_c), is_hotter, "at up to {:.0f} C against {:.0f}", cooling},
+             {mean_during(measure_, &GpuSample::memory_clock_mhz), is_slower,
+              "with its memory at {:.0f} MHz against {:.0f}", advice},
+             {mean_during(measure_, &GpuSample::sm_clock_mhz), is_slower, "clocked at {:.0f} MHz against {:.0f}",
+              advice, false}});
+}
+
+Cause Causes::of(int rank) {
+  if (results_.telemetry.empty()) return {};
+  switch (measure_.kind->part) {
     case GpuPart::compute:
     case GpuPart::memory:
-      return cause_in_clocks(results, measure, rank);
+      return in_clocks(rank);
     case GpuPart::host_link:
-      return cause_in_host_link(results, rank);
+      return in_host_link(rank);
     case GpuPart::peer_link:
       break;
   }
-  return first_symptom(results, rank,
-                       {{active_nvlinks, 1, "with {:.0f} NVLinks up where its peers have {:.0f}",
-                         "Check its links with 'nvidia-smi nvlink --status', and the fabric manager's log."}});
+  return first_symptom(rank, {{active_nvlinks, is_lower, "with {:.0f} NVLinks up where its peers have {:.0f}",
+                               "Check its links with 'nvidia-smi nvlink --status', and the fabric manager's log."}});
 }
 
 }  // namespace gpuaccept::analysis

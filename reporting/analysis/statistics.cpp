@@ -11,7 +11,7 @@ namespace {
 constexpr double quartile_deviations = 0.6745;
 
 /// Taken from the faster half alone, so that slow parts cannot widen the spread that would excuse them.
-double healthy_spread(const std::vector<Rate>& sorted) {
+double healthy_spread(std::span<const Rate> sorted) {
   constexpr std::size_t least_parts = 8;
   if (sorted.size() < least_parts) return 0;
   const double middle = sorted[sorted.size() / 2].value;
@@ -20,6 +20,21 @@ double healthy_spread(const std::vector<Rate>& sorted) {
   // thousand has a part that lies further: 3.5 deviations for 8 parts, and 5 for 4,096.
   constexpr double margin = 64;
   return deviation * std::sqrt(2 * std::log(margin * static_cast<double>(sorted.size())));
+}
+
+/// The fast group, if there is one; else all the parts.
+std::span<const Rate> pace_setters(std::span<const Rate> sorted, double least_lead) {
+  constexpr std::size_t sizeable_share = 16;  // one part in this many
+  const std::size_t count = sorted.size();
+  const double middle = sorted[count / 2].value;
+  const double front = sorted[count - std::max<std::size_t>(1, count / sizeable_share)].value;
+  const auto fast = std::ranges::upper_bound(sorted, (middle + front) / 2, {}, &Rate::value);
+  // The fast group may reach into the upper quartile, and the slow one may be uneven, so the narrower side counts.
+  const double quartile = std::min(sorted[count * 3 / 4].value - middle, middle - sorted[count / 4].value);
+  // A few parts are more easily ahead by chance.
+  const double needed = sorted.end() - fast < 4 ? 2 * least_lead : least_lead;
+  const bool leads = 1 - middle / front >= needed && front - middle > 4 * quartile / quartile_deviations;
+  return leads ? std::span(fast, sorted.end()) : sorted;
 }
 
 }  // namespace
@@ -55,18 +70,19 @@ Rate typical_rate(std::span<const double> samples) {
   return {middle, median_inefficiency * deviation / std::sqrt(static_cast<double>(samples.size())) / middle};
 }
 
-std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates) {
-  std::vector<Rate> sorted(rates.begin(), rates.end());
-  std::ranges::sort(sorted, {}, &Rate::value);
+std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates, double least_lead) {
+  std::vector<Rate> all(rates.begin(), rates.end());
+  std::ranges::sort(all, {}, &Rate::value);
+  const std::span<const Rate> sorted = pace_setters(all, least_lead);
   const double spread = healthy_spread(sorted);
   const std::size_t others = sorted.size() - 1;
   std::vector<PeerComparison> comparisons;
   comparisons.reserve(rates.size());
   for (const Rate& rate : rates) {
     // Leaving out a part at or below the middle moves the middle up by one.
-    const Rate& peers = sorted[others / 2 + (rate.value <= sorted[others / 2].value ? 1 : 0)];
+    const Rate& peers = sorted[others / 2 + (others > 0 && rate.value <= sorted[others / 2].value ? 1 : 0)];
     const double ratio = rate.value / peers.value;
-    const double peers_error = peers.relative_error / std::sqrt(static_cast<double>(others));
+    const double peers_error = peers.relative_error / std::sqrt(std::max(1.0, static_cast<double>(others)));
     comparisons.push_back({peers.value, 1 - ratio, 3 * ratio * std::hypot(rate.relative_error, peers_error), spread});
   }
   return comparisons;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,6 +11,9 @@ namespace gpuaccept::analysis {
 
 double mean(std::span<const double> values);
 double median(std::vector<double> values);
+/// A step or a sample is late when it takes this many times as long as its median.
+inline constexpr double late_factor = 1.5;
+
 /// (max - min) / mean.
 double relative_range(std::span<const double> values);
 /// The population's standard deviation / its mean.
@@ -37,8 +41,9 @@ struct PeerComparison {
   double spread = 0;      ///< the shortfall that the slowest of this many healthy parts could have; 0 for fewer than 8
 };
 
-/// One comparison for each rate. Needs at least two.
-std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates);
+/// One comparison for each rate. Needs at least two. Where a sizeable group is ahead of the median by `least_lead` or
+/// more, and by more than the parts' scatter, it shows what all of them should do: that group alone is then the peers.
+std::vector<PeerComparison> compare_with_peers(std::span<const Rate> rates, double least_lead = INFINITY);
 
 // Which of some like parts changed their rate between two runs, by more than noise.
 

@@ -49,9 +49,9 @@ std::string workload_words(const Workload& workload) {
 void add_probes(const Results& results, Quantities& quantities) {
   for (const analysis::Measure& measure : analysis::measures_of(results)) {
     const auto test = std::ranges::find(results.training, measure.test, &TrainingTest::name);
-    const std::string name = test != results.training.end()
+    const std::string name = test != results.training.end() && measure.is_solo_step()
                                  ? "solo step of " + workload_words(test->workload)
-                                 : (measure.size == "tiny" ? "tiny " : "") + std::string(measure.kind->title);
+                                 : (measure.size == "tiny" ? "tiny " : "") + measure.title();
     Quantity& quantity = quantities[name];
     const bool noisy = on_cpus(results.ranks) || measure.size == "tiny";
     quantity.scale = {std::string(measure.kind->rate_units), noisy ? least_noisy_change : least_gpu_change};
@@ -84,7 +84,7 @@ void add_fabric(const FabricTest& test, double least_change, Quantities& quantit
     for (const std::vector<int>& group : sweep.groups()) {
       const GroupResult result = result_of(sweep, sweep.sizes() - 1, group);
       if (!(result.bus_bandwidth > 0)) continue;
-      const bool whole = sweep.scope == SweepScope::job;
+      const bool whole = !is_inside_hosts(sweep.scope);
       const std::string name =
           fmt::format("{} {} {} ranks, {}", name_of(sweep.collective), whole ? "across" : "inside a host of",
                       group.size(), mebibytes(result.bytes));

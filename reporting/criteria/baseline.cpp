@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include <fmt/format.h>
 
@@ -133,14 +132,31 @@ ProbeTable to_probe_table(const toml::node& node) {
   return table;
 }
 
-std::string toml_string(const std::string& text) {
-  const toml::value<std::string> value(valid_utf8(text));
-  std::ostringstream stream;
-  stream << toml::toml_formatter(value, toml::format_flags::none);
-  return stream.str();
+CollectiveTable to_collective_table(const toml::node& node) {
+  const toml::table& entry = table_with(node, {"gpu", "collective", "hosts", "gpus_per_host", "results"}, {});
+  const std::optional<Collective> collective = collective_named(name_in(entry, "collective", ""));
+  if (!collective) refuse_at(entry.at("collective"), "'collective' must be one of " + joined(collective_names, ", "));
+  CollectiveTable table{name_in(entry, "gpu", ""), *collective, count_in(entry, "hosts"),
+                        count_in(entry, "gpus_per_host")};
+  for (const toml::node& result : list_in(entry, "results")) {
+    const toml::table& row = table_with(result, {"bytes", "bus_gb_per_second"}, {});
+    const auto bytes = static_cast<std::int64_t>(positive_at(row.at("bytes"), "bytes", 0x1p50));
+    if (!table.rates.emplace(bytes, positive_at(row.at("bus_gb_per_second"), "bus_gb_per_second", 1e6)).second)
+      refuse_at(result, "this size is given twice");
+  }
+  return table;
 }
 
 }  // namespace
+
+const CollectiveTable* Baseline::find_collective(std::string_view gpu_name, Collective collective, int hosts,
+                                                 int gpus_per_host) const {
+  const auto found = std::ranges::find_if(collectives, [&](const CollectiveTable& table) {
+    return table.collective == collective && table.hosts == hosts && table.gpus_per_host == gpus_per_host &&
+           same_gpu(table.gpu_name, gpu_name);
+  });
+  return found == collectives.end() ? nullptr : &*found;
+}
 
 const BaselineTable* Baseline::find(std::string_view gpu_name, const Workload& workload) const {
   const auto found = std::ranges::find_if(tables, [&](const BaselineTable& table) {
@@ -182,28 +198,45 @@ std::string Baseline::to_toml() const {
       text += fmt::format(" = {}\n", rate);
     }
   }
+  for (const auto& [gpu_name, collective, hosts, gpus_per_host, rates] : collectives) {
+    text +=
+        fmt::format("\n[[collectives]]\ngpu = {}\ncollective = \"{}\"\nhosts = {}\ngpus_per_host = {}\nresults = [\n",
+                    toml_string(gpu_name), name_of(collective), hosts, gpus_per_host);
+    for (const auto& [bytes, rate] : rates)
+      text += fmt::format("  {{ bytes = {}, bus_gb_per_second = {} }},\n", bytes, rate);
+    text += "]\n";
+  }
   return text;
 }
 
 Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
   const toml::table document = parse_toml(toml_bytes, file);
+  table_with(document, {}, {"training", "probes", "collectives"});
+  const toml::array none;
+  const auto tables_of = [&](const char* key) -> const toml::array& {
+    return document.contains(key) ? list_in(document, key) : none;
+  };
   Baseline baseline;
-  if (document.contains("probes")) {
-    for (const toml::node& node : list_in(table_with(document, {"probes"}, {"training"}), "probes")) {
-      ProbeTable table = to_probe_table(node);
-      if (baseline.find_probes(table.gpu_name, table.size) != nullptr) {
-        refuse_at(node, "this GPU has a table of probes already; put all its rates in one");
-      }
-      baseline.probes.push_back(std::move(table));
+  for (const toml::node& node : tables_of("probes")) {
+    ProbeTable table = to_probe_table(node);
+    if (baseline.find_probes(table.gpu_name, table.size) != nullptr) {
+      refuse_at(node, "this GPU has a table of probes already; put all its rates in one");
     }
-    if (!document.contains("training")) return baseline;
+    baseline.probes.push_back(std::move(table));
   }
-  for (const toml::node& node : list_in(table_with(document, {"training"}, {"probes"}), "training")) {
+  for (const toml::node& node : tables_of("training")) {
     BaselineTable table = to_baseline_table(node);
     if (baseline.find(table.gpu_name, table.workload) != nullptr) {
       refuse_at(node, "this GPU and workload have a table already; put all their results in one");
     }
     baseline.tables.push_back(std::move(table));
+  }
+  for (const toml::node& node : tables_of("collectives")) {
+    CollectiveTable table = to_collective_table(node);
+    if (baseline.find_collective(table.gpu_name, table.collective, table.hosts, table.gpus_per_host) != nullptr) {
+      refuse_at(node, "this collective has a table on these GPUs already; put all its results in one");
+    }
+    baseline.collectives.push_back(std::move(table));
   }
   return baseline;
 }

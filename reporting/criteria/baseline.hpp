@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept::acceptance {
@@ -35,15 +36,29 @@ struct ProbeTable {
   bool operator==(const ProbeTable&) const = default;
 };
 
+/// What one collective is expected to reach on one shape of group. A pair test is an all-reduce on 2 hosts of 1 GPU.
+struct CollectiveTable {
+  std::string gpu_name;
+  Collective collective = Collective::all_reduce;
+  int hosts = 0;
+  int gpus_per_host = 0;
+  RatesBySize rates;
+
+  bool operator==(const CollectiveTable&) const = default;
+};
+
 /// Expected results: the playbook's, or a site's own.
 struct Baseline {
   std::vector<BaselineTable> tables;
   std::vector<ProbeTable> probes;
+  std::vector<CollectiveTable> collectives;
 
-  bool empty() const { return tables.empty() && probes.empty(); }
+  bool empty() const { return tables.empty() && probes.empty() && collectives.empty(); }
   /// Null when there is no table for this GPU and workload.
   const BaselineTable* find(std::string_view gpu_name, const Workload& workload) const;
   const ProbeTable* find_probes(std::string_view gpu_name, std::string_view size) const;
+  const CollectiveTable* find_collective(std::string_view gpu_name, Collective collective, int hosts,
+                                         int gpus_per_host) const;
   /// Empty for no tables; otherwise parse_baseline() reads it back.
   std::string to_toml() const;
 

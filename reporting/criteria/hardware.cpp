@@ -31,22 +31,40 @@ std::vector<std::string> strings_of(const toml::array& array) {
   return each_of(array, [](const toml::node& element) { return element.value_or(std::string()); });
 }
 
+std::map<std::string, double> rates_in(const toml::table* table) {
+  std::map<std::string, double> rates;
+  if (table == nullptr) return rates;
+  for (const auto& [key, rate] : *table) rates[std::string(key.str())] = rate.value_or(0.0);
+  return rates;
+}
+
+RatesBySize rates_by_size(const toml::table* by_mib) {
+  RatesBySize rates;
+  for (const auto& [mib, rate] : rates_in(by_mib)) rates[std::stoll(mib) << 20] = rate;
+  return rates;
+}
+
 GpuModel to_gpu(const toml::table& table) {
   GpuModel gpu{.row = table["row"].value_or(""),
                .names = strings_of(*table["names"].as_array()),
                .share_of_h100 = table["share_of_h100"].value<double>(),
                .least_batch = table["batch_size"][0].value_or(0),
                .most_batch = table["batch_size"][1].value_or(0),
-               .all_reduce_of_8_gb_per_second = table["all_reduce_of_8_gb_per_second"].value_or(0.0)};
+               .in_playbook = table["in_playbook"].value_or(true),
+               .nvlinks = table["nvlinks"].value_or(0),
+               .sustained = rates_in(table["sustained"].as_table()),
+               .floors = rates_in(table["floors"].as_table())};
   gpu.names.push_back(gpu.row);
   if (const auto peak = table["peak"]) {
     gpu.peak =
         Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0), peak["fp32_tflops"].value_or(0.0),
              peak["memory_gb_per_second"].value_or(0.0), peak["ring_gb_per_second"].value_or(0.0)};
   }
-  if (const toml::table* floors = table["floors"].as_table()) {
-    for (const auto& [key, rate] : *floors) gpu.floors[std::string(key.str())] = rate.value_or(0.0);
-  }
+  const auto collectives = table["collectives"];
+  gpu.collectives = {.gpus = collectives["gpus"].value_or(0),
+                     .all_reduce_without_nvls = rates_by_size(collectives["all_reduce_without_nvls"].as_table())};
+  for (const std::string_view name : collective_names)
+    gpu.collectives.rates[collective_named(name).value()] = rates_by_size(collectives[name].as_table());
   return gpu;
 }
 
@@ -74,6 +92,12 @@ const Catalogue& catalogue() {
 }
 
 }  // namespace
+
+double rate_at(const RatesBySize& rates, std::int64_t bytes) {
+  // A size that is cut into aligned blocks comes out a little under the one that was asked for.
+  const auto larger = rates.upper_bound(bytes + bytes / 100);
+  return larger == rates.begin() ? 0 : std::prev(larger)->second;
+}
 
 const GpuModel* find_gpu(std::string_view name) {
   const auto found = catalogue().gpu_by_key.find(gpu_key(name));

@@ -23,28 +23,47 @@ struct Peak {
   double tf32_tflops = 0;
   double fp32_tflops = 0;
   double memory_gb_per_second = 0;
-  double ring_gb_per_second = 0;  ///< the published bus bandwidth of a ring through a host's 8 GPUs
+  double ring_gb_per_second = 0;  ///< the published bus bandwidth of a ring through a host's 8 GPUs, or 0
 
   /// Nothing for a precision that the table does not have.
   std::optional<double> tflops_in(std::string_view precision) const {
-    if (precision == "bf16" || precision == "fp16") return bf16_tflops;
-    return precision == "fp32" ? fp32_tflops : precision == "tf32" ? std::optional(tf32_tflops) : std::nullopt;
+    const double tflops = precision == "bf16" || precision == "fp16" ? bf16_tflops
+                          : precision == "tf32"                      ? tf32_tflops
+                          : precision == "fp32"                      ? fp32_tflops
+                                                                     : 0;
+    return tflops > 0 ? std::optional(tflops) : std::nullopt;
   }
 };
 
-/// A GPU that the playbook lists.
+/// Bus bandwidths in GB/s, by the message's bytes.
+using RatesBySize = std::map<std::int64_t, double>;
+
+/// The entry of the largest size that is at most `bytes`, since a larger message is no slower. 0 without one.
+double rate_at(const RatesBySize& rates, std::int64_t bytes);
+
+/// What the GPUs of one host reach together.
+struct HostCollectives {
+  int gpus = 0;
+  std::map<Collective, RatesBySize> rates;
+  RatesBySize all_reduce_without_nvls;  ///< empty where the model has no NVLink SHARP
+};
+
 struct GpuModel {
-  std::string row;  ///< the playbook's title for it
+  std::string row;  ///< its title, which is the playbook's where that has one
   std::vector<std::string> names;
   std::optional<Peak> peak;
   std::optional<double> share_of_h100;  ///< for the GPUs that have no table
   int least_batch = 0;                  ///< the recommended range, for the same GPUs
   int most_batch = 0;
-  double all_reduce_of_8_gb_per_second = 0;  ///< a published floor for the bus bandwidth; 0 where there is none
-  std::map<std::string, double> floors;      ///< what it sustains in full-size probes, by ProbeKind::rate_key
+  bool in_playbook = true;
+  int nvlinks = 0;  ///< 0 where it has none, or only bridges
+  // For full-size probes, by ProbeKind::rate_key.
+  std::map<std::string, double> sustained;  ///< what others have measured
+  std::map<std::string, double> floors;     ///< pass marks, which have a margin in them already
+  HostCollectives collectives;
 };
 
-/// Null for a GPU that the playbook does not list.
+/// Null for a GPU that hardware.toml does not list.
 const GpuModel* find_gpu(std::string_view name);
 
 bool same_gpu(std::string_view one, std::string_view other);

@@ -34,6 +34,7 @@ double checked_value(const Limit& limit, const toml::node& node) {
       break;
     case Unit::celsius:
     case Unit::gbps:
+    case Unit::rate:
       require(number >= 0 && number <= 1e6, "a number from 0 to 1000000");
       break;
     case Unit::fraction:
@@ -44,7 +45,8 @@ double checked_value(const Limit& limit, const toml::node& node) {
 }
 
 std::string suggestion(const std::string& typed, const LimitsByKey& limits) {
-  if (typed == "training" || typed == "probes") return " Is this a file for --baseline?";
+  if (typed == "training" || typed == "probes" || typed == "collectives") return " Is this a file for --baseline?";
+  if (typed == "hosts" || typed == "gpu" || typed == "gpus_per_host") return " Is this a file for --order?";
   const std::vector<std::string> keys = keys_of(limits);
   if (std::string nearest = did_you_mean(typed, keys); !nearest.empty()) return nearest;
   // The right name in the wrong section, or in none; else the first key of the right section.

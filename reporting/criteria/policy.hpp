@@ -32,7 +32,7 @@ inline constexpr Effect warns_from{Status::warn, Crossed::at_or_above};
 inline constexpr Effect warns_above{Status::warn, Crossed::above};
 
 /// It sets the range of a policy's value: 0 to 2 for a fraction, a whole number for a count or MiB, and so on.
-enum class Unit { fraction, count, mib, celsius, gbps, on_off };
+enum class Unit { fraction, count, mib, celsius, gbps, rate, on_off };
 
 /// A number that a rule declares, and a site's policy may change.
 struct Limit {

@@ -1,5 +1,7 @@
 #include "reporting/criteria/toml_document.hpp"
 
+#include <sstream>
+
 #include <fmt/format.h>
 
 #include "reporting/text/input_error.hpp"
@@ -33,6 +35,13 @@ toml::table parse_toml(std::string_view bytes, const std::string& file) {
     throw InputError(
         fmt::format("{}, line {}: not valid TOML: {}", file, error.source().begin.line, error.description()));
   }
+}
+
+std::string toml_string(const std::string& text) {
+  const toml::value<std::string> value(valid_utf8(text));
+  std::ostringstream stream;
+  stream << toml::toml_formatter(value, toml::format_flags::none);
+  return stream.str();
 }
 
 void refuse_at(const toml::node& node, const std::string& problem) {

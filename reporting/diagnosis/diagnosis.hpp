@@ -34,6 +34,7 @@ struct GpuSummary {
   std::optional<std::int64_t> pcie_replays;  ///< how far the counter rose
   std::set<int> xids;
   bool lost = false;  ///< it stopped answering, or asked for a reset
+  std::optional<double> max_memory_temp_c;
 };
 
 /// The tables of nvidia-smi and dcgmi in one input.

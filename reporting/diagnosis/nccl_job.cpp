@@ -83,6 +83,7 @@ void NcclJob::read_info(const Speaker& speaker, std::string_view message, const 
     if (transport_.network != "Socket") transport_.network = printable(trim(message), 64);
     if (trim(message) == "Socket" && !host(speaker.origin).chose_sockets)
       keep(host(speaker.origin).chose_sockets, line);
+    process(speaker).other_network = !contains(message, "Libfabric") && !contains(message, "OFI");
     advance(speaker, Stage::chose_network, line);
   } else if (begins(message, "NET/")) {
     Host& here = host(speaker.origin);
@@ -184,7 +185,8 @@ void NcclJob::read_channel(Name origin, std::string_view message, const Line& li
 void NcclJob::read_unknown_warning(const Speaker& speaker, const Line& line, Ledger& ledger) {
   Process& self = process(speaker);
   if (&self == &surplus_process_) return ledger.add({{"nccl.error", Weight::consequence}, speaker.origin}, line);
-  if (!self.warning || self.survived_warning) keep(self.warning, line);
+  KeptLine& kept = contains(line.text, "NET/OFI") ? self.plugin_warning : self.warning;
+  if (!kept || self.survived_warning) keep(kept, line);
   self.survived_warning = false;
 }
 
@@ -195,10 +197,11 @@ void NcclJob::finished(int file) {
 void NcclJob::conclude(Ledger& ledger) const {
   OrderedSightings warnings;
   for (const auto& [key, self] : processes_) {
-    if (!self.warning) continue;
+    const KeptLine& warning = self.warning || self.other_network ? self.warning : self.plugin_warning;
+    if (!warning) continue;
     const Meaning fault = self.survived_warning ? Meaning{.id = "nccl.warning", .fails = false}
                                                 : Meaning{.id = "nccl.error", .weight = Weight::consequence};
-    warnings.add({fault, static_cast<Name>(key >> 32)}, self.warning);
+    warnings.add({fault, static_cast<Name>(key >> 32)}, warning);
   }
   warnings.write(ledger);
   if (!ledger.explains_failure(Weight::consequence)) conclude_start(ledger);

@@ -54,6 +54,9 @@ class NcclJob {
     bool survived_warning = false;
     KeptLine latest;  ///< while it is starting
     KeptLine warning;
+    KeptLine
+        plugin_warning;  ///< of aws-ofi-nccl, which complains wherever it is loaded and finds no network of its own
+    bool other_network = false;
 
     bool waiting() const { return starts > completions || (completions == 0 && stage >= Stage::chose_network); }
   };

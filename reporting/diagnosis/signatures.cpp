@@ -85,6 +85,7 @@ constexpr Signature warning_signatures[] = {
     {"is being ignored because", harmless},
     {"[Service thread] Accept failed", harmless},
     {"aws-ofi-nccl initialization failed", harmless},
+    {"mismatch recommended", harmless},
 };
 
 /// What frameworks print. They pass on NCCL's last warning without its prefix, and often it is all that there is.

@@ -56,7 +56,7 @@ std::vector<Performance> combine_tests(const Evidence& evidence, double toleranc
   std::vector<Performance> tests;
   for (const Run& run : evidence.runs) {
     for (const TrainingTest& test : run.results.training) {
-      Performance measured = analysis::measure(test, run.results.ranks);
+      Performance measured = analysis::measure(test, run.results);
       measured.joules_per_sample = analysis::joules_per_sample(run.results, test);
       measured.file = run.file;
       add_test(tests, std::move(measured));
@@ -83,6 +83,7 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
   for (const Summary& summary : evidence.summaries) ++summaries_by_file[summary.file];
 
   std::vector<Input> inputs;
+  inputs.reserve(evidence.runs.size());
   for (const auto& [file, results] : evidence.runs) {
     inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
   }

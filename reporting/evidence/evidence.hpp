@@ -6,6 +6,7 @@
 
 #include "reporting/analysis/performance.hpp"
 #include "reporting/criteria/baseline.hpp"
+#include "reporting/criteria/order.hpp"
 #include "reporting/criteria/policy.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/results.hpp"
@@ -46,6 +47,7 @@ struct Evidence {
 struct Criteria {
   Policy policy;
   Baseline site;
+  Order order;
 };
 
 inline bool on_cpus(const std::vector<Rank>& ranks) { return std::ranges::none_of(ranks, &Rank::has_gpu); }

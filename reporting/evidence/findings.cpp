@@ -1,6 +1,7 @@
 #include "reporting/evidence/findings.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/format.h>
 
@@ -29,10 +30,16 @@ class GpuFaults {
     merge_finding(findings_, finding);
   }
 
-  void add_counters() {
-    add("ecc.corrected", gpu_.corrected_ecc);
+  /// With the status that `value` earns, unless that is a pass.
+  void add_graded(const std::string& id, std::optional<std::int64_t> count, double value,
+                  const Thresholds& thresholds) {
+    Check graded;
+    grade(graded, value, thresholds);
+    if (falls_short(graded.status)) add(id, count, graded.status);
+  }
+
+  void add_fatal_ones() {
     add("ecc.uncorrected", gpu_.uncorrected_ecc);
-    add("pcie.replays", gpu_.pcie_replays, Status::warn);
     add("gpu.lost", gpu_.lost ? 1 : 0);
   }
 
@@ -42,11 +49,48 @@ class GpuFaults {
   int rank_;
 };
 
-void add_faults_of_rank(const Results& results, int rank, std::vector<Finding>& findings) {
+/// At least one, since a rate over a few seconds would make much of a single error.
+double minutes_watched(const RankTelemetry& telemetry) {
+  const std::vector<GpuSample>& samples = telemetry.samples;
+  return samples.empty() ? 1 : std::max(1.0, (samples.back().end_seconds - samples.front().start_seconds) / 60);
+}
+
+/// A rate that is above 0 allows one error in any run, however short.
+bool is_allowed(std::int64_t errors, double per_hour, double minutes) {
+  return static_cast<double>(errors) <= std::ceil(per_hour * minutes / 60);
+}
+
+void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTelemetry& telemetry,
+                        const Policy& policy) {
+  using namespace error_limits;
+  const double minutes = minutes_watched(telemetry);
+  const auto number = [](GpuCounters::Count count) { return static_cast<double>(count.value_or(0)); };
+  if (!is_allowed(gpu.corrected_ecc.value_or(0), policy.value(corrected_ecc), minutes))
+    faults.add("ecc.corrected", gpu.corrected_ecc);
+  faults.add_graded("pcie.replays", gpu.pcie_replays, number(gpu.pcie_replays) / minutes,
+                    policy.thresholds(replays_fail, replays_warn));
+  for (const auto counter : {&GpuCounters::nvlink_crc_errors, &GpuCounters::c2c_errors}) {
+    const GpuCounters::Count errors = analysis::rise(telemetry, counter);
+    faults.add_graded("nvlink.crc", errors, number(errors) / minutes / 60, policy.thresholds(crc_fail, crc_warn));
+  }
+  // A row that an error of this run has cost is that error's finding.
+  if (gpu.uncorrected_ecc.value_or(0) + gpu.corrected_ecc.value_or(0) == 0)
+    faults.add("ecc.remap_pending", analysis::rise(telemetry, &GpuCounters::remap_pending));
+  const GpuCounters& before = telemetry.before;
+  const auto corrected = std::max({before.corrected_ecc, before.lifetime_corrected_ecc, before.corrected_remaps});
+  const auto uncorrected =
+      std::max({before.uncorrected_ecc, before.lifetime_uncorrected_ecc, before.uncorrected_remaps});
+  faults.add_graded("ecc.on_arrival", corrected, number(corrected), {policy.threshold(earlier_corrected)});
+  faults.add_graded("ecc.on_arrival", uncorrected, number(uncorrected), {policy.threshold(earlier_uncorrected)});
+}
+
+void add_faults_of_rank(const Results& results, int rank, const Policy& policy, std::vector<Finding>& findings) {
   const RankTelemetry& telemetry = results.telemetry[rank];
   const GpuSummary gpu = analysis::summarize_run(results, rank);
   GpuFaults faults(findings, gpu, rank);
-  faults.add_counters();
+  faults.add_fatal_ones();
+  add_counted_errors(faults, gpu, telemetry, policy);
+  faults.add("pcie.downgraded", analysis::pcie_fell_under_load(telemetry) ? 1 : 0);
   for (const int xid : gpu.xids) {
     // The kernel log tells of the same event.
     const std::string id = fmt::format("xid.{}", xid);
@@ -62,8 +106,17 @@ void add_faults_of_rank(const Results& results, int rank, std::vector<Finding>& 
 }
 
 bool has_rdma_adapters(const Results& results) {
-  return std::ranges::any_of(
-      results.telemetry, [](const RankTelemetry& rank) { return std::ranges::any_of(rank.ports, &NetworkPort::rdma); });
+  return std::ranges::any_of(results.telemetry, [](const RankTelemetry& rank) {
+    return std::ranges::any_of(rank.ports, [](const NetworkPort& port) { return port.rdma && port.active; });
+  });
+}
+
+/// These rest on a warning alone. NCCL goes on after them, as it does when it cannot register a captured graph's
+/// buffers.
+bool may_be_survived(const Finding& finding) {
+  constexpr std::array ids{"nccl.error", "nccl.peer_closed", "cuda.error", "nccl.memlock"};
+  return std::ranges::count(ids, finding.id) > 0 ||
+         (finding.id == "nccl.ib_adapter" && finding.line.find("ibv_reg_") != std::string::npos);
 }
 
 /// The finding whose advice is the one to follow first: an Xid, unless it only comments on another.
@@ -80,7 +133,7 @@ Part part_of(const Finding& finding) {
 
 std::string full_label(const GpuSummary& gpu) { return gpu.host.empty() ? gpu.label : gpu.host + " " + gpu.label; }
 
-std::vector<Finding> findings_of(const Results& results) {
+std::vector<Finding> logged_findings(const Results& results) {
   std::vector<Finding> findings;
   for (Finding finding : results.findings) {
     if (finding.id == "nccl.socket_fallback" || finding.id == "nccl.gdr_disabled") {
@@ -88,18 +141,30 @@ std::vector<Finding> findings_of(const Results& results) {
       // NCCL does not see adapters that a container lacks or a variable hides, but sysfs does.
       finding.fails |= finding.id == "nccl.socket_fallback" && has_rdma_adapters(results);
     }
-    // These rest on a warning alone, and in a run that finished, NCCL returned no error.
-    if (results.complete && (finding.id == "nccl.error" || finding.id == "nccl.peer_closed")) finding.fails = false;
+    // In a run that finished, NCCL returned no error.
+    if (results.complete && may_be_survived(finding)) finding.fails = false;
     merge_finding(findings, finding);
   }
-  for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) add_faults_of_rank(results, rank, findings);
   return findings;
 }
 
-std::vector<Finding> findings_of(const Evidence& evidence) {
+std::vector<Finding> findings_of(const Results& results, const Policy& policy) {
+  std::vector<Finding> findings = logged_findings(results);
+  const double minutes = results.telemetry.empty() ? 1 : minutes_watched(results.telemetry.front());
+  std::erase_if(findings, [&](const Finding& finding) {
+    // The count is that of all the hosts, so this is the most that any one of them can have had.
+    const std::int64_t most = finding.count - std::max<std::int64_t>(std::ssize(finding.hosts) - 1, 0);
+    return finding.id == "pcie.aer_corrected" &&
+           is_allowed(std::max<std::int64_t>(most, 1), policy.value(error_limits::corrected_pcie), minutes);
+  });
+  for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) add_faults_of_rank(results, rank, policy, findings);
+  return findings;
+}
+
+std::vector<Finding> findings_of(const Evidence& evidence, const Policy& policy) {
   std::vector<Finding> findings = evidence.logs.findings;
   for (const Run& run : evidence.runs) {
-    for (const Finding& finding : findings_of(run.results)) merge_finding(findings, finding);
+    for (const Finding& finding : findings_of(run.results, policy)) merge_finding(findings, finding);
   }
   return findings;
 }
@@ -111,7 +176,10 @@ std::vector<Finding> findings_in_tables(const Diagnosis& logs) {
     for (GpuSummary gpu : input.telemetry->gpus) {
       if (gpu.host.empty()) gpu.label += " in " + input.file;
       GpuFaults faults(findings, gpu, -1);
-      faults.add_counters();
+      faults.add_fatal_ones();
+      // A table does not say how long it covers, so there is no rate to judge.
+      faults.add("ecc.corrected", gpu.corrected_ecc);
+      faults.add("pcie.replays", gpu.pcie_replays, Status::warn);
       for (const int xid : gpu.xids) faults.add(fmt::format("xid.{}", xid), 1);
     }
   }

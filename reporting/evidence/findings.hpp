@@ -11,11 +11,42 @@
 
 namespace gpuaccept::acceptance {
 
-/// Those in the run's logs, weighed by what else is known of the run, and those in its counters and events.
-std::vector<Finding> findings_of(const Results& results);
+/// The limits of `hardware_errors`, by which counters become findings.
+namespace error_limits {
+inline constexpr Limit corrected_ecc{
+    "hardware_errors.corrected_ecc_per_hour",
+    0,
+    Unit::rate,
+    Source::playbook,
+    std::nullopt,
+    "The corrected errors that are allowed: of each GPU's memory, and of each host's PCIe."};
+inline constexpr Limit corrected_pcie{"hardware_errors.corrected_pcie_per_hour", 0, Unit::rate, Source::playbook};
+inline constexpr Limit replays_warn{"hardware_errors.pcie_replays_warn_per_minute", 31, Unit::rate, Source::ours,
+                                    warns_above};
+inline constexpr Limit replays_fail{"hardware_errors.pcie_replays_fail_per_minute", 1000, Unit::rate, Source::ours,
+                                    fails_above};
+inline constexpr Limit crc_warn{"hardware_errors.nvlink_crc_warn_per_second", 10, Unit::rate, Source::ours,
+                                warns_above};
+inline constexpr Limit crc_fail{"hardware_errors.nvlink_crc_fail_per_second", 100, Unit::rate, Source::ours,
+                                fails_above};
+inline constexpr Limit earlier_corrected{"hardware_errors.earlier_corrected_warn_above",
+                                         10,
+                                         Unit::rate,
+                                         Source::ours,
+                                         warns_above,
+                                         "The memory errors that a GPU may have had before the run."};
+inline constexpr Limit earlier_uncorrected{"hardware_errors.earlier_uncorrected_warn_above", 0, Unit::rate,
+                                           Source::ours, warns_above};
+}  // namespace error_limits
+
+/// Those in the run's logs, weighed by what else is known of the run.
+std::vector<Finding> logged_findings(const Results& results);
+
+/// Those, and the ones in its counters and events.
+std::vector<Finding> findings_of(const Results& results, const Policy& policy);
 
 /// Those of every run and of the given logs.
-std::vector<Finding> findings_of(const Evidence& evidence);
+std::vector<Finding> findings_of(const Evidence& evidence, const Policy& policy);
 
 /// Those in the counters of the given tables.
 std::vector<Finding> findings_in_tables(const Diagnosis& logs);

@@ -70,7 +70,7 @@ void note_gpu_choice(LoadedEvidence& loaded) {
   if (plain_name(gpu).empty()) throw InputError(fmt::format("--gpu takes a name such as H100, not '{}'", gpu));
   if (std::ranges::count(loaded.evidence.summaries, "", &Summary::gpu_name) == 0) {
     loaded.notes.emplace_back("--gpu was not used: it is only for JSON results that name no GPU.");
-  } else if (acceptance::find_gpu(gpu) == nullptr) {
+  } else if (const acceptance::GpuModel* model = acceptance::find_gpu(gpu); model == nullptr || !model->in_playbook) {
     loaded.notes.push_back(
         fmt::format("The playbook has no figures for '{}'; 'gpuaccept policy --show hardware' lists its GPUs.", gpu));
   }
@@ -91,7 +91,7 @@ std::vector<std::string> distinct_files(const std::vector<std::string>& paths, L
 }  // namespace
 
 store::StoredCriteria as_stored(const acceptance::Criteria& criteria) {
-  return {acceptance::to_toml(criteria.policy), criteria.site.to_toml()};
+  return {acceptance::to_toml(criteria.policy), criteria.site.to_toml(), criteria.order.to_toml()};
 }
 
 Diagnosis load_logs(const std::vector<std::string>& paths) {

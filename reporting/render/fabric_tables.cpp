@@ -14,8 +14,9 @@ using RankGroups = std::vector<std::vector<int>>;
 
 std::string sweep_title(const Sweep& sweep, const RankGroups& groups, const std::vector<Rank>& ranks) {
   const std::string members = counted(groups.front().size(), "rank");
-  if (sweep.scope == SweepScope::job) return "across all " + members;
-  const char* again = sweep.scope == SweepScope::host_recheck ? ", retested" : "";
+  const char* again =
+      sweep.scope == SweepScope::host_recheck || sweep.scope == SweepScope::job_recheck ? ", retested" : "";
+  if (!is_inside_hosts(sweep.scope)) return "across all " + members + again;
   if (groups.size() == 1)
     return fmt::format("on the {} of {}{}", members, terminal_safe(ranks[groups[0][0]].host), again);
   return fmt::format("inside each of {} hosts of {}{}: the median host, and the slowest", groups.size(), members,

@@ -40,7 +40,7 @@ Json json_of(const Culprit& culprit) {
   return {{"kind", name_of(culprit.kind)},
           {"name", culprit.name},
           {"hosts", culprit.hosts},
-          {"serial", text_or_null(is_board ? culprit.boards.front().serial : "")},
+          {"serial", text_or_null(is_board ? culprit.boards.front().serial : culprit.adapter_serial)},
           {"checks", keys_of(culprit.checks)},
           {"effects", keys_of(culprit.effects)},
           {"status", name_of(culprit.status)},

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept {
-namespace {
 
 /// A rank needs the other n - 1 of n blocks, and an all-reduce is a reduce-scatter and then an all-gather.
 double bus_factor(Collective collective, double ranks) {
@@ -14,7 +14,12 @@ double bus_factor(Collective collective, double ranks) {
   return has_block_for_each_rank(collective) ? (ranks - 1) / ranks : 1;
 }
 
-}  // namespace
+std::optional<Collective> collective_named(std::string_view name) {
+  const std::string plain = plain_name(name) == "sendrecv" ? "sendreceive" : plain_name(name);
+  const auto* found = std::ranges::find(collective_names, plain, plain_name);
+  if (found == collective_names.end()) return std::nullopt;
+  return static_cast<Collective>(found - collective_names.begin());
+}
 
 std::vector<std::vector<int>> Sweep::groups() const {
   std::map<int, std::vector<int>> by_first_rank;

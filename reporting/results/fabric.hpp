@@ -26,8 +26,10 @@ enum class Collective : std::uint8_t {
 inline constexpr std::array<std::string_view, 7> collective_names{
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"};
 
-enum class SweepScope : std::uint8_t { host, host_recheck, job };
-inline constexpr std::array<std::string_view, 3> sweep_scope_names{"host", "host_retest", "job"};
+enum class SweepScope : std::uint8_t { host, host_recheck, job, job_recheck };
+inline constexpr std::array<std::string_view, 4> sweep_scope_names{"host", "host_retest", "job", "job_retest"};
+
+inline bool is_inside_hosts(SweepScope scope) { return scope == SweepScope::host || scope == SweepScope::host_recheck; }
 
 inline std::string_view name_of(Collective collective) {
   return collective_names.at(static_cast<std::size_t>(collective));
@@ -96,16 +98,39 @@ struct PairTest {
   }
 };
 
-/// The active RDMA port nearest to a rank's GPU.
+/// How NCCL moved a rank's data to another host, by its own log.
+enum class Route : std::uint8_t {
+  unknown,
+  sockets,
+  staged,  ///< over a fast network, but through the host's memory
+  direct,  ///< by GPUDirect RDMA
+};
+inline constexpr std::array<std::string_view, 4> route_names{"unknown", "sockets", "staged", "direct"};
+
+/// From a GPU to a network port.
+enum class Distance : std::uint8_t { unknown, other_numa_node, same_numa_node, same_pcie_switch };
+inline constexpr std::array<std::string_view, 4> distance_names{"unknown", "other_numa_node", "same_numa_node",
+                                                                "same_pcie_switch"};
+
+/// A rank's way into the network in the pair tests.
 struct Adapter {
-  std::string port;     ///< "mlx5_0:1"; empty when there is none
-  float rate_gbps = 0;  ///< Gbit/s; 0 when unknown
+  std::string port;       ///< "mlx5_0:1"; several are joined by '+'. Empty when nothing tells which
+  float rate_gbps = 0;    ///< of them all, in Gbit/s; 0 when unknown
+  bool observed = false;  ///< their counters rose in this rank's turn; else they are only the nearest to its GPU
+  Distance distance = Distance::unknown;
+  Route route = Route::unknown;
 
   static constexpr void fields(auto& field) {
     field("port", &Adapter::port);
     field("rate_gbps", &Adapter::rate_gbps, {.units = "Gbit/s", .range = not_negative});
+    field("observed", &Adapter::observed, {.may_be_absent = true});
+    field("distance", &Adapter::distance, {.words = distance_names, .may_be_absent = true});
+    field("route", &Adapter::route, {.words = route_names, .may_be_absent = true});
   }
 };
+
+/// The name of the one PortCounter that counts no errors. Each kind of port has another name and unit for it in sysfs.
+inline constexpr std::string_view sent_bytes_counter = "sent_bytes";
 
 struct PortCounter {
   std::string host;
@@ -141,6 +166,12 @@ struct FabricTest {
                  &FabricTest::adapters, &FabricTest::counters);
   }
 };
+
+/// In any case and punctuation, and as nccl-tests spells them: "AllReduce", "alltoall", "sendrecv".
+std::optional<Collective> collective_named(std::string_view name);
+
+/// Bus bandwidth / algorithm bandwidth.
+double bus_factor(Collective collective, double ranks);
 
 /// Whether a collective's size counts one block for each rank.
 bool has_block_for_each_rank(Collective collective);

@@ -83,7 +83,7 @@ constexpr void visit_members(Visit visit) {
 template <typename Record, typename... Member>
 constexpr std::size_t count_members(Member... only) {
   std::size_t count = 0;
-  visit_members<Record>([&]<typename Listed>(Listed listed) {
+  visit_members<Record>([&]<typename Listed>([[maybe_unused]] Listed listed) {
     if constexpr ((std::is_same_v<Member, Listed> && ...)) count += ((only == listed) && ...) ? 1 : 0;
   });
   return count;

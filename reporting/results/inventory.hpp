@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/results/gpu_path.hpp"
 #include "reporting/results/telemetry.hpp"
 
 // What each host is made of, read before any load. Text that could not be read is empty, and a number has no value.
@@ -53,6 +54,10 @@ struct GpuInventory {
   OptionalCount nvlinks;  ///< up or not
   OptionalCount nvlinks_active;
   OptionalCount numa_node;
+  OptionalCount c2c_links;  ///< to a Grace CPU, up or not
+  OptionalCount c2c_links_active;
+  OptionalCount recovery_action;  ///< what the driver asks for, such as a reset; 0 for nothing
+  std::string degraded_bridge;    ///< a PCIe link above its own that trained under what both its ends allow
 
   bool operator==(const GpuInventory&) const = default;
   static constexpr void fields(auto& field) {
@@ -83,6 +88,10 @@ struct GpuInventory {
     field("nvlinks", &GpuInventory::nvlinks);
     field("nvlinks_active", &GpuInventory::nvlinks_active);
     field("numa_node", &GpuInventory::numa_node);
+    field("c2c_links", &GpuInventory::c2c_links, {.may_be_absent = true});
+    field("c2c_links_active", &GpuInventory::c2c_links_active, {.may_be_absent = true});
+    field("recovery_action", &GpuInventory::recovery_action, {.may_be_absent = true});
+    field("degraded_bridge", &GpuInventory::degraded_bridge, {.may_be_absent = true});
   }
 };
 
@@ -90,8 +99,9 @@ struct GpuInventory {
 /// CPU moves its data over NVLink-C2C.
 inline OptionalCount narrowed_from(const GpuInventory& gpu) {
   const OptionalCount full = std::max(gpu.pcie_system_width, gpu.pcie_card_width);
-  const bool beside_grace = gpu.name.starts_with("NVIDIA GH") || gpu.name.starts_with("NVIDIA GB");
-  return gpu.pcie_width && gpu.pcie_width < full && gpu.virtualization != "vgpu" && !beside_grace ? full : std::nullopt;
+  return gpu.pcie_width && gpu.pcie_width < full && gpu.virtualization != "vgpu" && !is_beside_grace(gpu.name)
+             ? full
+             : std::nullopt;
 }
 
 /// Stands for a limit that is not set.
@@ -111,6 +121,9 @@ struct HostInventory {
   OptionalCount shm_bytes;         ///< the size of /dev/shm
   std::vector<GpuInventory> gpus;  ///< by PCI address
   std::vector<NetworkPort> rdma_ports;
+  std::vector<NetworkPort> interfaces;  ///< the physical ones that belong to no RDMA port
+  std::string serial;                   ///< only root may read it
+  std::string bios;
 
   static constexpr void fields(auto& field) {
     field("name", &HostInventory::host);
@@ -124,7 +137,9 @@ struct HostInventory {
     field("numa_nodes", &HostInventory::numa_nodes);
     field("memlock_bytes", &HostInventory::memlock_bytes, {.units = "byte"});
     field("shm_bytes", &HostInventory::shm_bytes, {.units = "byte"});
-    field.others(&HostInventory::gpus, &HostInventory::rdma_ports);
+    field("serial", &HostInventory::serial, {.may_be_absent = true});
+    field("bios", &HostInventory::bios, {.may_be_absent = true});
+    field.others(&HostInventory::gpus, &HostInventory::rdma_ports, &HostInventory::interfaces);
   }
 };
 

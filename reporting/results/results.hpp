@@ -11,6 +11,7 @@
 #include "reporting/results/energy.hpp"
 #include "reporting/results/fabric.hpp"
 #include "reporting/results/fields.hpp"
+#include "reporting/results/gpu_path.hpp"
 #include "reporting/results/inventory.hpp"
 #include "reporting/results/probes.hpp"
 #include "reporting/results/self_test.hpp"
@@ -133,6 +134,8 @@ struct TrainingTest {
   std::vector<double> repeat_start_seconds;  ///< [repeat, rank], on the run's clock; NaN where never run
   std::vector<double> repeat_end_seconds;    ///< [repeat, rank]
 
+  int further_repeats = 0;  ///< how many of the last repeats were added, as the planned ones were not steady
+
   /// The ranks in each group.
   int world_size() const { return static_cast<int>(ranks.size()) / groups; }
   std::size_t repeats() const { return steps_planned.size(); }
@@ -150,6 +153,7 @@ struct TrainingTest {
     field("backend", &TrainingTest::backend);
     field("parameters", &TrainingTest::parameters);
     field("flops_per_step", &TrainingTest::flops_per_step);
+    field("further_repeats", &TrainingTest::further_repeats, {.range = not_negative, .may_be_absent = true});
     field.array("steps_planned", &TrainingTest::steps_planned, {"repeat"});
     field.array("steps_run", &TrainingTest::steps_run, {"repeat"});
     field.array("step_seconds", &TrainingTest::step_seconds, {"repeat", "rank", "step"},
@@ -235,6 +239,8 @@ struct Results {
   std::optional<EnergyProfile> energy;  ///< set in the results of `energy`, and in no others
   std::vector<SelfTestItem> self_test;  ///< of `selftest`, which writes no results file
 
+  std::vector<GpuPath> paths;  ///< one for each rank, or none
+
   bool from_accept() const { return provenance.command == "accept"; }
   bool from_preflight() const { return provenance.command == "preflight"; }
   /// Such results train nothing, and are no acceptance.
@@ -248,6 +254,9 @@ std::size_t longest_repeat(const TrainingTest& test);
 
 /// Gives the `step` axis this length, in place. Steps that are added were never run.
 void resize_steps(TrainingTest& test, std::size_t steps);
+
+/// Adds a further repeat, none of whose steps has run.
+void add_further_repeat(TrainingTest& test);
 
 /// The length at which an unfinished test is stored: all of a small one, and of a large one only what was run.
 std::size_t steps_worth_storing(const TrainingTest& test);

@@ -27,6 +27,16 @@ void resize_steps(TrainingTest& test, std::size_t steps) {
   }
 }
 
+void add_further_repeat(TrainingTest& test) {
+  const std::size_t values = test.ranks.size() * test.steps();
+  for (std::vector<float>* steps : {&test.step_seconds, &test.loss}) steps->insert(steps->end(), values, never_run);
+  for (std::vector<double>* times : {&test.repeat_start_seconds, &test.repeat_end_seconds})
+    times->insert(times->end(), test.ranks.size(), never_run);
+  test.steps_planned.push_back(test.steps_planned.back());
+  test.steps_run.push_back(0);
+  ++test.further_repeats;
+}
+
 std::size_t steps_worth_storing(const TrainingTest& test) {
   constexpr std::size_t few_values = 1U << 17U;
   return test.step_seconds.size() <= few_values ? test.steps() : longest_repeat(test);

@@ -52,6 +52,9 @@ struct GpuCounters {
   Count nvlink_crc_errors;
   Count nvlink_replays;
   Count nvlink_recoveries;
+  Count c2c_errors;  ///< CRC errors on the links to a Grace CPU
+  Count lifetime_corrected_ecc;
+  Count lifetime_uncorrected_ecc;
 
   bool operator==(const GpuCounters&) const = default;
   static constexpr void fields(auto& field) {
@@ -67,6 +70,10 @@ struct GpuCounters {
     field("nvlink_crc_errors", &GpuCounters::nvlink_crc_errors, total);
     field("nvlink_replays", &GpuCounters::nvlink_replays, total);
     field("nvlink_recoveries", &GpuCounters::nvlink_recoveries, total);
+    constexpr Storage newer_total{.range = total.range, .may_be_absent = true};
+    field("c2c_errors", &GpuCounters::c2c_errors, newer_total);
+    field("lifetime_corrected_ecc", &GpuCounters::lifetime_corrected_ecc, newer_total);
+    field("lifetime_uncorrected_ecc", &GpuCounters::lifetime_uncorrected_ecc, newer_total);
   }
 };
 
@@ -86,12 +93,24 @@ struct NetworkPort {
   bool rdma = false;
   bool active = false;
   float rate_gbps = not_read;  ///< Gbit/s
+  std::string link_layer;      ///< of an RDMA port: "InfiniBand", "Ethernet", "Slingshot"...
+  std::string pci_address;
+  std::string board;  ///< the maker's id for the adapter's model
+  std::string firmware;
+  std::string guid;
+  std::string serial;  ///< only root may read it, and only the inventory does
 
   static constexpr void fields(auto& field) {
     field("name", &NetworkPort::name);
     field("rdma", &NetworkPort::rdma);
     field("active", &NetworkPort::active);
     field("rate_gbps", &NetworkPort::rate_gbps, {.units = "Gbit/s"});
+    field("link_layer", &NetworkPort::link_layer, {.may_be_absent = true});
+    field("pci_address", &NetworkPort::pci_address, {.may_be_absent = true});
+    field("board", &NetworkPort::board, {.may_be_absent = true});
+    field("firmware", &NetworkPort::firmware, {.may_be_absent = true});
+    field("guid", &NetworkPort::guid, {.may_be_absent = true});
+    field("serial", &NetworkPort::serial, {.may_be_absent = true});
   }
 };
 

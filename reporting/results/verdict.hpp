@@ -49,6 +49,8 @@ struct Part {
   std::set<std::string> hosts;  ///< none for a part that every host uses
   std::set<int> ranks;          ///< of the check's own run
   std::string name;             ///< of any but a GPU or a host
+  std::string serial;           ///< of an adapter, where it is known
+  bool only_warns = false;      ///< the check fails for other parts, and this one must not be drained with them
 };
 
 std::string_view name_of(Part::Kind kind);
@@ -69,8 +71,7 @@ struct Check {
   std::vector<Part> parts;
   std::string detail;  ///< what was seen. It is for people, and no code reads it
   std::string advice;  ///< what to do next
-  /// The hosts of each group that fell short. They trained together, so one of them may have held back the rest.
-  std::vector<std::set<std::string>> groups;
+  /// Above 0 where each part is a group of that many that trained together, so that one may have held back the rest.
   int ranks_in_a_group = 0;
   bool explained = false;  ///< each of those groups has a part in it that fails a sharper check
   /// Every host that it does not blame was measured, and passed. Otherwise a retest of the blamed ones leaves a gap.
@@ -95,6 +96,8 @@ struct Culprit {
   Status status = Status::warn;
   std::map<std::string, Status> checks;   ///< those that blame it, by id
   std::map<std::string, Status> effects;  ///< those of the groups that it held back
+
+  std::string adapter_serial;
 
   bool is_drained() const { return status == Status::fail && is_on_one_host(kind); }
 };

@@ -11,8 +11,9 @@ static_assert(!std::is_default_constructible_v<RetestRule> && !std::is_aggregate
 std::vector<PolicySection> policy_sections() {
   using namespace rules;
   // Sites keep the printed policy under version control, so these stay at its end and in this order.
-  constexpr std::array last{&fabric,        &straggler,       &rules::floor, &utilization, &temperature,
-                            &memory_growth, &memory_released, &gpu_used,     &clock_held,  &transport};
+  constexpr std::array last{&fabric,          &straggler,          &rules::floor, &utilization, &temperature,
+                            &memory_growth,   &memory_released,    &gpu_used,     &clock_held,  &transport,
+                            &hardware_errors, &rules::collectives, &stalls,       &clocks};
   std::array in_order = all;
   std::ranges::stable_sort(in_order, {}, [&](const Rule* rule) {
     const auto* place = std::ranges::find(last, rule);

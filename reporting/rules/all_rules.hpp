@@ -14,18 +14,18 @@ extern const Rule gpu_present, representative, completion, plan, communication;
 extern const Rule throughput, scaling_efficiency, step_time;
 extern const Rule stability, step_drift, step_jitter, slow_group, input_consistency;
 extern const Rule utilization, temperature, memory_growth, hardware_errors;
-extern const Rule inventory, transport, fabric, straggler, floor, integrity;
+extern const Rule inventory, order, transport, fabric, collectives, straggler, stalls, clocks, floor, integrity;
 extern const Rule energy, gpu_used, memory_released, clock_held;
 extern const Rule selftest, passthrough;
 
 // clang-format off
 /// In the order in which their checks are shown.
 inline constexpr std::array all{
-    &gpu_present, &selftest, &inventory, &representative, &completion, &passthrough, &plan, &communication,
+    &gpu_present, &selftest, &inventory, &order, &representative, &completion, &passthrough, &plan, &communication,
     &energy, &gpu_used, &memory_released, &clock_held,
     &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &slow_group, &input_consistency,
     &utilization, &temperature, &hardware_errors, &memory_growth,
-    &transport, &fabric, &straggler, &floor, &integrity};
+    &transport, &fabric, &collectives, &straggler, &stalls, &clocks, &floor, &integrity};
 // clang-format on
 
 }  // namespace rules

@@ -229,16 +229,23 @@ Check compare_gpus_results(const Results& results) {
   return check;
 }
 
-Checks fingerprints_against_first_run(const Results& retest, const Results& first, const Policy& /*policy*/) {
-  std::map<std::pair<std::string, std::string>, std::map<std::uint64_t, std::size_t>> votes;  // by work and kind
-  for (const DigestRound& round : first.probes.digests) {
+namespace {
+
+using Votes =
+    std::map<std::pair<std::string, std::string>, std::map<std::uint64_t, std::size_t>>;  ///< by work and kind
+
+void add_votes(const Results& results, Votes& votes) {
+  for (const DigestRound& round : results.probes.digests) {
     for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
       ++votes[{round.test, round.kinds[at]}][round.values[at]];
     }
   }
+}
+
+Checks fingerprints_against(const Results& results, Votes& votes, const std::string& whose) {
   std::set<int> compared;
   std::vector<int> odd;
-  for (const DigestRound& round : retest.probes.digests) {
+  for (const DigestRound& round : results.probes.digests) {
     for (std::size_t at = 0; round.subject == probe::fingerprint && at < round.ranks.size(); ++at) {
       std::size_t all = 0;
       const auto& counts = votes[{round.test, round.kinds[at]}];
@@ -250,16 +257,37 @@ Checks fingerprints_against_first_run(const Results& retest, const Results& firs
       }
     }
   }
-  if (odd.empty() && compared.size() < retest.ranks.size()) return {};
-  Check check{.status = Status::pass, .source = Source::ours, .detail = "the fingerprints are the first run's"};
+  if (odd.empty() && compared.size() < results.ranks.size()) return {};
+  Check check{.status = Status::pass, .source = Source::ours, .detail = "the fingerprints are " + whose};
   if (!odd.empty()) {
     check.status = Status::fail;
-    check.detail = name_of_rank(retest, odd.front()) + " has a fingerprint unlike the first run's";
+    check.detail = name_of_rank(results, odd.front()) + " has a fingerprint unlike " + whose;
     check.advice = "Results from these GPUs cannot be trusted. Keep their hosts out of service.";
     check.clears_the_rest = true;
-    blame_gpus(check, retest, odd);
+    blame_gpus(check, results, odd);
   }
   return check;
+}
+
+}  // namespace
+
+Checks fingerprints_against_first_run(const Results& retest, const Results& first, const Policy& /*policy*/) {
+  Votes votes;
+  add_votes(first, votes);
+  return fingerprints_against(retest, votes, "the first run's");
+}
+
+Checks fingerprints_among_files(const Evidence& evidence, const Criteria& /*criteria*/) {
+  if (!has_separate_runs(evidence)) return {};
+  Votes votes;
+  for (const Run& run : evidence.runs) add_votes(run.results, votes);
+  Checks checks;
+  for (const Run& run : evidence.runs) {
+    for (const Check& check : fingerprints_against(run.results, votes, "that of most GPUs in the files")) {
+      if (falls_short(check.status)) checks.emplace_back(check).file = run.file;
+    }
+  }
+  return checks;
 }
 
 }  // namespace gpuaccept::acceptance

@@ -138,6 +138,9 @@ class WorstReading {
 };
 
 Check memory_left_behind(const EnergyCase& the_case) {
+  if (is_beside_grace(the_case.results.ranks.front().gpu_name))
+    return {.status = Status::not_applicable,
+            .detail = "beside a Grace CPU, Linux keeps the pages that a process has used"};
   WorstReading kept(the_case, most_memory_kept, {.unit = "MiB", .detail = "the most that a run left behind"});
   for (const EnergyRun& run : the_case.profile.runs) {
     for (const int rank : the_case.figures.gpus) {

@@ -1,13 +1,13 @@
 #include "reporting/rules/fabric_rule.hpp"
 
-#include <numeric>
 #include <set>
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/expected_rates.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -31,21 +31,46 @@ constexpr Limit crowding_warns{"fabric.crowded_warn_above",
                                warns_above,
                                "The share of pairs that are slow only while all run at once."};
 
+constexpr Limit small_messages_warn{"fabric.small_messages_warn_above",
+                                    0.50,
+                                    Unit::fraction,
+                                    Source::ours,
+                                    warns_above,
+                                    "A host's small messages against the other hosts'."};
+constexpr Limit stated_pair_rate{
+    "fabric.line_rate_gbps",
+    0,
+    Unit::gbps,
+    Source::ours,
+    std::nullopt,
+    "Each GPU's share of the network, where its ports do not tell it. 0 takes the ports' word."};
+
+struct WireError {
+  std::string_view counter;
+  std::int64_t stops_at;  ///< InfiniBand's counters are narrow, and stay at their highest value
+  Status status = Status::warn;
+};
+
 /// Errors of the wire itself. The other counters that are stored also rise on a healthy fabric under load.
-constexpr std::array<std::string_view, 6> wire_error_counters{
-    "link_downed",     "link_error_recovery",         "symbol_error",
-    "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors"};
+constexpr WireError wire_errors[] = {
+    {"link_downed", 255, Status::fail}, {"link_error_recovery", 255},        {"symbol_error", 65535},
+    {"port_rcv_errors", 65535},         {"local_link_integrity_errors", 15}, {"excessive_buffer_overrun_errors", 15},
+    {"rx_icrc_encapsulated", -1},       {"unresponsive_remote_events", -1},  {"impaired_remote_conn_events", -1},
+    {"rdma_read_wr_err", -1},           {"rdma_write_wr_err", -1},           {"rx_crc_errors", -1},
+    {"carrier_down_count", -1}};
 
 constexpr std::size_t most_links_told = 6;
 
 /// One check from all that a pass over the fabric found.
 class FabricJudgement {
  public:
-  FabricJudgement(const FabricTest& test, const Results& results, const Policy& policy)
+  FabricJudgement(const FabricTest& test, const Results& results, const Criteria& criteria)
       : test_(test),
         results_(results),
-        policy_(policy),
-        limits_(fabric_limits(policy, results.ranks)),
+        policy_(criteria.policy),
+        order_(criteria.order),
+        limits_(fabric_limits(criteria, results)),
+        ports_(analysis::named_ports(test, results.ranks)),
         hosts_(analysis::analyse_hosts(test, results.ranks, limits_)) {
     if (spans_hosts(results)) pairs_ = analysis::analyse_pairs(test, results.ranks, limits_);
   }
@@ -55,9 +80,12 @@ class FabricJudgement {
     add_crowding();
     add_port_errors();
     add_gaps();
+    add_idle_ports();
     // Without a fault, a lack of peers is no obstacle: in a retest, the first run supplies them.
     check_.clears_the_rest = !has_gap_ && !fleet_wide_ && !(faulty_ && lacks_peers_);
     check_.across_hosts = check_.across_hosts || !pairs_.faults.empty();
+    // A gap may hide a failure, so it outweighs a warning.
+    if (has_gap_ && check_.status == Status::warn) set_status_apart_from_rates(Status::not_measured);
     if (!faulty_) {
       const bool has_rate_to_judge = pairs_.usual_rate || (hosts_.usual_rate && hosts_.uncompared.empty());
       if (has_gap_ || lacks_peers_) {
@@ -97,20 +125,41 @@ class FabricJudgement {
     if (check_.status != Status::fail && check_.status != status) set_status_apart_from_rates(status);
   }
 
-  /// Where every host is under its published floor, those that keep up with each other share a cause.
+  /// Where every host is under its known rate, those that keep up with each other share a cause.
   bool is_short_with_the_fleet(const analysis::LinkFault& fault) const {
     std::size_t short_ranks = 0;
     for (const analysis::LinkFault& each : hosts_.faults) short_ranks += each.ranks.size();
+    double best_share = 0;
+    for (const analysis::LinkFault& each : hosts_.faults) best_share = std::max(best_share, 1 - each.shortfall());
     return hosts_.faults.size() > 1 && short_ranks == results_.ranks.size() &&
-           fault.rate >= hosts_.usual_rate.value_or(0) * (1 - limits_.suspect_shortfall);
+           1 - fault.shortfall() >= best_share * (1 - limits_.suspect_shortfall);
+  }
+
+  /// The adapter that a rank uses, by its own identity where the inventory has that.
+  Part adapter_of(int rank) const {
+    const std::string name = subject_of({analysis::LinkFault::Kind::adapter, {rank}}, ports_, results_.ranks);
+    Part part = part_of_ranks(Part::Kind::adapter, results_, {rank}, name);
+    const auto host = std::ranges::find(results_.inventory.hosts, results_.ranks[rank].host, &HostInventory::host);
+    if (host == results_.inventory.hosts.end()) return part;
+    std::set<std::string> serials;
+    std::vector<std::string> guids;
+    for (const std::string& used : split(ports_[rank], '+')) {
+      const auto port = std::ranges::find(host->rdma_ports, used, &NetworkPort::name);
+      if (port == host->rdma_ports.end()) continue;
+      serials.insert(port->serial);
+      if (!port->guid.empty()) guids.push_back(port->guid);
+    }
+    if (serials.size() == 1) part.serial = *serials.begin();
+    if (guids.size() == 1) part.name += ", GUID " + guids.front();
+    return part;
   }
 
   Part part_at_fault(const analysis::LinkFault& fault) const {
     using enum analysis::LinkFault::Kind;
-    const std::string name = subject_of(fault, test_, results_.ranks);
+    const std::string name = subject_of(fault, ports_, results_.ranks);
     switch (fault.kind) {
       case adapter:
-        return part_of_ranks(Part::Kind::adapter, results_, fault.ranks, name);
+        return adapter_of(fault.ranks.front());
       case path:
       case either_end:
         return part_of_ranks(Part::Kind::path, results_, fault.ranks, name);
@@ -118,7 +167,8 @@ class FabricJudgement {
         return {.kind = Part::Kind::rail, .name = name};
       case inside_host:
         if (is_short_with_the_fleet(fault))
-          return part_of_ranks(Part::Kind::fleet, results_, fault.ranks, "every host's all-reduce");
+          return part_of_ranks(Part::Kind::fleet, results_, fault.ranks,
+                               "every host's " + collective_text(fault.collective));
         break;
       case host:
         break;
@@ -129,18 +179,29 @@ class FabricJudgement {
   void grade_rates() {
     std::vector<analysis::LinkFault> faults = pairs_.faults;
     append(faults, hosts_.faults);
-    std::ranges::stable_sort(faults, std::greater{}, &analysis::LinkFault::shortfall);
-    const double worst =
-        faults.empty() ? std::max(pairs_.worst_shortfall, hosts_.worst_shortfall) : faults[0].shortfall();
-    grade(check_, worst, link_thresholds(policy_, limits_.shared_cpus));
-    if (faults.empty()) return;
+    std::ranges::stable_sort(faults, std::greater{}, [](const analysis::LinkFault& fault) {
+      return std::pair(gravity(fault.status()), fault.shortfall());
+    });
+    if (faults.empty()) {
+      const Thresholds thresholds = link_thresholds(policy_, limits_.shared_cpus);
+      // A host may be further short than that of a known rate that has wider limits.
+      return grade(check_, std::min(std::max(pairs_.worst_shortfall, hosts_.worst_shortfall), thresholds.back().value),
+                   thresholds);
+    }
+    grade(check_, faults[0].shortfall(), thresholds_of(faults[0].expected));
 
     faulty_ = true;
     std::vector<std::string> sentences;
     for (const analysis::LinkFault& fault : faults) {
-      sentences.push_back(describe_fault(fault, test_, results_.ranks));
-      advise(advice_on(fault.kind));
-      check_.parts.push_back(part_at_fault(fault));
+      Part& part = check_.parts.emplace_back(part_at_fault(fault));
+      part.only_warns = fault.status() != Status::fail;
+      const bool is_adapter = part.kind == Part::Kind::adapter;
+      sentences.push_back(sentences.size() >= most_links_told
+                              ? ""
+                              : describe_fault(fault,
+                                               is_adapter ? part.name : subject_of(fault, ports_, results_.ranks),
+                                               test_, results_.ranks));
+      advise(advice_on(fault));
       fleet_wide_ = fleet_wide_ || check_.parts.back().hosts.empty();
     }
     remark(first_few(std::move(sentences), most_links_told));
@@ -159,14 +220,28 @@ class FabricJudgement {
            "traffic.");
   }
 
+  Part owner_of(const PortCounter& counter) const {
+    for (int rank = 0; rank < std::ssize(ports_); ++rank) {
+      if (results_.ranks[rank].host == counter.host && std::ranges::count(split(ports_[rank], '+'), counter.port) > 0)
+        return adapter_of(rank);
+    }
+    return {Part::Kind::host, {counter.host}};
+  }
+
   void add_port_errors() {
     std::vector<std::string> rises;
     for (const PortCounter& counter : test_.counters) {
-      if (counter.after <= counter.before || std::ranges::count(wire_error_counters, counter.name) == 0) continue;
-      raise_to(counter.name == "link_downed" ? Status::fail : Status::warn);
-      rises.push_back(fmt::format("{} of {} on {} rose by {}", counter.name, counter.port, counter.host,
-                                  counter.after - counter.before));
-      blame_host(check_, counter.host);
+      const auto* error = std::ranges::find(wire_errors, counter.name, &WireError::counter);
+      if (error == std::end(wire_errors)) continue;
+      const bool rose = counter.after > counter.before;
+      if (!rose && (counter.before != error->stops_at || counter.after != counter.before)) continue;
+      const Status status = rose ? error->status : Status::warn;
+      raise_to(status);
+      rises.push_back(
+          fmt::format("{} of {} on {} {}", counter.name, counter.port, counter.host,
+                      rose ? fmt::format("rose by {}", counter.after - counter.before)
+                           : fmt::format("is stuck at its highest value, {}, and can show no more", counter.before)));
+      check_.parts.emplace_back(owner_of(counter)).only_warns = status == Status::warn;
     }
     if (rises.empty()) return;
     check_.across_hosts = true;
@@ -208,6 +283,20 @@ class FabricJudgement {
     }
   }
 
+  void add_idle_ports() {
+    if (!test_.complete) return;
+    std::map<std::string, std::set<std::string>> used = analysis::ports_that_sent(test_);
+    std::vector<std::string> idle;
+    for (const auto& [host, ports] : analysis::idle_compute_ports(test_, results_)) {
+      if (order_.adapters_per_host > 0 && std::ssize(used[host]) >= order_.adapters_per_host) continue;
+      idle.push_back(fmt::format("{} of {}", short_list(ports, 4), host));
+    }
+    if (idle.empty()) return;
+    gap("no test went through " + first_few(idle),
+        "Check that NCCL_IB_HCA leaves no port out. Where NVLink joins the hosts, set NCCL_MNNVL_ENABLE=0 to test the "
+        "network. If these ports are not for the GPUs, state adapters_per_host in an --order.");
+  }
+
   void add_usual_rates() {
     if (const auto& rate = pairs_.usual_rate) {
       remark(fmt::format("pairs of hosts reach {}{}", rate_text(*rate),
@@ -216,16 +305,21 @@ class FabricJudgement {
     }
     if (const auto& rate = hosts_.usual_rate) {
       remark(fmt::format("a host's own all-reduce reaches {}{}", rate_text(*rate),
-                         hosts_.known_rate ? ", where the published floor is " + rate_text(*hosts_.known_rate)
-                                           : ", and is held to no published floor"));
+                         hosts_.known_rate ? ", where " + rate_text(*hosts_.known_rate) + " is expected"
+                                           : ", and is held to no known rate"));
     }
+    const auto counts_errors = [](const PortCounter& counter) { return counter.name != sent_bytes_counter; };
+    if (pairs_.usual_rate && !limits_.shared_cpus && std::ranges::none_of(test_.counters, counts_errors))
+      remark("no port's error counters could be read");
     if (remarks_.empty()) remark("there is no link between hosts or GPUs to judge");
   }
 
   const FabricTest& test_;
   const Results& results_;
   const Policy& policy_;
+  const Order& order_;
   analysis::FabricLimits limits_;
+  std::vector<std::string> ports_;  ///< [rank]
   analysis::HostFindings hosts_;
   analysis::PairFindings pairs_;
   Check check_{.required = true, .unit = "fraction"};
@@ -241,75 +335,69 @@ class FabricJudgement {
 Checks fabric_of(const Results& results, const Criteria& criteria) {
   Checks checks;
   for (const FabricTest& test : results.fabric) {
-    checks.add(FabricJudgement(test, results, criteria.policy).judge());
+    checks.add(FabricJudgement(test, results, criteria).judge());
     if (results.fabric.size() > 1) checks.back().test = test.name;
   }
   return checks;
 }
 
+}  // namespace
+
 std::ptrdiff_t most_on_a_host(const Results& results) {
   return std::ranges::max(results.ranks, {}, &Rank::local_rank).local_rank + 1;
 }
 
-std::int64_t largest_inside_hosts(const FabricTest& test) {
-  std::int64_t bytes = 0;
-  for (const Sweep& sweep : test.sweeps) {
-    if (sweep.scope != SweepScope::host || sweep.collective != Collective::all_reduce) continue;
-    for (const SweepCell& cell : sweep.cells) bytes = std::max(bytes, cell.bytes);
-  }
-  return bytes;
+double least_rated_bytes(const Policy& policy) { return policy.value(least_rated_message) * 0x1p20; }
+
+double known_pair_rate(const Policy& policy, double line_gbps) {
+  const double stated = policy.value(stated_pair_rate);
+  return policy.value(share_of_line_rate) * (stated > 0 ? stated : line_gbps) * 1e9 / 8;
 }
 
-Checks links_against_first_run(const Results& retest, const Results& first, const Policy& policy) {
-  if (retest.fabric.empty() || first.fabric.empty() || !retest.fabric.front().complete) return {};
-  const analysis::FabricLimits bounds = fabric_limits(policy, first.ranks);
-  const FabricTest& now = retest.fabric.front();
-  const FabricTest& then = first.fabric.front();
-  std::vector<int> everyone(retest.ranks.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  AgainstFirstRun links;
-  const auto compare = [&](const analysis::LinkFindings& found, const analysis::LinkFindings& usual,
-                           const std::string& what) {
-    if (!found.usual_rate || !usual.usual_rate || !found.untested.empty() || !found.unconfirmed.empty()) return false;
-    links.add(*found.usual_rate, *usual.usual_rate, link_thresholds(policy, bounds.shared_cpus), what,
-              {part_of_ranks(Part::Kind::host, retest, everyone)});
-    return true;
-  };
-  // Smaller messages are slower on any link, and a host with fewer ranks has another rate.
-  if (!bounds.shared_cpus && most_on_a_host(retest) == most_on_a_host(first) &&
-      largest_inside_hosts(now) >= largest_inside_hosts(then)) {
-    compare(analysis::analyse_hosts(now, retest.ranks, bounds), analysis::analyse_hosts(then, first.ranks, bounds),
-            "the all-reduce inside a host");
+analysis::ExpectedRate limits_on_rate(const Thresholds& thresholds) {
+  analysis::ExpectedRate limits;
+  for (const Threshold& each : thresholds) {
+    (each.effect.status == Status::fail ? limits.fail_shortfall : limits.warn_shortfall) = each.value;
+    limits.source = std::max(limits.source, each.source);
   }
-  const bool across = !now.pairs.empty() && !then.pairs.empty() && now.pair_bytes >= then.pair_bytes &&
-                      compare(analysis::analyse_pairs(now, retest.ranks, bounds),
-                              analysis::analyse_pairs(then, first.ranks, bounds), "the link between hosts");
-  std::optional<Check> check = links.check();
-  if (check) check->across_hosts = across;
-  return check;
+  return limits;
 }
 
-}  // namespace
+Thresholds thresholds_of(const analysis::ExpectedRate& expected) {
+  Thresholds thresholds{{fails_above, expected.fail_shortfall, expected.source},
+                        {warns_above, expected.warn_shortfall, expected.source}};
+  if (std::isinf(expected.warn_shortfall)) thresholds.pop_back();
+  return thresholds;
+}
 
 Thresholds link_thresholds(const Policy& policy, bool shared_cpus) {
   return shared_cpus ? Thresholds{policy.threshold(cpu_link_fails)} : policy.thresholds(link_fails, link_warns);
 }
 
-analysis::FabricLimits fabric_limits(const Policy& policy, const std::vector<Rank>& ranks) {
-  const bool shared_cpus = on_cpus(ranks);
+analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results) {
+  const auto& [policy, site, order] = criteria;
+  const bool shared_cpus = on_cpus(results.ranks);
   analysis::FabricLimits limits{
       .suspect_shortfall = std::ranges::min(link_thresholds(policy, shared_cpus), {}, &Threshold::value).value,
       .least_bytes = policy.value(shared_cpus ? least_cpu_message : least_message) * 0x1p20,
-      .least_bytes_for_rates = policy.value(least_rated_message) * 0x1p20,
+      .least_bytes_for_rates = least_rated_bytes(policy),
       .share_of_line_rate = policy.value(share_of_line_rate),
-      .shared_cpus = shared_cpus};
+      .shared_cpus = shared_cpus,
+      .of_links = limits_on_rate(link_thresholds(policy, shared_cpus)),
+      .of_small_messages = limits_on_rate({policy.threshold(small_messages_warn)}),
+      .of_formula = limits_on_rate(policy.thresholds(formula_fails, formula_warns)),
+      .least_bytes_for_formula = policy.value(least_formula_message) * 0x1p20,
+      .stated_line_rate = policy.value(stated_pair_rate) * 1e9 / 8};
   limits.suspect_shortfall += rounding_error;  // as `grade` reads a limit
-  std::set<std::string> gpu_names;
-  for (const Rank& rank : ranks) gpu_names.insert(rank.gpu_name);
-  for (const std::string& name : gpu_names) {
-    const GpuModel* model = find_gpu(name);
-    if (model != nullptr) limits.floors_of_8_gpus[name] = model->all_reduce_of_8_gb_per_second * 1e9;
-  }
+  // Several GPUs may share an adapter, but a pair has it alone.
+  const double gpus = order.gpus_per_host > 0 ? order.gpus_per_host : static_cast<double>(most_on_a_host(results));
+  limits.ordered_line_rate = std::max(1.0, order.adapters_per_host / gpus) * order.adapter_gbps * 1e9 / 8;
+  for (const PathLimits& path : usual_paths(results))
+    limits.pcie_rates.push_back(policy.value(floor_limits::share_of_pcie) * path.own_link_gb_per_second * 1e9);
+  limits.known_rates = [&criteria, models = each_of(results.ranks, &Rank::gpu_name),
+                        without_nvls = ranks_without_nvls(results)](const analysis::CollectiveShape& shape) {
+    return expected_in_collective(shape, models[shape.first_rank], without_nvls[shape.first_rank], criteria);
+  };
   return limits;
 }
 
@@ -319,8 +407,9 @@ const Rule rules::fabric{
     .retest = {Redo::collectives, Load::any, {links_against_first_run}},
     .value = "1 - a link's or a host's bus bandwidth / the higher of its peers' and its known rate.",
     .limits = {link_warns, link_fails, cpu_link_fails, share_of_line_rate, least_message, least_cpu_message,
-               least_rated_message, crowding_warns},
+               least_rated_message, crowding_warns, small_messages_warn, stated_pair_rate},
     .of_run = fabric_of,
+    .among_files = links_among_files,
     .rests_on_speed = true,
     .marks = HeatMapOf::links,
 };

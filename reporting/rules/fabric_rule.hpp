@@ -5,23 +5,61 @@
 
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/criteria/policy.hpp"
+#include "reporting/evidence/evidence.hpp"
+#include "reporting/rules/rule.hpp"
 
 namespace gpuaccept::acceptance {
 
-/// The policy's, for these ranks' hardware.
-analysis::FabricLimits fabric_limits(const Policy& policy, const std::vector<Rank>& ranks);
+// The limits of `collectives`, which also tell a run what to measure again.
+inline constexpr Limit formula_warns{"collectives.warn_above", 0.25, Unit::fraction, Source::ours, warns_above};
+inline constexpr Limit formula_fails{"collectives.fail_above", 0.50, Unit::fraction, Source::ours, fails_above};
+inline constexpr Limit least_formula_message{"collectives.least_mib_count",
+                                             1024,
+                                             Unit::mib,
+                                             Source::ours,
+                                             std::nullopt,
+                                             "The smallest messages that are held to the pair tests."};
+
+/// For this run's hardware. They refer to `criteria`, which must outlive them.
+analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results);
+
+/// The smallest message that is held to a known rate.
+double least_rated_bytes(const Policy& policy);
+
+/// A pair's known rate where nothing but its ports limits it, in bytes per second.
+double known_pair_rate(const Policy& policy, double line_gbps);
+
+// The same limits on a shortfall, as the analysis holds them and as a check shows them.
+analysis::ExpectedRate limits_on_rate(const Thresholds& thresholds);
+Thresholds thresholds_of(const analysis::ExpectedRate& expected);
 
 /// For a link's shortfall.
 Thresholds link_thresholds(const Policy& policy, bool shared_cpus);
+
+/// Of ranks.
+std::ptrdiff_t most_on_a_host(const Results& results);
+
+Checks links_against_first_run(const Results& retest, const Results& first, const Policy& policy);
+/// Each file's usual host and usual pair, against those of the files that measured the same thing.
+Checks links_among_files(const Evidence& evidence, const Criteria& criteria);
 
 /// "46.1 GB/s"
 std::string rate_text(double bytes_per_second);
 
 /// "node09's adapter on rail 3"
-std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks);
+std::string subject_of(const analysis::LinkFault& fault, const std::vector<std::string>& ports,
+                       const std::vector<Rank>& ranks);
 
 /// "node09's link runs at a quarter of its rate (11.5 GB/s, where its peers reach 46.1 GB/s)"
-std::string describe_fault(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks);
-std::string_view advice_on(analysis::LinkFault::Kind kind);
+std::string describe_fault(const analysis::LinkFault& fault, const std::string& subject, const FabricTest& test,
+                           const std::vector<Rank>& ranks);
+
+/// "runs at a quarter of its rate (11.5 GB/s, where its peers reach 46.1 GB/s)"
+std::string describe_shortfall(double rate, const analysis::ExpectedRate& expected);
+
+/// "all-reduce"
+std::string collective_text(Collective collective);
+
+std::string_view advice_on(const analysis::LinkFault& fault);
 
 }  // namespace gpuaccept::acceptance

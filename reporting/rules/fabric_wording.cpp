@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/fabric_rule.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -41,16 +43,19 @@ std::string rate_text(double bytes_per_second) {
   return fmt::format("{:.1f} GB/s", bytes_per_second / 1e9);
 }
 
-std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
+std::string collective_text(Collective collective) { return joined(words_of(name_of(collective)), "-"); }
+
+std::string subject_of(const analysis::LinkFault& fault, const std::vector<std::string>& ports,
+                       const std::vector<Rank>& ranks) {
   const Rank& first = ranks.at(fault.ranks.front());
   const std::string& other_host = ranks.at(fault.ranks.back()).host;
-  const std::string& port = test.adapters.at(fault.ranks.front()).port;
+  const std::string& port = ports.at(fault.ranks.front());
   switch (fault.kind) {
     case FaultKind::host:
       return first.host + "'s link";
     case FaultKind::adapter:
       return fmt::format("{}'s adapter on rail {}{}", first.host, first.local_rank,
-                         port.empty() ? "" : fmt::format(" (nearest port: {})", port));
+                         port.empty() ? "" : fmt::format(" ({})", port));
     case FaultKind::path:
       return fmt::format("the path between {} and {} on rail {}", first.host, other_host, first.local_rank);
     case FaultKind::either_end:
@@ -60,19 +65,32 @@ std::string subject_of(const analysis::LinkFault& fault, const FabricTest& test,
     case FaultKind::inside_host:
       break;
   }
-  return "the all-reduce inside " + first.host;
+  return fmt::format("the {}{} inside {}", collective_text(fault.collective),
+                     fault.small_messages ? " of small messages" : "", first.host);
 }
 
-std::string describe_fault(const analysis::LinkFault& fault, const FabricTest& test, const std::vector<Rank>& ranks) {
-  const char* known = fault.kind == FaultKind::inside_host ? "the published floor is" : "the line rate allows";
-  return fmt::format("{} runs at {} of its rate ({}, where {} {}{})", subject_of(fault, test, ranks),
-                     share_text(1 - fault.shortfall()), rate_text(fault.rate),
-                     fault.against_peers ? "its peers reach" : known, rate_text(fault.expected_rate),
-                     slow_port_remark(fault, test, ranks));
+std::string describe_shortfall(double rate, const analysis::ExpectedRate& expected) {
+  constexpr std::array bases{"its peers reach",      "the line rate allows", "the published rate is",
+                             "the site baseline is", "the pair tests allow", "the order demands"};
+  return fmt::format("runs at {} of its rate ({}, where {} {})", share_text(rate / expected.rate), rate_text(rate),
+                     bases.at(static_cast<std::size_t>(expected.basis)), rate_text(expected.rate));
 }
 
-std::string_view advice_on(analysis::LinkFault::Kind kind) {
-  switch (kind) {
+std::string describe_fault(const analysis::LinkFault& fault, const std::string& subject, const FabricTest& test,
+                           const std::vector<Rank>& ranks) {
+  if (!fault.stalls)
+    return subject + " " + describe_shortfall(fault.rate, fault.expected) + slow_port_remark(fault, test, ranks);
+  return fmt::format("{} stalls again and again ({} over all its iterations, where the usual one reaches {})", subject,
+                     rate_text(fault.rate), rate_text(fault.expected.rate));
+}
+
+std::string_view advice_on(const analysis::LinkFault& fault) {
+  if (fault.stalls) {
+    return "A link that stalls is losing packets or flapping: read its port's error counters and the switch's log, "
+           "then "
+           "clean, reseat or swap its cable.";
+  }
+  switch (fault.kind) {
     case FaultKind::host:
       return "A host that is slow on every rail, with good partners: check what its ranks share, which is its cable "
              "and switch port if it has one adapter, and else PCIe ACS, the IOMMU and the GPUDirect RDMA driver.";

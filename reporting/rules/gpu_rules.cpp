@@ -13,6 +13,7 @@ constexpr Limit low_utilization{"utilization.low_up_to", 0.90, Unit::fraction, S
 constexpr Limit idle_gpus_fail{"utilization.fail_from_gpu_count", 2, Unit::count, Source::playbook, fails_from};
 constexpr Limit too_hot{"temperature.fail_from_c", 85, Unit::celsius, Source::playbook, fails_from};
 constexpr Limit a100_too_hot{"temperature.a100_fail_from_c", 80, Unit::celsius, Source::playbook, fails_from};
+constexpr Limit memory_too_hot{"temperature.memory_fail_from_c", 95, Unit::celsius, Source::ours, fails_from};
 constexpr Limit growth_warns{"memory_growth.warn_above", 0.01, Unit::fraction, Source::ours, warns_above};
 constexpr Limit growth_fails{"memory_growth.fail_above", 0.05, Unit::fraction, Source::ours, fails_above};
 
@@ -105,6 +106,7 @@ std::string_view slowdown_of(const FleetGpu& gpu) {
 
 Check temperature_of(const Fleet& fleet, const Policy& policy) {
   Check check{.unit = "C", .detail = "the GPU nearest its limit"};
+  const Threshold hot_memory = policy.threshold(memory_too_hot);
   std::optional<double> least_margin;
   for (const FleetGpu& gpu : fleet) {
     const Threshold hot = temperature_threshold(policy, gpu.name);
@@ -112,9 +114,16 @@ Check temperature_of(const Fleet& fleet, const Policy& policy) {
       least_margin = hot.value - *gpu.max_temp_c;
       grade(check, *gpu.max_temp_c, {hot});
     }
-    if (slowdown_of(gpu).empty() && !(gpu.max_temp_c && hot.crossed_by(*gpu.max_temp_c))) continue;
+    const bool memory_is_hot = gpu.max_memory_temp_c && hot_memory.crossed_by(*gpu.max_memory_temp_c);
+    if (memory_is_hot && hot_memory.value - *gpu.max_memory_temp_c < least_margin.value_or(1)) {
+      least_margin = hot_memory.value - *gpu.max_memory_temp_c;
+      grade(check, *gpu.max_memory_temp_c, {hot_memory});
+    }
+    if (!memory_is_hot && slowdown_of(gpu).empty() && !(gpu.max_temp_c && hot.crossed_by(*gpu.max_temp_c))) continue;
     const std::string degrees = gpu.max_temp_c ? fmt::format("at {:g} C", *gpu.max_temp_c) : "ran";
-    accuse(check, gpu, degrees + std::string(slowdown_of(gpu)));
+    const std::string memory =
+        memory_is_hot ? fmt::format(", its memory at {:g} C", gpu.max_memory_temp_c.value_or(0)) : "";
+    accuse(check, gpu, degrees + std::string(slowdown_of(gpu)) + memory);
   }
   if (!check.parts.empty()) {
     check.status = Status::fail;
@@ -137,6 +146,8 @@ Check memory_growth_of(const Fleet& fleet, const Policy& policy) {
       accuse(check, gpu, fmt::format("grew by {:.1f}%", 100 * *gpu.memory_growth));
   }
   if (worst) grade(check, *worst, thresholds);
+  // Linux may keep its own pages in the memory of a GPU that is beside a Grace CPU.
+  if (check.status == Status::fail && is_beside_grace(fleet.front().name)) check.status = Status::warn;
   check = with_advice(
       check,
       "Look with nvidia-smi for another process on these GPUs. If there is none, the workload, NCCL or the driver "
@@ -198,7 +209,7 @@ const Rule rules::temperature{
     .id = "temperature",
     .retest = {Redo::same_test, Load::sustained},
     .value = "Each GPU's peak.",
-    .limits = {too_hot, a100_too_hot},
+    .limits = {too_hot, a100_too_hot, memory_too_hot},
     .of_run = temperature_of_run,
     .of_other_files = in_the_tables<temperature_of>,
     .of_energy = [](const EnergyCase& the_case) { return temperature_of_run(the_case.results, the_case.criteria); },

@@ -19,8 +19,8 @@ std::string blind_spot(const RankTelemetry& telemetry) {
   return "";
 }
 
-Check hardware_errors_of(const Results& results) {
-  std::optional<Check> found = check_of_findings(rules::hardware_errors.id, findings_of(results));
+Check hardware_errors_of(const Results& results, const Criteria& criteria) {
+  std::optional<Check> found = check_of_findings(rules::hardware_errors.id, findings_of(results, criteria.policy));
   if (found) {
     found->clears_the_rest = results.telemetry.size() == results.ranks.size();
     const std::vector<std::string> hosts = found->hosts();
@@ -42,7 +42,7 @@ Check hardware_errors_of(const Results& results) {
   }
   if (found) return *found;
 
-  Check check{.status = Status::pass, .detail = "none during the run"};
+  Check check{.status = Status::pass, .detail = "none during the run, beyond what the limits allow"};
   const auto note_gap = [&](std::string_view gap, auto applies) {
     const auto gpus = std::ranges::count_if(results.telemetry, applies);
     if (gpus > 0) check.detail += fmt::format("; {} on {} of {} GPUs", gap, gpus, results.telemetry.size());
@@ -73,9 +73,13 @@ Checks hardware_errors_in_files(const Case& the_case) {
 const Rule rules::hardware_errors{
     .id = counts_under::hardware_errors,
     .retest = {Redo::same_test, Load::sustained},
-    .of_run = [](const Results& results, const Criteria&) { return hardware_errors_of(results); },
+    .value = "The errors that a GPU or its host counted.",
+    .limits = {error_limits::corrected_ecc, error_limits::corrected_pcie, error_limits::replays_warn,
+               error_limits::replays_fail, error_limits::crc_warn, error_limits::crc_fail,
+               error_limits::earlier_corrected, error_limits::earlier_uncorrected},
+    .of_run = hardware_errors_of,
     .of_other_files = hardware_errors_in_files,
-    .of_energy = [](const EnergyCase& the_case) { return hardware_errors_of(the_case.results); },
+    .of_energy = [](const EnergyCase& the_case) { return hardware_errors_of(the_case.results, the_case.criteria); },
 };
 
 }  // namespace gpuaccept::acceptance

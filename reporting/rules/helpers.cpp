@@ -15,11 +15,11 @@ Check worst_of_groups(const analysis::Performance& test, const Case& the_case, G
   Check worst = *std::ranges::max_element(checks, {}, badness);
   if (!worst.value) return worst;
   for (std::size_t index = 0; index < checks.size(); ++index) {
-    if (falls_short(checks[index].status)) blame_group(worst, test.groups[index]);
+    if (falls_short(checks[index].status)) blame_group(worst, test.groups[index], checks[index].status);
   }
-  worst.detail += worst.groups.empty() ? fmt::format("; the worst of {} groups", checks.size())
-                                       : fmt::format("; {} of {} groups, of which this is the worst",
-                                                     worst.groups.size(), checks.size());
+  worst.detail += worst.parts.empty()
+                      ? fmt::format("; the worst of {} groups", checks.size())
+                      : fmt::format("; {} of {} groups, of which this is the worst", worst.parts.size(), checks.size());
   worst.clears_the_rest = std::ranges::count(checks, Status::not_measured, &Check::status) == 0;
   return worst;
 }
@@ -51,9 +51,11 @@ void blame_gpus(Check& check, const Results& results, const std::vector<int>& ra
 
 void blame_host(Check& check, const std::string& host) { check.parts.push_back({Part::Kind::host, {host}}); }
 
-void blame_group(Check& check, const analysis::Performance& group) {
-  check.parts.push_back({Part::Kind::gpu, group.hosts, {group.ranks.begin(), group.ranks.end()}});
-  check.groups.push_back(group.hosts);
+void blame_group(Check& check, const analysis::Performance& group, Status status) {
+  check.parts.push_back({.kind = Part::Kind::gpu,
+                         .hosts = group.hosts,
+                         .ranks = {group.ranks.begin(), group.ranks.end()},
+                         .only_warns = status == Status::warn});
   check.ranks_in_a_group = group.world_size;
 }
 
@@ -96,26 +98,42 @@ decltype(Rule::of_test) for_each_group_with_steps(GroupJudge judge_group) {
   };
 }
 
-void AgainstFirstRun::add(double rate, double usual_rate, const Thresholds& thresholds, const std::string& what,
-                          const std::vector<Part>& parts) {
+void AgainstOtherRuns::add(double rate, double usual_rate, const Thresholds& thresholds, const std::string& what,
+                           const std::vector<Part>& parts) {
   Check graded{.unit = "fraction", .clears_the_rest = true};
   grade(graded, 1 - rate / usual_rate, thresholds);
   if (falls_short(graded.status)) {
-    shortfalls_.push_back(fmt::format("{} is {:.0f}% below the first run's", what, 100 * graded.value.value_or(0)));
-    append(parts_, parts);
+    shortfalls_.push_back(fmt::format("{} is {:.0f}% below {}", what, 100 * graded.value.value_or(0),
+                                      others_ == Others::first_run ? "the first run's" : "that in the other files"));
+    for (const Part& part : parts) parts_.emplace_back(part).only_warns = graded.status == Status::warn;
   }
   const auto badness = [](const Check& check) { return std::pair(gravity(check.status), check.value); };
   if (!worst_ || badness(graded) > badness(*worst_)) worst_ = graded;
 }
 
-std::optional<Check> AgainstFirstRun::check() const {
+std::optional<Check> AgainstOtherRuns::check() const {
   if (!worst_) return std::nullopt;
   Check check = *worst_;
   check.parts = parts_;
   check.detail = shortfalls_.empty() ? "keeps pace with the first run's hosts" : first_few(shortfalls_);
-  if (!shortfalls_.empty())
-    check.advice = "The repair has not brought these hosts up to the others. Keep them out of service.";
+  if (shortfalls_.empty()) return check;
+  check.advice =
+      others_ == Others::first_run
+          ? "The repair has not brought these hosts up to the others. Keep them out of service."
+          : "These hosts were tested apart, and are slower than the others. Rerun them in one job with a good host.";
   return check;
+}
+
+bool has_separate_runs(const Evidence& evidence) {
+  std::set<std::string> all;
+  std::size_t most = 0;
+  for (const Run& run : evidence.runs) {
+    std::set<std::string> own;
+    for (const Rank& rank : run.results.ranks) own.insert(rank.host);
+    most = std::max(most, own.size());
+    all.merge(own);
+  }
+  return all.size() > most;
 }
 
 bool same_work(const Results& one, const std::string& its_test, const Results& other, const std::string& other_test) {

@@ -16,7 +16,7 @@ std::string name_of_rank(const Results& results, int rank);
 Part part_of_ranks(Part::Kind kind, const Results& results, const std::vector<int>& ranks, std::string name = "");
 void blame_gpus(Check& check, const Results& results, const std::vector<int>& ranks);
 void blame_host(Check& check, const std::string& host);
-void blame_group(Check& check, const analysis::Performance& group);
+void blame_group(Check& check, const analysis::Performance& group, Status status);
 
 /// Healthy parts differ, and that can excuse a warning. It never excuses a failure.
 bool stands_out(const analysis::PeerComparison& part, const Thresholds& thresholds);
@@ -41,19 +41,26 @@ decltype(Rule::of_test) for_each_group(GroupJudge judge_group);
 /// The same for a function that needs each step's time, which a summary lacks.
 decltype(Rule::of_test) for_each_group_with_steps(GroupJudge judge_group);
 
-/// Gathers a retest's shortfalls against the first run into one check.
-class AgainstFirstRun {
+/// Gathers one run's shortfalls against others into one check.
+class AgainstOtherRuns {
  public:
+  enum class Others : bool { first_run, other_files };
+  explicit AgainstOtherRuns(Others others = Others::first_run) : others_(others) {}
+
   void add(double rate, double usual_rate, const Thresholds& thresholds, const std::string& what,
            const std::vector<Part>& parts);
   /// Nothing if no rate was added.
   std::optional<Check> check() const;
 
  private:
+  Others others_;
   std::optional<Check> worst_;
   std::vector<std::string> shortfalls_;
   std::vector<Part> parts_;
 };
+
+/// Whether some runs are on hosts that no other run has, so that only the files together can compare those.
+bool has_separate_runs(const Evidence& evidence);
 
 /// Whether two runs' tests trained the same workload. Names that are no training test's must be equal.
 bool same_work(const Results& one, const std::string& its_test, const Results& other, const std::string& other_test);
@@ -68,5 +75,8 @@ Check compare_gpus_results(const Results& results);
 
 /// A host whose GPUs are all wrong alike agrees with itself, so a retest's fingerprints are held to the first run's.
 Checks fingerprints_against_first_run(const Results& retest, const Results& first, const Policy& policy);
+
+/// The same for hosts that were tested apart.
+Checks fingerprints_among_files(const Evidence& evidence, const Criteria& criteria);
 
 }  // namespace gpuaccept::acceptance

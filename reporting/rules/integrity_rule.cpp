@@ -192,6 +192,7 @@ const Rule rules::integrity{
                 .good_host_will_do = true}},
     .of_run = integrity_of,
     .of_other_files = integrity_in_nccl_tests,
+    .among_files = fingerprints_among_files,
 };
 
 }  // namespace gpuaccept::acceptance

@@ -1,11 +1,16 @@
 #include "reporting/rules/inventory.hpp"
 
+#include "reporting/analysis/fabric.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 
-FleetInventory::FleetInventory(const Results& results) : inventory(results.inventory), ranks(results.ranks) {
+FleetInventory::FleetInventory(const Results& results, const Order& order)
+    : inventory(results.inventory), ranks(results.ranks), ordered_power_limit_w(order.power_limit_w) {
+  for (const FabricTest& test : results.fabric) {
+    for (auto& [host, ports] : analysis::ports_that_sent(test)) used_ports.merge(ports);
+  }
   for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
     float widest = 0;
     for (const GpuSample& sample : results.telemetry[rank].samples) widest = std::max(widest, sample.pcie_width);

@@ -11,7 +11,7 @@ namespace gpuaccept::acceptance {
 
 /// All that the rule reads of a run. A retest renews some of its hosts.
 struct FleetInventory {
-  explicit FleetInventory(const Results& results);
+  FleetInventory(const Results& results, const Order& order);
 
   /// Takes these hosts from a later inventory, and returns those that both have.
   std::vector<std::string> renew(const FleetInventory& later, const std::set<std::string>& hosts);
@@ -19,6 +19,8 @@ struct FleetInventory {
   Inventory inventory;
   std::vector<Rank> ranks;
   std::map<std::string, std::int64_t> pcie_width_under_load;  ///< by UUID; an idle GPU may narrow its link
+  std::set<std::string> used_ports;  ///< the names of those that carried a test on any host; empty where nothing tells
+  int ordered_power_limit_w = 0;
 };
 
 Checks judge_inventory(const FleetInventory& fleet);
@@ -59,7 +61,6 @@ class InventoryRemarks {
 };
 
 /// Notes the hosts, GPUs and ports that are unlike their peers.
-void compare_with_fleet(const std::vector<HostInventory>& hosts, const std::vector<HostGpu>& gpus,
-                        InventoryRemarks& remarks);
+void compare_with_fleet(const FleetInventory& fleet, const std::vector<HostGpu>& gpus, InventoryRemarks& remarks);
 
 }  // namespace gpuaccept::acceptance

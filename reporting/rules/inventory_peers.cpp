@@ -14,13 +14,18 @@ constexpr std::string_view alike_advice = "Give like hosts the same driver, firm
 
 class FleetComparison {
  public:
-  FleetComparison(const std::vector<HostInventory>& hosts, const std::vector<HostGpu>& gpus, InventoryRemarks& remarks)
-      : hosts_(hosts), gpus_(gpus), remarks_(remarks) {}
+  FleetComparison(const FleetInventory& fleet, const std::vector<HostGpu>& gpus, InventoryRemarks& remarks)
+      : used_ports_(fleet.used_ports), hosts_(fleet.inventory.hosts), gpus_(gpus), remarks_(remarks) {}
 
   void compare() {
     compare_hosts();
     compare_gpus();
-    compare_ports();
+    for (const auto& [kind, hosts] : like_hosts()) {
+      compare_ports(hosts, &HostInventory::rdma_ports, "RDMA port");
+      compare_ports(hosts, &HostInventory::interfaces, "interface");
+      compare_firmware(hosts);
+      compare_bridged_gpus(hosts);
+    }
   }
 
  private:
@@ -81,7 +86,10 @@ class FleetComparison {
         for (const HostGpu& at : gpus) most = std::max(most, at.gpu->*member);
         return most;
       };
-      const OptionalCount links = best(&GpuInventory::nvlinks_active);
+      // A model's own number of links is known to the inventory's rule.
+      const GpuModel* known = find_gpu(model);
+      const OptionalCount links =
+          known != nullptr && known->nvlinks > 0 ? std::nullopt : best(&GpuInventory::nvlinks_active);
       const OptionalCount generation = best(&GpuInventory::pcie_system_generation);
       for (const HostGpu& at : gpus) {
         const GpuInventory& gpu = *at.gpu;
@@ -101,46 +109,95 @@ class FleetComparison {
     }
   }
 
-  void compare_ports() {
+  using Hosts = std::vector<const HostInventory*>;
+
+  /// What half or more of them reach.
+  template <typename Value>
+  static Value usual_of(std::vector<Value> values) {
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+  }
+
+  void compare_ports(const Hosts& hosts, std::vector<NetworkPort> HostInventory::*list, std::string_view noun) {
     constexpr std::string_view advice =
         "Check the port's cable, its switch port and the subnet manager, as with 'ibstat'.";
-    for (const auto& [kind, hosts] : like_hosts()) {
-      const std::ptrdiff_t most_up = usual_ports_up(hosts);
-      std::map<std::string, std::vector<float>> rates_up;  // by the port's name
-      for (const HostInventory* host : hosts) {
-        for (const NetworkPort& port : host->rdma_ports) {
-          if (port.active) rates_up[port.name].push_back(port.rate_gbps > 0 ? port.rate_gbps : 0);
-        }
+    const auto ports_up = [&](const HostInventory* host) {
+      return std::ranges::count_if(host->*list, &NetworkPort::active);
+    };
+    const std::ptrdiff_t usually_up = usual_of(each_of(hosts, ports_up));
+    std::map<std::string, std::vector<float>> rates_up;  // by the port's name
+    for (const HostInventory* host : hosts) {
+      for (const NetworkPort& port : host->*list) {
+        if (port.active) rates_up[port.name].push_back(port.rate_gbps > 0 ? port.rate_gbps : 0);
       }
-      for (const auto& [name, rates] : rates_up) {
-        if (2 * rates.size() < hosts.size()) continue;  // a port that few hosts use is no part of the design
-        const float usual_rate = std::ranges::max(rates);
-        for (const HostInventory* host : hosts) {
-          const auto port = std::ranges::find(host->rdma_ports, name, &NetworkPort::name);
-          const auto up = std::ranges::count_if(host->rdma_ports, &NetworkPort::active);
-          if (port == host->rdma_ports.end() || !port->active) {
-            if (up >= most_up) continue;  // its adapters are only named or numbered otherwise
-            const char* state = port == host->rdma_ports.end() ? "missing" : "down";
-            remarks_.note(Status::fail, *host, fmt::format("RDMA port {} is {}, and up on other hosts", name, state),
-                          advice);
-          } else if (port->rate_gbps < usual_rate) {
-            remarks_.note(Status::warn, *host,
-                          fmt::format("RDMA port {} runs at {:g} of {:g} Gb/s", name, port->rate_gbps, usual_rate),
-                          advice);
-          }
+    }
+    for (const auto& [name, rates] : rates_up) {
+      if (2 * rates.size() < hosts.size()) continue;  // a port that few hosts use is no part of the design
+      const float usual_rate = usual_of(rates);
+      // A port that the GPUs do not use may be for storage or management. Where nothing tells, any RDMA port counts.
+      const bool for_gpus = used_ports_.empty() ? list == &HostInventory::rdma_ports : used_ports_.contains(name);
+      for (const HostInventory* host : hosts) {
+        const auto port = std::ranges::find(host->*list, name, &NetworkPort::name);
+        const bool missing = port == (host->*list).end();
+        if (missing || !port->active) {
+          if (ports_up(host) >= usually_up) continue;  // its adapters are only named or numbered otherwise
+          remarks_.note(for_gpus ? Status::fail : Status::warn, *host,
+                        fmt::format("{} {} is {}, and up on other hosts", noun, name, missing ? "missing" : "down"),
+                        advice);
+        } else if (port->rate_gbps < usual_rate) {
+          remarks_.note(Status::warn, *host,
+                        fmt::format("{} {} runs at {:g} of {:g} Gb/s", noun, name, port->rate_gbps, usual_rate),
+                        advice);
         }
       }
     }
   }
 
-  /// What half or more of the hosts reach.
-  static std::ptrdiff_t usual_ports_up(const std::vector<const HostInventory*>& hosts) {
-    auto counts =
-        each_of(hosts, [](auto* host) { return std::ranges::count_if(host->rdma_ports, &NetworkPort::active); });
-    std::ranges::sort(counts);
-    return counts[counts.size() / 2];
+  void compare_firmware(const Hosts& hosts) {
+    using HostValue = std::pair<const HostInventory*, std::string>;
+    std::map<std::string, std::vector<HostValue>> by_part;
+    for (const HostInventory* host : hosts) {
+      by_part["BIOS"].emplace_back(host, host->bios);
+      for (const NetworkPort& port : host->rdma_ports)
+        by_part[port.board.empty() ? "adapter firmware" : "firmware of adapter " + port.board].emplace_back(
+            host, port.firmware);
+    }
+    for (const auto& [part, values] : by_part) {
+      const std::vector<analysis::Variant> all = analysis::variants_of(each_of(values, &HostValue::second));
+      for (const analysis::Variant& odd : analysis::odd_ones_out(each_of(values, &HostValue::second))) {
+        const std::string& other = all[odd.value == all[0].value ? 1 : 0].value;
+        for (const std::size_t member : odd.members)
+          remarks_.note(Status::warn, *values[member].first,
+                        fmt::format("{} is {}, where others have {}", part, odd.value, other), alike_advice);
+      }
+    }
   }
 
+  /// A card has more links than its bridges use, and not every card of a host need have a bridge.
+  void compare_bridged_gpus(const Hosts& hosts) {
+    std::map<std::size_t, std::map<const HostInventory*, std::int64_t>> links_by_cards;
+    for (const HostInventory* host : hosts) {
+      std::size_t cards = 0;
+      std::int64_t links = 0;
+      for (const GpuInventory& gpu : host->gpus) {
+        if (!gpu.nvlinks_active || gpu.mig == 1 || has_nvlink(gpu.name)) continue;
+        ++cards;
+        links += *gpu.nvlinks_active;
+      }
+      links_by_cards[cards][host] = links;
+    }
+    for (const auto& [cards, by_host] : links_by_cards) {
+      const std::int64_t usual = usual_of(values_of(by_host));
+      for (const auto& [host, links] : by_host) {
+        if (links >= usual) continue;
+        remarks_.note(Status::fail, *host,
+                      fmt::format("its cards have {} NVLinks up, where like hosts have {}", links, usual),
+                      "Reseat the NVLink bridges; 'nvidia-smi nvlink --status' shows which card lacks them.");
+      }
+    }
+  }
+
+  const std::set<std::string>& used_ports_;
   const std::vector<HostInventory>& hosts_;
   const std::vector<HostGpu>& gpus_;
   InventoryRemarks& remarks_;
@@ -148,9 +205,8 @@ class FleetComparison {
 
 }  // namespace
 
-void compare_with_fleet(const std::vector<HostInventory>& hosts, const std::vector<HostGpu>& gpus,
-                        InventoryRemarks& remarks) {
-  FleetComparison(hosts, gpus, remarks).compare();
+void compare_with_fleet(const FleetInventory& fleet, const std::vector<HostGpu>& gpus, InventoryRemarks& remarks) {
+  FleetComparison(fleet, gpus, remarks).compare();
 }
 
 }  // namespace gpuaccept::acceptance

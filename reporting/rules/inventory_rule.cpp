@@ -23,9 +23,9 @@ class InventoryJudgement {
   }
 
   Checks judge() {
-    count_against_order();
+    count_against_expected();
     for (const HostGpu& each : gpus_) inspect(each);
-    compare_with_fleet(hosts_, gpus_, remarks_);
+    compare_with_fleet(fleet_, gpus_, remarks_);
     for (const HostInventory& host : hosts_) inspect(host);
     Checks checks = remarks_.checks();
     if (checks.empty()) checks.push_back({.status = Status::pass, .required = true, .detail = summary()});
@@ -44,7 +44,7 @@ class InventoryJudgement {
     });
   }
 
-  void count_against_order() {
+  void count_against_expected() {
     constexpr std::string_view advice =
         "Compare 'nvidia-smi -L' and 'lspci -d 10de:' on the hosts with the order, and see that the job has all the "
         "hosts and a rank for each GPU.";
@@ -104,15 +104,46 @@ class InventoryJudgement {
       remarks_.note(Status::warn, at, "in use by " + gpu.other_processes,
                     "Stop other work on the GPUs: it spoils their figures.");
     }
-    // A card with an unused bridge connector has links that are rightly down, and MIG turns them off.
-    if (has_nvlink(gpu.name) && gpu.mig != 1 && gpu.nvlinks_active < gpu.nvlinks) {
-      const bool alone = gpu.nvlinks_active == 0 && at.host->gpus.size() == 1;
-      if (!alone)
-        remarks_.note(Status::fail, at, fmt::format("{} of {} NVLinks are up", *gpu.nvlinks_active, *gpu.nvlinks),
-                      nvlink_advice);
+    if (gpu.recovery_action > 0) remarks_.note(Status::fail, at, "the driver asks for a reset or a reboot", reseat);
+    if (!gpu.degraded_bridge.empty())
+      remarks_.note(Status::warn, at, "a PCIe link above it trained to " + gpu.degraded_bridge, reseat);
+    if (gpu.c2c_links_active < gpu.c2c_links) {
+      remarks_.note(
+          Status::fail, at,
+          fmt::format("{} of {} links to its CPU are up", gpu.c2c_links_active.value_or(0), gpu.c2c_links.value_or(0)),
+          reseat);
     }
+    inspect_power_limit(at);
+    inspect_nvlinks(at);
     if (gpu.ecc.empty() || !gpu.pcie_width)
       remarks_.note(Status::not_measured, at, "its ECC mode or its PCIe link could not be read", nvml_advice);
+  }
+
+  void inspect_power_limit(const HostGpu& at) {
+    const std::int64_t full_w = at.gpu->default_power_limit_w.value_or(0);
+    const std::int64_t limit_w = at.gpu->power_limit_w.value_or(full_w);
+    // An order settles what the limit should be, and has its own check.
+    if (limit_w >= full_w || fleet_.ordered_power_limit_w > 0) return;
+    remarks_.note(
+        Status::warn, at, fmt::format("capped at {} W of its default {} W", limit_w, full_w),
+        "Lift the cap with 'nvidia-smi -pl', or in the BMC. If it was agreed, state power_limit_w in an --order.");
+  }
+
+  void inspect_nvlinks(const HostGpu& at) {
+    const GpuInventory& gpu = *at.gpu;
+    // A card with an unused bridge connector has links that are rightly down, and MIG turns them off.
+    if (!has_nvlink(gpu.name) || gpu.mig == 1 || !gpu.nvlinks_active) return;
+    const GpuModel* model = find_gpu(gpu.name);
+    // A driver may not count a dead link at all.
+    const std::int64_t links = std::max<std::int64_t>(gpu.nvlinks.value_or(0), model == nullptr ? 0 : model->nvlinks);
+    if (*gpu.nvlinks_active >= links || (gpu.nvlinks_active == 0 && at.host->gpus.size() == 1)) return;
+    const bool guest = !at.host->virtualization.empty() && at.host->virtualization != "none";
+    const bool none_up =
+        std::ranges::none_of(at.host->gpus, [](const GpuInventory& each) { return each.nvlinks_active > 0; });
+    // A guest with a few of a board's GPUs may have been given no part of its NVSwitches.
+    const bool unswitched = guest && none_up && at.host->nvswitches.value_or(0) == 0 && at.host->gpus.size() < 8;
+    remarks_.note(unswitched ? Status::warn : Status::fail, at,
+                  fmt::format("{} of {} NVLinks are up", *gpu.nvlinks_active, links), nvlink_advice);
   }
 
   /// 0 where no rank watched it.
@@ -167,7 +198,7 @@ class InventoryJudgement {
   InventoryRemarks remarks_{fleet_.ranks};
 };
 
-Checks passthrough_checks(const Results& results) {
+Checks passthrough_checks(const Results& results, const Criteria& /*criteria*/) {
   Checks checks;
   for (const SetupFinding& finding : results.inventory.setup) {
     Check& check = checks.emplace_back(Check{.id = finding.id, .detail = finding.detail, .advice = finding.advice});
@@ -179,8 +210,8 @@ Checks passthrough_checks(const Results& results) {
   return checks;
 }
 
-Checks inventory_of(const Results& results) {
-  return results.inventory.hosts.empty() ? Checks() : judge_inventory(FleetInventory(results));
+Checks inventory_of(const Results& results, const Criteria& criteria) {
+  return results.inventory.hosts.empty() ? Checks() : judge_inventory(FleetInventory(results, criteria.order));
 }
 
 }  // namespace
@@ -192,7 +223,7 @@ const Rule rules::inventory{
     .need = Need::for_accept,
     .retest = {Redo::inventory, Load::any},
     .source = Source::ours,
-    .of_run = [](const Results& results, const Criteria&) { return inventory_of(results); },
+    .of_run = inventory_of,
     .of_preflight = inventory_of,
 };
 

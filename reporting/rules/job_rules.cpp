@@ -181,7 +181,7 @@ Check completion_of_energy(const EnergyCase& the_case) {
   return {.status = Status::pass, .detail = "every run exited with 0"};
 }
 
-Checks completion_of_preflight(const Results& results) {
+Checks completion_of_preflight(const Results& results, const Criteria& /*criteria*/) {
   Checks checks;
   for (const Event& event : results.events) checks.add(ended_by(event, results));
   return checks;
@@ -220,7 +220,7 @@ Checks communication_in_logs(const Case& the_case) {
 
 /// Lets the findings in a run's own logs overrule its check. A warning does not hide a failure or a gap.
 Check with_findings(const Rule& rule, Check own, const Results& results) {
-  std::optional<Check> found = check_of_findings(rule.id, findings_of(results));
+  std::optional<Check> found = check_of_findings(rule.id, logged_findings(results));
   if (!found || gravity(found->status) < gravity(own.status)) return own;
   if (own.status == Status::fail) {
     // The rank that got the error is often a victim, and the logs tell of whom.

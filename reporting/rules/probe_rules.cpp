@@ -38,8 +38,8 @@ std::string describe_lag(const Results& results, const Lag& lag) {
   const ProbeKind& kind = *lag.measure->kind;
   const int decimals = lag.expected_rate >= 100 ? 0 : lag.expected_rate >= 1 ? 1 : 4;
   return fmt::format("{}, {:.0f}% below {} in {} ({:.{}f} against {:.{}f} {})", name_of_rank(results, lag.rank),
-                     100 * lag.shortfall, lag.against, kind.title, lag.expected_rate * (1 - lag.shortfall), decimals,
-                     lag.expected_rate, decimals, kind.rate_units);
+                     100 * lag.shortfall, lag.against, lag.measure->title(), lag.expected_rate * (1 - lag.shortfall),
+                     decimals, lag.expected_rate, decimals, kind.rate_units);
 }
 
 /// Names each GPU once, by its gravest lag.
@@ -48,20 +48,24 @@ Check blame_lags(const Results& results, std::vector<Lag> lags, std::string_view
   Check check = lags.front().graded;
   std::vector<std::string> culprits;
   std::set<int> told;
-  std::vector<int> gpus, fleet;
+  std::map<std::pair<bool, bool>, std::vector<int>> ranks;  // by whether they only warn, and are short with the fleet
   for (const Lag& lag : lags) {
-    (lag.with_the_fleet ? fleet : gpus).push_back(lag.rank);
+    ranks[{lag.graded.status != Status::fail, lag.with_the_fleet}].push_back(lag.rank);
     if (!told.insert(lag.rank).second) continue;
     // Finding a cause reads every GPU's telemetry.
     const bool shown = culprits.size() < most_clauses_shown;
-    const analysis::Cause cause = shown ? cause_of_slowness(results, *lag.measure, lag.rank) : analysis::Cause{};
+    const analysis::Cause cause = shown ? analysis::Causes(results, *lag.measure).of(lag.rank) : analysis::Cause{};
     if (check.advice.empty() && !cause.advice.empty()) check.advice = cause.advice + " ";
     culprits.push_back(describe_lag(results, lag) + (cause.seen.empty() ? "" : ", " + cause.seen));
   }
   check.detail = first_few(culprits);
   check.advice += advice;
-  blame_gpus(check, results, gpus);
-  if (!fleet.empty()) check.parts.push_back(part_of_ranks(Part::Kind::fleet, results, fleet, "every GPU"));
+  for (const auto& [kind, members] : ranks) {
+    const auto [only_warns, fleet] = kind;
+    check.parts.push_back(
+        part_of_ranks(fleet ? Part::Kind::fleet : Part::Kind::gpu, results, members, fleet ? "every GPU" : ""));
+    check.parts.back().only_warns = only_warns;
+  }
   return check;
 }
 
@@ -79,6 +83,7 @@ struct PeerFindings {
   std::vector<Lag> confirmed;
   std::optional<Lag> nearest;  ///< the largest shortfall that is no fault
   std::vector<std::string> doubts;
+  std::map<int, std::vector<Lag>> untested;  ///< by rank
   std::set<int> compared, cleared;
   int measures = 0;
 
@@ -97,10 +102,12 @@ struct PeerFindings {
       } else if (suspect.state == Suspect::State::cleared) {
         cleared.insert(suspect.rank);
         innocent[suspect.rank] = suspect.comparison;
+      } else if (suspect.state == Suspect::State::untested && !review.noisy) {
+        untested[suspect.rank].push_back(lag);
       } else {
-        const bool untested = suspect.state == Suspect::State::untested;
+        const bool never = suspect.state == Suspect::State::untested;
         doubts.push_back(describe_lag(results, lag) +
-                         (untested ? ", was not retested" : ", was not settled by its retest"));
+                         (never ? ", was not retested" : ", was not settled by its retest"));
       }
     }
     const auto worst = std::ranges::max_element(innocent, {}, [](const auto& each) { return each.second.shortfall; });
@@ -108,6 +115,14 @@ struct PeerFindings {
     const Lag lag = lag_among_peers(worst->first, measure, worst->second, review);
     const auto share_of_limit = [](const Lag& each) { return each.shortfall / each.graded.threshold.value_or(1); };
     if (!nearest || share_of_limit(lag) > share_of_limit(*nearest)) nearest = lag;
+  }
+
+  /// Without a recheck, a second probe is a second measurement too.
+  void settle_untested(const Results& results) {
+    for (const auto& [rank, lags] : untested) {
+      lags.size() > 1 ? append(confirmed, lags)
+                      : doubts.push_back(describe_lag(results, lags[0]) + ", was not retested");
+    }
   }
 
   static Lag lag_among_peers(int rank, const Measure& measure, const analysis::PeerComparison& comparison,
@@ -123,6 +138,7 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
   PeerFindings found;
   for (const Measure& measure : measures) found.add(results, measure, review_peers(results, measure, criteria.policy));
 
+  found.settle_untested(results);
   std::optional<Check> blamed;
   if (!found.confirmed.empty()) {
     blamed = blame_lags(results, found.confirmed,
@@ -157,51 +173,140 @@ Check straggler_in(const Results& results, const Criteria& criteria) {
   return check;
 }
 
-Check floor_in(const Results& results, const Criteria& criteria) {
-  const Thresholds thresholds = criteria.policy.thresholds(floor_fails, floor_warns);
-  const std::vector<Measure> measures = analysis::measures_of(results);
+/// What all a run's probes come to against their expected rates.
+struct FloorFindings {
   std::vector<Lag> lags;
   std::optional<Lag> nearest;
-  std::string judged;
-  for (const Measure& measure : measures) {
-    const std::vector<FloorComparison> comparisons = review_floors(results, measure, criteria.site);
-    if (!comparisons.empty()) judged += fmt::format("{}{}", judged.empty() ? "" : ", ", measure.kind->title);
-    const auto is_short = [&](const FloorComparison& each) { return crosses_any(thresholds, each.shortfall()); };
-    // One that is also behind the others is named by `straggler`.
+  std::vector<std::string> judged;  ///< the probes' titles
+  bool compute_judged = false;
+  bool path_unknown = false;  ///< that is why some lags only warn
+
+  void add(const Results& results, const Measure& measure, const std::vector<FloorComparison>& comparisons) {
+    if (comparisons.empty()) return;
+    if (std::ranges::count(judged, measure.title()) == 0) judged.push_back(measure.title());
+    compute_judged |= measure.kind->part == GpuPart::compute && comparisons.size() == measure.first.size();
+    // Healthy GPUs differ, so the best of a fleet that is short alike may be just inside the limit. One that is also
+    // behind the others is named by `straggler`.
     const bool all_short =
-        spans_hosts(results) && std::ranges::count_if(comparisons, is_short) == std::ssize(results.ranks);
+        comparisons.size() == results.ranks.size() && std::ranges::all_of(comparisons, [](const FloorComparison& each) {
+          return crosses_any(each.expected.thresholds, 2 * each.shortfall());
+        });
     for (const FloorComparison& comparison : comparisons) {
-      Lag lag = lag_of(comparison.rank, measure, comparison.shortfall(), comparison.floor,
-                       comparison.from_site ? "the site baseline" : "its model's floor", thresholds);
-      lag.with_the_fleet = all_short;
+      const ProbeExpectation& expected = comparison.expected;
+      const bool only_warns = all_short && expected.path_unknown;
+      Lag lag = lag_of(comparison.rank, measure, comparison.shortfall(), expected.rate, expected.basis,
+                       only_warns ? Thresholds{expected.thresholds.back()} : expected.thresholds);
+      lag.with_the_fleet = all_short && (only_warns || spans_hosts(results));
       if (lag.graded.status != Status::pass) lags.push_back(lag);
+      path_unknown |= only_warns && lag.graded.status != Status::pass;
       if (!nearest || lag.shortfall > nearest->shortfall) nearest = lag;
     }
   }
-  if (!lags.empty()) {
-    Check check =
-        blame_lags(results, lags,
-                   "If all the GPUs are short alike, look at what they share: power limit, clocks, cooling, and "
-                   "the PCIe generation. If only some are, drain their hosts.");
+};
+
+Check floor_in(const Results& results, const Criteria& criteria) {
+  const std::vector<Measure> measures = analysis::measures_of(results);
+  FloorFindings found;
+  for (const Measure& measure : measures) found.add(results, measure, review_floors(results, measure, criteria));
+  const bool full_size = std::ranges::count(results.probes.rounds, "full", &ProbeRound::size) > 0;
+  const auto is_of_compute = [](const Measure& each) {
+    return each.kind->part == GpuPart::compute && !each.is_solo_step();
+  };
+  Check check;
+  if (!found.lags.empty()) {
+    check = blame_lags(results, found.lags,
+                       "If all the GPUs are short alike, look at what they share: power limit, clocks, cooling, and "
+                       "the PCIe generation. If only some are, drain their hosts.");
+    if (found.path_unknown)
+      check.advice += " The copies' path is unknown here, as it is in a guest, and may be narrow by design.";
     check.clears_the_rest = true;
+  } else if (found.nearest) {
+    check = found.nearest->graded;
+    check.detail = "reached in " + joined(found.judged, ", ") + omitted_copies(results);
+  } else if (results.probes.rounds.empty()) {
+    return {.detail = "no probe was run"};
+  } else {
+    check = {.status = Status::not_applicable, .detail = full_size ? "" : "the probes were tiny"};
+  }
+  if (!full_size || found.compute_judged || on_cpus(results.ranks) ||
+      (found.nearest && std::ranges::none_of(measures, is_of_compute)))
     return check;
+  if (!falls_short(check.status)) check = {.status = Status::warn, .detail = check.detail};
+  check.detail.insert(0,
+                      fmt::format("no sustained GEMM rate is known for {}, so nothing held it to an absolute speed{}",
+                                  results.ranks.front().gpu_name, check.detail.empty() ? "" : "; "));
+  check.advice += std::string(check.advice.empty() ? "" : " ") +
+                  "Make a site baseline from a host that you trust: a fleet that is slow alike has no stragglers.";
+  return check;
+}
+
+/// Every file's GPUs in one measure.
+struct PooledMeasure {
+  struct Member {
+    const Run* run;
+    int rank;
+    analysis::Rate rate;
+    bool is_behind_its_own;  ///< and so is judged by its own file
+  };
+
+  const Run* first_run;
+  Measure first;  ///< without its readings
+  std::map<PeerGroup, std::vector<Member>> groups;
+};
+
+std::vector<PooledMeasure> pool_measures(const Evidence& evidence, const Policy& policy) {
+  std::vector<PooledMeasure> pools;
+  for (const Run& run : evidence.runs) {
+    for (const Measure& measure : analysis::measures_of(run.results)) {
+      if (is_noisy(run.results, measure)) continue;
+      auto pool = std::ranges::find_if(pools, [&](const PooledMeasure& each) {
+        return each.first.kind->name == measure.kind->name && each.first.size == measure.size &&
+               same_work(each.first_run->results, each.first.test, run.results, measure.test);
+      });
+      if (pool == pools.end()) pool = pools.insert(pool, {&run, {measure.kind, measure.test, measure.size}});
+      const PeerReview review = review_peers(run.results, measure, policy);
+      const std::vector<PeerGroup> groups = peer_groups(run.results, *measure.kind);
+      for (const auto& [rank, reading] : measure.first) {
+        const analysis::Rate again =
+            measure.recheck.contains(rank) ? measure.recheck.at(rank).typical : analysis::Rate{};
+        pool->groups[groups[rank]].push_back({&run, rank, again.value > reading.typical.value ? again : reading.typical,
+                                              std::ranges::count(review.suspects, rank, &Suspect::rank) > 0});
+      }
+    }
   }
-  if (nearest) {
-    Check check = nearest->graded;
-    check.detail = "reached in " + judged + omitted_copies(results);
-    return check;
+  return pools;
+}
+
+Checks gpus_among_files(const Evidence& evidence, const Criteria& criteria) {
+  if (!has_separate_runs(evidence)) return {};
+  const std::vector<PooledMeasure> pools = pool_measures(evidence, criteria.policy);
+  std::map<const Run*, std::vector<Lag>> lags;
+  for (const PooledMeasure& pool : pools) {
+    const Thresholds thresholds = straggler_thresholds(*pool.first.kind, criteria.policy);
+    for (const auto& [group, members] : pool.groups) {
+      if (members.size() < 2 || !are_peers(*pool.first.kind, group.first)) continue;
+      const auto comparisons =
+          analysis::compare_with_peers(each_of(members, &PooledMeasure::Member::rate), thresholds.back().value);
+      for (std::size_t at = 0; at < members.size(); ++at) {
+        const analysis::PeerComparison& own = comparisons[at];
+        if (members[at].is_behind_its_own || !stands_out(own, thresholds) || own.shortfall <= own.noise) continue;
+        lags[members[at].run].push_back(lag_of(members[at].rank, pool.first, own.shortfall, own.peers_rate,
+                                               "the GPUs of the other files", thresholds));
+      }
+    }
   }
-  if (results.probes.rounds.empty()) return {.detail = "no probe was run"};
-  if (std::ranges::count(results.probes.rounds, "full", &ProbeRound::size) == 0) {
-    return {.status = Status::not_applicable, .detail = "the probes were tiny"};
+  Checks checks;
+  for (const auto& [run, behind] : lags) {
+    checks.add(blame_lags(run->results, behind,
+                          "These GPUs were tested apart from the others. Rerun them in one job with a good host."));
+    checks.back().file = run->file;
+    checks.back().clears_the_rest = true;
   }
-  return {.status = Status::not_applicable,
-          .detail = "no figures are known for this GPU model",
-          .advice = "Make a site baseline from a host that you trust: a fleet that is slow alike has no stragglers."};
+  return checks;
 }
 
 Checks gpus_against_first_run(const Results& retest, const Results& first, const Policy& policy) {
-  AgainstFirstRun gpus;
+  AgainstOtherRuns gpus;
   const std::vector<Measure> earlier = analysis::measures_of(first);
   for (const Measure& measure : analysis::measures_of(retest)) {
     const auto then = std::ranges::find_if(earlier, [&](const Measure& each) {
@@ -210,18 +315,23 @@ Checks gpus_against_first_run(const Results& retest, const Results& first, const
     });
     if (then == earlier.end()) continue;
     const PeerReview review = review_peers(first, *then, policy);
-    std::map<std::string, std::vector<double>> rates_by_model;
-    for (const auto& [rank, reading] : then->first)
-      rates_by_model[first.ranks[rank].gpu_name].push_back(reading.typical.value);
-    std::map<std::string, double> usual;
-    for (const auto& [model, rates] : rates_by_model) usual[model] = analysis::median(rates);
+    // A retest's slots are the first run's, and so have the paths that are usual there.
+    const std::vector<PeerGroup> groups = peer_groups(first, *then->kind);
+    std::map<PeerGroup, std::vector<double>> rates_by_group;
+    std::map<int, double> path_by_slot;
+    for (const auto& [rank, reading] : then->first) {
+      rates_by_group[groups[rank]].push_back(reading.typical.value);
+      path_by_slot[first.ranks[rank].local_rank] = groups[rank].second;
+    }
+    std::map<PeerGroup, double> usual;
+    for (const auto& [group, rates] : rates_by_group) usual[group] = analysis::median(rates);
     for (const auto& [rank, reading] : measure.first) {
-      const std::string& model = retest.ranks[rank].gpu_name;
-      if (!usual.contains(model) || !are_peers(*measure.kind, model)) continue;
+      const PeerGroup group{retest.ranks[rank].gpu_name, path_by_slot[retest.ranks[rank].local_rank]};
+      if (!usual.contains(group) || !are_peers(*measure.kind, group.first)) continue;
       double rate = review.noisy ? reading.fastest : reading.typical.value;
       if (measure.recheck.contains(rank)) rate = std::max(rate, measure.recheck.at(rank).typical.value);
-      gpus.add(rate, usual[model], review.thresholds,
-               fmt::format("{}, in {},", name_of_rank(retest, rank), measure.kind->title),
+      gpus.add(rate, usual[group], review.thresholds,
+               fmt::format("{}, in {},", name_of_rank(retest, rank), measure.title()),
                {part_of_ranks(Part::Kind::gpu, retest, {rank})});
     }
   }
@@ -235,9 +345,10 @@ const Rule rules::straggler{
     .retest = {Redo::same_test, Load::any, {gpus_against_first_run}},
     .source = Source::ours,
     .value = "A GPU's shortfall against the median of like GPUs, once a retest has confirmed it.",
-    .limits = {straggler_warns, straggler_fails, noisy_straggler_fails},
+    .limits = {straggler_warns, straggler_fails, noisy_straggler_fails, memory_straggler_warns},
     .of_run = [](const Results& run,
                  const Criteria& criteria) { return run.sweeps_only() ? Checks() : straggler_in(run, criteria); },
+    .among_files = gpus_among_files,
     .rests_on_speed = true,
     .marks = HeatMapOf::speed,
 };
@@ -247,8 +358,10 @@ const Rule rules::floor{
     .need = Need::for_accept,
     .retest = {Redo::same_test, Load::any},
     .source = Source::ours,
-    .value = "A GPU's shortfall against what its model is known to sustain, or against the site baseline.",
-    .limits = {floor_warns, floor_fails},
+    .value = "A GPU's shortfall against what its model is known to sustain on its path, or against the site baseline.",
+    .limits = {floor_limits::published_warns, floor_limits::published_fails, floor_limits::baseline_warns,
+               floor_limits::baseline_fails, floor_limits::share_of_pcie, floor_limits::own_warns,
+               floor_limits::own_fails},
     .of_run = [](const Results& run,
                  const Criteria& criteria) { return run.sweeps_only() ? Checks() : floor_in(run, criteria); },
     .rests_on_speed = true,

@@ -109,8 +109,10 @@ struct Rule {
   std::function<Checks(const analysis::Performance&, const Case&)> of_test;
   std::function<Checks(const Case&)> of_other_files;  ///< logs, tables and summaries
   std::function<Checks(const EnergyCase&)> of_energy;
-  std::function<Checks(const Results&)> of_preflight;
+  std::function<Checks(const Results&, const Criteria&)> of_preflight;
   std::function<Checks(const Results&)> of_self_test;
+  /// For what shows only when the results files are taken together. It sets the `file` of a check that is about one.
+  std::function<Checks(const Evidence&, const Criteria&)> among_files;
   /// Gives its own checks the advice that depends on what the other rules found.
   std::function<void(std::vector<Check>& all, const Case&)> advise;
 

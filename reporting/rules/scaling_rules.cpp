@@ -1,4 +1,5 @@
 // A test against one GPU alone: `scaling_efficiency` and `step_time`.
+#include "reporting/analysis/statistics.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/expectations.hpp"
@@ -18,7 +19,7 @@ constexpr Limit step_time_warns{"step_time.warn_above", 0.30, Unit::fraction, So
 
 constexpr std::string_view host_advice =
     "The GPUs of this host are slower together than alone. Check 'nvidia-smi nvlink --status' and 'nvidia-smi topo "
-    "-m', that NCCL_P2P_DISABLE is unset, and whether one GPU is slow and holds the others up.";
+    "-m', that NCCL_P2P_DISABLE is unset, and whether a GPU stalls and holds the others up.";
 constexpr std::string_view network_advice =
     "The GPUs are slower together than alone, which points to the network between them. Rerun with NCCL_DEBUG=INFO "
     "and give the log to 'gpuaccept diagnose': look for sockets in place of InfiniBand, or GPUDirect RDMA turned off. "
@@ -64,13 +65,30 @@ Thresholds efficiency_thresholds(const Performance& test, const Policy& policy, 
   return thresholds;
 }
 
+/// A group runs at the pace of its slowest GPU, which is `straggler`'s to judge. What is lost beyond that is the
+/// links'.
+double own_pace(const Performance& test, const Reference& single) {
+  return test.slowest_solo_throughputs.empty() ? single.samples_per_second
+                                               : analysis::median(test.slowest_solo_throughputs);
+}
+
+double per_gpu_throughput(const Performance& test, analysis::Excused excused) {
+  return test.samples_per_second(excused).value_or(0) / test.world_size;
+}
+
 Check efficiency_of(const Performance& test, const Case& the_case) {
   Check result = against_one_gpu(test, the_case, [&](const Reference& single) {
     const auto expected = expected_efficiency(test, the_case.criteria.site);
     Check check{.detail =
                     fmt::format("one GPU does {:.1f} samples/s ({})", single.samples_per_second, single.description)};
+    if (!test.slowest_solo_throughputs.empty()) {
+      check.detail = fmt::format(
+          "its slowest GPU does {:.1f} samples/s alone; by the median GPU, as in the playbook, it is {:.1f}%",
+          own_pace(test, single),
+          100 * per_gpu_throughput(test, analysis::Excused::nothing) / single.samples_per_second);
+    }
     if (expected) check.detail += fmt::format("; {:.0f}% is expected", 100 * *expected);
-    grade(check, test.samples_per_second().value_or(0) / test.world_size / single.samples_per_second,
+    grade(check, per_gpu_throughput(test, analysis::Excused::one_step) / own_pace(test, single),
           efficiency_thresholds(test, the_case.criteria.policy, expected));
     if (check.status == Status::warn && !is_playbook_workload(test.workload))
       check.detail += "; the limits were set for another workload, so they only warn";
@@ -83,13 +101,12 @@ Check efficiency_of(const Performance& test, const Case& the_case) {
 
 Check step_time_of(const Performance& test, const Case& the_case) {
   return against_one_gpu(test, the_case, [&](const Reference& single) {
-    const double alone_seconds = test.workload.batch_size_per_gpu / single.samples_per_second;
+    const double alone_seconds = test.workload.batch_size_per_gpu / own_pace(test, single);
     Check check{.detail = fmt::format("longer than one GPU's {:.1f} ms", 1000 * alone_seconds)};
     grade(check, test.step_seconds().value_or(0) / alone_seconds - 1,
           {the_case.criteria.policy.threshold(step_time_warns)});
-    return with_advice(
-        check,
-        "Steps wait for the gradient exchange. Look for a slow network link, or one slow GPU that holds up the rest.");
+    return with_advice(check,
+                       "Steps wait for the gradient exchange. Look for a slow network link, or a GPU that stalls.");
   });
 }
 
@@ -98,7 +115,7 @@ Check step_time_of(const Performance& test, const Case& the_case) {
 const Rule rules::scaling_efficiency{
     .id = "scaling_efficiency",
     .retest = {Redo::same_test, Load::any},
-    .value = "(throughput / N) / single-GPU throughput. It must be above the minimum.",
+    .value = "(throughput / N) / the throughput of the group's slowest GPU alone. It must be above the minimum.",
     .limits = {least_efficiency::up_to_8, least_efficiency::up_to_16, least_efficiency::up_to_32,
                least_efficiency::up_to_64, least_efficiency::less_per_doubling, least_efficiency::lowest,
                least_efficiency::less_without_nvlink, efficiency_shortfall_warns, efficiency_shortfall_fails},

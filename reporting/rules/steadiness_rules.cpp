@@ -1,7 +1,10 @@
 // Whether equal work takes equal time: across repeats, steps and groups, and by a summary's own figures.
+#include <cmath>
+
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/suspects.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
@@ -18,19 +21,51 @@ constexpr Limit jitter_warns{"step_jitter.warn_above", 0.10, Unit::fraction, Sou
 constexpr Limit slow_group_warns{"slow_group.warn_from", 0.05, Unit::fraction, Source::ours, warns_from};
 constexpr Limit slow_group_fails{"slow_group.fail_from", 0.10, Unit::fraction, Source::ours, fails_from};
 
-Check stability_of(const Performance& test, const Case& the_case) {
-  const Policy& policy = the_case.criteria.policy;
-  std::vector<double> throughputs;
-  for (const analysis::Repeat& repeat : test.repeats) {
-    if (repeat.finished) throughputs.push_back(repeat.samples_per_second);
+std::size_t repeats_needed(const Policy& policy) {
+  return std::max<std::size_t>(2, static_cast<std::size_t>(policy.value(least_repeats)));
+}
+
+/// Nothing with too few finished repeats. Once further ones were run, the steadiest that follow each other count. The
+/// fastest of all counts with them, lest a lasting loss of speed pass for steadiness.
+std::optional<double> range_of_repeats(const Performance& test, analysis::Excused excused, std::size_t needed) {
+  const std::vector<double> all = test.throughputs(excused);
+  std::vector<double> finished;
+  for (std::size_t repeat = 0; repeat < all.size(); ++repeat) {
+    if (test.repeats[repeat].finished) finished.push_back(all[repeat]);
   }
-  const double needed = std::max(2.0, policy.value(least_repeats));
-  if (static_cast<double>(throughputs.size()) < needed) {
-    return {.detail = fmt::format("{} of the {} repeats that it needs", throughputs.size(), needed),
+  if (finished.size() < needed) return std::nullopt;
+  double range = analysis::relative_range(finished);
+  for (std::size_t first = 0; test.further_repeats > 0 && first + needed <= finished.size(); ++first) {
+    const auto some = std::span(finished).subspan(first, needed);
+    range = std::min(range, (std::ranges::max(finished) - std::ranges::min(some)) / analysis::mean(some));
+  }
+  return range;
+}
+
+Check stability_of(const Performance& test, const Case& the_case) {
+  using enum analysis::Excused;
+  const Policy& policy = the_case.criteria.policy;
+  const std::size_t needed = repeats_needed(policy);
+  const auto finished = std::ranges::count_if(test.repeats, &analysis::Repeat::finished);
+  const auto range = [&](analysis::Excused excused) { return range_of_repeats(test, excused, needed).value_or(NAN); };
+  if (std::isnan(range(nothing))) {
+    return {.detail = fmt::format("{} of the {} repeats that it needs", finished, needed),
             .advice = test.imported ? "" : fmt::format("Run to the end with --repeats {} or more.", needed)};
   }
-  Check check{.detail = fmt::format("range of {} repeats", throughputs.size())};
-  grade(check, analysis::relative_range(throughputs), policy.thresholds(range_fails, range_warns));
+  Check check{.detail = test.further_repeats > 0
+                            ? fmt::format("range of the steadiest {} of {} repeats", needed, finished)
+                            : fmt::format("range of {} repeats", finished)};
+  const Threshold fails = policy.threshold(range_fails);
+  const Threshold warns = policy.threshold(range_warns);
+  if (!fails.crossed_by(range(nothing))) {
+    grade(check, std::min(range(nothing), range(one_step)), {fails, warns});
+  } else if (fails.crossed_by(std::min(range(one_step), range(isolated_steps)))) {
+    grade(check, range(nothing), {fails});
+  } else {
+    // Any host may pause, and a large group has many hosts.
+    grade(check, range(nothing), {warns, {warns_above, fails.value, fails.source}});
+    check.detail += ", which comes from isolated late steps";
+  }
   return with_advice(check,
                      "Equal work ran at different speeds. Make sure that no other job shares the nodes or the network, "
                      "watch the GPUs' clocks and temperatures, and rerun.");
@@ -73,13 +108,14 @@ Check jitter_of(const Performance& test, const Case& the_case) {
 }
 
 /// Each group in the repeat where it did best among its peers, so that the other repeats are its rechecks.
-std::vector<analysis::PeerComparison> groups_at_their_best(const Performance& test) {
+std::vector<analysis::PeerComparison> groups_at_their_best(const Performance& test, double least_lead) {
   std::vector<analysis::PeerComparison> best;
   for (std::size_t repeat = 0; repeat < test.repeats.size(); ++repeat) {
     const auto rate_of = [&](const Performance& group) {
       return analysis::Rate{group.repeats[repeat].samples_per_second};
     };
-    const std::vector<analysis::PeerComparison> in_repeat = analysis::compare_with_peers(each_of(test.groups, rate_of));
+    const std::vector<analysis::PeerComparison> in_repeat =
+        analysis::compare_with_peers(each_of(test.groups, rate_of), least_lead);
     if (best.empty()) best = in_repeat;
     for (std::size_t group = 0; group < best.size(); ++group) {
       if (in_repeat[group].shortfall < best[group].shortfall) best[group] = in_repeat[group];
@@ -95,13 +131,14 @@ std::string name_of_group(const Performance& group) {
 
 Checks slow_group_in(const Performance& test, const Case& the_case) {
   if (test.groups.empty() || test.repeats.empty()) return {};
-  const std::vector<analysis::PeerComparison> groups = groups_at_their_best(test);
   Thresholds thresholds = the_case.criteria.policy.thresholds(slow_group_fails, slow_group_warns);
+  const std::vector<analysis::PeerComparison> groups = groups_at_their_best(test, thresholds.back().value);
   Check check{.detail = fmt::format("the slowest of {} groups", groups.size())};
   std::vector<std::string> slow;
   for (std::size_t index = 0; index < groups.size(); ++index) {
     if (!stands_out(groups[index], thresholds)) continue;
-    blame_group(check, test.groups[index]);
+    blame_group(check, test.groups[index],
+                thresholds.front().crossed_by(groups[index].shortfall) ? Status::fail : Status::warn);
     slow.push_back(fmt::format("{} is {:.0f}% below the other groups", name_of_group(test.groups[index]),
                                100 * groups[index].shortfall));
   }
@@ -119,7 +156,7 @@ Checks slow_group_in(const Performance& test, const Case& the_case) {
 }
 
 std::vector<Performance> timed_groups_of(const TrainingTest& test, const Results& results) {
-  Performance whole = analysis::measure(test, results.ranks);
+  Performance whole = analysis::measure(test, results);
   if (whole.repeats.empty()) return {};
   return whole.groups.empty() ? std::vector{whole} : whole.groups;
 }
@@ -135,7 +172,7 @@ Checks groups_against_first_run(const Results& retest, const Results& first, con
     std::vector<double> rates;
     for (const Performance& group : timed_groups_of(*then, first))
       rates.push_back(group.samples_per_second().value_or(0));
-    AgainstFirstRun groups;
+    AgainstOtherRuns groups;
     for (const Performance& group : timed_groups_of(test, retest)) {
       if (rates.empty() || (!group.on_gpu && !policy.enabled(judge_speed_on_cpu))) continue;
       const double best = std::ranges::max(group.repeats, {}, &analysis::Repeat::samples_per_second).samples_per_second;
@@ -159,6 +196,21 @@ Checks consistency_of(const Performance& test, const Case& the_case) {
 }
 
 }  // namespace
+
+bool needs_further_repeat(const Results& results, const Policy& policy) {
+  const TrainingTest& test = results.training.back();
+  const std::size_t needed = repeats_needed(policy);
+  const bool judged = !results.is_rehearsal() && (!on_cpus(results.ranks) || policy.enabled(judge_speed_on_cpu));
+  // So many give a steady run even after a disturbance in the last planned repeat. A soak's would take hours.
+  constexpr double longest_repeat_seconds = 600;
+  if (!judged || static_cast<std::size_t>(test.further_repeats) >= needed ||
+      test.repeat_end_seconds.front() - test.repeat_start_seconds.front() > longest_repeat_seconds)
+    return false;
+  return std::ranges::any_of(timed_groups_of(test, results), [&](const Performance& group) {
+    return policy.threshold(range_fails)
+        .crossed_by(range_of_repeats(group, analysis::Excused::nothing, needed).value_or(0));
+  });
+}
 
 const Rule rules::stability{.id = "stability",
                             .retest = {Redo::same_test, Load::sustained},

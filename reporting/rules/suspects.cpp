@@ -5,6 +5,7 @@
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -15,23 +16,31 @@ constexpr int most_rechecks = 3;
 constexpr int most_noisy_rechecks = 6;
 
 std::map<int, PeerComparison> comparisons_among(const Results& results, const analysis::Measure& measure,
-                                                const analysis::Readings& readings, bool noisy) {
-  std::map<std::string, std::vector<int>> by_model;
-  for (const auto& [rank, reading] : readings) by_model[results.ranks[rank].gpu_name].push_back(rank);
+                                                const analysis::Readings& readings, const PeerReview& review) {
+  if (readings.empty()) return {};
+  const bool noisy = review.noisy;
+  const std::vector<PeerGroup> groups = peer_groups(results, *measure.kind);
+  std::map<PeerGroup, std::vector<int>> by_group;
+  for (const auto& [rank, reading] : readings) by_group[groups[rank]].push_back(rank);
+  analysis::Causes causes(results, measure);
   std::map<int, PeerComparison> comparisons;
-  for (const auto& [model, ranks] : by_model) {
-    if (ranks.size() < 2 || !are_peers(*measure.kind, model)) continue;
+  for (const auto& [group, ranks] : by_group) {
+    if (ranks.size() < 2 || !are_peers(*measure.kind, group.first)) continue;
     std::vector<analysis::Rate> typical, fastest;
     for (const int rank : ranks) {
       typical.push_back(readings.at(rank).typical);
       fastest.push_back({readings.at(rank).fastest});
     }
-    const std::vector<PeerComparison> by_typical = analysis::compare_with_peers(typical);
-    const std::vector<PeerComparison> by_fastest = analysis::compare_with_peers(fastest);
+    const std::vector<PeerComparison> by_typical =
+        analysis::compare_with_peers(typical, noisy ? HUGE_VAL : review.thresholds.back().value);
+    const std::vector<PeerComparison> by_fastest = noisy ? analysis::compare_with_peers(fastest) : by_typical;
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       // Other work can spoil a rank's median, or leave a peer one lucky sample. A slow device is behind in both.
       const bool excused = noisy && by_fastest[i].shortfall < by_typical[i].shortfall;
-      comparisons[ranks[i]] = excused ? by_fastest[i] : by_typical[i];
+      PeerComparison& own = comparisons[ranks[i]] = excused ? by_fastest[i] : by_typical[i];
+      if (!crosses_any(review.thresholds, own.shortfall) || stands_out(own, review.thresholds)) continue;
+      // The fleet's spread excuses only a GPU whose slowness has no cause.
+      if (const analysis::Cause cause = causes.of(ranks[i]); !cause.seen.empty() && cause.is_fault) own.spread = 0;
     }
   }
   return comparisons;
@@ -52,10 +61,10 @@ Suspect::State state_after_recheck(const PeerComparison& comparison, const PeerR
 
 bool needs_recheck(const PeerReview& review, int rechecks) {
   if (rechecks >= (review.noisy ? most_noisy_rechecks : most_rechecks)) return false;
-  return std::ranges::any_of(review.suspects, [&](const Suspect& suspect) {
-    if (suspect.state == Suspect::State::untested) return rechecks == 0;
-    return review.noisy ? worth_rechecking(suspect.comparison, review) : suspect.state == Suspect::State::unsure;
-  });
+  return review.seen_once || std::ranges::any_of(review.suspects, [&](const Suspect& suspect) {
+           if (suspect.state == Suspect::State::untested) return rechecks == 0;
+           return review.noisy ? worth_rechecking(suspect.comparison, review) : suspect.state == Suspect::State::unsure;
+         });
 }
 
 /// The worst suspects, and as many ordinary ranks to hold them to. Few, since each takes a turn of the whole job.
@@ -82,22 +91,44 @@ bool are_peers(const ProbeKind& kind, const std::string& gpu_name) {
   return kind.compared_with == Peers::same_model || has_nvlink(gpu_name);
 }
 
+std::vector<PeerGroup> peer_groups(const Results& results, const ProbeKind& kind) {
+  std::vector<PeerGroup> groups = each_of(results.ranks, [](const Rank& rank) { return PeerGroup{rank.gpu_name, 0}; });
+  if (kind.part != GpuPart::host_link) return groups;
+  const std::vector<PathLimits> paths = usual_paths(results);
+  for (std::size_t rank = 0; rank < paths.size(); ++rank)
+    groups[rank].second = paths[rank].narrowest_link_gb_per_second;
+  return groups;
+}
+
+bool is_noisy(const Results& results, const analysis::Measure& measure) {
+  return on_cpus(results.ranks) || (measure.size == "tiny" && !measure.is_solo_step());
+}
+
+Thresholds straggler_thresholds(const ProbeKind& kind, const Policy& policy) {
+  return policy.thresholds(straggler_fails, kind.part == GpuPart::memory ? memory_straggler_warns : straggler_warns);
+}
+
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy) {
-  PeerReview review{.noisy = on_cpus(results.ranks) || (measure.size == "tiny" && measure.test.empty())};
-  review.thresholds = review.noisy ? Thresholds{policy.threshold(noisy_straggler_fails)}
-                                   : policy.thresholds(straggler_fails, straggler_warns);
-  review.comparisons = comparisons_among(results, measure, measure.first, review.noisy);
-  const std::map<int, PeerComparison> again = comparisons_among(results, measure, measure.recheck, review.noisy);
+  PeerReview review{.noisy = is_noisy(results, measure)};
+  review.thresholds =
+      review.noisy ? Thresholds{policy.threshold(noisy_straggler_fails)} : straggler_thresholds(*measure.kind, policy);
+  review.comparisons = comparisons_among(results, measure, measure.first, review);
+  const std::map<int, PeerComparison> again = comparisons_among(results, measure, measure.recheck, review);
+  const auto is_behind = [&](const PeerComparison& each) {
+    return !review.noisy && crosses_any(review.thresholds, each.shortfall);
+  };
 
   for (const auto& [rank, first] : review.comparisons) {
     const auto recheck = again.find(rank);
+    review.seen_once |= measure.rechecks == 0 ? is_behind(first)
+                                              : measure.rechecks == 1 && !is_behind(first) && recheck != again.end() &&
+                                                    is_behind(recheck->second);
     if (worth_rechecking(first, review)) {
       review.suspects.push_back(recheck == again.end()
                                     ? Suspect{rank, Suspect::State::untested, first}
                                     : Suspect{rank, state_after_recheck(recheck->second, review), recheck->second});
-    } else if (!review.noisy && recheck != again.end() &&
-               review.thresholds.front().crossed_by(recheck->second.shortfall)) {
-      // It fell behind only in another's recheck, as a GPU does once it is hot. That too must be seen twice.
+    } else if (!review.noisy && recheck != again.end() && stands_out(recheck->second, review.thresholds)) {
+      // It fell behind only in a recheck, as a GPU does once it is hot. That too must be seen twice.
       const auto state = measure.rechecks > 1 ? state_after_recheck(recheck->second, review) : Suspect::State::unsure;
       review.suspects.push_back({rank, state, recheck->second});
     }
@@ -108,44 +139,44 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
 }
 
 std::vector<FloorComparison> review_floors(const Results& results, const analysis::Measure& measure,
-                                           const Baseline& site) {
-  const std::string key(measure.kind->rate_key);
-  const auto floor_of = [&](const std::string& model) -> FloorComparison {
-    if (const ProbeTable* table = site.find_probes(model, measure.size);
-        table != nullptr && table->rates.contains(key)) {
-      return {.floor = table->rates.at(key), .from_site = true};
-    }
-    const GpuModel* known = measure.size == "full" ? find_gpu(model) : nullptr;
-    return {.floor = known != nullptr && known->floors.contains(key) ? known->floors.at(key) : 0};
-  };
-  std::map<std::string, FloorComparison> by_model;
+                                           const Criteria& criteria) {
+  const std::vector<PathLimits> paths = usual_paths(results);
+  using Kind = std::tuple<std::string_view, double, double, double>;
+  std::map<Kind, std::optional<ProbeExpectation>> by_kind;
   std::vector<FloorComparison> comparisons;
   for (const auto& [rank, reading] : measure.first) {
-    if (!results.ranks[rank].has_gpu()) continue;
-    const std::string& model = results.ranks[rank].gpu_name;
-    if (!by_model.contains(model)) by_model[model] = floor_of(model);
-    FloorComparison comparison = by_model[model];
-    if (comparison.floor == 0) continue;
+    const Rank& gpu = results.ranks[rank];
+    if (!gpu.has_gpu()) continue;
+    const PathLimits& path = paths[rank];
+    const auto [expected, is_new] = by_kind.try_emplace(
+        {gpu.gpu_name, path.own_link_gb_per_second, path.narrowest_link_gb_per_second, path.nvlinks_to_peer});
+    if (is_new) expected->second = expected_in_probe(*measure.kind, measure.size, gpu.gpu_name, path, criteria);
+    const std::optional<ProbeExpectation>& known = expected->second;
+    if (!known) continue;
     const auto recheck = measure.recheck.find(rank);
-    comparison.rank = rank;
-    comparison.rate =
-        std::max(reading.typical.value, recheck == measure.recheck.end() ? 0 : recheck->second.typical.value);
-    comparisons.push_back(comparison);
+    const double again = recheck == measure.recheck.end() ? 0 : recheck->second.typical.value;
+    comparisons.push_back({rank, std::max(reading.typical.value, again), *known});
   }
   return comparisons;
 }
 
 std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test) {
   if (results.is_rehearsal()) return {};
-  const Thresholds thresholds = criteria.policy.thresholds(floor_fails, floor_warns);
   const auto under_floor = [&](const FloorComparison& comparison) {
-    return crosses_any(thresholds, comparison.shortfall());
+    return crosses_any(comparison.expected.thresholds, comparison.shortfall());
   };
   std::vector<Recheck> rechecks;
   for (const analysis::Measure& measure : analysis::measures_of(results, test)) {
     const PeerReview review = review_peers(results, measure, criteria.policy);
-    if (needs_recheck(review, measure.rechecks) ||
-        (measure.rechecks == 0 && std::ranges::any_of(review_floors(results, measure, criteria.site), under_floor))) {
+    const auto stalled = [&](const auto& each) {
+      return !review.noisy && crosses_any(review.thresholds, each.second.lost);
+    };
+    // The solo step is taken again in any case, since the training has made the GPUs hot.
+    const bool needs_second_round =
+        measure.rechecks == 0 &&
+        ((measure.is_solo_step() && !review.noisy) || std::ranges::any_of(measure.first, stalled) ||
+         std::ranges::any_of(review_floors(results, measure, criteria), under_floor));
+    if (needs_second_round || needs_recheck(review, measure.rechecks)) {
       rechecks.push_back({std::string(measure.kind->name), measure.rechecks + 1,
                           on_cpus(results.ranks) ? ranks_to_recheck_alone(review) : std::vector<int>{}});
     }

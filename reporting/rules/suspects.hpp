@@ -7,6 +7,7 @@
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/criteria/policy.hpp"
 #include "reporting/evidence/evidence.hpp"
+#include "reporting/rules/expected_rates.hpp"
 
 // Which GPUs are slow. A live run asks this whom to recheck, and the verdict asks it whom to blame.
 
@@ -20,8 +21,13 @@ inline constexpr Limit noisy_straggler_fails{"straggler.rough_fail_above",
                                              Source::ours,
                                              fails_above,
                                              "In place of both on CPUs, and for tiny probes."};
-inline constexpr Limit floor_warns{"floor.warn_from", 0.15, Unit::fraction, Source::ours, warns_from};
-inline constexpr Limit floor_fails{"floor.fail_from", 0.30, Unit::fraction, Source::ours, fails_from};
+inline constexpr Limit memory_straggler_warns{
+    "straggler.memory_warn_from",
+    0.02,
+    Unit::fraction,
+    Source::ours,
+    warns_from,
+    "In place of warn_from for memory bandwidth, in which healthy GPUs hardly differ."};
 
 struct Suspect {
   enum class State : std::uint8_t { untested, cleared, unsure, confirmed };
@@ -33,15 +39,26 @@ struct Suspect {
 
 /// One measure, with each GPU held to those of its model.
 struct PeerReview {
-  /// On CPUs and for tiny probes, where other work and launch costs swamp small differences.
   bool noisy = false;
   Thresholds thresholds;                                ///< on the shortfall
   std::map<int, analysis::PeerComparison> comparisons;  ///< in the first round, of the ranks that have peers
   std::vector<Suspect> suspects;                        ///< the worst in the first round comes first
+  /// Some GPU is past the warning limit in one round only. Its telemetry, which a running job lacks, may make it a
+  /// suspect.
+  bool seen_once = false;
 };
 
 /// Whether GPUs of this model can be held to each other in a probe.
 bool are_peers(const ProbeKind& kind, const std::string& gpu_name);
+
+/// GPUs with the same one should be equally fast in a probe: a model, and for host copies what their path allows.
+using PeerGroup = std::pair<std::string, double>;
+/// [rank]
+std::vector<PeerGroup> peer_groups(const Results& results, const ProbeKind& kind);
+
+/// On CPUs and for tiny probes, other work and launch costs swamp small differences.
+bool is_noisy(const Results& results, const analysis::Measure& measure);
+Thresholds straggler_thresholds(const ProbeKind& kind, const Policy& policy);
 
 PeerReview review_peers(const Results& results, const analysis::Measure& measure, const Policy& policy);
 
@@ -49,15 +66,14 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
 struct FloorComparison {
   int rank = 0;
   double rate = 0;  ///< the better of its first round and its recheck
-  double floor = 0;
-  bool from_site = false;
+  ProbeExpectation expected;
 
-  double shortfall() const { return 1 - rate / floor; }
+  double shortfall() const { return 1 - rate / expected.rate; }
 };
 
 /// Leaves out the GPUs for which there is no figure.
 std::vector<FloorComparison> review_floors(const Results& results, const analysis::Measure& measure,
-                                           const Baseline& site);
+                                           const Criteria& criteria);
 
 struct Recheck {
   std::string probe;
@@ -70,8 +86,12 @@ struct Recheck {
   static constexpr void fields(auto& field) { field.others(&Recheck::probe, &Recheck::number, &Recheck::alone); }
 };
 
-/// What to measure next, among one test's solo steps or, for an empty `test`, the other probes. It soon runs dry.
+/// What to measure next, among one test's measures or, for an empty `test`, those before any training. It soon runs
+/// dry.
 std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test);
+
+/// Whether the run's latest test would fail `stability`, and another repeat could settle that.
+bool needs_further_repeat(const Results& results, const Policy& policy);
 
 /// Measures whatever `plan()` lists, and asks it again, until it lists nothing. It is apart from the job's machinery so
 /// that the simulated fleets, which tell how small a fault is found, go through this very loop.

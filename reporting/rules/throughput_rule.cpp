@@ -48,7 +48,8 @@ Check throughput_of(const analysis::Performance& test, const Case& the_case) {
   Thresholds thresholds = policy.thresholds(loose ? own_run_fails : throughput_fails, throughput_warns);
   if (loose && expected->origin == Origin::playbook_share) thresholds = {policy.threshold(throughput_warns)};
   Check check{.detail = fmt::format("of {:.1f} samples/s ({})", expected->samples_per_second, expected->description)};
-  grade(check, test.samples_per_second().value_or(0) / expected->samples_per_second, thresholds);
+  grade(check, test.samples_per_second(analysis::Excused::one_step).value_or(0) / expected->samples_per_second,
+        thresholds);
   if (!loose || test.workload.model == "resnet50") return check;
   return {.status = Status::not_applicable,
           .value = check.value,

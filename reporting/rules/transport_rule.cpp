@@ -107,7 +107,7 @@ Check sound_transport(const Results& results, const Hosts& hosts) {
 }
 
 Checks transport_of(const Results& results, const Criteria& criteria) {
-  Checks checks = check_of_findings(rules::transport.id, findings_of(results));
+  Checks checks = check_of_findings(rules::transport.id, logged_findings(results));
   if (!without_telemetry(results) && results.ranks.size() > 1) {
     const Hosts hosts = links_by_host(results);
     checks.add(missing_nvls(hosts));

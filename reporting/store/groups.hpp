@@ -19,6 +19,9 @@ void read_probes(const Group& root, Results& results);
 void write_inventory(const h5::Writer& root, const Results& results);
 void read_inventory(const Group& root, Results& results);
 
+void write_paths(const h5::Writer& root, const Results& results);
+void read_paths(const Group& root, Results& results);
+
 void write_collectives(const h5::Writer& root, const Results& results);
 void read_collectives(const Group& root, Results& results);
 

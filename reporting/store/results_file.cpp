@@ -58,7 +58,7 @@ void write_groups(const h5::Writer& root, const Results& results) {
   if (!results.findings.empty()) write_table(root.group("findings"), "finding", results.findings);
   if (results.from_accept()) write_record(write_table(root.group("plan"), "entry", results.plan.tests), results.plan);
   for (const auto write :
-       {write_training, write_probes, write_inventory, write_collectives, write_energy, write_telemetry}) {
+       {write_training, write_probes, write_inventory, write_paths, write_collectives, write_energy, write_telemetry}) {
     write(root, results);
   }
 }
@@ -76,7 +76,8 @@ Results read_groups(hid_t file) {
     results.plan = read_record<PlanRecord>(plan);
     results.plan.tests = read_table<PlannedTest>(plan, {"entry"});
   }
-  for (const auto read : {read_training, read_probes, read_inventory, read_collectives, read_energy, read_telemetry}) {
+  for (const auto read :
+       {read_training, read_probes, read_inventory, read_paths, read_collectives, read_energy, read_telemetry}) {
     read(root, results);
   }
   return results;
@@ -137,7 +138,8 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
       journal = {root.attribute<std::uint64_t>("journal_id"), root.attribute<std::uint64_t>("journal_bytes")};
     }
     return {std::move(results),
-            {policy.attribute<std::string>("policy_toml"), policy.attribute<std::string>("baseline_toml")},
+            {policy.attribute<std::string>("policy_toml"), policy.attribute<std::string>("baseline_toml"),
+             policy.has_attribute("order_toml") ? policy.attribute<std::string>("order_toml") : ""},
             journal};
   } catch (const h5::Error& error) {
     throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
@@ -161,6 +163,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     const h5::Writer policy = root.group("policy");
     policy.attribute("policy_toml", criteria.policy);
     policy.attribute("baseline_toml", criteria.baseline);
+    policy.attribute("order_toml", criteria.order);
   });
 }
 

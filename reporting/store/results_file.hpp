@@ -16,6 +16,7 @@ namespace gpuaccept::store {
 struct StoredCriteria {
   std::string policy;
   std::string baseline;  ///< empty without a site baseline
+  std::string order;     ///< empty without one
 };
 
 /// Which journal holds a checkpoint's steps, and how much of it. See step_journal.hpp.

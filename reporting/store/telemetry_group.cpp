@@ -26,7 +26,7 @@ auto member_rows(auto& ranks, auto first, auto... more) {
 }
 
 /// These lie in /telemetry/nccl, beside the transport.
-void nccl_texts(auto field) {
+void nccl_texts(const auto& field) {
   field("variables", &RankTelemetry::nccl_variables);
   field("log", &RankTelemetry::nccl_log);
 }

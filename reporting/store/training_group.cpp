@@ -36,6 +36,8 @@ TrainingTest read_test(Group group, const std::string& name) {
     if (run >= 0 && run <= static_cast<std::int64_t>(test.steps())) continue;
     group.refuse("steps_run", fmt::format("counts {} steps where {} are stored", run, test.steps()));
   }
+  if (test.further_repeats > 0 && static_cast<std::size_t>(test.further_repeats) >= test.repeats())
+    group.refuse("further_repeats", "leaves no repeat that was planned");
   return test;
 }
 

@@ -25,7 +25,7 @@ bool Character::reorders_text() const { return u_hasBinaryProperty(code, UCHAR_B
 Character first_character(std::string_view text) {
   UChar32 code = 0;
   std::size_t size = 0;
-  U8_NEXT(text.data(), size, text.size(), code);
+  U8_NEXT(text.data(), size, text.size(), code);  // NOLINT(bugprone-inc-dec-in-conditions): inside ICU's macro
   return {code, text.substr(0, size)};
 }
 

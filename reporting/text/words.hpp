@@ -32,6 +32,10 @@ std::string counted(std::size_t count, std::string_view noun);
 /// As Slurm writes hosts, and reads them in --exclude and --nodelist: "gpu[01-03,07],login". Repeats are dropped.
 std::string slurm_host_list(const std::vector<std::string>& hosts);
 
+/// The inverse, which also takes several ranges in a name, and spaces between names. Throws InputError for a list that
+/// is malformed, or has more than 100,000 hosts.
+std::vector<std::string> expand_host_list(std::string_view list);
+
 /// One word for a POSIX shell, whatever the text holds.
 std::string shell_quoted(const std::string& text);
 

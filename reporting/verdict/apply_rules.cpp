@@ -4,6 +4,7 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/expectations.hpp"
 #include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
@@ -72,13 +73,14 @@ void apply_to_standalone(const Run& run, const Case& the_case, Verdict& verdict)
   const Results& results = run.results;
   if (results.energy) {
     verdict.energy.emplace_back(analysis::energy_figures(results)).file = run.file;
-    for (const Finding& finding : findings_of(results)) merge_finding(verdict.findings, finding);
+    for (const Finding& finding : findings_of(results, the_case.criteria.policy))
+      merge_finding(verdict.findings, finding);
   }
   for (const Rule* rule : rules::all) {
     Checks checks;
     if (results.energy && rule->of_energy)
       checks = rule->of_energy({results, *results.energy, verdict.energy.back(), the_case.criteria});
-    if (results.from_preflight() && rule->of_preflight) checks = rule->of_preflight(results);
+    if (results.from_preflight() && rule->of_preflight) checks = rule->of_preflight(results, the_case.criteria);
     for (Check& check : checks_of_file(checks, *rule, run, the_case.evidence)) {
       check.required |= rule->need == Need::for_every_job;
       if (verdict.scope == Scope::partial && check.status != Status::not_measured)
@@ -89,9 +91,9 @@ void apply_to_standalone(const Run& run, const Case& the_case, Verdict& verdict)
 }
 
 std::vector<TestFigures> figures_of(const Case& the_case, const std::vector<Check>& checks) {
-  std::map<std::string, std::optional<double>> efficiency_by_test;
+  std::set<std::string> scaled;
   for (const Check& check : checks) {
-    if (check.id == rules::scaling_efficiency.id) efficiency_by_test[check.test] = check.value;
+    if (check.id == rules::scaling_efficiency.id && check.value) scaled.insert(check.test);
   }
   std::vector<TestFigures> rows;
   for (const analysis::Performance& test : the_case.tests) {
@@ -106,10 +108,13 @@ std::vector<TestFigures> figures_of(const Case& the_case, const std::vector<Chec
                     .repeats = static_cast<int>(test.repeats.size()),
                     .step_seconds = test.step_seconds().value_or(0),
                     .samples_per_second = test.samples_per_second().value_or(0),
-                    .scaling_efficiency = efficiency_by_test[test.name],
                     .joules_per_sample = test.joules_per_sample,
                     .exposed_communication_seconds = test.exposed_seconds,
                     .from_later_file = test.from_later_file};
+    // The table keeps the playbook's figure, which the slowest GPU lowers too.
+    if (const auto single = single_gpu_throughput(test, the_case.tests, the_case.criteria.site);
+        single && scaled.contains(test.name))
+      row.scaling_efficiency = row.samples_per_second / test.world_size / single->samples_per_second;
     if (test.flops_per_step > 0) {
       row.tflops = test.flops_per_step / row.step_seconds / 1e12;
       const auto peak = peak_of(test.gpu_name);
@@ -148,9 +153,24 @@ Checks stamped(Checks checks, const Rule& rule, const std::string& file) {
   return checks;
 }
 
+Checks checks_among_files(const Evidence& evidence, const Criteria& criteria) {
+  Checks checks;
+  for (const Rule* rule : rules::all) {
+    if (!rule->among_files) continue;
+    for (const Check& check : rule->among_files(evidence, criteria)) checks.add(stamped(check, *rule, check.file));
+  }
+  return checks;
+}
+
+void sort_checks(std::vector<Check>& checks) {
+  std::ranges::stable_sort(checks, {},
+                           [](const Check& check) { return std::ranges::find(rules::all, check.id, &Rule::id); });
+}
+
 Verdict apply_rules(const Evidence& evidence, const Criteria& criteria) {
   const Case the_case(evidence, criteria);
-  Verdict verdict{.scope = scope_of(evidence), .findings = findings_of(evidence), .notes = notes_on(the_case)};
+  Verdict verdict{
+      .scope = scope_of(evidence), .findings = findings_of(evidence, criteria.policy), .notes = notes_on(the_case)};
   for (const Rule* rule : rules::all) apply_rule(*rule, the_case, verdict);
   for (const Run& run : evidence.standalone) apply_to_standalone(run, the_case, verdict);
   count_leftover_findings(verdict);

@@ -27,6 +27,8 @@ void keep_graver(std::map<std::string, Status>& statuses, const std::string& key
   kept = graver(kept, status);
 }
 
+Status status_of(const Part& part, const Check& check) { return part.only_warns ? Status::warn : check.status; }
+
 class Blame {
  public:
   Blame(const Evidence& evidence, const std::vector<Replacement>& replacements) : files_(evidence.results_files()) {
@@ -47,11 +49,17 @@ class Blame {
     }
   }
 
+  /// A check may fail for some parts, and only warn of others.
   void add(const Check& check) {
-    const Cause cause{check.id, check.status, check.hosts().size()};
+    for (const Status status : {Status::fail, Status::warn}) add(check, status);
+  }
+
+  void add(const Check& check, Status status) {
+    const Cause cause{check.id, status, check.hosts().size()};
     std::map<std::string, std::set<const Rank*>> gpus_by_host;
     std::set<std::string> with_slow_links;
     for (const Part& part : check.parts) {
+      if (status_of(part, check) != status) continue;
       if (part.kind != Kind::gpu && part.kind != Kind::host && part.kind != Kind::adapter) {
         enter({part.kind, part.name, {part.hosts.begin(), part.hosts.end()}}, {}, cause);
         continue;
@@ -60,7 +68,12 @@ class Blame {
         if (part.kind == Kind::gpu || boards.empty()) {
           gpus_by_host[host].insert(boards.begin(), boards.end());
         } else {
-          enter({part.kind, part.kind == Kind::host ? host : part.name, {host}, {}, true}, boards, cause);
+          enter({.kind = part.kind,
+                 .name = part.kind == Kind::host ? host : part.name,
+                 .hosts = {host},
+                 .by_links = true,
+                 .adapter_serial = part.serial},
+                boards, cause);
           with_slow_links.insert(host);
         }
       }
@@ -79,29 +92,34 @@ class Blame {
   /// A group runs at the pace of its slowest part. So a culprit in it explains it, and the check is that culprit's
   /// effect; so does one that has been mended since. Only a group without either has its hosts blamed.
   void add_groups(const Check& check) {
-    const std::vector<std::string> hosts = check.hosts();
-    const auto explains = [&](const std::string& host) {
-      return mended_.contains(host) || !culprits_on(host, check.status).empty();
-    };
-    std::set<std::string> unexplained;
-    for (const std::set<std::string>& group : check.groups) {
-      if (std::ranges::none_of(group, explains)) unexplained.insert(group.begin(), group.end());
-    }
-    for (const std::string& host : hosts) {
-      for (Culprit* culprit : culprits_on(host, check.status)) {
-        if (!culprit->checks.contains(check.id) || culprit->checks[check.id] != check.status)
-          keep_graver(culprit->effects, check.id, check.status);
+    const std::size_t hosts = check.hosts().size();
+    // All the groups are looked at before any is blamed, since two of them may share a host.
+    std::vector<const Part*> unexplained;
+    for (const Part& group : check.parts) {
+      const Status status = status_of(group, check);
+      bool explained = false;
+      for (const std::string& host : group.hosts) {
+        explained = explained || mended_.contains(host);
+        for (Culprit* culprit : culprits_on(host, status)) {
+          explained = true;
+          if (!culprit->checks.contains(check.id) || culprit->checks[check.id] != status)
+            keep_graver(culprit->effects, check.id, status);
+        }
       }
-      if (unexplained.contains(host))
+      if (!explained) unexplained.push_back(&group);
+    }
+    for (const Part* group : unexplained) {
+      for (const std::string& host : group->hosts)
         enter({.kind = Kind::host, .name = host, .hosts = {host}, .only_its_group = true}, {},
-              {check.id, check.status, hosts.size()});
+              {check.id, status_of(*group, check), hosts});
     }
   }
 
   /// Whether each of the check's groups has a culprit that failed.
   bool explains_all_groups(const Check& check) {
     const auto has_failed = [&](const std::string& host) { return !culprits_on(host, Status::fail).empty(); };
-    return std::ranges::all_of(check.groups, [&](const auto& group) { return std::ranges::any_of(group, has_failed); });
+    return std::ranges::all_of(check.parts,
+                               [&](const Part& group) { return std::ranges::any_of(group.hosts, has_failed); });
   }
 
   /// Those that failed come first; and of those, one bad board before a hall of hot ones.
@@ -181,7 +199,10 @@ class Blame {
     const std::string host = is_on_one_host(part.kind) ? part.hosts.front() : "";
     const Rank* slot = part.kind == Kind::host || boards.empty() ? nullptr : boards.front();
     const Key key{host, slot == nullptr ? -1 : slot->local_rank, slot == nullptr ? "" : slot->gpu_uuid, part.name};
-    const Entry blank{{.kind = part.kind, .name = part.name, .only_its_group = part.only_its_group}};
+    const Entry blank{{.kind = part.kind,
+                       .name = part.name,
+                       .only_its_group = part.only_its_group,
+                       .adapter_serial = part.adapter_serial}};
     auto& [culprit, fewest_hosts] = entries_.try_emplace(key, blank).first->second;
     if (!boards.empty()) {
       culprit.by_links = part.by_links && (culprit.by_links || culprit.boards.empty());
@@ -216,7 +237,7 @@ void find_culprits(Verdict& verdict, const Evidence& evidence) {
   std::multimap<int, Check*> by_group_size;
   for (Check& check : verdict.checks) {
     if (!falls_short(check.status)) continue;
-    if (check.groups.empty()) {
+    if (check.ranks_in_a_group == 0) {
       blame.add(check);
     } else {
       by_group_size.emplace(check.ranks_in_a_group, &check);

@@ -22,9 +22,20 @@ void require_something_judged(Verdict& verdict) {
        .detail = speed ? "neither throughput nor scaling efficiency could be judged" : "nothing could be judged"});
 }
 
+Verdict apply_rules_without_retests(const Evidence& evidence, const Criteria& criteria) {
+  Verdict verdict = apply_rules(evidence, criteria);
+  const Checks among_files = checks_among_files(evidence, criteria);
+  for (const Check& check : among_files) {
+    const bool names_file = !check.file.empty() && evidence.results_files().size() > 1;
+    verdict.checks.emplace_back(check).detail.insert(0, names_file ? check.file + ": " : "");
+  }
+  if (!among_files.empty()) sort_checks(verdict.checks);
+  return verdict;
+}
+
 Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
-  Verdict verdict =
-      has_retest(evidence) ? apply_rules_with_retests(evidence, criteria) : apply_rules(evidence, criteria);
+  Verdict verdict = has_retest(evidence) ? apply_rules_with_retests(evidence, criteria)
+                                         : apply_rules_without_retests(evidence, criteria);
   require_something_judged(verdict);
   verdict.outcome = outcome_of(verdict.checks);
   return verdict;
@@ -45,7 +56,7 @@ Verdict judge(const Evidence& evidence, const Criteria& criteria) {
   verdict.inputs = inputs_of(evidence);
   verdict.overrides = criteria.policy.overrides();
   if (!verdict.overrides.empty() || !criteria.site.empty())
-    verdict.built_in_outcome = judge_by(evidence, Criteria{}).outcome;
+    verdict.built_in_outcome = judge_by(evidence, {.order = criteria.order}).outcome;
   find_culprits(verdict, evidence);
   return verdict;
 }

@@ -16,6 +16,27 @@ Verdict judge_self_test(const Results& results);
 /// FAIL if any check fails; else INCOMPLETE if a required one is not measured; else WARN if any warns; else PASS.
 Outcome outcome_of(const std::vector<Check>& checks);
 
+/// One thing that a cluster will be held to, in words that a buyer and a vendor can agree on.
+struct Criterion {
+  std::string check;
+  std::string subject;  ///< "bf16 GEMM of each GPU"
+  std::string warns;    ///< "at or under 642 TFLOP/s"; empty where it never does
+  std::string fails;
+};
+
+/// What an acceptance is planned on. `gpu_name` may be empty.
+struct PlannedCluster {
+  std::string gpu_name;
+  int hosts = 0;
+  int gpus_per_host = 0;
+  std::vector<Collective> collectives;
+  std::int64_t largest_message_bytes = 0;
+  std::vector<analysis::Performance> tests;  ///< with nothing measured
+};
+
+/// The order's terms, the rates that are expected of this cluster, and then every other limit of the policy.
+std::vector<Criterion> list_criteria(const PlannedCluster& cluster, const Criteria& criteria);
+
 /// The evidence's speeds as the figures to expect of others. A run's solo phase gives the one-GPU figure.
 /// Throws InputError for evidence that would set a wrong bar: a failure, a drill, an unfinished run, an unknown GPU.
 Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict);

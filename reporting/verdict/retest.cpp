@@ -76,9 +76,12 @@ bool has_retest(const Evidence& evidence) {
 
 Verdict apply_rules_with_retests(const Evidence& evidence, const Criteria& criteria) {
   Verdict whole{.scope = Scope::acceptance};
+  std::map<std::string, Checks> among_files;  // by file
+  for (const Check& check : checks_among_files(evidence, criteria)) among_files[check.file].add(check);
   std::vector<JudgedRun> judged;
   for (const Run* run : in_order_of_time(evidence)) {
-    JudgedRun latest{run, apply_rules({.runs = {*run}}, criteria), FleetInventory(run->results)};
+    JudgedRun latest{run, apply_rules({.runs = {*run}}, criteria), FleetInventory(run->results, criteria.order)};
+    append(latest.verdict.checks, std::exchange(among_files[run->file], {}));
     const auto is_retested = [&](const JudgedRun& earlier) { return is_retest_of(run->results, earlier.run->results); };
     // The earliest has the most hosts to be held to. An earlier retest may have had only the faulty ones.
     const auto first = std::ranges::find_if(judged, is_retested);
@@ -93,6 +96,7 @@ Verdict apply_rules_with_retests(const Evidence& evidence, const Criteria& crite
     label_checks(judged[at], at == 0 ? "" : fmt::format("#{}", at + 1));
     add_to_whole(whole, judged[at].verdict);
   }
+  append(whole.checks, among_files[""]);
   // Logs and summaries carry no date that could be trusted, so no retest replaces what they show.
   add_to_whole(whole,
                apply_rules({{}, evidence.summaries, evidence.logs, evidence.gpu_name, evidence.standalone}, criteria));
@@ -102,8 +106,7 @@ Verdict apply_rules_with_retests(const Evidence& evidence, const Criteria& crite
     if (gap && std::ranges::count(whole.not_checked, check.id) == 0) whole.not_checked.push_back(check.id);
   }
   count_leftover_findings(whole);
-  const auto place_in_table = [](const Check& check) { return std::ranges::find(rules::all, check.id, &Rule::id); };
-  std::ranges::stable_sort(whole.checks, {}, place_in_table);
+  sort_checks(whole.checks);
   return whole;
 }
 

@@ -24,7 +24,8 @@ double seconds_under_load(std::span<const TrainingTest> tests, std::span<const T
   double seconds = 0;
   for (const TrainingTest& test : tests) {
     if (std::ranges::none_of(like, [&](const TrainingTest& other) { return same_workload(test, other); })) continue;
-    for (std::size_t row = 0; row < test.repeat_end_seconds.size(); row += test.ranks.size()) {
+    const std::size_t planned_rows = (test.repeats() - test.further_repeats) * test.ranks.size();
+    for (std::size_t row = 0; row < std::min(planned_rows, test.repeat_end_seconds.size()); row += test.ranks.size()) {
       const double span = test.repeat_end_seconds[row] - test.repeat_start_seconds[row];
       seconds += span > 0 ? span : 0;
     }
@@ -101,7 +102,7 @@ class Replacer {
   /// retested hosts as they are now. Returns the new checks, and takes the old ones out.
   Checks judge_inventory_again(std::vector<Replacement>& replacements) {
     if (!objection_to_retest().empty()) return {};
-    const std::vector<std::string> renewed = first_.fleet.renew(FleetInventory(now_), covered_);
+    const std::vector<std::string> renewed = first_.fleet.renew(FleetInventory(now_, {}), covered_);
     if (renewed.empty()) return {};
     const auto is_about_them = [&](const Check& check) {
       const std::vector<std::string> hosts = check.hosts();
@@ -244,6 +245,8 @@ class Replacer {
       });
     }
     if (!check.hosts().empty()) {
+      if (check.status == Status::fail && std::ranges::all_of(check.parts, &Part::only_warns))
+        check.status = Status::warn;
       check.detail += "; it still stands for " + slurm_host_list(check.hosts());
       return true;
     }

@@ -4,6 +4,7 @@
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/verdict/judge.hpp"
 
@@ -53,6 +54,40 @@ void add_probe_tables(Baseline& baseline, const Evidence& evidence) {
   }
 }
 
+/// Of each run's first pass: the median group at each size that is large enough to show a rate, and the fastest rail.
+void add_collective_tables(Baseline& baseline, const Evidence& evidence, const Criteria& criteria) {
+  std::map<std::tuple<std::string, Collective, int, int>, std::map<std::int64_t, std::vector<double>>> rates;
+  for (const auto& [file, results] : evidence.runs) {
+    if (results.fabric.empty() || on_cpus(results.ranks)) continue;
+    const FabricTest& test = results.fabric.front();
+    const analysis::FabricLimits limits = fabric_limits(criteria, results);
+    const auto add = [&, &ranks = results.ranks](Collective collective, int first_rank, int hosts, int gpus,
+                                                 std::int64_t bytes, double rate) {
+      if (static_cast<double>(bytes) >= 0.99 * limits.least_bytes_for_rates && rate > 0)
+        rates[{ranks[first_rank].gpu_name, collective, hosts, gpus}][bytes].push_back(rate / 1e9);
+    };
+    const auto hosts = static_cast<int>(analysis::rails_of(results.ranks).begin()->second.size());
+    const double pair_rate = analysis::analyse_pairs(test, results.ranks, limits).fastest_rail_rate;
+    add(Collective::all_reduce, 0, 2, 1, test.pair_bytes, pair_rate);
+    for (const Sweep& sweep : test.sweeps) {
+      if (sweep.scope != SweepScope::host && sweep.scope != SweepScope::job) continue;
+      const int spanned = sweep.scope == SweepScope::job ? hosts : 1;
+      for (const std::vector<int>& group : sweep.groups()) {
+        for (std::size_t size = 0; size < sweep.sizes(); ++size) {
+          const GroupResult result = result_of(sweep, size, group);
+          add(sweep.collective, group.front(), spanned, static_cast<int>(group.size()) / spanned, result.bytes,
+              result.bus_bandwidth);
+        }
+      }
+    }
+  }
+  for (const auto& [shape, by_size] : rates) {
+    const auto& [gpu_name, collective, hosts, gpus] = shape;
+    CollectiveTable& table = baseline.collectives.emplace_back(CollectiveTable{gpu_name, collective, hosts, gpus});
+    for (const auto& [bytes, values] : by_size) table.rates[bytes] = to_six_digits(analysis::median(values));
+  }
+}
+
 }  // namespace
 
 Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict) {
@@ -74,7 +109,8 @@ Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, 
     if (test.world_size > 1 && !test.solo_throughputs.empty())
       by_size[1].push_back(analysis::median(test.solo_throughputs));
   }
-  if (baseline.tables.empty()) no_baseline("they hold no training result");
+  add_collective_tables(baseline, evidence, criteria);
+  if (baseline.empty()) no_baseline("they hold no training result, and no collective on GPUs");
   for (std::size_t table = 0; table < baseline.tables.size(); ++table) {
     for (const auto& [world_size, figures] : throughputs[table]) {
       baseline.tables[table].by_world_size[world_size] = {to_six_digits(analysis::median(figures))};

@@ -13,6 +13,12 @@ namespace gpuaccept::acceptance {
 /// outcome nor the culprits.
 Verdict apply_rules(const Evidence& evidence, const Criteria& criteria);
 
+/// Those that rest on the results files taken together. One that is about a single file names it.
+Checks checks_among_files(const Evidence& evidence, const Criteria& criteria);
+
+/// Puts the checks in the order of their rules.
+void sort_checks(std::vector<Check>& checks);
+
 /// Fills in what the checks' rule and run say of them all.
 Checks stamped(Checks checks, const Rule& rule, const std::string& file);
 

@@ -153,7 +153,7 @@ def test_selftest_passes_a_healthy_gpu(tmp_path):
 
 def test_selftest_goes_on_past_a_failure_and_names_each_op(tmp_path):
     machine = {"FAKE_FAULT": "wrong_product", "FAKE_FAULT_GPU": 1, "FAKE_GPU_CAPABILITY": 75}
-    done = emulate(tmp_path, 2, "selftest", "--json", "-", **machine)
+    done = emulate(tmp_path, 2, "selftest", "--no-guard-bytes", "--json", "-", **machine)
     checks = selftest_statuses(done)
     assert done.returncode == 3
     for name in ("linear, odd width", "unfused attention"):

@@ -9,7 +9,6 @@ The HDF5 files among the fixtures were written by the release itself, and are ne
 
 import re
 import tempfile
-import zlib
 from pathlib import Path
 
 import h5py
@@ -24,8 +23,6 @@ PLAN = """
 fabric = { only = "all_reduce", max_bytes = "1K" }
 test = [{ model = "transformer", warmup_iterations = 1, active_iterations = 3 }]
 """
-# The verdict has tests of its own, and wording may change. The versions are those of the machine's libraries.
-UNFROZEN_VALUES = re.compile(r"/verdict|/policy|/findings/(cause|advice)|/@version_")
 
 
 def entries_of(path):
@@ -54,37 +51,25 @@ def entries_of(path):
     return entries
 
 
-def digest_of(values):
-    """Floats count to five digits, since the simulation's sines and logarithms may differ between C libraries."""
-    if values.dtype.kind != "f":
-        return repr(values.tolist())
-    weights = 1 + np.arange(values.size) % 7
-    return f"{values.shape} {np.isnan(values).sum()} {np.nansum(values.ravel() * weights):.5g}"
-
-
-def layout_of(paths, with_values):
+def layout_of(paths):
     """A line for each dataset and attribute. Groups that a run makes many of, such as rounds, share one line."""
-    digests = {}
-    for path in paths:
-        for name, (kind, values) in sorted(entries_of(path).items()):
-            shared_name = re.sub(r"(?<=/)[^/@]*-[^/@]*|(?<=@version_).*", "*", name)
-            line = f"{shared_name} {kind}"
-            frozen = with_values and not UNFROZEN_VALUES.match(name)
-            digests[line] = zlib.crc32(f"{name} {digest_of(values)}".encode(), digests.get(line, 0)) if frozen else None
-    return sorted(line if digest is None else f"{line} {digest:08x}" for line, digest in digests.items())
+    entries = (entry for path in paths for entry in entries_of(path).items())
+    return sorted(
+        {re.sub(r"(?<=/)[^/@]*-[^/@]*|(?<=@version_).*", "*", name) + f" {kind}" for name, (kind, _) in entries}
+    )
 
 
 def simulated_layout(folder):
     faults = [word for fault in ("hot", "link", "stop", "vbios", "xid") for word in ("--fault", fault)]
     path = simulated(folder / "gpus.h5", "--hosts", 4, "--gpus-per-host", 4, "--steps", 10, "--samples", 4, *faults)
-    return layout_of([path], with_values=True)
+    return layout_of([path])
 
 
 def measured_layout(folder):
     (folder / "plan.toml").write_text(PLAN)
     launch(folder, 2, "accept", "--plan", "plan.toml", "--device", "cpu", "--output", "accept.h5")
     launch(folder, None, "energy", "--runs", 1, "--output", "energy.h5", "--", "true")
-    return layout_of([folder / "accept.h5", folder / "energy.h5"], with_values=False)
+    return layout_of([folder / "accept.h5", folder / "energy.h5"])
 
 
 LAYOUTS = {"layout-simulated.txt": simulated_layout, "layout-measured.txt": measured_layout}

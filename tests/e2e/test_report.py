@@ -78,7 +78,7 @@ def test_a_failure_names_the_boards_and_the_next_actions_on_the_first_screen(sho
     assert "✕ FAIL" in page.text(".verdict")
     assert [row[1:4] for row in rows(page, "#summary")] == [
         ["sim005", "GPU 3", HOT_SERIAL],
-        ["sim006", "link of GPU 5", "SIM0000000053"],
+        ["sim006", "sim006's adapter on rail 5 (mlx5_5:1)", ""],
     ]
     assert all(words in page.text("#summary ol") for words in ("cooling", "cable"))
 
@@ -168,7 +168,7 @@ def test_a_retest_shows_what_it_replaced_and_both_checksums(show, tmp_path):
     retest = simulated(tmp_path / "retest.h5", "--first-host", 5, "--hosts", 1, "--steps", 300)
     page = show("retest.h5", "first.h5", exit_code=3)
     outcomes = {row[1]: row[0] for row in rows(page, "#retests")}
-    assert (outcomes["temperature"], outcomes["scaling_efficiency of resnet50-64"]) == ("replaced", "stands")
+    assert (outcomes["temperature"], outcomes["slow_group of resnet50-32"]) == ("replaced", "stands")
     assert "It stands despite retest.h5" in page.text("#summary ol")
     assert "Retests replaced" in page.text(".verdict") and HOT_SERIAL not in page.text("#summary table")
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() in page.text("#record") for path in (first, retest))
@@ -268,7 +268,7 @@ def test_results_without_steps_or_with_absurd_ones_still_make_a_page(show, tmp_p
     with h5py.File(example_file(tmp_path, "odd.h5", "--telemetry"), "r+") as file:
         file["training/resnet50-8/step_seconds"][0, 0, :2] = [1e-40, 3e38]
         file["training/resnet50-8/repeat_start_seconds"][1] = float("nan")
-    assert "Step time" in show("odd.h5", exit_code=3).text("#timeline")
+    assert "Step time" in show("odd.h5", exit_code=4).text("#timeline")
 
 
 def test_a_report_replaces_nothing_unasked_and_is_the_same_each_time(gpuaccept, tmp_path):

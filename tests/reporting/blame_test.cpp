@@ -62,14 +62,14 @@ TEST_CASE("a bad adapter is no reason to send back the GPU that uses it") {
   fleet.adapter_shares = {{19, 0.5}};
   fleet.ranks[19].serial = "SOUND";
   const Verdict verdict = judge_run(fleet.measure(1));
-  CHECK(culprits_in(verdict) == Lines{"adapter: node9's adapter on rail 1 (nearest port: mlx5_0:1)"});
+  CHECK(culprits_in(verdict) == Lines{"adapter: node9's adapter on rail 1 (mlx5_1:1)"});
   CHECK(drain_advice(verdict).exclude == "node9");
   CHECK(render::to_json(verdict).find("SOUND") == std::string::npos);
 }
 
 TEST_CASE("a host that is named, or was and has been mended, spares its own group from draining and no other") {
-  Check groups = failure_of("slow_group", {Kind::gpu, {"n1", "n2", "n3", "n4"}});
-  groups.groups = {{"n1", "n2"}, {"n3", "n4"}};
+  Check groups = failure_of("slow_group", {Kind::gpu, {"n1", "n2"}});
+  groups.parts.push_back({Kind::gpu, {"n3", "n4"}});
   groups.ranks_in_a_group = 16;
   Verdict verdict{.checks = {groups, failure_of("straggler", {Kind::host, {"n1"}})}};
   CHECK(drain_advice(blamed(verdict)).exclude == "n[1,3-4]");

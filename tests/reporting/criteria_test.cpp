@@ -24,7 +24,7 @@ TEST_CASE("every reported GPU name finds its row of the playbook, or none") {
     for (std::string* cell : {&name, &family, &memory, &form, &row}) std::getline(cells, *cell, '\t');
     INFO(name);
     const acceptance::GpuModel* found = acceptance::find_gpu(name);
-    CHECK((found == nullptr ? "none" : found->row) == row);
+    CHECK((found == nullptr || !found->in_playbook ? "none" : found->row) == row);
     if (form == "SXM") CHECK(acceptance::has_nvlink(name));
     if (form == "PCIe" || form == "laptop") CHECK_FALSE(acceptance::has_nvlink(name));
     CHECK(acceptance::temperature_threshold({}, name).value == (family == "A100" ? 80 : 85));
@@ -40,7 +40,8 @@ TEST_CASE("a typed GPU name may be short, in any case") {
   CHECK(acceptance::recommended_batch("Tesla T4") == 16);
   CHECK_FALSE(acceptance::recommended_batch("H100"));
   CHECK(acceptance::peak_of("a100").value_or(acceptance::Peak{}).tf32_tflops == 156);
-  CHECK_FALSE(acceptance::peak_of("NVIDIA H100 PCIe"));
+  CHECK(acceptance::peak_of("NVIDIA H100 PCIe").value_or(acceptance::Peak{}).tf32_tflops == 378);
+  CHECK_FALSE(acceptance::peak_of("NVIDIA H800"));
 }
 
 TEST_CASE("a policy says which limits are the playbook's, ours or overridden") {
@@ -91,7 +92,8 @@ TEST_CASE("each limit can be set, and only an upper one can be turned off") {
       INFO(key);
       CHECK(parse_policy(key + " = 1", "p.toml").value(limit) == 1);
       CHECK_THROWS_AS(parse_policy(key + " = -1", "p.toml"), InputError);
-      if (key.find("_above") != std::string::npos || key.find("_from") != std::string::npos) {
+      if (key.find("_above") != std::string::npos || key.find("_from") != std::string::npos ||
+          key.find("_warn_per_") != std::string::npos || key.find("_fail_per_") != std::string::npos) {
         CHECK_FALSE(parse_policy(key + " = inf", "p.toml").threshold(limit).crossed_by(1e9));
       } else {
         CHECK_THROWS_AS(parse_policy(key + " = inf", "p.toml"), InputError);

@@ -68,7 +68,7 @@ TEST_CASE("a bad host, a bad adapter and a bad path are told apart") {
   }
   SECTION("adapter") {
     fleet.adapter_shares = {{19, 0.5}};
-    CHECK(tells(fleet.judge(), "node9's adapter on rail 1 (nearest port: mlx5_0:1) runs at half of its rate"));
+    CHECK(tells(fleet.judge(), "node9's adapter on rail 1 (mlx5_1:1) runs at half of its rate"));
     CHECK(fleet.judge().ranks() == std::vector{19});
   }
   SECTION("path") {
@@ -158,7 +158,8 @@ TEST_CASE("on CPUs only a gross fault counts, and its retests run one at a time"
   CHECK(fleet.judge().ranks() == std::vector{2, 5});
   FabricTest screened = fleet.measure(1).fabric[0];
   std::erase_if(screened.pairs, [](const PairTest& pair) { return pair.cross_check; });
-  analysis::PairSchedule schedule(fleet.ranks, acceptance::fabric_limits({}, fleet.ranks), false);
+  analysis::PairSchedule schedule(
+      fleet.ranks, acceptance::fabric_limits(SimulatedFabric::criteria(), {.ranks = fleet.ranks}), false);
   for (int round = 0; round < 3; ++round) schedule.next(screened);
   const auto turns = schedule.next(screened).turns;
   CHECK(turns.size() >= 2);

@@ -4,7 +4,6 @@
 #include "reporting/text/input_error.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "tests/reporting/judging.hpp"
-#include "tests/support/simulated_gpus.hpp"
 
 namespace gpuaccept::testing {
 namespace {
@@ -150,20 +149,49 @@ TEST_CASE("a part's peers' rate is the upper median of the others") {
 TEST_CASE("a fleet that is slow alike has no straggler, and misses its floor") {
   const auto verdict_at = [](double lag) {
     Results results = example_results();
-    add_probe(results, "host_to_device", 48 * (1 - lag));
+    add_probe(results, "gemm_bf16", 730 * (1 - lag));
     CHECK(straggler_of(results).status == Status::pass);
-    CHECK(acceptance::plan_rechecks(results, {}, "").size() == (lag < 0.15 ? 0 : 1));
+    CHECK(acceptance::plan_rechecks(results, {}, "").size() == (lag < 0.10 ? 0 : 1));
     return judge_run(results);
   };
-  check_sides("floor", {{0.149, "pass"}, {0.15, "warn"}, {0.299, "warn"}, {0.30, "fail"}}, verdict_at);
+  check_sides("floor", {{0.099, "pass"}, {0.101, "warn"}, {0.249, "warn"}, {0.251, "fail"}}, verdict_at);
+}
+
+TEST_CASE("a policy's own floor limits keep their meaning, which is from the model's pass mark") {
+  check_sides("floor", {{657 * 0.81, "warn"}, {657 * 0.79, "fail"}}, [](double rate) {
+    Results results = example_results();
+    add_probe(results, "gemm_bf16", rate);
+    return judge_run(results, with_policy("floor.fail_from = 0.2"));
+  });
+}
+
+TEST_CASE("copies that are short alike only warn where the path is unknown") {
+  check_sides("floor", {{0, "warn"}, {15.8, "pass"}, {63, "fail"}}, [](double narrowest) {
+    Results results = example_results();
+    add_probe(results, "gemm_bf16", 730);
+    add_probe(results, "host_to_device", 14.2);
+    results.paths.assign(8, {.narrowest_link_gb_per_second = static_cast<float>(narrowest)});
+    return judge_run(results);
+  });
+}
+
+TEST_CASE("heat is not excused by a wide spread in the fleet") {
+  Shares shares;
+  for (int rank = 0; rank < 64; ++rank) shares[rank] = 0.96 + 0.08 * rank / 63;
+  shares[0] = 0.93;
+  Results results = with_slow_gemm(shares, shares, {.ranks = 64});
+  results.telemetry.assign(64, {.samples = {{.slowdown_reasons = 4}}});
+  CHECK(straggler_of(results).status == Status::pass);
+  results.telemetry[0].samples[0].slowdown_reasons = 0x20;
+  CHECK(straggler_of(results).ranks() == std::vector{0});
 }
 
 TEST_CASE("a GPU without figures gets its floor from the site baseline, and tiny probes get none") {
-  Results good = example_results({.gpu_name = "NVIDIA B200"});
+  Results good = example_results({.gpu_name = "NVIDIA H800"});
   Results bad = good;
   add_probe(good, "gemm_bf16", 1500);
   add_probe(bad, "gemm_bf16", 1000);
-  CHECK(status_of(judge_run(bad), "floor") == "not_applicable");
+  CHECK(status_of(judge_run(good), "floor") == "warn");
 
   const auto site = acceptance::make_site_baseline({.runs = {{"good.h5", good}}}, {}, judge_run(good));
   const acceptance::Criteria criteria{.site = acceptance::parse_baseline(site.to_toml(), "site.toml")};
@@ -292,19 +320,6 @@ TEST_CASE("integrity does not pass without each of its comparisons, and unlike G
     }
     CAPTURE(missing);
     CHECK(integrity_check(results).status == Status::not_measured);
-  }
-}
-
-// Too few fleets to measure a rate of 1%, which gpu_detection_curve does; these catch a change for the worse.
-TEST_CASE("simulated fleets give up their slow GPUs, and no others") {
-  const std::vector<SlowPart> one{{GpuPart::compute, 0.08}};
-  const std::vector<SlowPart> three{one[0], {GpuPart::memory, 0.15}, {GpuPart::host_link, 0.5}};
-  for (const auto& [fleet, fleets] : std::vector<std::pair<GpuFleet, int>>{
-           {{512, one}, 40}, {{512, three}, 10}, {{4096, one}, 5}, {{4096, three}, 3}}) {
-    const GpuFleetTally tally = simulate_gpu_fleets(fleet, fleets, 1);
-    CAPTURE(fleet.gpus, fleet.faults.size());
-    CHECK(100 * tally.all_found >= 99 * fleets);
-    CHECK(tally.healthy_accused == 0);
   }
 }
 

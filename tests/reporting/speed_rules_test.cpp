@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "reporting/rules/suspects.hpp"
 #include "tests/reporting/judging.hpp"
 
 namespace gpuaccept::testing {
@@ -117,10 +118,39 @@ TEST_CASE("the minimums only warn for a workload that they were not set for") {
   CHECK(status_with([](Workload& workload) { workload.model = "lstm"; }) == "warn");
 }
 
-TEST_CASE("the solo phase is the reference, and one slow GPU does not lower it") {
+TEST_CASE("a group is held to its slowest GPU, and the playbook's figure is shown beside it") {
   Results results = example_results({.step_seconds = 0.0625F});
-  std::fill_n(results.training[0].solo_step_seconds.begin(), 5, 0.0625F);
   CHECK(check_named(judge_run(results), "scaling_efficiency").value == 0.5);
+  std::fill_n(results.training[0].solo_step_seconds.begin(), 5, 0.0625F);
+  const Verdict verdict = judge_run(results);
+  CHECK(check_named(verdict, "scaling_efficiency").value == 1);
+  CHECK(verdict.tests.at(0).scaling_efficiency == 0.5);
+}
+
+TEST_CASE("one late step fails nothing") {
+  const Verdict verdict =
+      with_step_factors({.steps = 100}, [](int repeat, int step) { return repeat == 1 && step == 40 ? 30 : 1; });
+  CHECK(status_of(verdict, "stability") == "warn");
+  CHECK(verdict.outcome != Outcome::fail);
+}
+
+TEST_CASE("unsteady repeats are followed by further ones, and three steady ones pass unless they are slow") {
+  const auto after_further_repeats = [](std::vector<float> factors) {
+    Results results = example_results({.repeats = 3});
+    TrainingTest& test = results.training[0];
+    const std::size_t cells = test.ranks.size() * test.steps();
+    for (std::size_t repeat = 0; repeat < 3 || acceptance::needs_further_repeat(results, {}); ++repeat) {
+      if (repeat >= 3) add_further_repeat(test);
+      test.steps_run[repeat] = test.steps_planned[repeat] = 20;
+      std::fill_n(&test.step_seconds[repeat * cells], cells, 0.03125F * factors.at(repeat));
+    }
+    return std::to_string(test.further_repeats) + " " + status_of(judge_run(results), "stability");
+  };
+  CHECK(after_further_repeats({1, 1, 1}) == "0 pass");
+  CHECK(after_further_repeats({1.3F, 1, 1, 1}) == "1 pass");
+  CHECK(after_further_repeats({1, 1, 1.3F, 1, 1, 1}) == "3 pass");
+  CHECK(after_further_repeats({1, 1.3F, 1, 1.3F, 1, 1.3F}) == "3 fail");
+  CHECK(after_further_repeats({1, 1.3F, 1.3F, 1.3F, 1.3F, 1.3F}) == "3 fail");
 }
 
 TEST_CASE("without a solo phase on every rank, the playbook's one GPU cannot pass a run of our own") {

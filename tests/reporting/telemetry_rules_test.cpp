@@ -83,7 +83,7 @@ TEST_CASE("one sample at 85 C fails, or at 80 C on an A100") {
 
 TEST_CASE("thermal and hardware slowdowns fail, and other clock events do not") {
   check_sides(
-      "temperature", {{0x117, "pass"}, {0x8, "fail"}, {0x20, "fail"}, {0x40, "fail"}, {0x80, "fail"}}, [](double mask) {
+      "temperature", {{0x117, "pass"}, {0x8, "pass"}, {0x20, "fail"}, {0x40, "fail"}, {0x80, "fail"}}, [](double mask) {
         return with_rank_9([&](RankTelemetry& rank) { rank.samples[200].slowdown_reasons = static_cast<int>(mask); });
       });
 }
@@ -98,12 +98,43 @@ TEST_CASE("memory that grows over 1% in a test warns, and over 5% fails") {
               });
 }
 
+TEST_CASE("a hardware slowdown with no thermal or power cause must recur, since a change of clocks also shows as one") {
+  check_sides("temperature", {{2, "pass"}, {3, "fail"}}, [](double samples) {
+    return with_rank_9([&](RankTelemetry& rank) {
+      for (int sample = 0; sample < samples; ++sample) rank.samples[200 + sample].slowdown_reasons = 0x8;
+    });
+  });
+}
+
+TEST_CASE("PCIe replays and NVLink CRC errors are judged as rates") {
+  const auto in_a_minute = [](GpuCounters::Count GpuCounters::*counter) {
+    return [counter](double errors) {
+      return with_rank_9([&](RankTelemetry& rank) {
+        rank.after.*counter = (rank.before.*counter).value_or(0) + std::llround(errors);
+      });
+    };
+  };
+  check_sides("hardware_errors", {{31, "pass"}, {32, "warn"}, {1000, "warn"}, {1001, "fail"}},
+              in_a_minute(&GpuCounters::pcie_replays));
+  check_sides("hardware_errors", {{600, "pass"}, {601, "warn"}, {6001, "fail"}},
+              in_a_minute(&GpuCounters::nvlink_crc_errors));
+}
+
+TEST_CASE("a policy can allow a rate of corrected errors") {
+  check_sides("hardware_errors", {{2, "pass"}, {3, "fail"}}, [](double errors) {
+    Results results = with_healthy_telemetry(example_results());
+    results.telemetry[1].after.corrected_ecc =
+        results.telemetry[1].before.corrected_ecc.value_or(0) + std::llround(errors);
+    return judge_run(results, with_policy("hardware_errors.corrected_ecc_per_hour = 120"));
+  });
+}
+
 TEST_CASE("a counter that moves by one is judged, and names its GPU") {
   const std::vector<std::tuple<GpuCounters::Count GpuCounters::*, int, Status>> moves{
       {&GpuCounters::corrected_ecc, 1, Status::fail},      {&GpuCounters::uncorrected_ecc, 1, Status::fail},
       {&GpuCounters::uncorrected_remaps, 1, Status::fail}, {&GpuCounters::remap_failed, 1, Status::fail},
       {&GpuCounters::nvlink_recoveries, 1, Status::fail},  {&GpuCounters::nvlinks_active, -1, Status::fail},
-      {&GpuCounters::pcie_replays, 1, Status::warn},       {&GpuCounters::nvlink_replays, 1, Status::warn}};
+      {&GpuCounters::remap_pending, 1, Status::fail},      {&GpuCounters::nvlink_replays, 1, Status::warn}};
   for (const auto& move : moves) {
     const Verdict verdict =
         with_rank_9([&](RankTelemetry& rank) { *(rank.after.*std::get<0>(move)) += std::get<1>(move); });

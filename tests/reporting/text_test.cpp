@@ -78,7 +78,7 @@ TEST_CASE("UTF-16 may come in pieces that end anywhere") {
 
 TEST_CASE("a stray NUL or a byte of Latin-1 does not make a file UTF-16") {
   using namespace std::string_literals;
-  CHECK(decode_text("") == "");
+  CHECK(decode_text("").empty());
   CHECK(decode_text("caf\xE9 NCCL WARN") == "caf\uFFFD NCCL WARN");
   CHECK(decode_text("\0\0\0NCCL WARN"s) == "\uFFFD\uFFFD\uFFFDNCCL WARN");
   CHECK(decode_text("QEMU 9.1\0"s) == "QEMU 9.1\uFFFD");

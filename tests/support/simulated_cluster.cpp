@@ -100,8 +100,16 @@ class ClusterSimulator {
                                             .kernel = "6.8.0",
                                             .driver = "570.86.15",
                                             .virtualization = "none",
-                                            .rdma_ports = {{"mlx5_0:1", true, true, 400}}});
+                                            .interfaces = {{"eth0", false, true, 25}}});
       }
+      results_.inventory.hosts.back().rdma_ports.push_back(
+          {fmt::format("mlx5_{}:1", rank.local_rank), true, true, 400});
+      results_.paths.push_back({63,
+                                63,
+                                "PCIe 5 x16 at " + rank.pci_address,
+                                gpus_,
+                                {results_.inventory.hosts.back().rdma_ports.back().name},
+                                {{"switch", 18}}});
       results_.inventory.hosts.back().gpus.push_back(
           {.pci_address = rank.pci_address,
            .name = rank.gpu_name,

@@ -11,7 +11,8 @@
 
 namespace gpuaccept::testing {
 
-/// An imaginary fleet, put through the real schedule and the real rule. Adapters differ by 1%, and iterations by 2%.
+/// Pair tests of any shape, put through the real schedule and the real rule. Adapters differ by 1%, and iterations by
+/// 2%.
 struct SimulatedFabric {
   std::vector<Rank> ranks;
   float line_rate_gbps = 400;  ///< as the ports report it; 0 for ports that report none
@@ -46,8 +47,10 @@ struct SimulatedFabric {
 
     constexpr int iterations = 9;
     FabricTest test{.name = "fabric", .pair_bytes = pair_bytes, .complete = true};
-    test.adapters.assign(ranks.size(), {"mlx5_0:1", line_rate_gbps});
-    analysis::PairSchedule schedule(ranks, acceptance::fabric_limits(criteria().policy, ranks), all_pairs);
+    for (const Rank& rank : ranks)
+      test.adapters.push_back({"mlx5_" + std::to_string(rank.local_rank) + ":1", line_rate_gbps});
+    Results results{.provenance = {.command = "collectives"}, .ranks = ranks, .complete = true};
+    analysis::PairSchedule schedule(ranks, acceptance::fabric_limits(criteria(), results), all_pairs);
     for (analysis::PairRound round = schedule.next(test); !round.turns.empty(); round = schedule.next(test)) {
       for (const std::vector<analysis::RankPair>& turn : round.turns) {
         for (const auto& [one, other] : turn) {
@@ -64,7 +67,6 @@ struct SimulatedFabric {
         }
       }
     }
-    Results results{.provenance = {.command = "collectives"}, .ranks = ranks, .complete = true};
     add_host_sweep(test);
     results.fabric.push_back(std::move(test));
     return results;

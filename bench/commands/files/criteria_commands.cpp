@@ -16,7 +16,7 @@ namespace gpuaccept::cli {
 namespace {
 
 int execute_policy(const Arguments& arguments) {
-  const std::string shown = arguments.choice("show", {"policy", "baselines", "hardware"}).value_or("policy");
+  const std::string shown = arguments.choice("show", {"policy", "baselines", "hardware", "order"}).value_or("policy");
   std::vector<CriteriaInFile> stored;
   if (!arguments.operands().empty()) {
     stored = load_evidence(arguments.operands()).criteria;
@@ -27,6 +27,8 @@ int execute_policy(const Arguments& arguments) {
     print_result(acceptance::to_toml(criteria.policy));
   } else if (shown == "hardware") {
     print_result(acceptance::hardware_toml);
+  } else if (shown == "order") {
+    print_result(criteria.order.empty() ? "# There is no order.\n" : criteria.order.to_toml());
   } else if (criteria.site.empty()) {
     print_result(acceptance::baselines_toml);
   } else {
@@ -77,7 +79,7 @@ Command policy_command() {
       .operands = "[FILE.h5]",
       .summary = "Print the limits or the expected figures as TOML: the built-in ones, or those stored with results",
       .example = "gpuaccept policy > site-policy.toml",
-      .flags = Flags{{"show", "policy|baselines|hardware", "what to print (policy)"}} + CriteriaFlags::flags(),
+      .flags = Flags{{"show", "policy|baselines|hardware|order", "what to print (policy)"}} + CriteriaFlags::flags(),
       .execute = execute_policy};
 }
 

@@ -40,6 +40,7 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
   const std::filesystem::path root = root_folder(arguments);
   fabric::FabricSpec links = plan.fabric;
   links.root = root;
+  links.serves_order = true;
 
   // Tests in a row that train the same thing share one stage, and so one plan of the step.
   session::Schedule schedule;

@@ -11,16 +11,20 @@
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
-/// Each rank's host.
-std::vector<std::string> stated_hosts(const Arguments& arguments) {
+/// Each rank's host, by the flags or else by the order.
+std::vector<std::string> stated_hosts(const Arguments& arguments, const acceptance::Order& order) {
   constexpr std::int64_t most_nodes = 16384;
   std::vector<std::int64_t> gpus = arguments.integers("gpus-per-node", 1, 128);
-  if (gpus.empty()) gpus = {8};
-  const std::int64_t nodes = arguments.integer("nodes", 1, most_nodes).value_or(std::ssize(gpus));
+  if (gpus.empty()) gpus = {order.gpus_per_host > 0 ? order.gpus_per_host : 8};
+  const std::int64_t nodes = arguments.integer("nodes", 1, most_nodes)
+                                 .value_or(gpus.size() == 1 && !order.hosts.empty()
+                                               ? std::min<std::int64_t>(std::ssize(order.hosts), most_nodes)
+                                               : std::ssize(gpus));
   if (gpus.size() > 1 && nodes != std::ssize(gpus)) {
     throw InputError(fmt::format("--gpus-per-node lists {} nodes, and --nodes says {}", gpus.size(), nodes));
   }
@@ -45,14 +49,35 @@ std::string names_before_training(const std::vector<session::Stage>& stages) {
   return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
+std::vector<acceptance::Criterion> criteria_of(const FittedPlan& plan, const std::vector<std::string>& hosts,
+                                               const std::string& gpu_name, const acceptance::Criteria& criteria) {
+  fabric::FabricSpec links = plan.fabric;
+  links.serves_order = true;
+  links = fabric::with_order(links, criteria.order, true);
+  acceptance::PlannedCluster cluster{gpu_name, static_cast<int>(std::set(hosts.begin(), hosts.end()).size()),
+                                     static_cast<int>(std::ranges::count(hosts, hosts.front())), links.collectives,
+                                     links.least_bytes};
+  while (cluster.largest_message_bytes * links.size_factor <= links.most_bytes)
+    cluster.largest_message_bytes *= links.size_factor;
+  for (const FittedPlan::Test& test : plan.tests) {
+    if (test.step.groups.empty()) continue;
+    cluster.tests.push_back({.name = test.step.name,
+                             .workload = test.workload.record,
+                             .world_size = static_cast<int>(test.step.groups.front().size()),
+                             .gpu_name = gpu_name});
+  }
+  return acceptance::list_criteria(cluster, criteria);
+}
+
 }  // namespace
 
 void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   const VerdictOutput output(arguments, {text.name});
-  const std::vector<std::string> hosts = stated_hosts(arguments);
+  const acceptance::Criteria criteria = output.criteria().choose();
+  const std::string gpu_name = arguments.text("gpu").value_or(criteria.order.gpu);
+  const std::vector<std::string> hosts = stated_hosts(arguments, criteria.order);
   const std::size_t nodes = std::set(hosts.begin(), hosts.end()).size();
-  const training::Capabilities capabilities =
-      assumed_capabilities(job_spec(arguments), arguments.text("gpu").value_or(""));
+  const training::Capabilities capabilities = assumed_capabilities(job_spec(arguments), gpu_name);
   const session::Allocation allocation{hosts, capabilities};
   const FittedPlan plan = fit_plan(text, arguments, allocation);
   const std::vector<session::Stage> stages = schedule_acceptance(plan, arguments, allocation).stages;
@@ -92,8 +117,22 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   }
   page += fmt::format("\nDuration: about {}. Of that, {} is timed training, and {} an allowance for the rest.\n",
                       clock_text(timed_seconds + allowance), clock_text(timed_seconds), clock_text(allowance));
-  if (!arguments.has("nodes") && !arguments.has("gpus-per-node"))
+  if (!arguments.has("nodes") && !arguments.has("gpus-per-node") && criteria.order.hosts.empty())
     page += "State your cluster's shape with --nodes and --gpus-per-node.\n";
+  if (!criteria.order.empty() || !gpu_name.empty()) {
+    const auto add_row = [&](const acceptance::Criterion& row) {
+      page +=
+          trimmed(terminal_safe(fmt::format("{:<19} {:<57} {:<19} {}", row.check, row.subject, row.warns, row.fails))) +
+          "\n";
+    };
+    page += "\nThe cluster will be held to these. 'gpuaccept policy' says what each key applies to.\n\n";
+    add_row({"Check", "Criterion", "Warns", "Fails"});
+    for (const acceptance::Criterion& row : criteria_of(plan, hosts, gpu_name, criteria)) {
+      add_row(row);
+      json["criteria"].push_back(
+          {{"check", row.check}, {"criterion", row.subject}, {"warns", row.warns}, {"fails", row.fails}});
+    }
+  }
   json.update({{"timed_seconds", timed_seconds},
                {"allowance_seconds", allowance},
                {"duration_seconds", timed_seconds + allowance}});

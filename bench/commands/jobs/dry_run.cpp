@@ -22,6 +22,7 @@ Modelled modelled_on(const std::string& gpu, const acceptance::Peak& peak, const
   constexpr double adapter_gb_per_second = 46;
   Modelled modelled{gpu,
                     {1e12 * peak.tflops_in(name_of(program.graph.precision)).value(), 1e9 * peak.memory_gb_per_second}};
+  if (peak.ring_gb_per_second == 0) return modelled;
   for (const models::Cluster cluster :
        {models::Cluster{8, 1e9 * peak.ring_gb_per_second},
         models::Cluster{64, 1e9 * std::min(peak.ring_gb_per_second, 8 * adapter_gb_per_second)}}) {
@@ -131,7 +132,7 @@ void print_plan(const RunSpec& spec, const Arguments& arguments) {
   const training::ResolvedWorkload workload = training::resolve(spec.workload, capabilities);
   CountedPlan plan{workload.record, capabilities.gpu, models::build_program(workload.spec)};
   const acceptance::GpuModel* known = acceptance::find_gpu(gpu_name);
-  if (capabilities.gpu && known != nullptr && known->peak)
+  if (capabilities.gpu && known != nullptr && known->peak && known->peak->tflops_in(workload.record.precision))
     plan.modelled = modelled_on(known->row, *known->peak, plan.program);
   plan.cost = models::count_cost(plan.program, plan.modelled ? plan.modelled->peaks : models::Peaks{});
   if (!output.json_on_standard_output()) print_result(plan_text(plan));

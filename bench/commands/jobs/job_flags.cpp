@@ -14,19 +14,16 @@
 namespace gpuaccept::cli {
 namespace {
 
-/// In any case and punctuation, and as nccl-tests spells them: "AllReduce", "alltoall", "sendrecv".
 std::vector<Collective> collectives_named(const std::string& list) {
   const std::vector<std::string> known(collective_names.begin(), collective_names.end());
   std::vector<Collective> chosen;
   for (const std::string& name : split(list, ',')) {
-    const std::string plain = plain_name(name) == "sendrecv" ? "sendreceive" : plain_name(name);
-    const auto found = std::ranges::find(known, plain, plain_name);
-    if (found == known.end()) {
+    const std::optional<Collective> collective = collective_named(name);
+    if (!collective) {
       throw InputError(
           fmt::format("--only takes some of {}, not '{}'.{}", fmt::join(known, ", "), name, did_you_mean(name, known)));
     }
-    const auto collective = static_cast<Collective>(found - known.begin());
-    if (std::ranges::count(chosen, collective) == 0) chosen.push_back(collective);
+    if (std::ranges::count(chosen, *collective) == 0) chosen.push_back(*collective);
   }
   return chosen;
 }

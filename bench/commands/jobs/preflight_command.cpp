@@ -65,7 +65,7 @@ preflight::Findings check_as_guest(const HostFiles& files, const Arguments& argu
 int execute_preflight(const Arguments& arguments) {
   const std::string role = arguments.choice("role", {"node", "guest", "hypervisor"}).value_or("node");
   for (const auto& [flag, its_role] :
-       {std::pair{"expect-gpus", "node"}, {"vm", "hypervisor"}, {"container-image", "guest"}}) {
+       {std::pair{"expect-gpus", "node"}, {"order", "node"}, {"vm", "hypervisor"}, {"container-image", "guest"}}) {
     if (arguments.has(flag) && role != its_role) throw InputError(fmt::format("--{} is for --role {}", flag, its_role));
   }
   if (role == "node") return take_inventory_of_nodes(arguments);
@@ -96,7 +96,7 @@ Command preflight_command() {
   return {.name = "preflight",
           .summary = "Show what the hosts are made of and the odd ones out, or check GPU passthrough.",
           .example = "srun --mpi=pmix --ntasks-per-node=1 gpuaccept preflight --role node --expect-gpus 64",
-          .flags = flags + only(job_flags() + verdict_flags(), {"timeout", "json", "strict", "exit-zero"}),
+          .flags = flags + only(job_flags() + verdict_flags(), {"timeout", "order", "json", "strict", "exit-zero"}),
           .execute = execute_preflight,
           .parallel = true};
 }

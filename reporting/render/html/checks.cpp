@@ -16,6 +16,7 @@ Html hosts_cell(const Culprit& culprit, bool brief) {
 
 Html part_cell(const Culprit& culprit) {
   if (!is_on_one_host(culprit.kind)) return html("<span class=name>{}</span>", clipped(culprit.name, 100));
+  if (culprit.kind == Part::Kind::adapter) return html("<span class=name>{}</span>", clipped(culprit.name, 160));
   std::string part = culprit.only_its_group ? "in a slow group" : "the host";
   if (!culprit.boards.empty()) {
     const Rank& first = culprit.boards.front();
@@ -67,14 +68,17 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
                       : Table({"", "Host", "Part", "Serial number", "Checks", "PCI address and UUID"}, 600);
   for (const Culprit& culprit : culprits) {
     std::vector<std::string> serials;
+    if (!culprit.adapter_serial.empty()) serials.push_back(clipped(culprit.adapter_serial, 44));
     for (const Rank& gpu : culprit.boards) {
-      if (gpu.has_gpu()) serials.push_back(clipped(gpu.serial.empty() ? gpu.gpu_uuid : gpu.serial, 44));
+      // The GPU behind a slow link is sound, and must not be sent back for it.
+      if (gpu.has_gpu() && !culprit.by_links)
+        serials.push_back(clipped(gpu.serial.empty() ? gpu.gpu_uuid : gpu.serial, 44));
     }
     std::vector<Html> row{badge(culprit.status), hosts_cell(culprit, brief), part_cell(culprit),
                           html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
                           short_list(keys_of(culprit.checks), brief ? 3 : 16)};
     if (!brief) {
-      row.push_back(culprit.boards.size() == 1
+      row.push_back(culprit.boards.size() == 1 && !culprit.by_links
                         ? html("<code>{} {}</code>", culprit.boards[0].pci_address, culprit.boards[0].gpu_uuid)
                         : Html());
     }

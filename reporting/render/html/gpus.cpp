@@ -32,7 +32,7 @@ Html speed_map(const Report& report, const acceptance::Run& run, const std::vect
       const double shortfall = std::max(0.0, comparison.shortfall);
       if (cells.contains(rank) && cells[rank].value >= shortfall) continue;
       cells[rank] = {shortfall, fmt::format("{:.1f}", 100 * shortfall),
-                     fmt::format("{:.1f}% behind in {}", 100 * shortfall, measure.kind->title)};
+                     fmt::format("{:.1f}% behind in {}", 100 * shortfall, measure.title())};
     }
   }
   const Html worst =
@@ -51,7 +51,8 @@ Html probe_table(const Results& results, const std::vector<analysis::Measure>& m
     for (const auto& [rank, reading] : measure.first) rates.emplace_back(reading.typical.value, rank);
     if (rates.empty()) continue;
     std::ranges::sort(rates);
-    probes.add({fmt::format("{}{}", measure.kind->title, measure.test.empty() ? "" : " of " + measure.test),
+    probes.add({fmt::format("{}{}", measure.title(),
+                            measure.test.empty() ? "" : (measure.is_solo_step() ? " of " : ", after ") + measure.test),
                 measure.kind->rate_units, plain_number(rates.front().first),
                 plain_number((rates[(rates.size() - 1) / 2].first + rates[rates.size() / 2].first) / 2),
                 plain_number(rates.back().first), acceptance::name_of_rank(results, rates.front().second)});

@@ -102,7 +102,7 @@ Html groups_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
   Table table({"Test", ">Groups", ">Fastest", ">Median", ">Slowest", ">Behind", "The slowest"});
   for (const TrainingTest& test : run.results.training) {
     if (test.groups == 1) continue;
-    std::vector<analysis::Performance> groups = analysis::measure(test, run.results.ranks).groups;
+    std::vector<analysis::Performance> groups = analysis::measure(test, run.results).groups;
     const auto rate = [](const analysis::Performance& group) { return group.samples_per_second().value_or(0); };
     std::ranges::stable_sort(groups, {}, rate);
     const analysis::Performance& slowest = groups.front();

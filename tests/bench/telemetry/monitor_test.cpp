@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "bench/telemetry/host_files.hpp"
+#include "bench/telemetry/host_paths.hpp"
 #include "bench/telemetry/nccl_capture.hpp"
 #include "bench/telemetry/sampler.hpp"
 #include "tests/bench/telemetry/test_host.hpp"
@@ -174,7 +175,8 @@ TEST_CASE("RDMA ports and physical interfaces are read from sysfs, and kept once
   host.append("sys/class/net/eth0/speed", "25000\n");
   host.append("sys/class/net/veth1/speed", "10000\n");
   Results results = example_results({.ranks = 2});
-  const std::string bytes = to_wire(telemetry::RankEvidence{{.ports = HostFiles(host.root()).network_ports()}});
+  const std::string bytes =
+      to_wire(telemetry::RankEvidence{{.ports = telemetry::network_ports(HostFiles(host.root()))}});
   telemetry::merge_into(results, {bytes, bytes});
   const Results stored = host.through_a_file(results);
   const std::vector<NetworkPort>& ports = stored.telemetry.at(0).ports;

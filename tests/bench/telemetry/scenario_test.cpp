@@ -63,6 +63,10 @@ TEST_CASE("each scenario troubles only its own rules, and blames only its own GP
       {"ecc:1", "hardware_errors=fail[1]"},
       {"xid:3", "hardware_errors=fail[3]"},
       {"replays:0", "hardware_errors=warn[0]"},
+      {"one_replay:0", ""},
+      {"crc:1", "hardware_errors=fail[1]"},
+      {"used:2", "hardware_errors=warn[2]"},
+      {"hot_memory:3", "temperature=fail[3]"},
       {"nvlink:2", "hardware_errors=fail[2]"},
       {"lost:2",
        "utilization=not_measured temperature=not_measured hardware_errors=fail[2] memory_growth=not_measured"},
@@ -91,7 +95,7 @@ TEST_CASE("every sensor reaches the file in its own units, on the caller's clock
   CHECK((last.power_w == 600 && last.memory_used_bytes == 256 << 20 && last.pcie_generation == 5 &&
          last.pcie_width == 16));
   CHECK((last.energy_joules > 6 && last.energy_joules < 600 * 60));
-  CHECK(rank.before == GpuCounters{3, 0, 1, 0, 0, 0, 7, 18, 36, 36, 36});
+  CHECK(rank.before == GpuCounters{3, 0, 1, 0, 0, 0, 7, 18, 36, 36, 36, std::nullopt, 3, 0});
   CHECK((rank.after == rank.before && rank.nvls_capable && rank.xid_events_watched && !rank.without_ecc));
 }
 
@@ -101,6 +105,20 @@ TEST_CASE("what a GPU or a driver lacks is missing, not zero") {
   CHECK((std::isnan(geforce.samples.back().energy_joules) && std::isnan(geforce.samples.back().memory_temperature_c)));
   const RankTelemetry old = run_on_double("old_driver").telemetry.at(0);
   CHECK((!old.after.remap_failed && old.after.nvlink_replays == 36));
+}
+
+TEST_CASE("the listing tells where each GPU's NVLinks end, and counts a sleeping one as up") {
+  const auto links_in = [](const char* scenario) {
+    const ScopedVariable variable("NVML_DOUBLE", scenario);
+    const telemetry::GpuListing listing = telemetry::list_gpus();
+    std::string text;
+    for (const auto& [end, links] : listing.nvlinks.at("0000:10:00.0")) text += end + "=" + std::to_string(links) + " ";
+    return text;
+  };
+  CHECK(links_in("healthy") == "switch=18 ");
+  CHECK(links_in("asleep") == "switch=18 ");
+  CHECK(links_in("link_down") == "switch=17 ");
+  CHECK(links_in("no_switch") == "0000:11:00.0=6 0000:12:00.0=6 0000:13:00.0=6 ");
 }
 
 TEST_CASE("an Xid is stored with its time, and judged with NVIDIA's class and action") {

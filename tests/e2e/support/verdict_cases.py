@@ -193,8 +193,8 @@ RETESTS = {
     "a failure across hosts, on more of them": partial(retested, [SLOW_STEPS], first_host=0, hosts=5),
     "a slow host that was mended": partial(retested, [slow_alone(SIM001)]),
     "a host that is still slow": partial(retested, [slow_alone(SIM001)], [slow_alone(...)]),
-    "a port that was mended": partial(retested, [PORT_DOWN(1), attribute("expected_gpus", 8, "inventory")]),
-    "a port that is still down": partial(retested, [PORT_DOWN(1)], [PORT_DOWN(0)]),
+    "a port that was mended": partial(retested, [PORT_DOWN(2), attribute("expected_gpus", 8, "inventory")]),
+    "a port that is still down": partial(retested, [PORT_DOWN(2)], [PORT_DOWN(0)]),
     "fingerprints that were mended": partial(retested, [wrong_digests("fingerprint", SIM001)]),
     "fingerprints that are still wrong": partial(
         retested, [wrong_digests("fingerprint", SIM001)], [wrong_digests("fingerprint", ...)]

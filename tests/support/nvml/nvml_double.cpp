@@ -27,7 +27,8 @@ nvmlReturn_t remapped_rows(nvmlDevice_t device, unsigned* corrected, unsigned* u
 }
 
 nvmlReturn_t remote_device_type(nvmlDevice_t device, unsigned /*link*/, nvmlIntNvLinkDeviceType_t* type) {
-  return answer(device, type, NVML_NVLINK_DEVICE_TYPE_SWITCH, !is(device, "geforce"));
+  return answer(device, type, is(device, "no_switch") ? NVML_NVLINK_DEVICE_TYPE_GPU : NVML_NVLINK_DEVICE_TYPE_SWITCH,
+                !is(device, "geforce"));
 }
 
 }  // namespace
@@ -142,7 +143,7 @@ nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* value
 
 // Healthy counters are above 0, as a real GPU's may be: only a rise is a fault.
 nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* count) {
-  return answer(device, count, suffers(device, "replays") ? 19 : 7);
+  return answer(device, count, suffers(device, "replays") ? 107 : suffers(device, "one_replay") ? 8 : 7);
 }
 
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char* serial, unsigned length) {
@@ -163,15 +164,22 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
                                          unsigned long long* count) {
   const bool withheld = is(device, "geforce") || (is(device, "mig") && counter == NVML_VOLATILE_ECC);
   return answer(device, count,
-                type == NVML_MEMORY_ERROR_TYPE_CORRECTED ? 3
-                : suffers(device, "ecc")                 ? 1
-                                                         : 0,
+                type == NVML_MEMORY_ERROR_TYPE_CORRECTED                                          ? 3
+                : suffers(device, "ecc") || (is(device, "used") && counter == NVML_AGGREGATE_ECC) ? 1
+                                                                                                  : 0,
                 !withheld);
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t* state) {
-  return answer(device, state, link == 5 && is(device, "link_down") ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED,
-                link < 18 && !is(device, "geforce"));
+  return answer(
+      device, state,
+      (link == 5 && is(device, "link_down")) || is(device, "asleep") ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED,
+      link < 18 && !is(device, "geforce"));
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t* pci) {
+  *pci = {};
+  return answer(device, &pci->bus, 0x10 + (device->number + 1 + link / 6) % 4, is(device, "no_switch"));
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned /*link*/,
@@ -184,13 +192,18 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     const unsigned id = field->fieldId;
     if (id == NVML_FI_DEV_MEMORY_TEMP) {
       field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-      field->nvmlReturn = answer(device, &field->value.uiVal, 68, !is(device, "geforce"));
+      field->nvmlReturn =
+          answer(device, &field->value.uiVal, suffers(device, "hot_memory") ? 104 : 68, !is(device, "geforce"));
+    } else if (id == NVML_FI_DEV_NVLINK_GET_STATE) {
+      field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+      field->nvmlReturn = answer(device, &field->value.uiVal, 2, is(device, "asleep") && field->scopeId < 18);
     } else {
+      const bool garbled = id == NVML_FI_DEV_NVLINK_ERROR_DL_CRC && suffers(device, "crc");
       const bool retrained =
           id == NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY && field->scopeId == 5 && suffers(device, "nvlink");
       const bool known = id >= NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY && id <= NVML_FI_DEV_NVLINK_ERROR_DL_CRC;
       field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
-      field->nvmlReturn = answer(device, &field->value.ullVal, retrained ? 3 : 2, known);
+      field->nvmlReturn = answer(device, &field->value.ullVal, garbled ? 1'000'000 : retrained ? 3 : 2, known);
     }
   }
   return NVML_SUCCESS;

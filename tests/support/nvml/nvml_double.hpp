@@ -14,12 +14,15 @@
 //   xid         one Xid 79 event               renumbered  NVML's indices run against CUDA's
 //   replays     PCIe replays rise              no_events   registering for events is refused
 //   nvlink      an NVLink is retrained         no_driver   nvmlInit fails
+//   one_replay  a single PCIe replay           hot_memory  104 C
+//   crc         millions of NVLink errors      used        an uncorrected error before the last boot
 //
 // The inventory lists FAKE_GPUS of them (2), and these hold from the start:
 //
 //   narrow      a PCIe link of x8              ecc_off, remap_pending, remap_failed, vgpu
 //   link_down   17 of 18 NVLinks are up        busy        another process has the GPU
 //   capped      a lower power limit            old_vbios, other_driver
+//   no_switch   six NVLinks to each of 3 GPUs  asleep      the NVLinks save power, which the older call takes for down
 //
 // With NVML_DOUBLE_DIR, GPU 0 is busy while that folder has a file "busy", and has as many more MiB in use as "memory"
 // says. The other GPUs idle. Every change of a clock is added to its file "clocks".

@@ -1,0 +1,132 @@
+// What the collectives across all hosts should reach, given what each pair and each host did.
+#include <utility>
+
+#include "reporting/analysis/fabric.hpp"
+#include "reporting/text/lists.hpp"
+
+namespace gpuaccept::analysis {
+namespace {
+
+/// What the slowest host can send and receive at once. A ring runs at its pace, so a slow adapter or host that the pair
+/// tests have named lowers the bar, and is not found a second time.
+struct Injection {
+  double sure = INFINITY;     ///< ranks whose ports are unknown may all share one
+  double assumed = INFINITY;  ///< or have one each
+  double slowest_rank = INFINITY;
+  bool direct = true;  ///< no port's best rank went through host memory
+};
+
+Injection injection_of(const FabricTest& test, const std::vector<Rank>& ranks, const std::vector<double>& rates) {
+  const std::vector<std::string> ports = named_ports(test, ranks);
+  std::map<std::string, std::map<std::string, std::size_t>> fastest;  // rank, by host and port
+  std::map<std::string, int> unnamed;
+  Injection injection;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    injection.slowest_rank = std::min(injection.slowest_rank, rates[rank]);
+    const bool is_named = !ports[rank].empty();
+    unnamed[ranks[rank].host] += is_named ? 0 : 1;
+    std::size_t& kept = fastest[ranks[rank].host].try_emplace(ports[rank], rank).first->second;
+    // A GPU that is far from a port reaches it through a neighbour in a real job, as it cannot in a pair.
+    if (is_named ? rates[rank] > rates[kept] : rates[rank] < rates[kept]) kept = rank;
+  }
+  for (const auto& [host, by_port] : fastest) {
+    double slowest = INFINITY;
+    for (const auto& [port, rank] : by_port) {
+      slowest = std::min(slowest, rates[rank]);
+      const Route route = test.adapters.at(rank).route;
+      injection.direct = injection.direct && route != Route::staged && route != Route::sockets;
+    }
+    const auto count = static_cast<double>(by_port.size());
+    injection.sure = std::min(injection.sure, slowest * count);
+    injection.assumed = std::min(injection.assumed, slowest * (count + std::max(0, unnamed.at(host) - 1)));
+  }
+  return injection;
+}
+
+/// Of the slowest host; infinite for hosts of one GPU.
+double ring_rate_inside_hosts(const FabricTest& test) {
+  // With NVLS an all-reduce outruns the ring by up to a third.
+  for (const auto& [collective, share] : {std::pair{Collective::all_gather, 1.0}, {Collective::all_reduce, 0.75}}) {
+    for (const Sweep& sweep : test.sweeps) {
+      if (sweep.scope != SweepScope::host || sweep.collective != collective || sweep.sizes() == 0) continue;
+      double slowest = INFINITY;
+      for (const std::vector<int>& group : sweep.groups())
+        slowest = std::min(slowest, result_of(sweep, sweep.sizes() - 1, group).bus_bandwidth);
+      return share * slowest;
+    }
+  }
+  return INFINITY;
+}
+
+/// The bus bandwidth at this size, where endless messages would reach `rate`.
+double with_latency(const CollectiveShape& shape, double rate) {
+  // An allowance for each step of a ring. NCCL's own model gives 1 to 3 us to a hop on NVLink, and up to 14 between
+  // hosts.
+  constexpr double step_seconds = 5e-6;
+  const double ranks = static_cast<double>(shape.hosts) * shape.gpus_per_host;
+  const double bus_bytes = static_cast<double>(shape.bytes) * bus_factor(shape.collective, ranks);
+  if (shape.collective == Collective::send_receive) return rate;
+  if (shape.collective != Collective::all_reduce) return bus_bytes / (bus_bytes / rate + (ranks - 1) * step_seconds);
+  // Where the ring is long NCCL takes a tree, which has few steps and at least half of the rate.
+  const double ring_seconds = bus_bytes / rate + 2 * (ranks - 1) * step_seconds;
+  const double tree_seconds =
+      2 * bus_bytes / rate + 2 * (shape.gpus_per_host + 3 * std::log2(shape.hosts)) * step_seconds;
+  return bus_bytes / std::min(ring_seconds, tree_seconds);
+}
+
+std::vector<ExpectedRate> rates_by_formula(const CollectiveShape& shape, const Injection& injection, double ring_rate,
+                                           const FabricLimits& limits) {
+  const auto rate_from = [&](double host_rate) {
+    const double ranks = static_cast<double>(shape.hosts) * shape.gpus_per_host;
+    double rate = host_rate;
+    if (shape.collective == Collective::send_receive) rate = injection.slowest_rank;
+    if (shape.collective == Collective::all_to_all)
+      rate = host_rate / shape.gpus_per_host * (ranks - 1) / (ranks - shape.gpus_per_host);
+    return with_latency(shape, std::min(rate, ring_rate));
+  };
+  constexpr int least_hosts_for_all_reduce = 4;
+  const bool safe = injection.direct &&
+                    (shape.collective == Collective::all_gather || shape.collective == Collective::reduce_scatter ||
+                     (shape.collective == Collective::all_reduce && shape.hosts >= least_hosts_for_all_reduce));
+  // Healthy fabrics fall well short of an unsafe formula, so it warns only where a safe one would fail.
+  ExpectedRate unsafe = limits.of_formula;
+  unsafe.warn_shortfall = std::exchange(unsafe.fail_shortfall, INFINITY);
+  return {(safe ? limits.of_formula : unsafe).at(rate_from(injection.sure), Basis::pair_tests),
+          unsafe.at(rate_from(injection.assumed), Basis::pair_tests)};
+}
+
+}  // namespace
+
+GroupResult result_of_all(const FabricTest& test, Collective collective) {
+  GroupResult best;
+  for (const Sweep& sweep : test.sweeps) {
+    const bool on_all = std::ranges::count(sweep.group, 0) == std::ssize(sweep.group);
+    if (sweep.collective != collective || sweep.sizes() == 0 || !on_all) continue;
+    const GroupResult result = result_of(sweep, sweep.sizes() - 1, sweep.groups().front());
+    if (result.bus_bandwidth > best.bus_bandwidth) best = result;
+  }
+  return best;
+}
+
+std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
+                                 const PairFindings& pairs) {
+  const auto hosts = static_cast<int>(rails_of(ranks).begin()->second.size());
+  if (limits.shared_cpus || hosts < 2) return {};
+  const bool has_pairs = !pairs.best_rates.empty() && pairs.untested.empty();
+  const Injection injection = has_pairs ? injection_of(test, ranks, pairs.best_rates) : Injection{};
+  const double ring_rate = ring_rate_inside_hosts(test);
+  std::vector<JobRate> rates;
+  for (const Sweep& sweep : test.sweeps) {
+    if (sweep.scope != SweepScope::job) continue;
+    const GroupResult result = result_of_all(test, sweep.collective);
+    if (result.bytes == 0) continue;
+    const CollectiveShape shape{sweep.collective, result.bytes, 0, hosts, static_cast<int>(ranks.size()) / hosts};
+    JobRate& job = rates.emplace_back(JobRate{sweep.collective, result, limits.known_rates(shape)});
+    // Cut into blocks, a size comes out a little under the one that was asked for.
+    if (has_pairs && ring_rate > 0 && static_cast<double>(result.bytes) >= 0.99 * limits.least_bytes_for_formula)
+      append(job.expected, rates_by_formula(shape, injection, ring_rate, limits));
+  }
+  return rates;
+}
+
+}  // namespace gpuaccept::analysis

@@ -1,0 +1,137 @@
+#include "reporting/criteria/order.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <functional>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "reporting/criteria/toml_document.hpp"
+#include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+double ordered_number(const toml::node& node, std::string_view key, double most) {
+  double number = node.is_number() ? node.value_or(0.0) : 0;
+  if (const std::optional<std::string> text = node.value_exact<std::string>()) {
+    char* rest = nullptr;
+    number = std::strtod(text->c_str(), &rest);
+    if (!trimmed(rest).empty()) number = 0;
+  }
+  if (!(number > 0 && number <= most))
+    refuse_at(node, fmt::format("{} must be a number without a unit, above 0 and at most {}", key, grouped(most)));
+  return number;
+}
+
+int ordered_count(const toml::node& node, std::string_view key, double most) {
+  const double number = ordered_number(node, key, most);
+  if (number != std::floor(number)) refuse_at(node, fmt::format("{} must be a whole number", key));
+  return static_cast<int>(number);
+}
+
+std::vector<std::string> ordered_hosts(const toml::node& node) {
+  const toml::array* lists = node.as_array();
+  if (!node.is_string() && (lists == nullptr || !lists->is_homogeneous<std::string>()))
+    refuse_at(node, "hosts must name the hosts in quotes, as in \"node[01-64]\"");
+  const auto text_of = [](const toml::node& each) { return each.value_or(std::string()); };
+  std::set<std::string> hosts;
+  try {
+    for (const std::string& host :
+         expand_host_list(lists == nullptr ? text_of(node) : joined(each_of(*lists, text_of), ",")))
+      hosts.insert(node_name(host));
+  } catch (const InputError& error) {
+    refuse_at(node, fmt::format("hosts is not a Slurm host list such as \"node[01-64]\": {}", error.what()));
+  }
+  if (hosts.empty()) refuse_at(node, "hosts names no host");
+  return {hosts.begin(), hosts.end()};
+}
+
+std::string ordered_gpu(const toml::node& node) {
+  std::string name = trimmed(node.value_or(std::string()));
+  if (plain_name(name).empty()) refuse_at(node, "gpu must be a model's name in quotes, such as \"NVIDIA H200\"");
+  return name;
+}
+
+std::string ordered_driver(const toml::node& node) {
+  // Without quotes, 580.10 would be the number 580.1.
+  std::string version = node.is_integer() ? std::to_string(node.value_or(0)) : trimmed(node.value_or(std::string()));
+  if (version.empty() || version.front() == '.' || version.find_first_not_of("0123456789.") != std::string::npos)
+    refuse_at(node, "driver must be a version in quotes, such as \"580.95.05\", or a branch such as \"580\"");
+  return version;
+}
+
+std::map<Collective, double> ordered_rates(const toml::node& node) {
+  if (!node.is_table()) refuse_at(node, "write [least_bus_gb_per_second] as a heading, with all_reduce = 370 under it");
+  std::map<Collective, double> rates;
+  for (const auto& [key, rate] : *node.as_table()) {
+    const std::optional<Collective> collective = collective_named(key.str());
+    if (!collective) {
+      refuse_at(rate, fmt::format("'{:.40}' is none of {}. The order's other keys go above [least_bus_gb_per_second]",
+                                  key.str(), joined(collective_names, ", ")));
+    }
+    if (!rates.emplace(*collective, ordered_number(rate, name_of(*collective), 1e5)).second)
+      refuse_at(rate, fmt::format("{} is given twice", name_of(*collective)));
+  }
+  return rates;
+}
+
+}  // namespace
+
+std::string node_name(std::string_view host) {
+  const bool is_address = host.find_first_not_of("0123456789.") == std::string_view::npos;
+  return lower_case(is_address ? host : host.substr(0, host.find('.')));
+}
+
+Order parse_order(std::string_view toml_bytes, const std::string& file) {
+  Order order;
+  using Node = const toml::node&;
+  const std::map<std::string, std::function<void(Node)>> readers{
+      {"hosts", [&](Node node) { order.hosts = ordered_hosts(node); }},
+      {"gpu", [&](Node node) { order.gpu = ordered_gpu(node); }},
+      {"gpus_per_host", [&](Node node) { order.gpus_per_host = ordered_count(node, "gpus_per_host", 128); }},
+      {"adapters_per_host",
+       [&](Node node) { order.adapters_per_host = ordered_count(node, "adapters_per_host", 128); }},
+      {"adapter_gbps", [&](Node node) { order.adapter_gbps = ordered_number(node, "adapter_gbps", 1e4); }},
+      {"power_limit_w", [&](Node node) { order.power_limit_w = ordered_count(node, "power_limit_w", 1e4); }},
+      {"driver", [&](Node node) { order.driver = ordered_driver(node); }},
+      {"least_bus_gb_per_second", [&](Node node) { order.least_bus_gb_per_second = ordered_rates(node); }}};
+  const std::vector<std::string> keys = keys_of(readers);
+  std::set<std::string> given;
+  for (const auto& [typed, node] : parse_toml(toml_bytes, file)) {
+    const auto key = std::ranges::find(keys, plain_name(typed.str()), plain_name);
+    if (key == keys.end()) {
+      refuse_at(node, fmt::format("unknown key '{:.40}'.{} An order has {}", typed.str(),
+                                  did_you_mean(typed.str(), keys), joined(keys, ", ")));
+    }
+    if (!given.insert(*key).second) refuse_at(node, *key + " is given twice");
+    readers.at (*key)(node);
+  }
+  if (order.empty()) throw InputError(file + " is empty: it orders nothing");
+  return order;
+}
+
+std::string Order::to_toml() const {
+  std::string text;
+  // A line of TOML may have only so many dots, and a host may be named by its address.
+  const std::string list = slurm_host_list(hosts);
+  const bool dotted = list.find('.') != std::string::npos;
+  if (dotted) text += fmt::format("hosts = [\n{},\n]\n", joined(each_of(hosts, toml_string), ",\n"));
+  if (!dotted && !hosts.empty()) text += fmt::format("hosts = {}\n", toml_string(list));
+  if (!gpu.empty()) text += fmt::format("gpu = {}\n", toml_string(gpu));
+  if (gpus_per_host > 0) text += fmt::format("gpus_per_host = {}\n", gpus_per_host);
+  if (adapters_per_host > 0) text += fmt::format("adapters_per_host = {}\n", adapters_per_host);
+  if (adapter_gbps > 0) text += fmt::format("adapter_gbps = {}\n", adapter_gbps);
+  if (power_limit_w > 0) text += fmt::format("power_limit_w = {}\n", power_limit_w);
+  if (!driver.empty()) text += fmt::format("driver = {}\n", toml_string(driver));
+  if (!least_bus_gb_per_second.empty()) text += "\n[least_bus_gb_per_second]\n";
+  for (const auto& [collective, rate] : least_bus_gb_per_second)
+    text += fmt::format("{} = {}\n", name_of(collective), rate);
+  return text;
+}
+
+}  // namespace gpuaccept::acceptance

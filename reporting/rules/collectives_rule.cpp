@@ -1,0 +1,100 @@
+// `collectives`: the speed of the network as a whole. Single links and hosts are `fabric`'s.
+#include <fmt/format.h>
+
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/helpers.hpp"
+#include "reporting/text/lists.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+struct WholeNetworkRate {
+  std::string subject;  ///< "the all-reduce across all hosts"
+  double rate = 0;
+  std::vector<analysis::ExpectedRate> expected;
+};
+
+std::vector<WholeNetworkRate> rates_of_pass(const FabricTest& test, const Results& results,
+                                            const analysis::FabricLimits& limits) {
+  const analysis::PairFindings pairs = analysis::analyse_pairs(test, results.ranks, limits);
+  std::vector<WholeNetworkRate> rates;
+  for (auto& [collective, result, expected] : analysis::analyse_job(test, results.ranks, limits, pairs)) {
+    // A soak's other passes are its peers. None of them was measured again for this, so it only warns.
+    double best = 0;
+    for (const FabricTest& other : results.fabric) {
+      const GroupResult then = &other == &test ? GroupResult{} : analysis::result_of_all(other, collective);
+      if (then.bytes == result.bytes && static_cast<double>(then.bytes) >= limits.least_bytes)
+        best = std::max(best, then.bus_bandwidth);
+    }
+    if (best > 0) expected.push_back(limits.of_formula.at(best, analysis::Basis::peers).only_warning());
+    rates.push_back(
+        {"the " + collective_text(collective) + " across all hosts", result.bus_bandwidth, std::move(expected)});
+  }
+  if (pairs.fastest_rail_rate > 0 && !limits.shared_cpus) {
+    rates.push_back({"the fastest rail", pairs.fastest_rail_rate,
+                     limits.known_rates({Collective::all_reduce, test.pair_bytes, 0, 2, 1})});
+  }
+  for (WholeNetworkRate& each : rates)
+    std::erase_if(each.expected, [](const auto& one) { return one.basis == analysis::Basis::order; });
+  std::erase_if(rates, [](const WholeNetworkRate& each) { return each.expected.empty(); });
+  return rates;
+}
+
+Check collectives_of_pass(const FabricTest& test, const Results& results, const analysis::FabricLimits& limits) {
+  if (limits.shared_cpus) return {.status = Status::not_applicable, .detail = "not judged on CPUs"};
+  std::multimap<std::pair<int, double>, Check, std::greater<>> gravest_first;
+  for (const auto& [subject, rate, all_expected] : rates_of_pass(test, results, limits)) {
+    const analysis::ExpectedRate expected = analysis::strictest(all_expected, rate);
+    Check check{.unit = "fraction", .detail = subject + " " + describe_shortfall(rate, expected), .across_hosts = true};
+    grade(check, expected.shortfall_of(rate), thresholds_of(expected));
+    if (check.status == Status::pass)
+      check.detail =
+          fmt::format("{} reaches {}, where {} is expected", subject, rate_text(rate), rate_text(expected.rate));
+    gravest_first.emplace(std::pair(gravity(check.status), expected.shortfall_of(rate)), std::move(check));
+  }
+  if (gravest_first.empty()) {
+    return {.status = Status::not_applicable,
+            .detail = fmt::format(
+                "their speed is not judged without the pair tests and messages of {:g} MiB, or a site baseline",
+                limits.least_bytes_for_formula / 0x1p20)};
+  }
+  Check check = gravest_first.begin()->second;
+  if (check.status == Status::pass) return check;
+  std::vector<std::string> shortfalls;
+  for (const auto& [order, each] : gravest_first) {
+    if (falls_short(each.status)) shortfalls.push_back(each.detail);
+  }
+  check.detail = first_few(shortfalls);
+  check.parts = {{.kind = Part::Kind::fleet, .name = "the network as a whole"}};
+  return with_advice(
+      check,
+      "Drain nothing for this. Check the spine's uplinks and routing, other jobs' traffic, and any NCCL_ALGO, "
+      "NCCL_PROTO or channel limit. Then run 'collectives' on each half of the hosts.");
+}
+
+Checks collectives_of(const Results& results, const Criteria& criteria) {
+  if (!spans_hosts(results) || results.fabric.empty()) return {};
+  const analysis::FabricLimits limits = fabric_limits(criteria, results);
+  Checks checks;
+  for (const FabricTest& test : results.fabric) {
+    checks.add(collectives_of_pass(test, results, limits));
+    if (results.fabric.size() > 1) checks.back().test = test.name;
+  }
+  return checks;
+}
+
+}  // namespace
+
+const Rule rules::collectives{
+    .id = "collectives",
+    .need = Need::optional,
+    .retest = {Redo::collectives, Load::any},
+    .source = Source::ours,
+    .value = "1 - a collective's bus bandwidth across all hosts / the one that follows from the pair tests.",
+    .limits = {formula_warns, formula_fails, least_formula_message},
+    .of_run = collectives_of,
+    .rests_on_speed = true,
+};
+
+}  // namespace gpuaccept::acceptance

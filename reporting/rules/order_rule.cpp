@@ -1,0 +1,274 @@
+// `order`: whether what was delivered is what was bought.
+#include <fmt/format.h>
+
+#include "reporting/criteria/hardware.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/helpers.hpp"
+#include "reporting/rules/inventory.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+constexpr std::string_view delivery_advice =
+    "Take the shortfall up with the vendor; or correct the order, if it is wrong.";
+
+struct DeliveredHost {
+  std::vector<std::string> gpus;  ///< the names of those that were tested; or, before a test, of those that answer
+  const HostInventory* inventory = nullptr;
+  std::vector<NetworkPort> ports;
+  bool ports_known = false;
+};
+
+/// Those that carried the tests, where that is known. A storage port could otherwise stand in for a missing one.
+std::vector<NetworkPort> ports_for_gpus(std::vector<NetworkPort> ports, const std::set<std::string>& used) {
+  const bool has_rdma = std::ranges::any_of(ports, &NetworkPort::rdma);
+  std::erase_if(ports, [&](const NetworkPort& port) {
+    return !port.active || (used.empty() ? port.rdma != has_rdma : !used.contains(port.name));
+  });
+  return ports;
+}
+
+std::map<std::string, DeliveredHost> delivered_hosts(const Results& results) {
+  std::map<std::string, DeliveredHost> hosts;
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    DeliveredHost& host = hosts[results.ranks[rank].host];
+    if (results.ranks[rank].has_gpu()) host.gpus.push_back(results.ranks[rank].gpu_name);
+    if (!results.telemetry.empty()) append(host.ports, results.telemetry[rank].ports);
+    host.ports_known = !host.ports.empty();
+  }
+  for (const HostInventory& each : results.inventory.hosts) {
+    DeliveredHost& host = hosts[each.host];
+    host.inventory = &each;
+    host.ports = each.rdma_ports;
+    append(host.ports, each.interfaces);
+    host.ports_known = !host.ports.empty() || each.pci_devices;
+    for (const GpuInventory& gpu : each.gpus) {
+      if (on_cpus(results.ranks) && gpu.access == GpuAccess::listed) host.gpus.push_back(gpu.name);
+    }
+  }
+  auto used = results.fabric.empty() ? decltype(analysis::ports_that_sent({})){}
+                                     : analysis::ports_that_sent(results.fabric.front());
+  for (auto& [name, host] : hosts) host.ports = ports_for_gpus(std::move(host.ports), used[name]);
+  return hosts;
+}
+
+/// An order may count each port as an adapter, or each card with all its ports.
+std::ptrdiff_t adapters_reaching(const std::vector<NetworkPort>& ports, double gbps) {
+  std::map<std::string, double> by_card;
+  std::ptrdiff_t fast_ports = 0;
+  for (const NetworkPort& port : ports) {
+    const double rate = port.rate_gbps > 0 ? port.rate_gbps : 0;
+    fast_ports += rate >= gbps ? 1 : 0;
+    by_card[port.pci_address.empty() ? port.name : port.pci_address.substr(0, port.pci_address.rfind('.'))] += rate;
+  }
+  return std::max(fast_ports, std::ranges::count_if(by_card, [&](const auto& card) { return card.second >= gbps; }));
+}
+
+/// As far as the order goes, so "580" equals "580.95.05".
+std::strong_ordering compare_versions(const std::string& found, const std::string& ordered) {
+  const auto numbers = [](const std::string& version) {
+    return each_of(split(version, '.'),
+                   [](const std::string& part) { return std::strtoll(part.c_str(), nullptr, 10); });
+  };
+  auto own = numbers(found);
+  own.resize(numbers(ordered).size());
+  return own <=> numbers(ordered);
+}
+
+class Delivery {
+ public:
+  Delivery(const Results& results, const Order& order)
+      : order_(order), hosts_(delivered_hosts(results)), remarks_(results.ranks) {}
+
+  Checks judge() {
+    for (const auto& [name, host] : hosts_) {
+      check_gpus(name, host);
+      check_adapters(name, host);
+      check_settings(name, host);
+    }
+    Checks checks = remarks_.checks();
+    for (Check& check : checks) {
+      check.clears_the_rest = std::ranges::count(checks, Status::not_measured, &Check::status) == 0;
+      for (Part& part : check.parts) {
+        // To drain every host would mend nothing.
+        if (hosts_.size() > 1 && part.hosts.size() == hosts_.size())
+          part = {Part::Kind::fleet, part.hosts, {}, "every host"};
+      }
+    }
+    if (!checks.empty()) return checks;
+    return Check{.status = Status::pass, .detail = fmt::format("{} as ordered", counted(hosts_.size(), "host"))};
+  }
+
+ private:
+  void note(Status status, const std::string& host, const std::string& what) {
+    const std::string_view advice = status == Status::not_measured
+                                        ? "Run 'accept', which takes an inventory, where NVML and sysfs can be read."
+                                        : delivery_advice;
+    remarks_.remark(status, what, advice).part.hosts.insert(host);
+  }
+
+  void check_gpus(const std::string& name, const DeliveredHost& host) {
+    if (std::ssize(host.gpus) < order_.gpus_per_host)
+      note(Status::fail, name,
+           fmt::format("{}, where {} were ordered", counted(host.gpus.size(), "GPU"), order_.gpus_per_host));
+    if (order_.gpu.empty()) return;
+    if (host.gpus.empty()) note(Status::not_measured, name, "no GPU's model was read");
+    for (const std::string& model : std::set(host.gpus.begin(), host.gpus.end())) {
+      if (!same_gpu(model, order_.gpu))
+        note(Status::fail, name, fmt::format("{}, where {} was ordered", model, order_.gpu));
+    }
+  }
+
+  void check_adapters(const std::string& name, const DeliveredHost& host) {
+    if (order_.adapters_per_host == 0 && order_.adapter_gbps == 0) return;
+    const auto has_rate = [](const NetworkPort& port) { return port.rate_gbps > 0; };
+    if (!host.ports_known ||
+        (order_.adapter_gbps > 0 && !host.ports.empty() && std::ranges::none_of(host.ports, has_rate)))
+      return note(Status::not_measured, name, "its adapters could not be read");
+    const std::ptrdiff_t found = adapters_reaching(host.ports, order_.adapter_gbps);
+    if (found >= std::max(order_.adapters_per_host, 1)) return;
+    note(Status::fail, name,
+         fmt::format(
+             "{} at work{}{}", counted(found, "adapter"),
+             order_.adapter_gbps > 0 ? fmt::format(" at {:g} Gbit/s", order_.adapter_gbps) : "",
+             order_.adapters_per_host > 0 ? fmt::format(", where {} were ordered", order_.adapters_per_host) : ""));
+  }
+
+  void check_settings(const std::string& name, const DeliveredHost& host) {
+    const HostInventory unread;
+    const HostInventory& inventory = host.inventory == nullptr ? unread : *host.inventory;
+    if (!order_.driver.empty() && inventory.driver.empty()) {
+      note(Status::not_measured, name, "its driver's version was not read");
+    } else if (const auto age = compare_versions(inventory.driver, order_.driver); std::is_neq(age)) {
+      note(std::is_lt(age) ? Status::fail : Status::warn, name,
+           fmt::format("driver {}, where {} was ordered", inventory.driver, order_.driver));
+    }
+    if (order_.power_limit_w == 0) return;
+    bool read = false;
+    for (const GpuInventory& gpu : inventory.gpus) {
+      if (gpu.access != GpuAccess::listed) continue;
+      read = true;
+      if (!gpu.power_limit_w) {
+        note(Status::not_measured, name, "a GPU's power limit was not read");
+      } else if (*gpu.power_limit_w < order_.power_limit_w) {
+        remarks_.note(
+            Status::fail, HostGpu{&inventory, &gpu},
+            fmt::format("a power limit of {} W, where {} W was ordered", *gpu.power_limit_w, order_.power_limit_w),
+            delivery_advice);
+      }
+    }
+    if (!read) note(Status::not_measured, name, "a GPU's power limit was not read");
+  }
+
+  const Order& order_;
+  std::map<std::string, DeliveredHost> hosts_;
+  InventoryRemarks remarks_;
+};
+
+Checks delivery_of(const Results& results, const Criteria& criteria) {
+  Order of_each_host = criteria.order;
+  of_each_host.hosts.clear();
+  of_each_host.least_bus_gb_per_second.clear();
+  return of_each_host.empty() || !results.inventory.setup.empty() ? Checks()
+                                                                  : Delivery(results, criteria.order).judge();
+}
+
+std::set<std::string> nodes_of(const Results& results) {
+  std::set<std::string> nodes;
+  for (const Rank& rank : results.ranks) nodes.insert(node_name(rank.host));
+  return nodes;
+}
+
+/// A host counts if it is in any of the files, so one that arrives late can be tested later.
+Checks ordered_hosts_in(const Evidence& evidence, const Order& order) {
+  std::set<std::string> present;
+  for (const Run* run : evidence.results_files()) {
+    // An inventory tests nothing, so it cannot stand in for a run that left its host out.
+    if (evidence.runs.empty() || !(run->results.from_preflight() || run->results.energy))
+      present.merge(nodes_of(run->results));
+  }
+  std::vector<std::string> absent, extra;
+  std::ranges::set_difference(order.hosts, present, std::back_inserter(absent));
+  std::ranges::set_difference(present, order.hosts, std::back_inserter(extra));
+  Checks checks;
+  if (!extra.empty()) {
+    checks.push_back(
+        {.status = Status::warn,
+         .detail = "not in the order: " + slurm_host_list(extra),
+         .advice = "Check that the job ran on the right hosts, and that the order names them as Slurm does."});
+  }
+  if (absent.empty()) {
+    checks.push_back({.status = Status::pass,
+                      .detail = fmt::format("all {} of the order took part", counted(order.hosts.size(), "host"))});
+  } else {
+    checks.push_back(
+        {.status = Status::fail,
+         .value = static_cast<double>(absent.size()),
+         .parts = {{Part::Kind::host, {absent.begin(), absent.end()}}},
+         .detail = fmt::format("{} of {} hosts absent: {}", absent.size(), order.hosts.size(), slurm_host_list(absent)),
+         .advice = "See why Slurm did not give them ('sinfo -R'). Test them once they are up, and judge all the files "
+                   "together."});
+  }
+  return checks;
+}
+
+Checks ordered_rates_in(const Run& run, const Criteria& criteria) {
+  Checks checks;
+  for (const auto& [collective, least] : criteria.order.least_bus_gb_per_second) {
+    // A soak's brief passes have smaller messages than the first.
+    const GroupResult result =
+        run.results.fabric.empty() ? GroupResult{} : analysis::result_of_all(run.results.fabric.front(), collective);
+    Check& check = checks.emplace_back(
+        Check{.file = run.file, .unit = "GB/s", .across_hosts = spans_hosts(run.results), .of_collectives = true});
+    const std::string subject =
+        fmt::format("the {} across {}", collective_text(collective), counted(nodes_of(run.results).size(), "host"));
+    if (on_cpus(run.results.ranks) || run.results.is_rehearsal() ||
+        static_cast<double>(result.bytes) < 0.99 * least_rated_bytes(criteria.policy)) {
+      check.detail = subject + " did not run on GPUs with large messages";
+      check.advice = "Run 'accept' with this order: it then measures what the order asks for.";
+      continue;
+    }
+    grade(check, result.bus_bandwidth / 1e9, {{fails_below, least, Source::ours}});
+    check.detail = fmt::format("{} reaches {} at {:.0f} MiB, where {:g} GB/s was ordered", subject,
+                               rate_text(result.bus_bandwidth), static_cast<double>(result.bytes) / 0x1p20, least);
+    if (check.status == Status::pass) continue;
+    check.parts = {{.kind = Part::Kind::fleet, .name = "the network as a whole"}};
+    check.advice = "Mend first whatever fabric names. " + std::string(delivery_advice);
+  }
+  return checks;
+}
+
+Checks whole_delivery_of(const Evidence& evidence, const Criteria& criteria) {
+  const Order& order = criteria.order;
+  if (order.empty() || evidence.results_files().empty()) return {};
+  Checks checks = order.hosts.empty() ? Checks() : ordered_hosts_in(evidence, order);
+  if (order.least_bus_gb_per_second.empty() || evidence.runs.empty()) return checks;
+  std::set<std::string> all;
+  for (const Run& run : evidence.runs) all.merge(nodes_of(run.results));
+  bool measured = false;
+  for (const Run& run : evidence.runs) {
+    // The rate is promised for the whole cluster. A few hosts of it, as in a retest, have another.
+    if (2 * nodes_of(run.results).size() <= all.size()) continue;
+    measured = true;
+    checks.add(ordered_rates_in(run, criteria));
+  }
+  if (!measured)
+    checks.push_back(
+        {.detail = "no collective ran across most of the hosts", .advice = "Run 'collectives' on all of them."});
+  return checks;
+}
+
+}  // namespace
+
+const Rule rules::order{.id = "order",
+                        .need = Need::wherever_given,
+                        .retest = {Redo::same_test, Load::any},
+                        .source = Source::ours,
+                        .of_run = delivery_of,
+                        .of_preflight = delivery_of,
+                        .among_files = whole_delivery_of};
+
+}  // namespace gpuaccept::acceptance

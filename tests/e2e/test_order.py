@@ -1,0 +1,87 @@
+"""--order, and what else holds a run to more than itself: site baselines of collectives, and files judged together."""
+
+import json
+
+import h5py
+from judging import assert_refused, check_of, judged, simulated
+
+ORDER = """hosts = "sim[000-007]"
+gpu = "H100"
+gpus_per_host = 8
+adapters_per_host = 8
+adapter_gbps = 400
+power_limit_w = 700
+driver = "570"
+
+[least_bus_gb_per_second]
+all_reduce = 350
+"""
+
+
+def failures(verdict, name):
+    return [check for check in verdict["checks"] if check["id"] == name and check["status"] == "fail"]
+
+
+def test_an_order_is_stored_with_the_run_and_an_absent_host_is_named(gpuaccept, tmp_path):
+    (tmp_path / "order.toml").write_text(ORDER)
+    (tmp_path / "larger.toml").write_text(ORDER.replace("007", "009"))
+    simulated(tmp_path / "run.h5", "--order", tmp_path / "larger.toml")
+    stored = judged(gpuaccept, "run.h5")
+    assert stored["exit_code"] == 3
+    assert [check["hosts"] for check in failures(stored, "order")] == [["sim008", "sim009"]]
+    assert gpuaccept("policy", "run.h5", "--show", "order").stdout == ORDER.replace("007", "009")
+    assert judged(gpuaccept, "run.h5", "--order", "order.toml")["verdict"] == "PASS"
+    assert gpuaccept("report", "run.h5", "--output", "page.html").returncode == 3
+    assert "hosts absent: sim[008-009]" in (tmp_path / "page.html").read_text()
+
+
+def test_a_host_that_arrives_late_completes_the_order(gpuaccept, tmp_path):
+    (tmp_path / "order.toml").write_text(ORDER.replace("007", "009"))
+    simulated(tmp_path / "run.h5")
+    simulated(tmp_path / "late.h5", "--hosts", 2, "--first-host", 8)
+    assert failures(judged(gpuaccept, "run.h5", "late.h5", "--order", "order.toml"), "order") == []
+
+
+def test_a_dry_run_lists_each_criterion_with_its_number(gpuaccept, tmp_path):
+    (tmp_path / "order.toml").write_text(ORDER)
+    (tmp_path / "policy.toml").write_text("[straggler]\nfail_from = 0.08\n")
+    words = ("accept", "--dry-run", "--order", "order.toml", "--policy", "policy.toml")
+    rows = json.loads(gpuaccept(*words, "--json", "-").stdout)["criteria"]
+    text = gpuaccept(*words).stdout
+    for phrase in ("sim[000-007]", "under 700 W", "under 350 GB/s", "730 TFLOP/s", "46 GB/s", "from 8%"):
+        assert phrase in text
+        assert phrase in json.dumps(rows)
+
+
+def test_a_bad_order_is_refused_before_anything_runs(gpuaccept, tmp_path):
+    (tmp_path / "order.toml").write_text("gpu = 'H200'\nadapter_gbps = '400G'\n")
+    done = gpuaccept("accept", "--device", "cpu", "--order", "order.toml", "--output", "run.h5")
+    assert_refused(done, "order.toml, line 2", "without a unit")
+    assert not (tmp_path / "run.h5").exists()
+
+
+def slow_down(path, group, factor, chosen=lambda name: True):
+    with h5py.File(path, "r+") as file:
+        for name, each in file[group].items():
+            if chosen(name):
+                each["seconds"][...] *= factor
+
+
+def test_a_site_baseline_holds_collectives(gpuaccept, tmp_path):
+    simulated(tmp_path / "good.h5")
+    assert gpuaccept("baseline", "good.h5", "--output", "site.toml").returncode == 0
+    slow_down(simulated(tmp_path / "run.h5"), "collectives/fabric/sweeps", 1.15, lambda name: name == "job-all_gather")
+    assert judged(gpuaccept, "good.h5", "--baseline", "site.toml")["verdict"] == "PASS"
+    assert judged(gpuaccept, "run.h5")["verdict"] == "PASS"
+    check = check_of(judged(gpuaccept, "run.h5", "--baseline", "site.toml"), "collectives")
+    assert (check["status"], check["hosts"]) == ("fail", [])
+    assert "site baseline" in check["detail"]
+
+
+def test_files_that_are_judged_together_are_each_others_peers(gpuaccept, tmp_path):
+    files = [simulated(tmp_path / f"{host}.h5", "--hosts", 1, "--first-host", host) for host in range(4)]
+    slow_down(files[2], "probes/timings", 1.06, lambda name: name.endswith("memory"))
+    assert judged(gpuaccept, files[2])["verdict"] == "PASS"
+    together = judged(gpuaccept, *files)
+    assert together["verdict"] == "WARN"
+    assert {host for culprit in together["culprits"] for host in culprit["hosts"]} == {"sim002"}

@@ -1,0 +1,251 @@
+// Whole verdicts on the machines of tests/fixtures/platforms.toml, healthy and broken.
+#include <fmt/format.h>
+
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
+#include "tests/reporting/judging.hpp"
+#include "tests/support/fleet/fleet.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+using Names = std::set<std::string>;
+
+/// Each check that keeps a verdict from PASS, with its words.
+std::map<std::string, std::string> complaints(const Verdict& verdict) {
+  std::map<std::string, std::string> found;
+  for (const Check& check : verdict.checks) {
+    if (falls_short(check.status) || (check.required && check.status == Status::not_measured))
+      found[check.id] += fmt::format("{} {}: {}\n", check.id, name_of(check.status), check.detail);
+  }
+  return found;
+}
+
+std::string told(const Verdict& verdict) { return joined(values_of(complaints(verdict)), ""); }
+
+/// "gpu node0002 1", "host node0002"
+Names drained(const Verdict& verdict) {
+  Names names;
+  for (const Culprit& culprit : verdict.culprits) {
+    if (!culprit.is_drained()) continue;
+    const std::string slot =
+        culprit.kind == Part::Kind::host ? "" : fmt::format(" {}", culprit.boards.at(0).local_rank);
+    names.insert(fmt::format("{} {}{}", name_of(culprit.kind), culprit.hosts.at(0), slot));
+  }
+  return names;
+}
+
+void fails_and_drains(const Fleet& fleet, const Names& parts, const std::string& words = "") {
+  const Verdict verdict = fleet.judge();
+  INFO(fleet.platform.name << '\n' << told(verdict));
+  CHECK(verdict.outcome == Outcome::fail);
+  CHECK(drained(verdict) == parts);
+  CHECK(told(verdict).find(words) != std::string::npos);
+}
+
+void does_not_pass(const Fleet& fleet, const std::string& id, const std::string& status, const std::string& words) {
+  const Verdict verdict = fleet.judge();
+  INFO(fleet.platform.name << '\n' << told(verdict));
+  CHECK(complaints(verdict)[id].find(fmt::format("{} {}", id, status)) != std::string::npos);
+  CHECK(complaints(verdict)[id].find(words) != std::string::npos);
+}
+
+/// Of the platforms that `suits`.
+template <typename Suits>
+std::vector<Fleet> fleets(const Suits& suits) {
+  static const std::vector<Fleet> all =
+      each_of(values_of(platforms()), [](const Platform& each) { return Fleet(each); });
+  std::vector<Fleet> chosen = all;
+  std::erase_if(chosen, [&](const Fleet& fleet) { return !suits(fleet.platform); });
+  REQUIRE(!chosen.empty());
+  return chosen;
+}
+
+bool any(const Platform& /*platform*/) { return true; }
+bool has_hosts(const Platform& platform) { return platform.hosts > 1; }
+bool has_network(const Platform& platform) { return has_hosts(platform) && platform.channel.starts_with("NET/"); }
+bool has_rails(const Platform& platform) { return has_network(platform) && platform.ports[0].count >= platform.gpus; }
+bool has_nvlink(const Platform& platform) { return has_hosts(platform) && platform.nvlinks > 0; }
+int victim(const Fleet& fleet, int slot) { return 2 * fleet.platform.gpus + slot; }
+
+TEST_CASE("every healthy platform passes, but for the reasons that its description gives") {
+  for (const Fleet& fleet : fleets(any)) {
+    const Verdict verdict = fleet.judge();
+    INFO(fleet.platform.name << '\n' << told(verdict));
+    CHECK(name_of(verdict.outcome) == fleet.platform.verdict);
+    const std::vector<std::string> ids = keys_of(complaints(verdict));
+    CHECK(Names(ids.begin(), ids.end()) == fleet.platform.short_checks);
+    CHECK(drained(verdict).empty());
+  }
+}
+
+TEST_CASE("a slow GPU is named on every platform") {
+  for (const GpuPart part : {GpuPart::compute, GpuPart::memory}) {
+    for (Fleet& fleet : fleets(any)) {
+      const bool alone = !has_hosts(fleet.platform);
+      fleet.gpu_shares[{alone ? 0 : victim(fleet, 1), part}] = alone ? 0.6 : 0.85;
+      fails_and_drains(fleet, {alone ? "gpu node0000 0" : "gpu node0002 1"});
+    }
+  }
+}
+
+TEST_CASE("a GPU on half of its lanes is named") {
+  for (Fleet& fleet : fleets([](const Platform& each) { return each.gpu_link.lanes == 16; })) {
+    const int host = has_hosts(fleet.platform) ? 2 : 0;
+    fleet.break_host(host, {.gpu_with_half_lanes = 0});
+    fails_and_drains(fleet, {"gpu " + name_of_host(host) + " 0"}, "x8");
+  }
+}
+
+TEST_CASE("a switch's uplink that trained low is named, though the GPU's own link is whole") {
+  for (const char* name : {"dgx_h100", "aws_p5"}) {
+    Fleet fleet(platforms().at(name));
+    fleet.break_host(2, {.gpu_with_half_uplink = 3});
+    fleet.gpu_shares[{victim(fleet, 3), GpuPart::host_link}] = 0.5;
+    fails_and_drains(fleet, {"gpu node0002 3"}, "of PCIe");
+  }
+}
+
+TEST_CASE("a GPU that has lost NVLinks is named, and so is a host whose NVLinks are slow") {
+  for (const Fleet& healthy : fleets(has_nvlink)) {
+    Fleet fleet = healthy;
+    fleet.break_host(2, {.gpu_with_nvlinks_down = 1});
+    fails_and_drains(fleet, {"gpu node0002 1"}, "12 of 18");
+    fleet = healthy;
+    fleet.nvlink_shares[2] = 0.6;
+    fails_and_drains(fleet, {"host node0002"});
+  }
+}
+
+TEST_CASE("a slow adapter is named by the ports that carried its traffic") {
+  const std::map<std::string, std::string> ports{{"aws_p5", "rdmap12:1+rdmap13:1+rdmap14:1+rdmap15:1"},
+                                                 {"oci_h100", "mlx5_6:1+mlx5_7:1"},
+                                                 {"gcp_a3_mega", "eth3"},
+                                                 {"slingshot_gh200", "hsn3"},
+                                                 {"roce_bonds", "mlx5_bond_3:1"}};
+  for (Fleet& fleet : fleets(has_rails)) {
+    fleet.adapter_shares[victim(fleet, 3)] = 0.5;
+    const auto port = ports.find(fleet.platform.name);
+    fails_and_drains(fleet, {"adapter node0002 3"},
+                     port == ports.end() ? "(mlx5_3:1), GUID a088:c203:00e3:0003" : port->second);
+  }
+}
+
+TEST_CASE("a port that is down fails its host, and one that counts errors warns") {
+  for (const Fleet& healthy : fleets(has_rails)) {
+    Fleet fleet = healthy;
+    fleet.break_host(2, {.gpu_with_ports_down = 3});
+    fails_and_drains(fleet, {"host node0002"});
+    fleet = healthy;
+    fleet.break_host(2, {.gpu_with_port_errors = 3});
+    does_not_pass(fleet, "fabric", "warn", "on node0002 rose by 912");
+  }
+}
+
+TEST_CASE("what every host shares fails the fleet, and drains nobody") {
+  for (const Fleet& healthy : fleets(has_network)) {
+    Fleet fleet = healthy;
+    fleet.slow_network(0.55);
+    fails_and_drains(fleet, {});
+    fleet = healthy;
+    fleet.spine_share = 0.1;
+    fails_and_drains(fleet, {}, "across all hosts");
+    fleet = healthy;
+    for (const char* gemm : {"gemm_bf16", "gemm_tf32"}) fleet.platform.probes[gemm] *= 0.7;
+    fails_and_drains(fleet, {}, "published");
+  }
+}
+
+TEST_CASE("ports that NCCL leaves idle are not accepted") {
+  for (Fleet& fleet : fleets(has_rails)) {
+    fleet.break_every_host({.half_the_ports_unused = true});
+    does_not_pass(fleet, "fabric", "not_measured", "no test went through");
+  }
+}
+
+TEST_CASE("a fall-back to TCP fails beside RDMA ports, and leaves a fabric of plain interfaces untested") {
+  for (Fleet& fleet : fleets(has_network)) {
+    fleet.break_every_host({.on_sockets = true});
+    const Verdict verdict = fleet.judge();
+    INFO(fleet.platform.name << '\n' << told(verdict));
+    CHECK(name_of(verdict.outcome) == (fleet.platform.ports[0].kind == "interface" ? "INCOMPLETE" : "FAIL"));
+  }
+}
+
+TEST_CASE("faults that a median hides, or that all GPUs share, are found") {
+  Fleet fleet(platforms().at("dgx_h100"));
+  SECTION("an adapter that stalls") {
+    fleet.stalling_adapter = victim(fleet, 3);
+    fails_and_drains(fleet, {"adapter node0002 3"});
+  }
+  SECTION("a GPU that stalls") {
+    fleet.stalling_gpu = victim(fleet, 3);
+    fails_and_drains(fleet, {"gpu node0002 3"}, "late");
+  }
+  SECTION("a power cap") {
+    fleet.break_every_host({.power_cap_w = 400});
+    does_not_pass(fleet, "inventory", "warn", "400 W");
+  }
+  SECTION("one host's firmware") {
+    fleet.break_host(2, {.firmware = "28.36.1010"});
+    does_not_pass(fleet, "inventory", "warn", "28.36.1010");
+  }
+  SECTION("most hosts at half speed") {
+    Names slow;
+    for (int rank = 0; rank < 40; ++rank) {
+      fleet.gpu_shares[{rank, GpuPart::compute}] = 0.5;
+      slow.insert("host " + name_of_host(rank / 8));
+    }
+    fails_and_drains(fleet, slow);
+  }
+}
+
+TEST_CASE("B200s that are all 15% slow do not pass, and a fabric at 26.9 GB/s fails") {
+  Fleet fleet(platforms().at("hgx_b200"));
+  SECTION("the GPUs") {
+    for (const char* gemm : {"gemm_bf16", "gemm_tf32"}) fleet.platform.probes[gemm] *= 0.85;
+    does_not_pass(fleet, "floor", "warn", "published");
+  }
+  SECTION("the fabric") {
+    fleet.slow_network(26.9 / fleet.platform.pair);
+    fails_and_drains(fleet, {}, "26.9 GB/s");
+  }
+}
+
+TEST_CASE("an order fails each shortfall, and nothing else") {
+  const Fleet fleet(platforms().at("dgx_h100"));
+  const auto check_with = [&](const std::string& order) {
+    const Verdict verdict = fleet.judge(1, {.order = acceptance::parse_order(order, "order.toml")});
+    return complaints(verdict)["order"] + (verdict.outcome == Outcome::pass ? "PASS" : "");
+  };
+  CHECK(check_with(
+            "hosts = 'node[0000-0007]'\ngpu = 'H100'\ngpus_per_host = 8\nadapters_per_host = 8\nadapter_gbps = 400\n"
+            "power_limit_w = 700\ndriver = '580'\n[least_bus_gb_per_second]\nall_reduce = 370") == "PASS");
+  for (const auto& [order, words] :
+       std::map<std::string, std::string>{{"hosts = 'node[0000-0008]'", "node0008"},
+                                          {"gpu = 'H200'", "H200"},
+                                          {"gpus_per_host = 10", "10"},
+                                          {"adapters_per_host = 16", "16"},
+                                          {"adapter_gbps = 800", "800"},
+                                          {"power_limit_w = 1000", "1000"},
+                                          {"driver = '580.95.06'", "580.95.05"},
+                                          {"[least_bus_gb_per_second]\nall_reduce = 400", "400"}}) {
+    const std::string said = check_with(order);
+    INFO(order << '\n' << said);
+    CHECK(said.starts_with("order fail"));
+    CHECK(said.find(words) != std::string::npos);
+  }
+}
+
+// Too few fleets to measure a rate of 1%, which detection_curve does; these catch a change for the worse.
+TEST_CASE("noisy fleets give up their faults, and healthy ones do not fail") {
+  using enum PlantedFault::Kind;
+  constexpr int count = 4;
+  const FleetTally faulty = tally_fleets(512, count, {{compute, 0.07}, {memory, 0.03}, {adapter, 0.15}});
+  CHECK(faulty.named == std::vector{count, count, count});
+  CHECK(faulty.sound_hosts_drained == 0);
+  CHECK_FALSE(tally_fleets(512, count, {}).outcomes.contains(Outcome::fail));
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing
