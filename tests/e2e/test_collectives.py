@@ -97,14 +97,15 @@ def test_a_failure_ends_the_job_and_leaves_results(tmp_path, gpuaccept, fault):
 
 def make_sysfs(root, first_gpu, rates_gbps):
     """Each GPU shares a PCI bridge with an adapter; they are numbered in opposite orders."""
-    (gpus := root / "sys/bus/pci/devices").mkdir(parents=True)
+    (bus := root / "sys/bus/pci/devices").mkdir(parents=True)
     for gpu, rate in enumerate(rates_gbps):
-        bridge = root / f"sys/devices/pci0000:0{gpu}"
+        bridge = root / f"sys/devices/pci0000:00/0000:00:0{gpu}.0"
         adapter = root / f"sys/class/infiniband/mlx5_{len(rates_gbps) - 1 - gpu}"
-        for folder in (bridge / "gpu", bridge / "adapter", adapter / "ports/1/counters"):
-            folder.mkdir(parents=True)
-        (gpus / f"0000:1{first_gpu + gpu}:00.0").symlink_to(bridge / "gpu")
-        (adapter / "device").symlink_to(bridge / "adapter")
+        (adapter / "ports/1/counters").mkdir(parents=True)
+        for device in (bridge, bridge / f"0000:1{first_gpu + gpu}:00.0", bridge / f"0000:2{gpu}:00.0"):
+            device.mkdir(parents=True)
+            (bus / device.name).symlink_to(device)
+        (adapter / "device").symlink_to(device)
         (adapter / "ports/1/state").write_text("4: ACTIVE\n")
         (adapter / "ports/1/rate").write_text(f"{rate} Gb/sec (4X)\n")
         (adapter / "ports/1/counters/symbol_error").write_text("3\n")
@@ -147,5 +148,5 @@ def test_a_slow_adapter_and_a_slow_host_are_retested_and_named(tmp_path):
     done = on_three_hosts(tmp_path, setup, rates_of_h1=(8, 2))
     fabric = checks_in(done)["fabric"]
     assert (done.returncode, fabric["status"], fabric["ranks"]) == (3, "fail", [3, 4, 5])
-    assert "h1's adapter on rail 1 (nearest port: mlx5_0:1) runs at a quarter of its rate" in fabric["detail"]
+    assert "h1's adapter on rail 1 (mlx5_0:1) runs at a quarter of its rate" in fabric["detail"]
     assert "came up at 2 Gbit/s, not 8" in fabric["detail"] and "inside h2 runs at half" in fabric["detail"]

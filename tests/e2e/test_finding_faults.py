@@ -79,7 +79,8 @@ def test_healthy_gpus_pass_and_set_the_floor_for_a_fleet_that_is_slow_alike(tmp_
     held_back = [check for check in checks_in(done).values() if check["status"] not in ("pass", "not_applicable")]
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "PASS"), held_back
     for probe in ("gemm_fp32", "gemm_tf32", "gemm_bf16", "gemm_fp16", "memory", "device_to_host", "peer_copy"):
-        assert [(retest, ranks) for retest, ranks, _ in timings(tmp_path, probe)] == [(0, [0, 1])]
+        rounds = 2 if probe == "gemm_bf16" else 1  # that one is taken hot as well
+        assert [(retest, ranks) for retest, ranks, _ in timings(tmp_path, probe)] == [(0, [0, 1])] * rounds
 
     assert launch(tmp_path, None, "baseline", "r.h5", "--output", "site.toml").returncode == 0
     done = emulate(tmp_path, 2, *ON_GPUS, "--overwrite", "--baseline", "site.toml", FAKE_FAULT="slow_host_link")

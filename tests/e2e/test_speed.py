@@ -33,10 +33,10 @@ def test_a_dry_run_gives_the_roofline_of_the_named_gpu_and_says_that_it_is_model
 
 
 def test_a_dry_run_guesses_no_roofline_for_a_gpu_that_it_does_not_know(gpuaccept):
-    plan = dry_run(gpuaccept, "--model", "lstm", "--gpu", "H100 PCIe")
+    plan = dry_run(gpuaccept, "--model", "lstm", "--gpu", "H800")
     assert (plan["roofline_seconds"], plan["modelled_communication"]) == (None, [])
     assert (plan["parameters"], plan["batch_size_per_gpu"], plan["seq_length"]) == (18_842_600, 64, 128)
-    assert "--gpu H100" in gpuaccept("--dry-run", "--gpu", "H100 PCIe").stdout
+    assert "--gpu H100" in gpuaccept("--dry-run", "--gpu", "H800").stdout
 
 
 @needs_cuda_build
