@@ -24,7 +24,7 @@ program=$(command -v "${GPUACCEPT:-gpuaccept}") ||
   refuse "cannot find '${GPUACCEPT:-gpuaccept}': put it on PATH, or set GPUACCEPT to its path"
 
 # The results' name, the device, and the flags that a later 'judge' must also get.
-output='' device='' verdict_flags=()
+output='' device='' topology='' verdict_flags=()
 words=("$@")
 for at in "${!words[@]}"; do
   word=${words[at]} value=${words[at + 1]:-}
@@ -32,12 +32,23 @@ for at in "${!words[@]}"; do
   case ${word%%=*} in
   --output) output=$value ;;
   --device) device=${value,,} ;;
+  --topology) topology=$value ;;
   --json) verdict_flags+=(--json "$value") ;;
   --strict | --exit-zero | --overwrite) verdict_flags+=("$word") ;;
   esac
 done
 [[ -n $output ]] || words+=(--output "${output:=gpuaccept-$SLURM_JOB_ID.h5}")
 [[ -n $device ]] || words+=(--device cuda)
+
+# Slurm's topology, where it has one, and where this host's name is the one that Slurm has for it.
+scratch=()
+trap 'rm -f -- "${scratch[@]}"' EXIT
+if [[ -z $topology && ${GPUACCEPT_COMMAND:-accept} =~ ^(accept|collectives)$ ]] &&
+  scontrol show topology "$(hostname -s)" 2>/dev/null | grep -E '^(Switch|Block)Name=' >/dev/null; then
+  topology=$PWD/gpuaccept-$SLURM_JOB_ID.topology
+  scratch+=("$topology")
+  env -u SLURM_TOPO_LEN scontrol show topology >"$topology" && words+=(--topology "$topology")
+fi
 
 # "4(x2),3" becomes the lines 4, 4 and 3.
 expand() {
@@ -80,7 +91,7 @@ if $even; then
 else
   SLURM_HOSTFILE=$(mktemp)
   export SLURM_HOSTFILE
-  trap 'rm -f "$SLURM_HOSTFILE"' EXIT
+  scratch+=("$SLURM_HOSTFILE")
   printf '%s\n' "${hosts[@]}" >"$SLURM_HOSTFILE"
   step+=(--distribution=arbitrary)
 fi

@@ -31,7 +31,8 @@ std::optional<Criterion> from_flag(const std::optional<std::string>& path, Parse
 template <typename Criterion>
 Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store::StoredCriteria::*field,
                      const std::string& flag, Parser<Criterion> parse) {
-  const std::string remedy = fmt::format("; choose one with --{0} FILE.toml or --{0} {1}", flag, built_in_word);
+  const std::string remedy = fmt::format("; choose one with --{0} {2} or --{0} {1}", flag, built_in_word,
+                                         flag == "topology" ? "FILE" : "FILE.toml");
   std::optional<Criterion> agreed;
   for (const auto& [file, stored] : files) {
     const std::string& text = stored.*field;
@@ -55,22 +56,29 @@ Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store
 Flags CriteriaFlags::flags() {
   return {{"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
           {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"},
-          {"order", "FILE.toml", "what was bought, of which any shortfall fails; 'builtin' ignores a stored one"}};
+          {"order", "FILE.toml", "what was bought, of which any shortfall fails; 'builtin' ignores a stored one"},
+          {"topology", "FILE", "Slurm's topology.conf, or the output of 'scontrol show topology'; 'builtin' for none"}};
 }
 
 CriteriaFlags::CriteriaFlags(const Arguments& arguments)
     : policy_(from_flag(arguments.text("policy"), parse_policy)),
       baseline_(from_flag(arguments.text("baseline"), acceptance::parse_baseline)),
-      order_(from_flag(arguments.text("order"), acceptance::parse_order)) {}
+      order_(from_flag(arguments.text("order"), acceptance::parse_order)),
+      topology_(from_flag(arguments.text("topology"), acceptance::parse_topology)) {}
 
 acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& files) const {
   using store::StoredCriteria;
-  // A file without an order says nothing against another's.
-  std::vector<CriteriaInFile> ordered = files;
-  std::erase_if(ordered, [](const CriteriaInFile& each) { return each.stored.order.empty(); });
+  // A file without an order or a topology says nothing against another's.
+  const auto stated = [&]<typename Criterion>(std::string StoredCriteria::*field, const char* flag,
+                                              Parser<Criterion> parse) {
+    std::vector<CriteriaInFile> stating = files;
+    std::erase_if(stating, [&](const CriteriaInFile& each) { return (each.stored.*field).empty(); });
+    return from_files(stating, field, flag, parse);
+  };
   return {policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
           baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline),
-          order_ ? *order_ : from_files(ordered, &StoredCriteria::order, "order", acceptance::parse_order)};
+          order_ ? *order_ : stated(&StoredCriteria::order, "order", acceptance::parse_order),
+          topology_ ? *topology_ : stated(&StoredCriteria::topology, "topology", acceptance::parse_topology)};
 }
 
 void CriteriaFlags::inherit(const CriteriaInFile& file) {
@@ -82,7 +90,7 @@ void CriteriaFlags::inherit(const CriteriaInFile& file) {
 void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files) {
   const auto path = arguments.text(flag);
   if (!path || *path == "-") return;
-  for (const char* input_flag : {"policy", "baseline", "order"}) {
+  for (const char* input_flag : {"policy", "baseline", "order", "topology"}) {
     if (const auto file = arguments.text(input_flag)) files.push_back(*file);
   }
   for (const std::string& file : files) {

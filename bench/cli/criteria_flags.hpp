@@ -31,6 +31,7 @@ class CriteriaFlags {
   std::optional<acceptance::Policy> policy_;
   std::optional<acceptance::Baseline> baseline_;
   std::optional<acceptance::Order> order_;
+  std::optional<acceptance::Topology> topology_;
 };
 
 /// Throws InputError when `--flag path` would write over one of `files`, or over a file of criteria.

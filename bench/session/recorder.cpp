@@ -124,6 +124,8 @@ void Recorder::prepare_output() {
   plan_ = spec_.load_plan();  // now, since it may be in a results file, and HDF5 is the checkpoints' once they begin
   Reporter reporter = spec_.open_reporter(path_, plan_.criteria);
   criteria_ = std::move(reporter.criteria);
+  criteria_.topology.require_some_of(job_.hosts());
+
   report_results_ = std::move(reporter.report);
   if (!spec_.output) return;
   store::CheckpointFile file(path_, spec_.output->overwrite, as_stored(criteria()));

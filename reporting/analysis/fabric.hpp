@@ -56,6 +56,12 @@ struct CollectiveShape {
   int gpus_per_host = 1;
 };
 
+/// A switch of the given topology.
+struct NetworkSwitch {
+  std::string name;
+  std::vector<bool> is_above;  ///< [rank]
+};
+
 struct FabricLimits {
   double suspect_shortfall = 0;      ///< a result that is further than this below its peers' is slow
   double least_bytes = 0;            ///< smaller messages time the latency, which differs between healthy paths
@@ -71,18 +77,21 @@ struct FabricLimits {
   double stated_line_rate = 0;     ///< of each GPU, by the policy, in place of what its ports say; 0 if it states none
   double ordered_line_rate = 0;    ///< the same by the order, for ports that say nothing
   std::vector<double> pcie_rates;  ///< [rank]: the most that a GPU's own link can carry; 0 where unknown
-  /// By published figures, the site baseline and the order.
+  std::vector<NetworkSwitch> switches;  ///< from the leaves up; only those that have some of the ranks, and not all
+                                        /// By published figures, the site baseline and the order.
   std::function<std::vector<ExpectedRate>(const CollectiveShape&)> known_rates;
 };
 
 struct LinkFault {
   enum class Kind : std::uint8_t {
-    host,         ///< slow on every rail
-    adapter,      ///< one rank is slow with every partner
-    path,         ///< two ranks are slow together, and well with others
-    either_end,   ///< two ranks are slow together, and have no others
-    rail,         ///< all of a rail is under its adapters' rate, or under the rails that are like it
-    inside_host,  ///< a host's own collective
+    host,            ///< slow on every rail
+    adapter,         ///< one rank is slow with every partner
+    path,            ///< two ranks are slow together, and well with others
+    either_end,      ///< two ranks are slow together, and have no others
+    rail,            ///< all of a rail is under its adapters' rate, or under the rails that are like it
+    inside_host,     ///< a host's own collective
+    network_switch,  ///< its ranks are well with each other and slow with all others; or a whole leaf is slow
+
   };
 
   Kind kind;
@@ -92,6 +101,8 @@ struct LinkFault {
   Collective collective = Collective::all_reduce;
   bool small_messages = false;
   bool stalls = false;  ///< its usual iteration is as fast as `expected`, and `rate` is the mean with the late ones
+
+  std::string switch_name;  ///< by the topology; "s1 or s2" where both fit; empty where the ranks are only inferred
 
   double shortfall() const { return expected.shortfall_of(rate); }
   Status status() const { return expected.status_of(rate); }
@@ -125,6 +136,20 @@ PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& rank
 /// Adds the parts whose iterations stall again and again, and the cross-checks that would show whether others do.
 void find_stalls(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
                  PairFindings& found);
+
+/// A path between two ranks that are each well with some partner.
+struct TestedPath {
+  RankPair ranks{};
+  double rate = 0;
+  bool slow = false;
+  bool confirmed = false;  ///< it was slow in a cross-check too
+};
+
+/// Gives the fewest switches that explain the slow paths of one rail, and takes those paths out of `paths`. Where more
+/// tests would show which ranks share a switch, it asks `plan_cross_check`, which tells whether the two were free.
+std::vector<LinkFault> blame_switches(const std::vector<int>& rail, std::vector<TestedPath>& paths,
+                                      const FabricLimits& limits, const ExpectedRate& expected,
+                                      const std::function<bool(int, int)>& plan_cross_check);
 
 /// From each host's own collectives. The usual and the known rate are those of the largest all-reduce.
 HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
@@ -177,7 +202,8 @@ struct PairRound {
 };
 
 /// Screens every rank with three partners on its rail, or with all of them; then cross-checks what is in doubt, for at
-/// most 3 + log2(hosts) rounds. Each rail has a turn to itself, so that a pair has its hosts' adapters and buses alone.
+/// most 3 + 2 log2(hosts) rounds. Each rail has a turn to itself, so that a pair has its hosts' adapters and buses
+/// alone.
 class PairSchedule {
  public:
   PairSchedule(std::vector<Rank> ranks, FabricLimits limits, bool all_pairs);

@@ -15,7 +15,7 @@ PairSchedule::PairSchedule(std::vector<Rank> ranks, FabricLimits limits, bool al
   std::size_t hosts = 1;
   for (const auto& [number, rail] : rails_) hosts = std::max(hosts, rail.size());
   screening_rounds_ = screening_rounds_of(hosts);
-  most_cross_check_rounds_ = 3 + static_cast<int>(std::bit_width(hosts - 1));
+  most_cross_check_rounds_ = 3 + 2 * static_cast<int>(std::bit_width(hosts - 1));
 }
 
 int PairSchedule::screening_rounds_of(std::size_t hosts) const {

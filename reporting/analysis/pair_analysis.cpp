@@ -19,6 +19,8 @@ struct PathHistory {
   double screening_rate = 0;  ///< 0 when it was not screened
   int tests = 0;
   int cross_checks = 0;
+
+  bool is_confirmed() const { return cross_checks > 0 && tests >= 2; }
 };
 
 struct Endpoint {
@@ -73,6 +75,7 @@ class PairAnalysis {
     found_.best_rates = each_of(ends_, &Endpoint::best_rate);
     find_stalls(test_, ranks_, limits_, found_);
     merge_adapters_into_hosts();
+    merge_rails_of_switches();
     return found_;
   }
 
@@ -171,8 +174,21 @@ class PairAnalysis {
     std::ranges::stable_sort(good, std::greater{}, [&](int rank) { return ends_[rank].best_rate; });
     for (const int rank : rail) {
       if (!falls_short(ends_[rank].best_rate, bar)) continue;
+      cross_check_with_neighbours(rank, rail);
       judge_suspect({LinkFault::Kind::adapter, {rank}, ends_[rank].best_rate, of_each}, good, bar);
     }
+    merge_adapters_into_leaves(rail);
+    std::vector<TestedPath> paths = paths_among(good, bar);
+    append(found_.faults, blame_switches(rail, paths, limits_, of_each,
+                                         [&](int one, int other) { return plan_cross_check(one, other); }));
+    for (const auto& [ends, rate, slow, confirmed] : paths) {
+      if (slow)
+        judge_slow_path({LinkFault::Kind::path, {ends[0], ends[1]}, rate, of_each}, ends_[ends[0]].paths.at(ends[1]));
+    }
+  }
+
+  std::vector<TestedPath> paths_among(const std::vector<int>& good, double bar) {
+    std::vector<TestedPath> paths;
     for (const int rank : good) {
       found_.worst_shortfall = std::max(found_.worst_shortfall, 1 - ends_[rank].best_rate / bar);
       for (const auto& [partner, path] : ends_[rank].paths) {
@@ -181,13 +197,53 @@ class PairAnalysis {
         // An end that barely cleared the bar misses it with some partners, and neither they nor the path are at fault.
         const double slower_end = std::min(ends_[rank].best_rate, ends_[partner].best_rate);
         const bool ends_explain_it = path.best_rate > slower_end * (1 - limits_.suspect_shortfall / 2);
-        if (falls_short(path.best_rate, bar)) {
-          if (ends_explain_it) continue;
-          judge_slow_path({LinkFault::Kind::path, {rank, partner}, path.best_rate, of_each}, path);
-        } else if (path.screening_rate > 0 && falls_short(path.screening_rate, bar)) {
-          ++found_.slow_only_in_company;
-        }
+        const bool slow = falls_short(path.best_rate, bar);
+        paths.push_back({{rank, partner}, path.best_rate, slow && !ends_explain_it, path.is_confirmed()});
+        if (!slow && path.screening_rate > 0 && falls_short(path.screening_rate, bar)) ++found_.slow_only_in_company;
       }
+    }
+    return paths;
+  }
+
+  const NetworkSwitch* leaf_of(int rank) const {
+    const auto leaf =
+        std::ranges::find_if(limits_.switches, [&](const NetworkSwitch& each) { return each.is_above[rank]; });
+    return leaf == limits_.switches.end() ? nullptr : &*leaf;
+  }
+
+  /// A sound rank is slow with every partner beyond a leaf's bad uplinks, so try it inside its leaf. Without a
+  /// topology, the hosts before and after it are the likeliest to be there.
+  void cross_check_with_neighbours(int suspect, std::vector<int> rail) {
+    if (const NetworkSwitch* leaf = leaf_of(suspect))
+      std::erase_if(rail, [&](int rank) { return !leaf->is_above[rank]; });
+    const std::ptrdiff_t place = std::ranges::find(rail, suspect) - rail.begin();
+    for (const std::ptrdiff_t next : {place + 1, place + std::ssize(rail) - 1}) {
+      const int neighbour = rail[next % std::ssize(rail)];
+      if (neighbour != suspect && !ends_[suspect].paths.contains(neighbour)) plan_cross_check(suspect, neighbour);
+    }
+  }
+
+  /// All the adapters of a leaf do not fail at once.
+  void merge_adapters_into_leaves(const std::vector<int>& rail) {
+    std::map<const NetworkSwitch*, std::vector<LinkFault>> by_leaf;
+    for (const LinkFault& fault : found_.faults) {
+      if (fault.kind == LinkFault::Kind::adapter && std::ranges::binary_search(rail, fault.ranks[0]))
+        by_leaf[leaf_of(fault.ranks[0])].push_back(fault);
+    }
+    for (const auto& entry : by_leaf) {
+      const std::vector<LinkFault>& adapters = entry.second;
+      const auto is_below = [&](int rank) { return entry.first->is_above[rank]; };
+      if (entry.first == nullptr || adapters.size() < least_peer_hosts ||
+          std::ssize(adapters) < std::ranges::count_if(rail, is_below))
+        continue;
+      LinkFault whole = std::ranges::max(adapters, {}, &LinkFault::shortfall);
+      whole.kind = LinkFault::Kind::network_switch;
+      whole.switch_name = entry.first->name;
+      whole.ranks = each_of(adapters, [](const LinkFault& adapter) { return adapter.ranks[0]; });
+      std::erase_if(found_.faults, [&](const LinkFault& fault) {
+        return fault.kind == LinkFault::Kind::adapter && std::ranges::count(whole.ranks, fault.ranks[0]) > 0;
+      });
+      found_.faults.push_back(std::move(whole));
     }
   }
 
@@ -203,7 +259,7 @@ class PairAnalysis {
 
   void judge_slow_path(LinkFault fault, const PathHistory& path) {
     if (path.cross_checks < cross_checks_to_settle) plan_cross_check(fault.ranks[0], fault.ranks[1]);
-    if (path.cross_checks == 0 || path.tests < 2) {
+    if (!path.is_confirmed()) {
       append(found_.unconfirmed, fault.ranks);
       return;
     }
@@ -266,6 +322,23 @@ class PairAnalysis {
       merged.push_back(std::move(whole));
     }
     found_.faults = std::move(merged);
+  }
+
+  /// The ranks below a slow switch reach the others no faster than it allows.
+  void merge_rails_of_switches() {
+    std::map<std::vector<std::string>, LinkFault> by_hosts;
+    for (const LinkFault& fault : found_.faults) {
+      if (fault.kind != LinkFault::Kind::network_switch) continue;
+      for (const int rank : fault.ranks) found_.best_rates[rank] = std::min(found_.best_rates[rank], fault.rate);
+      const auto [known, is_new] =
+          by_hosts.try_emplace(each_of(fault.ranks, [&](int rank) { return ranks_[rank].host; }), fault);
+      if (is_new) continue;
+      append(known->second.ranks, fault.ranks);
+      if (fault.shortfall() > known->second.shortfall())
+        std::tie(known->second.rate, known->second.expected) = std::tie(fault.rate, fault.expected);
+    }
+    std::erase_if(found_.faults, [](const LinkFault& fault) { return fault.kind == LinkFault::Kind::network_switch; });
+    append(found_.faults, values_of(by_hosts));
   }
 
   const FabricTest& test_;

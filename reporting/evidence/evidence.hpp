@@ -8,6 +8,7 @@
 #include "reporting/criteria/baseline.hpp"
 #include "reporting/criteria/order.hpp"
 #include "reporting/criteria/policy.hpp"
+#include "reporting/criteria/topology.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/summary.hpp"
@@ -48,6 +49,7 @@ struct Criteria {
   Policy policy;
   Baseline site;
   Order order;
+  Topology topology;
 };
 
 inline bool on_cpus(const std::vector<Rank>& ranks) { return std::ranges::none_of(ranks, &Rank::has_gpu); }

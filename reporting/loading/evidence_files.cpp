@@ -91,7 +91,8 @@ std::vector<std::string> distinct_files(const std::vector<std::string>& paths, L
 }  // namespace
 
 store::StoredCriteria as_stored(const acceptance::Criteria& criteria) {
-  return {acceptance::to_toml(criteria.policy), criteria.site.to_toml(), criteria.order.to_toml()};
+  return {acceptance::to_toml(criteria.policy), criteria.site.to_toml(), criteria.order.to_toml(),
+          criteria.topology.text};
 }
 
 Diagnosis load_logs(const std::vector<std::string>& paths) {

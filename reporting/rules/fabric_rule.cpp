@@ -69,6 +69,7 @@ class FabricJudgement {
         results_(results),
         policy_(criteria.policy),
         order_(criteria.order),
+        topology_(criteria.topology),
         limits_(fabric_limits(criteria, results)),
         ports_(analysis::named_ports(test, results.ranks)),
         hosts_(analysis::analyse_hosts(test, results.ranks, limits_)) {
@@ -95,6 +96,8 @@ class FabricJudgement {
       }
       add_usual_rates();
     }
+    if (const auto hosts = topology_.lacks(each_of(results_.ranks, &Rank::host)); !hosts.empty())
+      remark("not in the topology, and tested all the same: " + slurm_host_list(hosts));
     check_.detail = joined(remarks_, "; ");
     check_.advice = joined(advice_, " ");
     return check_;
@@ -163,6 +166,8 @@ class FabricJudgement {
       case path:
       case either_end:
         return part_of_ranks(Part::Kind::path, results_, fault.ranks, name);
+      case network_switch:
+        return part_of_ranks(Part::Kind::network_switch, results_, fault.ranks, name);
       case rail:
         return {.kind = Part::Kind::rail, .name = name};
       case inside_host:
@@ -202,7 +207,8 @@ class FabricJudgement {
                                                is_adapter ? part.name : subject_of(fault, ports_, results_.ranks),
                                                test_, results_.ranks));
       advise(advice_on(fault));
-      fleet_wide_ = fleet_wide_ || check_.parts.back().hosts.empty();
+      // A retest of only the hosts below a switch would not cross its uplinks.
+      fleet_wide_ = fleet_wide_ || part.hosts.empty() || part.kind == Part::Kind::network_switch;
     }
     remark(first_few(std::move(sentences), most_links_told));
   }
@@ -318,6 +324,7 @@ class FabricJudgement {
   const Results& results_;
   const Policy& policy_;
   const Order& order_;
+  const Topology& topology_;
   analysis::FabricLimits limits_;
   std::vector<std::string> ports_;  ///< [rank]
   analysis::HostFindings hosts_;
@@ -330,6 +337,23 @@ class FabricJudgement {
   std::vector<std::string> remarks_;
   std::vector<std::string_view> advice_;
 };
+
+std::vector<analysis::NetworkSwitch> switches_among(const Topology& topology, const std::vector<Rank>& ranks) {
+  std::map<std::string, std::vector<std::size_t>> ranks_by_host;
+  for (std::size_t rank = 0; rank < ranks.size() && !topology.empty(); ++rank)
+    ranks_by_host[node_name(ranks[rank].host)].push_back(rank);
+  std::vector<analysis::NetworkSwitch> switches;
+  for (const auto& [name, hosts] : topology.switches) {
+    std::vector<std::size_t> below;
+    for (const std::string& host : hosts) {
+      if (ranks_by_host.contains(host)) append(below, ranks_by_host.at(host));
+    }
+    if (below.empty() || below.size() == ranks.size()) continue;
+    switches.push_back({name, std::vector<bool>(ranks.size())});
+    for (const std::size_t rank : below) switches.back().is_above[rank] = true;
+  }
+  return switches;
+}
 
 /// One check for each pass over the fabric.
 Checks fabric_of(const Results& results, const Criteria& criteria) {
@@ -375,7 +399,7 @@ Thresholds link_thresholds(const Policy& policy, bool shared_cpus) {
 }
 
 analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results) {
-  const auto& [policy, site, order] = criteria;
+  const auto& [policy, site, order, topology] = criteria;
   const bool shared_cpus = on_cpus(results.ranks);
   analysis::FabricLimits limits{
       .suspect_shortfall = std::ranges::min(link_thresholds(policy, shared_cpus), {}, &Threshold::value).value,
@@ -394,6 +418,7 @@ analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& re
   limits.ordered_line_rate = std::max(1.0, order.adapters_per_host / gpus) * order.adapter_gbps * 1e9 / 8;
   for (const PathLimits& path : usual_paths(results))
     limits.pcie_rates.push_back(policy.value(floor_limits::share_of_pcie) * path.own_link_gb_per_second * 1e9);
+  limits.switches = switches_among(topology, results.ranks);
   limits.known_rates = [&criteria, models = each_of(results.ranks, &Rank::gpu_name),
                         without_nvls = ranks_without_nvls(results)](const analysis::CollectiveShape& shape) {
     return expected_in_collective(shape, models[shape.first_rank], without_nvls[shape.first_rank], criteria);

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "reporting/rules/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
@@ -36,6 +37,17 @@ std::string slow_port_remark(const analysis::LinkFault& fault, const FabricTest&
   return "";
 }
 
+std::string switch_text(const analysis::LinkFault& fault, const std::vector<Rank>& ranks) {
+  std::set<int> rails;
+  for (const int rank : fault.ranks) rails.insert(ranks[rank].local_rank);
+  const std::string hosts = slurm_host_list(each_of(fault.ranks, [&](int rank) { return ranks[rank].host; }));
+  const std::string which = rails.size() == analysis::rails_of(ranks).size()
+                                ? ""
+                                : fmt::format("rail{} {} of ", rails.size() > 1 ? "s" : "", fmt::join(rails, ", "));
+  if (fault.switch_name.empty()) return fmt::format("the way between {}{} and the other hosts", which, hosts);
+  return fmt::format("switch {} ({}{})", fault.switch_name, which, hosts);
+}
+
 }  // namespace
 
 std::string rate_text(double bytes_per_second) {
@@ -62,6 +74,8 @@ std::string subject_of(const analysis::LinkFault& fault, const std::vector<std::
       return fmt::format("the link between {} and {} on rail {}", first.host, other_host, first.local_rank);
     case FaultKind::rail:
       return fmt::format("all of rail {}", first.local_rank);
+    case FaultKind::network_switch:
+      return switch_text(fault, ranks);
     case FaultKind::inside_host:
       break;
   }
@@ -101,6 +115,12 @@ std::string_view advice_on(const analysis::LinkFault& fault) {
       return "A path whose two ends are well with other partners: check the switches and uplinks between them.";
     case FaultKind::either_end:
       return "Two hosts cannot show which end is slow: rerun with a third.";
+    case FaultKind::network_switch:
+      return fault.switch_name.empty()
+                 ? "These hosts are fast among themselves and slow to all others, so look at the uplinks of a switch "
+                   "that they share; --topology would name it. Then retest all the hosts."
+                 : "A switch that all the slow paths cross: check its ports' rates and error counters, and its "
+                   "uplinks' above all. Then retest all the hosts.";
     case FaultKind::rail:
       return "A rail that is slow on all hosts: check its switches and uplinks, that NCCL uses the RDMA adapters with "
              "GPUDirect, and that their PCIe slots can carry the line rate.";

@@ -139,7 +139,8 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
     }
     return {std::move(results),
             {policy.attribute<std::string>("policy_toml"), policy.attribute<std::string>("baseline_toml"),
-             policy.has_attribute("order_toml") ? policy.attribute<std::string>("order_toml") : ""},
+             policy.has_attribute("order_toml") ? policy.attribute<std::string>("order_toml") : "",
+             policy.has_attribute("topology") ? policy.attribute<std::string>("topology") : ""},
             journal};
   } catch (const h5::Error& error) {
     throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
@@ -164,6 +165,7 @@ void write_results(const PendingFile& file, const Results& results, const Stored
     policy.attribute("policy_toml", criteria.policy);
     policy.attribute("baseline_toml", criteria.baseline);
     policy.attribute("order_toml", criteria.order);
+    policy.attribute("topology", criteria.topology);
   });
 }
 

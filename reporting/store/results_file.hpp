@@ -17,6 +17,7 @@ struct StoredCriteria {
   std::string policy;
   std::string baseline;  ///< empty without a site baseline
   std::string order;     ///< empty without one
+  std::string topology;  ///< the same
 };
 
 /// Which journal holds a checkpoint's steps, and how much of it. See step_journal.hpp.

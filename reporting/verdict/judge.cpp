@@ -2,6 +2,7 @@
 
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
@@ -52,11 +53,14 @@ void refuse_rehearsal_among_others(const Evidence& evidence) {
 
 Verdict judge(const Evidence& evidence, const Criteria& criteria) {
   refuse_rehearsal_among_others(evidence);
+  std::vector<std::string> hosts;
+  for (const Run& run : evidence.runs) append(hosts, each_of(run.results.ranks, &Rank::host));
+  criteria.topology.require_some_of(hosts);
   Verdict verdict = judge_by(evidence, criteria);
   verdict.inputs = inputs_of(evidence);
   verdict.overrides = criteria.policy.overrides();
   if (!verdict.overrides.empty() || !criteria.site.empty())
-    verdict.built_in_outcome = judge_by(evidence, {.order = criteria.order}).outcome;
+    verdict.built_in_outcome = judge_by(evidence, {.order = criteria.order, .topology = criteria.topology}).outcome;
   find_culprits(verdict, evidence);
   return verdict;
 }

@@ -93,6 +93,23 @@ def test_a_slow_node_is_named_and_a_retest_across_hosts_clears_it(folder, cluste
         assert (code, change["hosts"], change["replaced"]) == (expected, ["n3"], replaced), log
 
 
+def test_a_slow_uplink_is_named_by_slurms_own_topology_and_drains_no_host(folder, cluster):
+    cluster.control("slow", "leaf2", "30mbit")
+    try:
+        job = cluster.submit(
+            folder, ("--nodes=4", "--gres=gpu:1"), "acceptance.sbatch", *ON_CPUS, "--plan", "site.toml"
+        )
+        code, log = cluster.wait(folder, job)
+    finally:
+        cluster.control("mend", "leaf2")
+    # All that leaves one of two leaves enters the other, so no test can tell their uplinks apart.
+    [culprit] = verdict_in(folder)[0]["culprits"]
+    assert (code, culprit["kind"], culprit["name"]) == (3, "switch", "switch leaf1 or leaf2 (n[1-2])"), log
+    assert "scontrol" not in log and not list(folder.glob("*.topology"))
+    with h5py.File(folder / "r.h5") as file:
+        assert "SwitchName=spine" in file["policy"].attrs["topology"]
+
+
 def test_a_stopped_rank_0_is_recorded_by_a_deputy_on_another_host(folder, cluster):
     job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--timeout", 5)
     wait_for_training(folder, job)

@@ -19,6 +19,6 @@ target_link_libraries(example_run PRIVATE gpuaccept_cli)
 add_executable(simulated_cluster ../support/simulated_cluster.cpp)
 target_link_libraries(simulated_cluster PRIVATE gpuaccept_cli fmt::fmt)
 
-gpuaccept_test(fabric_test SOURCES blame_test.cpp fabric_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
+gpuaccept_test(fabric_test SOURCES blame_test.cpp fabric_test.cpp topology_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
 
 add_subdirectory(diagnosis)

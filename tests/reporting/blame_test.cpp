@@ -104,26 +104,6 @@ TEST_CASE("hosts that are all under their published floor are one culprit, but f
   CHECK(drain_advice(verdict).exclude == "node1");
 }
 
-// No host is at fault here. Without the network's shape, a host whose partners all lie beyond the leaf's uplinks looks
-// just like one with a bad link of its own, and is still drained.
-TEST_CASE("of the hosts around a leaf switch with slow uplinks, those that are well with any partner are not drained") {
-  const auto [leaf, drained] = GENERATE(
-      table<int, std::string>({{0, "node[0-1]"}, {1, "node[10,13-15]"}, {2, "node[16,20]"}, {3, "node[28-31]"}}));
-  SimulatedFabric fleet(32, 1);
-  for (int one = 0; one < 32; ++one) {
-    for (int other = one + 1; other < 32; ++other) {
-      if ((one / 8 == leaf) != (other / 8 == leaf)) fleet.path_shares[{one, other}] = 0.5;
-    }
-  }
-  const Verdict verdict = judge_run(fleet.measure(1));
-  CHECK(status_of(verdict, "fabric") == "fail");
-  CHECK(drain_advice(verdict).exclude == drained);
-  fleet.all_pairs = true;
-  const Verdict of_all_pairs = judge_run(fleet.measure(1));
-  CHECK(status_of(of_all_pairs, "fabric") == "fail");
-  CHECK(drain_advice(of_all_pairs).exclude.empty());
-}
-
 TEST_CASE("hosts are listed as Slurm lists them, and no name can widen a drain command") {
   CHECK(slurm_host_list({"gpu03", "login", "gpu01", "gpu02", "gpu07", "n9", "n10", "gpu02"}) ==
         "gpu[01-03,07],login,n[9-10]");
