@@ -26,7 +26,8 @@ struct SwitchLine {
   std::vector<std::string> children;
 };
 
-/// A line's words of the form Key=value, by the key in lower case.
+/// A line's words of the form Key=value, by the key in lower case. One that is not, or whose key came before, is under
+/// "".
 std::map<std::string, std::string> settings_in(std::string line) {
   std::ranges::replace(line, '\t', ' ');
   std::string packed;
@@ -37,7 +38,10 @@ std::map<std::string, std::string> settings_in(std::string line) {
   std::map<std::string, std::string> settings;
   for (const std::string& word : split(packed, ' ')) {
     const std::size_t sign = word.find('=');
-    if (sign == std::string::npos) continue;
+    if (sign == std::string::npos || settings.contains(lower_case(word.substr(0, sign)))) {
+      settings[""] = word;
+      continue;
+    }
     const std::string value = boost::trim_copy_if(word.substr(sign + 1), [](char letter) { return letter == '"'; });
     if (value != "(null)") settings[lower_case(word.substr(0, sign))] = value;
   }
@@ -105,6 +109,11 @@ class TopologyReader {
     const bool has_members = !own.nodes.empty() || !own.children.empty();
     if (name.empty() && has_members) refuse(number, "it needs SwitchName= or BlockName=");
     if (name.empty()) return;
+    if (settings.contains(""))
+      refuse(
+          number,
+          fmt::format("'{:.40}' is out of place: write one switch on each line, and Key=value with no space in a value",
+                      settings[""]));
     // Slurm allows a block with no node, but no such switch.
     if (!has_members && !settings["switchname"].empty()) refuse(number, "a switch needs Nodes= or Switches=");
     if (!lines_.emplace(name, own).second)

@@ -47,6 +47,8 @@ TEST_CASE("a bad topology is refused with its line and the fix") {
       {"SwitchNane=a Nodes=n1", "needs SwitchName="},
       {"SwitchName=a Node=n1", "needs Nodes= or Switches="},
       {"SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2", "also on line 1"},
+      {"SwitchName=a Nodes=n1 n2", "'n2' is out of place"},
+      {"SwitchName=a Nodes=n1 SwitchName=b Nodes=n2", "one switch on each line"},
       {"SwitchName=a Switches=b", "no line defines the switch 'b'"},
       {"SwitchName=a Switches=b\nSwitchName=b Switches=a", "below itself"}};
   for (const auto& each : cases) CHECK_THROWS_WITH(switches_in(each.first), contains_text(each.second));
