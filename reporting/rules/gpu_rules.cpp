@@ -123,7 +123,7 @@ Check temperature_of(const Fleet& fleet, const Policy& policy) {
     const std::string degrees = gpu.max_temp_c ? fmt::format("at {:g} C", *gpu.max_temp_c) : "ran";
     const std::string memory =
         memory_is_hot ? fmt::format(", its memory at {:g} C", gpu.max_memory_temp_c.value_or(0)) : "";
-    accuse(check, gpu, degrees + std::string(slowdown_of(gpu)) + memory);
+    accuse(check, gpu, fmt::format("{}{}{}", degrees, slowdown_of(gpu), memory));
   }
   if (!check.parts.empty()) {
     check.status = Status::fail;
