@@ -47,7 +47,11 @@ if [[ -z $topology && ${GPUACCEPT_COMMAND:-accept} =~ ^(accept|collectives)$ ]] 
   scontrol show topology "$(hostname -s)" 2>/dev/null | grep -E '^(Switch|Block)Name=' >/dev/null; then
   topology=$PWD/gpuaccept-$SLURM_JOB_ID.topology
   scratch+=("$topology")
-  env -u SLURM_TOPO_LEN scontrol show topology >"$topology" && words+=(--topology "$topology")
+  if env -u SLURM_TOPO_LEN scontrol show topology >"$topology" && "$program" policy --topology "$topology" >/dev/null; then
+    words+=(--topology "$topology")
+  else
+    echo "acceptance.sbatch: going on without Slurm's topology" >&2
+  fi
 fi
 
 # "4(x2),3" becomes the lines 4, 4 and 3.

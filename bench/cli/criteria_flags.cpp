@@ -1,5 +1,7 @@
 #include "bench/cli/criteria_flags.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"
@@ -68,17 +70,21 @@ CriteriaFlags::CriteriaFlags(const Arguments& arguments)
 
 acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& files) const {
   using store::StoredCriteria;
-  // A file without an order or a topology says nothing against another's.
-  const auto stated = [&]<typename Criterion>(std::string StoredCriteria::*field, const char* flag,
-                                              Parser<Criterion> parse) {
-    std::vector<CriteriaInFile> stating = files;
-    std::erase_if(stating, [&](const CriteriaInFile& each) { return (each.stored.*field).empty(); });
-    return from_files(stating, field, flag, parse);
-  };
-  return {policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
-          baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline),
-          order_ ? *order_ : stated(&StoredCriteria::order, "order", acceptance::parse_order),
-          topology_ ? *topology_ : stated(&StoredCriteria::topology, "topology", acceptance::parse_topology)};
+  // A file without an order says nothing against another's.
+  std::vector<CriteriaInFile> ordered = files;
+  std::erase_if(ordered, [](const CriteriaInFile& each) { return each.stored.order.empty(); });
+  // Slurm's topology may have grown by the time of a retest. It decides no limit, so the fullest one will do.
+  std::vector<CriteriaInFile> fullest;
+  if (!files.empty()) {
+    fullest = {std::ranges::max(files, {}, [](const CriteriaInFile& each) {
+      return std::pair(each.stored.topology.size(), each.stored.topology);
+    })};
+  }
+  return {
+      policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
+      baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline),
+      order_ ? *order_ : from_files(ordered, &StoredCriteria::order, "order", acceptance::parse_order),
+      topology_ ? *topology_ : from_files(fullest, &StoredCriteria::topology, "topology", acceptance::parse_topology)};
 }
 
 void CriteriaFlags::inherit(const CriteriaInFile& file) {

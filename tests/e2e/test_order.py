@@ -85,3 +85,13 @@ def test_files_that_are_judged_together_are_each_others_peers(gpuaccept, tmp_pat
     together = judged(gpuaccept, *files)
     assert together["verdict"] == "WARN"
     assert {host for culprit in together["culprits"] for host in culprit["hosts"]} == {"sim002"}
+
+
+def test_files_whose_stored_topologies_differ_are_judged_by_the_fullest(gpuaccept, tmp_path):
+    for name, hosts, first in (("first", "sim[000-001]", 0), ("later", "sim[000-001],sim[002-003]", 2)):
+        (tmp_path / "topology.conf").write_text(f"SwitchName=leaf Nodes={hosts}\n")
+        simulated(
+            tmp_path / f"{name}.h5", "--hosts", 2, "--first-host", first, "--topology", tmp_path / "topology.conf"
+        )
+    done = gpuaccept("judge", "first.h5", "later.h5")
+    assert done.returncode == 0 and "not in the topology" not in done.stdout
