@@ -36,7 +36,7 @@ std::map<std::string, std::string> settings_in(std::string line) {
     packed += (packed.ends_with('=') || packed.ends_with(',') || word.starts_with('=') ? "" : " ") + word;
   }
   std::map<std::string, std::string> settings;
-  for (const std::string& word : split(packed, ' ')) {
+  for (const std::string& word : split(trimmed(packed), ' ')) {
     const std::size_t sign = word.find('=');
     if (sign == std::string::npos || settings.contains(lower_case(word.substr(0, sign)))) {
       settings[""] = word;
