@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bench/probes/probe.hpp"
 #include "bench/runtime/progress.hpp"
 
 namespace gpuaccept::probes {
