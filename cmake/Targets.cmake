@@ -14,13 +14,16 @@ if(GPUACCEPT_WERROR)
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
 
-# gpuaccept_library(NAME [FOLDER dir | SOURCES file...] [PUBLIC lib...] [PRIVATE lib...] [OBJECTS]) makes the library
-# gpuaccept_NAME. Without SOURCES it is all the .cpp files of one folder, by default the present one.
+# gpuaccept_library(NAME [FOLDER dir... | SOURCES file...] [PUBLIC lib...] [PRIVATE lib...] [OBJECTS]) makes the library
+# gpuaccept_NAME. Without SOURCES it is all the .cpp files of those folders, or else of the present one.
 function(gpuaccept_library name)
-  cmake_parse_arguments(arg "OBJECTS" "FOLDER" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "OBJECTS" "" "FOLDER;SOURCES;PUBLIC;PRIVATE" ${ARGN})
   if(NOT arg_SOURCES)
-    cmake_path(APPEND CMAKE_CURRENT_SOURCE_DIR ${arg_FOLDER} *.cpp OUTPUT_VARIABLE pattern)
-    file(GLOB arg_SOURCES CONFIGURE_DEPENDS ${pattern})
+    list(TRANSFORM arg_FOLDER APPEND /*.cpp OUTPUT_VARIABLE patterns)
+    if(NOT patterns)
+      set(patterns *.cpp)
+    endif()
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS ${patterns})
   endif()
   if(arg_OBJECTS)
     add_library(gpuaccept_${name} OBJECT ${arg_SOURCES})

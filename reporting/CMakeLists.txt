@@ -7,7 +7,7 @@ gpuaccept_library(store FOLDER store PUBLIC gpuaccept_results
 gpuaccept_library(analysis FOLDER analysis PUBLIC gpuaccept_results PRIVATE Boost::headers)
 gpuaccept_library(criteria FOLDER criteria PUBLIC gpuaccept_analysis PRIVATE Boost::headers tomlplusplus::tomlplusplus)
 gpuaccept_library(evidence FOLDER evidence PUBLIC gpuaccept_criteria gpuaccept_diagnosis)
-gpuaccept_library(rules FOLDER rules PUBLIC gpuaccept_evidence)
+gpuaccept_library(rules FOLDER rules rules/network PUBLIC gpuaccept_evidence)
 gpuaccept_library(verdict FOLDER verdict PUBLIC gpuaccept_rules)
 gpuaccept_library(loading FOLDER loading PUBLIC gpuaccept_store gpuaccept_verdict)
 gpuaccept_library(compare FOLDER compare PUBLIC gpuaccept_verdict)

@@ -8,6 +8,7 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/placement.hpp"
+#include "bench/telemetry/gpu_driver.hpp"
 #include "collectives/mpi/mpi_world.hpp"
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
@@ -119,6 +120,11 @@ session::Assignment assign(runtime::Job& job, const Request& request) {
     cpu_threads = runtime::fair_thread_count(job);
   }
   if (gpu) describe_gpu(*gpu, own);
+  if (is_beside_grace(own.gpu_name)) {
+    const telemetry::NvlinkFabric fabric = telemetry::nvlink_fabric_of(own.pci_address);
+    own.nvlink_domain = fabric.domain;
+    own.nvlink_fabric_problem = fabric.problem;
+  }
   own.cpu_set = runtime::cpu_list_text(runtime::current_cpus());
 
   session::Assignment assignment{.ranks = runtime::all_gather(job.control(), own)};

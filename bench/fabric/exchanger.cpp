@@ -74,17 +74,20 @@ std::vector<float> Exchanger::time(Collective collective, Index count, const Rep
   std::vector<std::unique_ptr<models::Event>> marks(repetitions.batches + 1);
   for (auto& mark : marks) mark = backend_.make_event(true);
 
-  for (int i = 0; i < repetitions.warmups; ++i) backend_.launch(lane, exchange);
-  backend_.launch(lane, spoil);
-  backend_.launch(lane, meet);  // so that no rank's clock starts while another is still on its way
-  marks[0]->signal(lane);
-  for (int batch = 0; batch < repetitions.batches; ++batch) {
-    for (int i = 0; i < repetitions.in_each_batch; ++i) backend_.launch(lane, exchange);
-    marks[batch + 1]->signal(lane);
-  }
+  job_.exchange_with(members_, [&] {
+    for (int i = 0; i < repetitions.warmups; ++i) backend_.launch(lane, exchange);
+    backend_.launch(lane, spoil);
+    backend_.launch(lane, meet);  // so that no rank's clock starts while another is still on its way
+    marks[0]->signal(lane);
+    for (int batch = 0; batch < repetitions.batches; ++batch) {
+      for (int i = 0; i < repetitions.in_each_batch; ++i) backend_.launch(lane, exchange);
+      marks[batch + 1]->signal(lane);
+    }
+
+    for (const auto& mark : marks) runtime::wait_for(*mark, *communicator_);
+  });
 
   std::vector<float> seconds(repetitions.batches);
-  for (const auto& mark : marks) runtime::wait_for(*mark, *communicator_);
   for (int batch = 0; batch < repetitions.batches; ++batch) {
     seconds[batch] = static_cast<float>(marks[batch + 1]->seconds_since(*marks[batch]) / repetitions.in_each_batch);
   }

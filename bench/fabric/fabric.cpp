@@ -11,8 +11,7 @@
 #include "bench/runtime/progress.hpp"
 #include "bench/telemetry/host_paths.hpp"
 #include "bench/training/workload.hpp"
-#include "reporting/analysis/fabric.hpp"
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::fabric {
@@ -24,8 +23,17 @@ struct PairSeat {
   int turn = -1;  ///< -1 when it sits the round out
 };
 
-/// One rank's times in a pair test, its count of wrong values, and the ports that it went through.
-using PairEnd = std::tuple<std::vector<float>, std::int64_t, Adapter>;
+/// One rank's part in a pair test.
+struct PairEnd {
+  std::vector<float> seconds;
+  float latency_seconds = 0;
+  std::int64_t wrong_values = 0;
+  Adapter adapter;
+
+  static constexpr void fields(auto& field) {
+    field.others(&PairEnd::seconds, &PairEnd::latency_seconds, &PairEnd::wrong_values, &PairEnd::adapter);
+  }
+};
 
 /// One rank's part in `measure_fabric`. Only rank 0 has the record, so it tells the others what to measure again.
 class FabricStage {
@@ -95,7 +103,8 @@ class FabricStage {
     results_.with([&](Results& results) {
       if (!results.fabric.empty()) count_from(results.fabric.back(), test.counters);
       results.fabric.push_back(std::move(test));
-      schedule_.emplace(ranks_, acceptance::fabric_limits(criteria_, results), spec_.collectives, spec_.pairs);
+      schedule_.emplace(ranks_, acceptance::fabric_limits(criteria_, results), spec_.collectives, spec_.pairs,
+                        spec_.bisection_pairings);
     });
   }
 
@@ -201,48 +210,78 @@ class FabricStage {
       for (const analysis::RankPair& pair : round.turns[turn]) seats[pair[0]] = seats[pair[1]] = {pair, turn};
     }
     const auto turns = static_cast<int>(round.turns.size());
-    const int screening = schedule_ ? schedule_->screening_rounds() : 0;
-    runtime::Progress progress(job_,
-                               round.cross_check
-                                   ? "pairs of hosts, cross-checking the slow ones"
-                                   : fmt::format("pairs of hosts, round {} of {}", round.number + 1, screening),
-                               turns);
-    const std::vector<PairEnd> by_rank = runtime::gather(control_, play_round(seats[job_.rank()], turns, progress));
+    const char* what = round.bisection     ? "all links at once, pairing"
+                       : round.cross_check ? "pairs of hosts, cross-checking in round"
+                                           : "pairs of hosts, round";
+    runtime::Progress progress(job_, fmt::format("{} {}", what, round.number + 1), turns);
+    const PairSeat& seat = seats[job_.rank()];
+    join_pair(seat);
+    PairEnd own = round.bisection ? load_links(seat) : take_turn(seat, turns, progress);
+    control_.barrier();  // the check's copies would disturb a pair that is still being timed
+    if (seat.turn >= 0) own.wrong_values = exchanger_->check(Collective::all_reduce, pair_floats()).values;
+    const std::vector<PairEnd> by_rank = runtime::gather(control_, own);
     record([&](FabricTest& test) {
       for (int rank = 0; rank < job_.size(); ++rank) {
         if (seats[rank].turn < 0 || seats[rank].pair[0] != rank) continue;
-        PairTest& pair = test.pairs.emplace_back(PairTest{round.number, round.cross_check, seats[rank].pair});
-        for (const int end : {0, 1}) {
-          const auto& [seconds, wrong_values, adapter] = by_rank[pair.ranks[end]];
-          append(pair.seconds, seconds);
-          pair.wrong_values[end] = wrong_values;
-          test.adapters[pair.ranks[end]] = adapter;
-        }
+        const PairEnd& one = by_rank[rank];
+        const PairEnd& other = by_rank[seats[rank].pair[1]];
+        PairTest pair{.ranks = seats[rank].pair,
+                      .wrong_values = {one.wrong_values, other.wrong_values},
+                      .seconds = one.seconds,
+                      .latency_seconds = std::max(one.latency_seconds, other.latency_seconds)};
+        append(pair.seconds, other.seconds);
+        analysis::record_pair(test, ranks_, round, std::move(pair), {one.adapter, other.adapter});
       }
     });
   }
 
-  PairEnd play_round(const PairSeat& seat, int turns, runtime::Progress& progress) {
+  models::Index pair_floats() const { return block_floats(Collective::all_reduce, pair_bytes_, 2); }
+
+  void join_pair(const PairSeat& seat) {
     collectives::Group pair{.ring_only = true};
     if (seat.turn >= 0) pair.ranks = {seat.pair[0], seat.pair[1]};
     joined_inside_hosts_.reset();
     take_route_();  // that of the sweeps
     exchanger_->join(pair, pair_bytes_);
-    const models::Index count = block_floats(Collective::all_reduce, pair_bytes_, 2);
-    std::vector<float> seconds;
-    Adapter adapter;
+  }
+
+  PairEnd take_turn(const PairSeat& seat, int turns, runtime::Progress& progress) {
+    PairEnd own;
     for (int turn = 0; turn < turns; ++turn) {
       control_.barrier();
       if (turn == seat.turn) {
+        if (ranks_[job_.rank()].has_gpu()) {
+          own.latency_seconds = std::ranges::min(
+              exchanger_->time(Collective::all_reduce, 2, {.warmups = 2, .batches = 3, .in_each_batch = 10}));
+        }
         const telemetry::PortWatch watch(files_, ports_);
-        seconds = exchanger_->time(Collective::all_reduce, count, {.warmups = 1, .batches = spec_.pair_iterations});
-        adapter = watch.adapter_of(ranks_[job_.rank()].pci_address, pair_bytes_ * spec_.pair_iterations, take_route_());
+        own.seconds =
+            exchanger_->time(Collective::all_reduce, pair_floats(), {.warmups = 1, .batches = spec_.pair_iterations});
+        own.adapter =
+            watch.adapter_of(ranks_[job_.rank()].pci_address, pair_bytes_ * spec_.pair_iterations, take_route_());
       }
       progress.advance();
     }
-    control_.barrier();  // the check's copies would disturb a turn that is still being timed
-    const std::int64_t wrong = seat.turn < 0 ? 0 : exchanger_->check(Collective::all_reduce, count).values;
-    return {seconds, wrong, adapter};
+    return own;
+  }
+
+  /// A fast pair that stopped early would leave its links to the slow ones. So after a trial, each goes on untimed for
+  /// as long as the slowest will take.
+  PairEnd load_links(const PairSeat& seat) {
+    constexpr float most_lengthening = 4;
+    const auto time = [&](int batches) {
+      control_.barrier();
+      return seat.turn < 0
+                 ? std::vector<float>(batches)
+                 : exchanger_->time(Collective::all_reduce, pair_floats(), {.warmups = 1, .batches = batches});
+    };
+    const std::vector<float> trial = runtime::all_gather(control_, time(1).front());
+    const float pace = std::max({trial[seat.pair[0]], trial[seat.pair[1]], std::numeric_limits<float>::min()});
+    const float lengthening = std::clamp(std::ranges::max(trial) / pace, 1.0F, most_lengthening);
+    PairEnd own{time(static_cast<int>(lengthening * static_cast<float>(spec_.pair_iterations)))};
+    own.seconds.resize(spec_.pair_iterations);
+    own.adapter.route = take_route_();
+    return own;
   }
 
   runtime::Job& job_;
@@ -272,7 +311,8 @@ FabricSpec default_fabric_spec(bool on_gpus) {
                   .iterations = on_gpus ? 20 : 5,
                   .seconds_for_each_size = on_gpus ? 1 : 0.05,
                   .most_pair_bytes = on_gpus ? 512 * mib : 2 * mib,
-                  .pair_iterations = on_gpus ? 9 : 3};
+                  .pair_iterations = on_gpus ? 9 : 3,
+                  .bisection_pairings = on_gpus ? analysis::usual_bisection_pairings : 1};
   for (std::size_t i = 0; i < collective_names.size(); ++i) spec.collectives.push_back(static_cast<Collective>(i));
   return spec;
 }

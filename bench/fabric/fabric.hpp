@@ -7,7 +7,7 @@
 
 #include "bench/runtime/device.hpp"
 #include "bench/runtime/job.hpp"
-#include "reporting/analysis/fabric.hpp"
+#include "reporting/analysis/fabric_schedule.hpp"
 #include "reporting/evidence/evidence.hpp"
 #include "reporting/results/fabric.hpp"
 
@@ -32,6 +32,7 @@ struct FabricSpec {
   int pair_iterations = 0;
   std::filesystem::path root = "/";  ///< under which sys is read
   bool serves_order = false;         ///< it also measures whatever an order promises
+  int bisection_pairings = analysis::usual_bisection_pairings;
 };
 
 /// With the collectives that the order names, at the size that such promises are made for, if the spec serves it.
@@ -40,7 +41,8 @@ FabricSpec with_order(FabricSpec spec, const acceptance::Order& order, bool on_g
 /// All seven collectives at every size, and the pair tests.
 FabricSpec default_fabric_spec(bool on_gpus);
 
-/// Sweeps inside each host, then across all, then tests pairs of hosts. Rank 0 adds a FabricTest to `results`.
+/// Sweeps inside each host, then across all, then tests pairs of hosts, alone and all at once. Rank 0 adds a FabricTest
+/// to `results`.
 ///
 /// Every rank calls this together, inside Job::supervise and with the device's communicator open. Only rank 0's
 /// `criteria` are read: they tell what is slow enough to measure again. The device's memory is free again on return.

@@ -44,8 +44,10 @@ struct Waves {
 
 class Ladder {
  public:
-  Ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts)
-      : rows_(rows), hosts_(ranks_by_host(hosts)) {}
+  Ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts, const std::vector<int>& leaves)
+      : rows_(rows), hosts_(ranks_by_host(hosts)) {
+    for (const Ranks& host : hosts_) hosts_by_leaf_[leaves.empty() ? 0 : leaves[host.front()]].push_back(host);
+  }
 
   std::vector<LadderStep> fit() {
     for (std::size_t row = 0; row < rows_.size(); ++row) {
@@ -83,8 +85,18 @@ class Ladder {
   }
 
   void add_across_hosts(std::size_t row, std::size_t nodes, bool asked_for) {
+    // A leaf that is too small for a group joins the next; and the last ones, the run before them.
+    std::vector<std::vector<Ranks>> runs(1);
+    for (const auto& [leaf, hosts] : hosts_by_leaf_) {
+      if (runs.back().size() >= nodes) runs.emplace_back();
+      append(runs.back(), hosts);
+    }
+    if (runs.back().size() < nodes) {
+      append(runs[runs.size() - 2], runs.back());
+      runs.pop_back();
+    }
     Waves waves;
-    waves.add(hosts_, nodes);
+    for (const std::vector<Ranks>& run : runs) waves.add(run, nodes);
     add_tests(row, waves, counted(nodes, "node"), asked_for);
   }
 
@@ -122,13 +134,15 @@ class Ladder {
 
   const std::vector<LadderRow>& rows_;
   std::vector<Ranks> hosts_;
+  std::map<int, std::vector<Ranks>> hosts_by_leaf_;
   std::vector<LadderStep> steps_;
 };
 
 }  // namespace
 
-std::vector<LadderStep> fit_ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts) {
-  return Ladder(rows, hosts).fit();
+std::vector<LadderStep> fit_ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts,
+                                   const std::vector<int>& leaves) {
+  return Ladder(rows, hosts, leaves).fit();
 }
 
 }  // namespace gpuaccept::plans

@@ -59,7 +59,9 @@ struct LadderStep {
 };
 
 /// Fits the rows to an allocation, given each rank's host. Every rank that a row could use is in one of its tests, and
-/// a model whose row is too large gets a test on the whole allocation.
-std::vector<LadderStep> fit_ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts);
+/// a model whose row is too large gets a test on the whole allocation. `leaves` numbers each rank's leaf switch or
+/// rack, and a group that fits into one stays inside it.
+std::vector<LadderStep> fit_ladder(const std::vector<LadderRow>& rows, const std::vector<std::string>& hosts,
+                                   const std::vector<int>& leaves = {});
 
 }  // namespace gpuaccept::plans

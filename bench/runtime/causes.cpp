@@ -58,7 +58,7 @@ std::vector<Event> find_causes(std::vector<Event> alarms, const std::vector<Rank
   if (stop.empty()) return causes_of_timeout(states, timeout_seconds);
   // A job that has stood still for half the time-out had hung before the signal came.
   const auto is_stuck = [](RankState each) {
-    return each == RankState::working || each == RankState::waiting_for_data;
+    return each == RankState::working || each == RankState::waiting_for_data || each == RankState::waiting_for_network;
   };
   const bool hung = std::ranges::count(states, RankState::progressing) == 0 && std::ranges::any_of(states, is_stuck);
   return hung ? causes_of_timeout(states, timeout_seconds / 2) : stop;

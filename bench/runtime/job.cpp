@@ -83,6 +83,13 @@ void Job::note_progress() {
   if (watchdog_ != nullptr) watchdog_->note_progress();
 }
 
+void Job::exchange_with(const std::vector<int>& partners, const std::function<void()>& work) {
+  if (watchdog_ == nullptr) return work();
+  watchdog_->note_exchange(std::ranges::any_of(partners, [&](int other) { return hosts_[other] != hosts_[rank()]; }));
+  work();
+  watchdog_->note_exchange(false);
+}
+
 void Job::on_each_rank(const std::function<void()>& work) {
   enum class Ending : std::uint8_t { done, bad_input, error };
   using Outcome = std::pair<Ending, std::string>;

@@ -52,6 +52,9 @@ class Job {
   /// Inside `supervise`: an error in `work` ends the job from here, before the caller's resources are freed.
   void before_unwinding(const std::function<void()>& work);
   void note_progress();
+  /// Runs work in which this rank exchanges data with `partners`. If some are on other hosts and it never comes, this
+  /// rank is not to blame.
+  void exchange_with(const std::vector<int>& partners, const std::function<void()>& work);
 
   /// Runs work that waits for no other rank, then compares outcomes. Bad input anywhere becomes an AgreedError, and so
   /// does an error on every rank, which no one host is to blame for. An error on only some ends the job, naming them.

@@ -10,6 +10,7 @@
 #include "collectives/waiting.hpp"
 #include "reporting/results/wire.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::runtime {
 namespace {
@@ -150,7 +151,8 @@ bool Watchdog::pass_on_signal() {
 RankState Watchdog::state() const {
   if (control_.waiting()) return RankState::waiting_for_others;
   if (idle_seconds_ < timeout_seconds_ / 2) return RankState::progressing;
-  return collectives::is_polling() ? RankState::waiting_for_data : RankState::working;
+  if (!collectives::is_polling()) return RankState::working;
+  return with_other_hosts_ ? RankState::waiting_for_network : RankState::waiting_for_data;
 }
 
 std::string Watchdog::roll_call_answer() {
@@ -264,6 +266,13 @@ std::vector<Event> Watchdog::causes_from(const std::vector<Event>& alarms, const
                      own + " lost all the other hosts at once: check its link, and then the network")};
   }
   std::vector<Event> causes = find_causes(alarms, states, timeout_seconds_);
+  // Behind a cut path, some ranks wait for it and others for those. So their hosts are a hint, and no culprits.
+  std::vector<std::string> waiting;
+  for (std::size_t rank = 0; rank < states.size(); ++rank) {
+    if (states[rank] == RankState::waiting_for_network) waiting.push_back(hosts_[rank]);
+  }
+  if (causes.front().kind == EventKind::communication_error && !waiting.empty() && waiting.size() < states.size())
+    causes.front().message += "; waiting for data from other hosts: " + slurm_host_list(waiting);
   for (Event& cause : causes) cause = event_at(cause.rank, cause.kind, cause.message);
   return causes;
 }

@@ -17,9 +17,10 @@ namespace gpuaccept::runtime {
 /// How a rank stood when the roll was called.
 enum class RankState : char {
   silent,
-  working,             ///< and getting nowhere
-  waiting_for_data,    ///< in a collective, or for a device that may be in one
-  waiting_for_others,  ///< between two pieces of work
+  working,              ///< and getting nowhere
+  waiting_for_data,     ///< for its device, or in a collective inside its host
+  waiting_for_network,  ///< in a collective with other hosts
+  waiting_for_others,   ///< between two pieces of work
   progressing,
 };
 
@@ -62,6 +63,7 @@ class Watchdog {
            double timeout_seconds, FailureHandler handler);
 
   void note_progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
+  void note_exchange(bool with_other_hosts) { with_other_hosts_ = with_other_hosts; }
   /// Until this is called, a signal waits.
   void heed_signals() { heeds_signals_ = true; }
   /// Stops the job as a signal would.
@@ -107,6 +109,7 @@ class Watchdog {
   FailureHandler handler_;
   std::atomic<std::uint64_t> progress_ = 0;
   std::atomic<bool> heeds_signals_ = false;
+  std::atomic<bool> with_other_hosts_ = false;
   std::atomic<Phase> phase_ = Phase::watching;
 
   // The watchdog's thread alone uses these.

@@ -152,9 +152,11 @@ Item check_all_reduce(runtime::Job& job, const runtime::Device& device) {
   };
   const auto done = backend.make_event(false);
   job.before_unwinding([&] {
-    backend.launch(models::Lane::communication, sum);
-    done->signal(models::Lane::communication);
-    device.wait_for(*done);
+    job.exchange_with(job.control().everyone().ranks, [&] {
+      backend.launch(models::Lane::communication, sum);
+      done->signal(models::Lane::communication);
+      device.wait_for(*done);
+    });
   });
   backend.download(values.data(), memory.get(), bytes);
 

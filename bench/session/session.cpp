@@ -6,6 +6,7 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::session {
@@ -22,8 +23,11 @@ void Session::run_stages() {
   }
   const PlanText& plan = recorder_.plan();
   Schedule schedule;
+  std::vector<int> leaves;
+  if (job_.leads()) leaves = acceptance::leaves_of(assignment_.ranks, recorder_.criteria().topology);
+  leaves = runtime::broadcast(job_.control(), leaves);
   job_.on_each_rank([&] {
-    schedule = spec_.schedule({job_.hosts(), training::capabilities_of(assignment_.ranks)}, plan);
+    schedule = spec_.schedule({job_.hosts(), training::capabilities_of(assignment_.ranks), leaves}, plan);
   });
   results().with([&](Results& all) { all.plan = {plan.name, plan.toml, schedule.tests}; });
   for (const std::string& warning : schedule.warnings) {

@@ -30,6 +30,7 @@ struct Stage {
 struct Allocation {
   std::vector<std::string> hosts;  ///< each rank's
   training::Capabilities capabilities;
+  std::vector<int> leaves;  ///< [rank]: a number for its leaf switch or rack; empty where none is known
 };
 
 /// What a command will do on one allocation.

@@ -10,6 +10,7 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   constexpr double each_round_of_pairs_seconds = 8;
   const std::size_t hosts = std::set(allocation.hosts.begin(), allocation.hosts.end()).size();
   const std::size_t sweeps = (hosts == 1 ? 1 : 2) * spec.collectives.size();
+  constexpr double each_pairing_seconds = 4;
   const std::size_t rounds = hosts == 1 ? 0 : spec.pairs == fabric::FabricSpec::Pairs::all ? hosts : 3;
   const auto run = [=](Session& session) {
     fabric::measure_fabric(session.job(), session.device(), session.assignment().ranks, spec,
@@ -18,7 +19,8 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   };
   return {.name = "the fabric",
           .allowance_seconds = each_sweep_seconds * static_cast<double>(sweeps) +
-                               each_round_of_pairs_seconds * static_cast<double>(rounds),
+                               each_round_of_pairs_seconds * static_cast<double>(rounds) +
+                               each_pairing_seconds * (hosts == 1 ? 0 : spec.bisection_pairings),
           .run = run};
 }
 

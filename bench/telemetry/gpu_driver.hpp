@@ -47,6 +47,13 @@ struct GpuListing {
 /// Every GPU that NVML shows this process. It may block for good if a GPU or its driver has hung.
 GpuListing list_gpus();
 
+/// As Rank has them. Both are empty where NVLink ends inside the host, and without NVML.
+struct NvlinkFabric {
+  std::string domain;
+  std::string problem;
+};
+NvlinkFabric nvlink_fabric_of(const std::string& pci_address);
+
 /// Sets one GPU's SM clock, and puts it back when it is destroyed. Its calls throw InputError with the driver's reason.
 class GpuClock {
  public:

@@ -13,6 +13,8 @@ std::unique_ptr<GpuClock> open_gpu_clock(const GpuAddress& /*gpu*/) {
   throw InputError("--clocks: this program was built without nvml.h");
 }
 
+NvlinkFabric nvlink_fabric_of(const std::string& /*pci_address*/) { return {}; }
+
 GpuListing list_gpus() { return {.problem = "this program was built without nvml.h"}; }
 
 }  // namespace gpuaccept::telemetry

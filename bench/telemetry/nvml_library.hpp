@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -104,6 +105,16 @@ class NvmlLibrary {
       find("nvmlDeviceGetApplicationsClock")};
   const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned, unsigned)> set_application_clocks{
       find("nvmlDeviceSetApplicationsClocks")};
+  /// nvmlGpuFabricInfo_v2_t
+  struct FabricInfo {
+    unsigned version = sizeof(FabricInfo) | 2U << 24U;
+    std::array<unsigned char, 16> cluster_uuid{};
+    nvmlReturn_t status = NVML_SUCCESS;
+    unsigned clique = 0;
+    unsigned char state = 0;  ///< 0 without a fabric, 1 before registering with it, 2 during and 3 after
+    unsigned health = 0;
+  };
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, FabricInfo*)> fabric_info{find("nvmlDeviceGetGpuFabricInfoV")};
   struct Process {
     unsigned pid;
     unsigned long long used_bytes;  ///< all ones where the driver does not tell

@@ -151,7 +151,34 @@ class GpuDescriber {
   GpuInventory gpu_;
 };
 
+std::string problem_in(const NvmlLibrary::FabricInfo& info, const NvmlLibrary& nvml) {
+  constexpr int completed = 3;
+  if (info.state != completed) return "its registration has not completed";
+  if (info.status != NVML_SUCCESS) return "its registration failed: " + nvml.explain(info.status);
+  // In the health mask, each pair of bits is 1 for true and 2 for false. Recoveries pass by themselves.
+  if ((info.health & 3U) == 1) return "its bandwidth is degraded";
+  if ((info.health >> 4U & 3U) == 1) return "a route is unhealthy";
+  return (info.health >> 8U & 15U) > 1 ? "its configuration is incorrect" : "";
+}
+
 }  // namespace
+
+NvlinkFabric nvlink_fabric_of(const std::string& pci_address) {
+  try {
+    const NvmlLibrary nvml;
+    nvmlDevice_t device{};
+    NvmlLibrary::FabricInfo info;
+    if (nvml.nvmlDeviceGetHandleByPciBusId_v2(pci_address.c_str(), &device) != NVML_SUCCESS ||
+        nvml.fabric_info(device, &info) != NVML_SUCCESS || info.state == 0)
+      return {};
+    // An HGX board registers too, and gets a UUID of zeros.
+    const bool has_cluster = info.cluster_uuid != decltype(info.cluster_uuid){};
+    return {has_cluster ? fmt::format("{:02x}.{}", fmt::join(info.cluster_uuid, ""), info.clique) : "",
+            problem_in(info, nvml)};
+  } catch (const std::runtime_error&) {
+    return {};  // the telemetry reports a missing NVML
+  }
+}
 
 GpuListing list_gpus() {
   GpuListing listing;

@@ -2,6 +2,7 @@
 #include <array>
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "bench/telemetry/host_paths.hpp"
 #include "reporting/text/words.hpp"
@@ -97,6 +98,10 @@ std::vector<std::string> gpus_on_bus(const HostFiles& files) {
 GpuPath trace_path(const HostFiles& files, const GpuListing& listing, const std::string& gpu_address) {
   const std::string address = lower_case(gpu_address);
   GpuPath path{.gpus_in_host = static_cast<int>(std::max(gpus_on_bus(files).size(), listing.gpus.size()))};
+  const std::string channels = "dev/nvidia-caps-imex-channels";
+  path.imex_channels = static_cast<int>(std::ranges::count_if(files.entries(channels), [&](const std::string& name) {
+    return ::access(files.path(channels + "/" + name).c_str(), R_OK) == 0;
+  }));
   if (listing.nvlinks.contains(address)) path.nvlinks = listing.nvlinks.at(address);
   for (const NetworkPort& port : network_ports(files)) {
     if (nearness(files, address, port.pci_address).first == Distance::same_pcie_switch)

@@ -96,11 +96,14 @@ std::uint64_t Trainer::weights_checksum() {
 }
 
 void Trainer::run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped) {
-  reset(together ? static_cast<int>(teams_.group_of(job_.rank()).size()) : 1);
+  const std::vector<int> group = together ? teams_.group_of(job_.rank()) : std::vector{job_.rank()};
+  reset(static_cast<int>(group.size()));
   job_.control().barrier();
   // Hosts leave a barrier at slightly different times, and the first step would be charged for that.
-  if (together) device_.backend->launch(models::Lane::compute, rendezvous_);
-  timer_->run(together ? step_together_ : step_alone_, samples, stepped);
+  job_.exchange_with(group, [&] {
+    if (together) device_.backend->launch(models::Lane::compute, rendezvous_);
+    timer_->run(together ? step_together_ : step_alone_, samples, stepped);
+  });
 }
 
 std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, runtime::Progress& progress) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -78,9 +77,23 @@ struct FabricLimits {
   double ordered_line_rate = 0;    ///< the same by the order, for ports that say nothing
   std::vector<double> pcie_rates;  ///< [rank]: the most that a GPU's own link can carry; 0 where unknown
   std::vector<NetworkSwitch> switches;  ///< from the leaves up; only those that have some of the ranks, and not all
-                                        /// By published figures, the site baseline and the order.
+  /// By published figures, the site baseline and the order.
   std::function<std::vector<ExpectedRate>(const CollectiveShape&)> known_rates;
 };
+
+/// Where each rank is in the network. Each list holds a number for each rank, and ranks that share the place share it.
+struct Places {
+  /// NVLink joins the hosts of a domain unless `test` shows that it does not.
+  Places(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
+
+  std::vector<int> domain;  ///< no pair inside one crosses the network; a rank that is in none has one to itself
+  std::vector<int> leaf;    ///< its domain's; without a leaf, the domain stands for one
+  std::vector<int> top;     ///< the highest switch that is not above all the ranks
+};
+
+/// A rate in bytes per second: by the median iteration, or by the fastest where the ranks compete for CPUs. 0 if
+/// untimed.
+double rate_of(const PairTest& pair, std::int64_t bytes, bool shared_cpus);
 
 struct LinkFault {
   enum class Kind : std::uint8_t {
@@ -91,7 +104,6 @@ struct LinkFault {
     rail,            ///< all of a rail is under its adapters' rate, or under the rails that are like it
     inside_host,     ///< a host's own collective
     network_switch,  ///< its ranks are well with each other and slow with all others; or a whole leaf is slow
-
   };
 
   Kind kind;
@@ -99,7 +111,7 @@ struct LinkFault {
   double rate = 0;
   ExpectedRate expected;
   Collective collective = Collective::all_reduce;
-  bool small_messages = false;
+  bool small_messages = false;  ///< for an adapter, the rates are then messages a second
   bool stalls = false;  ///< its usual iteration is as fast as `expected`, and `rate` is the mean with the late ones
 
   std::string switch_name;  ///< by the topology; "s1 or s2" where both fit; empty where the ranks are only inferred
@@ -126,6 +138,7 @@ struct PairFindings : LinkFindings {
   int slow_only_in_company = 0;    ///< of the screened pairs: those that were well when cross-checked
   std::vector<double> best_rates;  ///< [rank]; empty without pair tests
   double fastest_rail_rate = 0;
+  std::optional<double> usual_latency_seconds;  ///< on the slowest rail
 };
 
 struct HostFindings : LinkFindings {
@@ -136,6 +149,15 @@ PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& rank
 /// Adds the parts whose iterations stall again and again, and the cross-checks that would show whether others do.
 void find_stalls(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
                  PairFindings& found);
+
+/// Adds the adapters whose small messages take far longer than their peers', with every partner.
+void find_high_latency(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
+                       PairFindings& found);
+
+/// The pairs that NVLink joined, each domain by itself and with the ranks' numbers in the job. Only domains of several
+/// hosts are listed.
+std::map<std::string, PairFindings> analyse_nvlink_pairs(const FabricTest& test, const std::vector<Rank>& ranks,
+                                                         const FabricLimits& limits);
 
 /// A path between two ranks that are each well with some partner.
 struct TestedPath {
@@ -189,78 +211,5 @@ inline double upper_quartile(std::vector<double> rates) {
 /// Slow partners drag good ranks down, and most hosts may share a fault, so even the upper quartile may be slow. One
 /// that is far faster then shows what the links can do, up to `known` if that is above 0.
 double healthy_rate(const std::vector<double>& rates, double known, const FabricLimits& limits);
-
-/// No rank comes twice in a round. Its turns run one after another, and the pairs of a turn at once.
-struct PairRound {
-  int number = 0;
-  bool cross_check = false;
-  std::vector<std::vector<RankPair>> turns;  ///< none when the pair tests are over
-
-  static constexpr void fields(auto& field) {
-    field.others(&PairRound::number, &PairRound::cross_check, &PairRound::turns);
-  }
-};
-
-/// Screens every rank with three partners on its rail, or with all of them; then cross-checks what is in doubt, for at
-/// most 3 + 2 log2(hosts) rounds. Each rail has a turn to itself, so that a pair has its hosts' adapters and buses
-/// alone.
-class PairSchedule {
- public:
-  PairSchedule(std::vector<Rank> ranks, FabricLimits limits, bool all_pairs);
-
-  int screening_rounds() const { return screening_rounds_; }
-  /// `test` holds the results of every round so far.
-  PairRound next(const FabricTest& test);
-
- private:
-  int screening_rounds_of(std::size_t hosts) const;
-  std::vector<RankPair> screening_pairs(const std::vector<int>& rail, int round) const;
-
-  std::vector<Rank> ranks_;
-  FabricLimits limits_;
-  bool all_pairs_;
-  std::map<int, std::vector<int>> rails_;
-  int screening_rounds_ = 0;
-  int most_cross_check_rounds_ = 0;
-  int rounds_given_ = 0;
-};
-
-/// A round of pair tests, if it has turns; else a sweep.
-struct FabricTask {
-  Collective collective = Collective::all_reduce;
-  SweepScope scope = SweepScope::host;  ///< a recheck takes only the largest size
-  std::vector<int> rechecked;           ///< the ranks of a hosts' recheck
-  PairRound round;
-
-  static constexpr void fields(auto& field) {
-    field.others(&FabricTask::collective, &FabricTask::scope, &FabricTask::rechecked, &FabricTask::round);
-  }
-};
-
-enum class Pairing : std::uint8_t { none, screen, all };
-
-/// All that one pass over the fabric measures, in order: inside the hosts, across them, and then the pairs. Whatever
-/// looks slow is measured again. It is apart from the job's machinery, so that simulated clusters follow it too.
-class FabricSchedule {
- public:
-  FabricSchedule(const std::vector<Rank>& ranks, const FabricLimits& limits, std::vector<Collective> collectives,
-                 Pairing pairing);
-
-  int screening_rounds() const { return pairs_.screening_rounds(); }
-  /// `test` holds the results of every task so far. Gives nothing once the pass is over.
-  std::optional<FabricTask> next(const FabricTest& test);
-
- private:
-  enum class Phase : std::uint8_t { hosts, host_rechecks, job, pairs, job_rechecks, over };
-  void plan_phase(const FabricTest& test);
-
-  std::vector<Rank> ranks_;
-  FabricLimits limits_;
-  std::vector<Collective> collectives_;
-  Pairing pairing_;
-  PairSchedule pairs_;
-  Phase phase_ = Phase::hosts;
-  std::deque<FabricTask> waiting_;
-};
 
 }  // namespace gpuaccept::analysis

@@ -112,8 +112,10 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
                                  const PairFindings& pairs) {
   const auto hosts = static_cast<int>(rails_of(ranks).begin()->second.size());
   if (limits.shared_cpus || hosts < 2) return {};
-  const bool has_pairs = !pairs.best_rates.empty() && pairs.untested.empty();
-  const Injection injection = has_pairs ? injection_of(test, ranks, pairs.best_rates) : Injection{};
+  const bool crosses_network = !pairs.best_rates.empty() && pairs.untested.empty();
+  // In one NVLink domain no adapter limits it, and it should keep up with a host's own ring.
+  const bool has_pairs = crosses_network || (test.pairs.empty() && !test.nvlink_pairs.empty());
+  const Injection injection = crosses_network ? injection_of(test, ranks, pairs.best_rates) : Injection{};
   const double ring_rate = ring_rate_inside_hosts(test);
   std::vector<JobRate> rates;
   for (const Sweep& sweep : test.sweeps) {
@@ -123,7 +125,8 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
     const CollectiveShape shape{sweep.collective, result.bytes, 0, hosts, static_cast<int>(ranks.size()) / hosts};
     JobRate& job = rates.emplace_back(JobRate{sweep.collective, result, limits.known_rates(shape)});
     // Cut into blocks, a size comes out a little under the one that was asked for.
-    if (has_pairs && ring_rate > 0 && static_cast<double>(result.bytes) >= 0.99 * limits.least_bytes_for_formula)
+    if (has_pairs && ring_rate > 0 && (crosses_network || std::isfinite(ring_rate)) &&
+        static_cast<double>(result.bytes) >= 0.99 * limits.least_bytes_for_formula)
       append(job.expected, rates_by_formula(shape, injection, ring_rate, limits));
   }
   return rates;

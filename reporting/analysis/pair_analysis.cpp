@@ -48,6 +48,7 @@ class PairAnalysis {
         ranks_(ranks),
         limits_(limits),
         ports_(named_ports(test, ranks)),
+        places_(test, ranks, limits),
         ends_(ranks.size()),
         busy_(ranks.size()) {
     for (const PairTest& pair : test.pairs) add(pair);
@@ -76,16 +77,14 @@ class PairAnalysis {
     find_stalls(test_, ranks_, limits_, found_);
     merge_adapters_into_hosts();
     merge_rails_of_switches();
+    find_high_latency(test_, ranks_, limits_, found_);
     return found_;
   }
 
  private:
   void add(const PairTest& pair) {
-    const std::vector<double> seconds = pair.sorted_seconds();
-    if (seconds.empty() || !(seconds.front() > 0)) return;
-    // Between two ranks, an all-reduce's bus bandwidth is its algorithm bandwidth.
-    const double rate =
-        static_cast<double>(test_.pair_bytes) / (limits_.shared_cpus ? seconds.front() : median(seconds));
+    const double rate = rate_of(pair, test_.pair_bytes, limits_.shared_cpus);
+    if (rate == 0) return;
     for (const int end : {0, 1}) {
       Endpoint& endpoint = ends_[pair.ranks[end]];
       PathHistory& path = endpoint.paths[pair.ranks[1 - end]];
@@ -295,7 +294,7 @@ class PairAnalysis {
   }
 
   bool plan_cross_check(int one, int other) {
-    if (busy_[one] || busy_[other]) return false;
+    if (busy_[one] || busy_[other] || places_.domain[one] == places_.domain[other]) return false;
     busy_[one] = busy_[other] = true;
     found_.cross_checks.push_back({one, other});
     return true;
@@ -345,13 +344,21 @@ class PairAnalysis {
   const std::vector<Rank>& ranks_;
   const FabricLimits& limits_;
   std::vector<std::string> ports_;  ///< [rank]
-  std::vector<Endpoint> ends_;      ///< [rank]
-  std::vector<bool> busy_;          ///< [rank]: it is in the next round already
+  Places places_;
+  std::vector<Endpoint> ends_;  ///< [rank]
+  std::vector<bool> busy_;      ///< [rank]: it is in the next round already
   std::vector<Rail> rails_;
   PairFindings found_;
 };
 
 }  // namespace
+
+double rate_of(const PairTest& pair, std::int64_t bytes, bool shared_cpus) {
+  const std::vector<double> seconds = pair.sorted_seconds();
+  if (seconds.empty() || !(seconds.front() > 0)) return 0;
+  // Between two ranks, an all-reduce's bus bandwidth is its algorithm bandwidth.
+  return static_cast<double>(bytes) / (shared_cpus ? seconds.front() : median(seconds));
+}
 
 double healthy_rate(const std::vector<double>& rates, double known, const FabricLimits& limits) {
   const double quartile = upper_quartile(rates);

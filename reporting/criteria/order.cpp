@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <functional>
 #include <set>
+#include <sstream>
 
 #include <fmt/format.h>
 
@@ -32,6 +33,20 @@ int ordered_count(const toml::node& node, std::string_view key, double most) {
   const double number = ordered_number(node, key, most);
   if (number != std::floor(number)) refuse_at(node, fmt::format("{} must be a whole number", key));
   return static_cast<int>(number);
+}
+
+/// 2, or "2:1".
+double ordered_ratio(const toml::node& node) {
+  double down = node.is_number() ? node.value_or(0.0) : 0;
+  if (const std::optional<std::string> text = node.value_exact<std::string>()) {
+    std::istringstream words(*text + (text->find(':') == std::string::npos ? ":1" : ""));
+    char colon = 0;
+    double up = 0;
+    down = words >> down >> colon >> up && colon == ':' && (words >> std::ws).eof() ? down / up : 0;
+  }
+  if (!(down >= 1 && down <= 100))
+    refuse_at(node, "oversubscription must be from 1 to 100, or a ratio in quotes such as \"2:1\"");
+  return down;
 }
 
 std::vector<std::string> ordered_hosts(const toml::node& node) {
@@ -98,6 +113,9 @@ Order parse_order(std::string_view toml_bytes, const std::string& file) {
        [&](Node node) { order.adapters_per_host = ordered_count(node, "adapters_per_host", 128); }},
       {"adapter_gbps", [&](Node node) { order.adapter_gbps = ordered_number(node, "adapter_gbps", 1e4); }},
       {"power_limit_w", [&](Node node) { order.power_limit_w = ordered_count(node, "power_limit_w", 1e4); }},
+      {"oversubscription", [&](Node node) { order.oversubscription = ordered_ratio(node); }},
+      {"gpus_per_nvlink_domain",
+       [&](Node node) { order.gpus_per_nvlink_domain = ordered_count(node, "gpus_per_nvlink_domain", 1e4); }},
       {"driver", [&](Node node) { order.driver = ordered_driver(node); }},
       {"least_bus_gb_per_second", [&](Node node) { order.least_bus_gb_per_second = ordered_rates(node); }}};
   const std::vector<std::string> keys = keys_of(readers);
@@ -128,6 +146,8 @@ std::string Order::to_toml() const {
   if (adapter_gbps > 0) text += fmt::format("adapter_gbps = {}\n", adapter_gbps);
   if (power_limit_w > 0) text += fmt::format("power_limit_w = {}\n", power_limit_w);
   if (!driver.empty()) text += fmt::format("driver = {}\n", toml_string(driver));
+  if (oversubscription > 0) text += fmt::format("oversubscription = {}\n", oversubscription);
+  if (gpus_per_nvlink_domain > 0) text += fmt::format("gpus_per_nvlink_domain = {}\n", gpus_per_nvlink_domain);
   if (!least_bus_gb_per_second.empty()) text += "\n[least_bus_gb_per_second]\n";
   for (const auto& [collective, rate] : least_bus_gb_per_second)
     text += fmt::format("{} = {}\n", name_of(collective), rate);

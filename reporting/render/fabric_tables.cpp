@@ -54,21 +54,24 @@ std::string sweep_table(const Sweep& sweep, const RankGroups& groups, const std:
   return text + '\n';
 }
 
-std::string pair_table(const FabricTest& test, const std::vector<Rank>& ranks) {
+std::string pair_table(std::string_view title, const std::vector<PairTest>& pairs, const FabricTest& test,
+                       const std::vector<Rank>& ranks) {
+  if (pairs.empty()) return "";
   std::map<int, std::vector<std::pair<double, std::array<int, 2>>>> rates_by_rail;
-  for (const PairTest& pair : test.pairs) {
+  for (const PairTest& pair : pairs) {
     const std::vector<double> seconds = pair.sorted_seconds();
     const double rate = static_cast<double>(test.pair_bytes) / seconds.at(seconds.size() / 2) / 1e9;
     rates_by_rail[ranks[pair.ranks[0]].local_rank].emplace_back(rate, pair.ranks);
   }
-  std::string text =
-      fmt::format("# pairs of hosts, by rail: busbw (GB/s) of a ring all_reduce of {} B\n", test.pair_bytes);
+  std::string text = fmt::format("# {}, by rail: busbw (GB/s) of a ring all_reduce of {} B\n", title, test.pair_bytes);
   text +=
       fmt::format("#{:>5}{:>8}{:>11}{:>9}{:>9}{:>9}\n", "rail", "tests", "line rate", "fastest", "median", "slowest");
   for (auto& [rail, rates] : rates_by_rail) {
     std::ranges::sort(rates);
     const auto [one, other] = rates[rates.size() / 2].second;
-    const double line_rate = std::max(test.adapters.at(one).rate_gbps, test.adapters.at(other).rate_gbps) / 8;
+    const double line_rate = &pairs == &test.nvlink_pairs
+                                 ? 0
+                                 : std::max(test.adapters.at(one).rate_gbps, test.adapters.at(other).rate_gbps) / 8;
     const auto& [slowest_rate, slowest] = rates.front();
     text += fmt::format("{:>6} {:>7} {:>10} {:>8.2f} {:>8.2f} {:>8.2f}  {} and {}\n", rail, rates.size(),
                         line_rate > 0 ? fmt::format("{:.2f}", line_rate) : "unknown", rates.back().first,
@@ -88,7 +91,9 @@ std::string fabric_tables(const FabricTest& test, const std::vector<Rank>& ranks
     for (const std::vector<int>& group : sweep.groups()) by_size[group.size()].push_back(group);
     for (const auto& [size, groups] : by_size) text += sweep_table(sweep, groups, ranks);
   }
-  return test.pairs.empty() ? text : text + pair_table(test, ranks);
+  return text + pair_table("pairs of hosts over NVLink", test.nvlink_pairs, test, ranks) +
+         pair_table("pairs of hosts", test.pairs, test, ranks) +
+         pair_table("all links at once", test.bisection, test, ranks);
 }
 
 }  // namespace gpuaccept::render

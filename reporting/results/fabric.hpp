@@ -78,6 +78,16 @@ struct Sweep {
   }
 };
 
+/// How NCCL moved a rank's data to another host, by its own log.
+enum class Route : std::uint8_t {
+  unknown,
+  sockets,
+  staged,  ///< over a fast network, but through the host's memory
+  direct,  ///< by GPUDirect RDMA
+  nvlink,  ///< by multi-node NVLink, and through no adapter
+};
+inline constexpr std::array<std::string_view, 5> route_names{"unknown", "sockets", "staged", "direct", "nvlink"};
+
 /// A ring all-reduce between the ranks of one rail on two hosts.
 struct PairTest {
   int round = 0;
@@ -85,6 +95,8 @@ struct PairTest {
   std::array<int, 2> ranks{};
   std::array<std::int64_t, 2> wrong_values{};
   std::vector<float> seconds;  ///< [end, iteration]
+  float latency_seconds = 0;   ///< of an all-reduce of 8 bytes; 0 where it was not timed
+  Route route = Route::unknown;
 
   /// Each iteration's time on the slower end, from the fastest to the slowest.
   std::vector<double> sorted_seconds() const;
@@ -95,17 +107,10 @@ struct PairTest {
     field.array("ranks", &PairTest::ranks, {"end"}, {.range = rank_of_job});
     field.array("wrong_values", &PairTest::wrong_values, {"end"}, {.range = wrong_value_count});
     field.array("seconds", &PairTest::seconds, {"end", "iteration"}, {.units = "s", .range = not_negative});
+    field("latency_seconds", &PairTest::latency_seconds, {.units = "s", .range = not_negative, .may_be_absent = true});
+    field("route", &PairTest::route, {.words = route_names, .may_be_absent = true});
   }
 };
-
-/// How NCCL moved a rank's data to another host, by its own log.
-enum class Route : std::uint8_t {
-  unknown,
-  sockets,
-  staged,  ///< over a fast network, but through the host's memory
-  direct,  ///< by GPUDirect RDMA
-};
-inline constexpr std::array<std::string_view, 4> route_names{"unknown", "sockets", "staged", "direct"};
 
 /// From a GPU to a network port.
 enum class Distance : std::uint8_t { unknown, other_numa_node, same_numa_node, same_pcie_switch };
@@ -154,16 +159,18 @@ struct FabricTest {
   std::string backend;  ///< "nccl" or "mpi"
   std::vector<Sweep> sweeps;
   std::int64_t pair_bytes = 0;
-  std::vector<PairTest> pairs;    ///< all with the same number of iterations
+  std::vector<PairTest> pairs;    ///< over the network, one rail at a time; all with the same number of iterations
   std::vector<Adapter> adapters;  ///< [rank]
   std::vector<PortCounter> counters;
   bool complete = false;
+  std::vector<PairTest> nvlink_pairs;  ///< those that NVLink joined
+  std::vector<PairTest> bisection;     ///< over the network, on every rail at once; each `round` is one pairing
 
   static constexpr void fields(auto& field) {
     field("backend", &FabricTest::backend);
     field("complete", &FabricTest::complete);
     field.others(&FabricTest::name, &FabricTest::sweeps, &FabricTest::pair_bytes, &FabricTest::pairs,
-                 &FabricTest::adapters, &FabricTest::counters);
+                 &FabricTest::adapters, &FabricTest::counters, &FabricTest::nvlink_pairs, &FabricTest::bisection);
   }
 };
 

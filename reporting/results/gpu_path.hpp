@@ -30,6 +30,7 @@ struct GpuPath {
   int gpus_in_host = 0;                    ///< on the PCI bus, in this job or not
   std::vector<std::string> near_ports;     ///< the network ports behind its PCIe switch, sorted
   std::vector<NvlinkBundle> nvlinks;
+  int imex_channels = -1;  ///< that the rank may open; NVLink between hosts needs one. -1 where unknown
 
   static constexpr void fields(auto& field) {
     constexpr Storage rate{.units = "GB/s", .range = not_negative};
@@ -38,6 +39,7 @@ struct GpuPath {
     field("narrowest_link", &GpuPath::narrowest_link);
     field("gpus_in_host", &GpuPath::gpus_in_host, {.range = not_negative});
     field("near_ports", &GpuPath::near_ports);
+    field("imex_channels", &GpuPath::imex_channels, {.may_be_absent = true});
     field.others(&GpuPath::nvlinks);
   }
 };

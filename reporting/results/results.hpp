@@ -58,6 +58,8 @@ struct Rank {
   std::string compute_capability;  ///< "9.0"
   std::string cpu_set;             ///< "0-7,64-71"
   bool shares_gpu = false;         ///< on purpose, with --share-gpu. Its `host` is then its own, as in "node07#1"
+  std::string nvlink_domain;  ///< the cluster's UUID, a dot and the clique; empty where NVLink ends inside the host
+  std::string nvlink_fabric_problem;  ///< why the GPU has not joined that fabric in good health
 
   bool has_gpu() const { return device.starts_with("cuda"); }
   bool operator==(const Rank&) const = default;
@@ -74,6 +76,8 @@ struct Rank {
     field("compute_capability", &Rank::compute_capability);
     field("cpu_set", &Rank::cpu_set);
     field("shares_gpu", &Rank::shares_gpu, {.may_be_absent = true});
+    field("nvlink_domain", &Rank::nvlink_domain, {.may_be_absent = true});
+    field("nvlink_fabric_problem", &Rank::nvlink_fabric_problem, {.may_be_absent = true});
   }
 };
 

@@ -1,7 +1,7 @@
 #include "reporting/rules/expected_rates.hpp"
 
 #include "reporting/criteria/hardware.hpp"
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 

@@ -60,13 +60,15 @@ CheckedResults checked_results(const FabricTest& test) {
       }
     }
   }
-  for (const PairTest& pair : test.pairs) {
-    WrongResult result{.what = "pair test", .group = {pair.ranks[0], pair.ranks[1]}};
-    for (const int end : {0, 1}) {
-      if (pair.wrong_values[end] > 0) result.suspects.push_back(pair.ranks[end]);
+  for (const std::vector<PairTest>* pairs : {&test.pairs, &test.nvlink_pairs, &test.bisection}) {
+    for (const PairTest& pair : *pairs) {
+      WrongResult result{.what = "pair test", .group = {pair.ranks[0], pair.ranks[1]}};
+      for (const int end : {0, 1}) {
+        if (pair.wrong_values[end] > 0) result.suspects.push_back(pair.ranks[end]);
+      }
+      result.whole_group = result.suspects.size() == 2;
+      add(std::move(result));
     }
-    result.whole_group = result.suspects.size() == 2;
-    add(std::move(result));
   }
   return checked;
 }

@@ -3,9 +3,9 @@
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/inventory.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 

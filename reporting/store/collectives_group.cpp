@@ -17,17 +17,21 @@ Sweep read_sweep(Group group, std::size_t ranks) {
   return sweep;
 }
 
-void write_pairs(h5::Writer group, const FabricTest& test) {
-  group.attribute("bytes", test.pair_bytes);
+/// A file has the first, and the others only if they hold any pair.
+constexpr std::array pair_groups{std::pair{"pairs", &FabricTest::pairs},
+                                 std::pair{"nvlink_pairs", &FabricTest::nvlink_pairs},
+                                 std::pair{"bisection", &FabricTest::bisection}};
+
+void write_pairs(h5::Writer group, const std::vector<PairTest>& pairs, std::int64_t bytes) {
+  group.attribute("bytes", bytes);
   group.axis("end", 2);
-  group.axis("iteration", test.pairs.empty() ? 0 : test.pairs.front().seconds.size() / 2);
-  write_table(std::move(group), "pair", test.pairs);
+  group.axis("iteration", pairs.empty() ? 0 : pairs.front().seconds.size() / 2);
+  write_table(std::move(group), "pair", pairs);
 }
 
-void read_pairs(Group group, const std::vector<Rank>& ranks, FabricTest& test) {
-  test.pair_bytes = group.attribute<std::int64_t>("bytes");
-  test.pairs = read_table<PairTest>(group.axis("end", 2), {"pair"});
-  for (const PairTest& pair : test.pairs) {
+std::vector<PairTest> read_pairs(Group group, const std::vector<Rank>& ranks) {
+  std::vector<PairTest> pairs = read_table<PairTest>(group.axis("end", 2), {"pair"});
+  for (const PairTest& pair : pairs) {
     if (pair.seconds.empty()) group.refuse("seconds", "has no iteration");
     const Rank& one = ranks[pair.ranks[0]];
     const Rank& other = ranks[pair.ranks[1]];
@@ -35,6 +39,7 @@ void read_pairs(Group group, const std::vector<Rank>& ranks, FabricTest& test) {
       group.refuse("ranks", "holds a pair that is not of two hosts on one rail");
     }
   }
+  return pairs;
 }
 
 void write_fabric_test(const h5::Writer& group, const FabricTest& test, int position) {
@@ -44,7 +49,10 @@ void write_fabric_test(const h5::Writer& group, const FabricTest& test, int posi
   for (int place = 0; const Sweep& sweep : test.sweeps) {
     write_sweep(sweeps.group(fmt::format("{}-{}", name_of(sweep.scope), name_of(sweep.collective))), sweep, place++);
   }
-  write_pairs(group.group("pairs"), test);
+  for (const auto& [kind, pairs] : pair_groups) {
+    if (pairs == &FabricTest::pairs || !(test.*pairs).empty())
+      write_pairs(group.group(kind), test.*pairs, test.pair_bytes);
+  }
   write_table(group.group("adapters"), "rank", test.adapters);
   write_table(group.group("port_counters"), "counter", test.counters);
 }
@@ -56,7 +64,10 @@ FabricTest read_fabric_test(Group group, const std::string& name, const std::vec
   for (const std::string& sweep : sweeps.members_in_order()) {
     test.sweeps.push_back(read_sweep(sweeps.open(sweep), ranks.size()));
   }
-  read_pairs(group.open("pairs"), ranks, test);
+  test.pair_bytes = group.open("pairs").attribute<std::int64_t>("bytes");
+  for (const auto& [kind, pairs] : pair_groups) {
+    if (group.has(kind)) test.*pairs = read_pairs(group.open(kind), ranks);
+  }
   test.adapters = read_table<Adapter>(group.open("adapters").axis("rank", ranks.size()), {"rank"});
   test.counters = read_table<PortCounter>(group.open("port_counters"), {"counter"});
   return test;

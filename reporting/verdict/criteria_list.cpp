@@ -4,8 +4,8 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/expectations.hpp"
 #include "reporting/rules/expected_rates.hpp"
-#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
 
@@ -66,6 +66,12 @@ class CriteriaList {
     term(order.adapter_gbps > 0, "each adapter's rate", "", fmt::format("under {:g} Gbit/s", order.adapter_gbps));
     term(order.power_limit_w > 0, "each GPU's power limit", "", fmt::format("under {} W", order.power_limit_w));
     term(!order.driver.empty(), "driver " + order.driver, "a newer one", "an older one");
+    if (!order.empty() && cluster_.hosts > 1)
+      add(rules::bisection, fmt::format("oversubscription: {:g}:1", std::max(1.0, order.oversubscription)), "",
+          "see below");
+    if (order.gpus_per_nvlink_domain > 0)
+      add(rules::nvlink_domain, "GPUs in each NVLink domain", "",
+          fmt::format("under {}", order.gpus_per_nvlink_domain));
     for (const auto& [collective, least] : order.least_bus_gb_per_second)
       term(true, collective_text(collective) + " across all hosts, largest message", "",
            fmt::format("under {:g} GB/s", least));

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "tests/support/catch.hpp"
 
 namespace gpuaccept::plans {
@@ -60,6 +61,14 @@ TEST_CASE("a mangled plan is read or refused, and nothing else") {
   CHECK((refused > 100 && refused < 500));
 }
 
+TEST_CASE("a group that fits into a leaf stays inside it") {
+  const std::vector<LadderStep> steps =
+      fit_ladder({{{2}, "a", "a"}}, {"a", "b", "c", "d", "e", "f"}, {0, 1, 0, 1, 0, 1});
+  REQUIRE(steps.size() == 2);
+  CHECK(steps[0].groups == std::vector<std::vector<int>>{{0, 2}, {1, 3}});
+  CHECK(steps[1].groups == std::vector<std::vector<int>>{{2, 4}, {3, 5}});
+}
+
 TEST_CASE("on any allocation, each row's tests take in every rank, in disjoint groups of one size") {
   std::mt19937 random(5);
   for (int trial = 0; trial < 300; ++trial) {
@@ -72,7 +81,10 @@ TEST_CASE("on any allocation, each row's tests take in every rank, in disjoint g
     std::map<std::size_t, std::set<int>> covered;
     std::set<std::string> names;
     std::size_t largest = 0;
-    for (const LadderStep& step : fit_ladder(rows, hosts)) {
+    const int leaf_count = 1 + trial % 7;
+    const std::vector<int> leaves =
+        each_of(hosts, [&](const std::string& host) { return std::stoi(host) % leaf_count; });
+    for (const LadderStep& step : fit_ladder(rows, hosts, leaves)) {
       REQUIRE(names.insert(step.name).second);
       REQUIRE(step.groups.empty() != step.unfit.empty());
       if (!step.unfit.empty()) REQUIRE(rows[step.row].span.nodes > nodes);

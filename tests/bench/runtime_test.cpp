@@ -104,6 +104,11 @@ TEST_CASE("a failure is blamed on its cause, not on those who waited") {
   CHECK(ranks_with(EventKind::hang, find_causes({}, {waiting_for_data, working, waiting_for_data, progressing}, 5)) ==
         std::vector{1});
 
+  // Behind a cut path.
+  CHECK(ranks_with(EventKind::communication_error,
+                   find_causes({}, {waiting_for_others, waiting_for_network, waiting_for_others}, 5)) ==
+        std::vector{-1});
+
   const Event stop{.kind = EventKind::stopped_by_signal, .rank = 1};
   CHECK(find_causes({stop, stop}, {progressing, progressing}, 5) == std::vector{stop});
   CHECK(ranks_with(EventKind::hang, find_causes({stop}, {progressing, progressing, silent}, 5)) == std::vector{2});

@@ -7,7 +7,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-from launching import EMULATED, checks_in, emulate, launch, messages_in, needs_cuda_build
+from launching import EMULATED, NVML, checks_in, emulate, launch, messages_in, needs_cuda_build, needs_nvml
 
 NAMES = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"]
 SMALL = ("collectives", "-e", "4K", "-f", 8, "-n", 2, "-w", 1, "--output", "r.h5", "--json", "-")
@@ -133,7 +133,8 @@ def test_a_healthy_fabric_passes_and_only_its_pairs_are_forced_onto_rings(tmp_pa
     assert fabric["status"] == "pass" and "where the line rate allows 920.0 MB/s" in fabric["detail"]
     assert done.returncode == 0
     made = sorted(line.removeprefix("communicator of ") for line in done.stderr.splitlines() if " uses " in line)
-    assert made == ["2 ranks uses Ring"] * 6 + ["2 ranks uses any"] * 3 + ["6 ranks uses any"]
+    assert made == ["2 ranks uses Ring"] * 18 + ["2 ranks uses any"] * 3 + ["6 ranks uses any"]
+    assert checks_in(done)["bisection"]["status"] == "pass" and "95% of the line rate" in done.stdout
     with h5py.File(tmp_path / "r.h5") as file:
         assert file["collectives/fabric/adapters/port"].asstr()[...].tolist() == ["mlx5_1:1", "mlx5_0:1"] * 3
         counters = file["collectives/fabric/port_counters"]
@@ -150,3 +151,36 @@ def test_a_slow_adapter_and_a_slow_host_are_retested_and_named(tmp_path):
     assert (done.returncode, fabric["status"], fabric["ranks"]) == (3, "fail", [3, 4, 5])
     assert "h1's adapter on rail 1 (mlx5_0:1) runs at a quarter of its rate" in fabric["detail"]
     assert "came up at 2 Gbit/s, not 8" in fabric["detail"] and "inside h2 runs at half" in fabric["detail"]
+
+
+@needs_cuda_build
+@needs_nvml
+@needs_host_names
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("true", "2 domains of 3 GPUs; pairs of trays reach 4.0 GB/s"),
+        ("export FAKE_CLIQUE=7", "t4 is outside the NVLink domain of its rack, which has t[3,5]"),
+        ("export NVML_DOUBLE=degraded", "t4 is not sound in the NVLink fabric: for GPU 0, its bandwidth is degraded"),
+    ],
+)
+def test_two_racks_pass_unless_a_tray_is_outside_its_domain(tmp_path, gpuaccept, fault, words):
+    (tmp_path / "dev/nvidia-caps-imex-channels").mkdir(parents=True)
+    (tmp_path / "dev/nvidia-caps-imex-channels/channel0").touch()
+    (tmp_path / "p.toml").write_text("[fabric]\nleast_mib_count = 1\n")
+    script = f"""rank=$OMPI_COMM_WORLD_RANK; hostname t$rank
+                 export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$rank FAKE_RACK=$((rank / 3 + 1)); [ $rank != 4 ] || {fault}
+                 exec "{EMULATED}" "$@" """
+    flags = ("--only", "all_reduce", "-b", "1M", "-e", "1M", "-n", 1, "-w", 0, "--policy", "p.toml", "--root", ".")
+    command = ("--uts", "sh", "-c", script, "sh", "collectives", *flags, "--no-bind", "--output", "r.h5", "--json", "-")
+    rates = {"FAKE_NETWORK_MB_PER_SECOND": 950, "FAKE_NVLINK_MB_PER_SECOND": 4000}
+    done = launch(tmp_path, 6, *command, program="unshare", FAKE_GPU_NAME="NVIDIA GB200", LD_LIBRARY_PATH=NVML, **rates)
+    assert words in checks_in(done)["nvlink_domain"]["detail"] and checks_in(done)["fabric"]["status"] == "pass"
+    culprits = [culprit["name"] for culprit in json.loads(done.stdout)["culprits"]]
+    assert (done.returncode, culprits) == ((0, []) if fault == "true" else (3, ["t4"]))
+    with h5py.File(tmp_path / "r.h5") as file:
+        routes = [
+            set(file[f"collectives/fabric/{kind}/route"].asstr()) for kind in ("nvlink_pairs", "pairs", "bisection")
+        ]
+        assert routes == [{"nvlink"}, {"direct"}, {"direct"}]
+    assert ("Rejected: t4" in gpuaccept("report", "r.h5", "--output", "-").stdout) == (fault != "true")

@@ -110,6 +110,19 @@ def test_a_slow_uplink_is_named_by_slurms_own_topology_and_drains_no_host(folder
         assert "SwitchName=spine" in file["policy"].attrs["topology"]
 
 
+def test_a_cut_path_blames_no_third_host(folder, cluster):
+    job = cluster.submit(
+        folder, ("--nodes=4", "--gres=gpu:1"), "acceptance.sbatch", *ENDLESS, "--timeout", 4, GPUACCEPT_RESTARTS=0
+    )
+    wait_for_training(folder, job)
+    cluster.control("cut", "n2", "n3")
+    try:
+        code, log = cluster.wait(folder, job)
+    finally:
+        cluster.control("join", "n2", "n3")
+    assert (code, verdict_in(folder)[1]) == (3, {"communication": []}) and "scontrol" not in log, log
+
+
 def test_a_stopped_rank_0_is_recorded_by_a_deputy_on_another_host(folder, cluster):
     job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--timeout", 5)
     wait_for_training(folder, job)

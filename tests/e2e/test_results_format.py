@@ -48,6 +48,7 @@ def contents(path, patterns):
     """The same of a file, with the documents' words for its names where one fits."""
 
     def as_documented(name):
+        name = re.sub("/(nvlink_pairs|bisection)$", "/pairs", name)
         fitting = (each for each in patterns if re.fullmatch(re.sub("[A-Z]+", "[^/]+", each), name))
         return next(fitting, name)
 

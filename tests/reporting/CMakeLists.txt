@@ -10,6 +10,8 @@ target_compile_definitions(gpuaccept_fleet PRIVATE GPUACCEPT_FIXTURES="${PROJECT
 gpuaccept_test(platforms_test SOURCES platforms_test.cpp LIBRARIES gpuaccept_fleet)
 add_executable(detection_curve ../support/detection_curve.cpp)
 target_link_libraries(detection_curve PRIVATE gpuaccept_fleet)
+add_executable(fabric_curve ../support/fabric_curve.cpp)
+target_link_libraries(fabric_curve PRIVATE gpuaccept_verdict)
 
 gpuaccept_test(probe_rules_test SOURCES probe_rules_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_diagnosis)
 

@@ -63,7 +63,7 @@ std::vector<Fleet> fleets(const Suits& suits) {
 
 bool any(const Platform& /*platform*/) { return true; }
 bool has_hosts(const Platform& platform) { return platform.hosts > 1; }
-bool has_network(const Platform& platform) { return has_hosts(platform) && platform.channel.starts_with("NET/"); }
+bool has_network(const Platform& platform) { return has_hosts(platform) && platform.trays_in_a_rack == 0; }
 bool has_rails(const Platform& platform) { return has_network(platform) && platform.ports[0].count >= platform.gpus; }
 bool has_nvlink(const Platform& platform) { return has_hosts(platform) && platform.nvlinks > 0; }
 int victim(const Fleet& fleet, int slot) { return 2 * fleet.platform.gpus + slot; }
@@ -182,6 +182,10 @@ TEST_CASE("faults that a median hides, or that all GPUs share, are found") {
     fleet.stalling_gpu = victim(fleet, 3);
     fails_and_drains(fleet, {"gpu node0002 3"}, "late");
   }
+  SECTION("an adapter with a high latency") {
+    fleet.laggy_adapter = victim(fleet, 3);
+    does_not_pass(fleet, "fabric", "warn", "us for a small message, where its peers take");
+  }
   SECTION("a power cap") {
     fleet.break_every_host({.power_cap_w = 400});
     does_not_pass(fleet, "inventory", "warn", "400 W");
@@ -208,8 +212,56 @@ TEST_CASE("B200s that are all 15% slow do not pass, and a fabric at 26.9 GB/s fa
   }
   SECTION("the fabric") {
     fleet.slow_network(26.9 / fleet.platform.pair);
-    fails_and_drains(fleet, {}, "26.9 GB/s");
+    fails_and_drains(fleet, {}, "GB/s, where the line rate allows 46.0 GB/s");
   }
+}
+
+TEST_CASE("in NVL72 racks, NVLink and the network are judged apart") {
+  Fleet fleet(platforms().at("gb200_two_racks"));
+  SECTION("a tray outside its domain") {
+    fleet.tray_outside_its_domain = 2;
+    fails_and_drains(fleet, {"host node0002"}, "node0002 is outside the NVLink domain of its rack");
+  }
+  SECTION("a tray without an IMEX channel") {
+    fleet.tray_without_imex = 2;
+    fails_and_drains(fleet, {"host node0002"}, "can open no IMEX channel");
+  }
+  SECTION("a GPU that is slow to other trays") {
+    fleet.gpu_slow_to_other_trays = victim(fleet, 1);
+    fails_and_drains(fleet, {"gpu node0002 1"}, "to other trays runs at half");
+  }
+  SECTION("a slow adapter") {
+    fleet.adapter_shares[victim(fleet, 3)] = 0.5;
+    fails_and_drains(fleet, {"adapter node0002 3"});
+  }
+  SECTION("NVLink that is turned off") {
+    fleet.platform.nvlink_pair = 0;
+    does_not_pass(fleet, "nvlink_domain", "not_measured", "no test crossed NVLink");
+  }
+  SECTION("smaller domains than were ordered") {
+    const Verdict verdict = fleet.judge(
+        1, {.order = acceptance::parse_order("hosts = 'node[0000-0035]'\ngpus_per_nvlink_domain = 144", "")});
+    CHECK_THAT(told(verdict),
+               contains_text("nvlink_domain fail: the NVLink domain of node[0000-0017] has 72 GPUs, where 144"));
+    CHECK(drained(verdict).empty());
+  }
+}
+
+TEST_CASE("one rack passes once a second run has crossed its network") {
+  Fleet fleet(platforms().at("gb200_nvl72"));
+  acceptance::Evidence evidence{.runs = {{"first.h5", fleet.accept(1)}}};
+  CHECK_THAT(check_named(acceptance::judge(evidence, {}), "fabric").advice,
+             contains_text("NCCL_MNNVL_ENABLE=0 gpuaccept collectives"));
+  fleet.platform.nvlink_pair = 0;
+  fleet.platform.across = platforms().at("gb200_network").across;
+  Results& second = evidence.runs.emplace_back(acceptance::Run{"second.h5", fleet.accept(2)}).results;
+  second.provenance = {.command = "collectives", .start_time = "2025-01-02"};
+  second.training.clear();
+  second.probes = {};
+  second.inventory = {};
+  const Verdict verdict = acceptance::judge(evidence, {});
+  INFO(told(verdict));
+  CHECK(verdict.outcome == Outcome::pass);
 }
 
 TEST_CASE("an order fails each shortfall, and nothing else") {

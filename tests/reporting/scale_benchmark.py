@@ -36,6 +36,13 @@ def main() -> None:
             storing = cost_of(build / "tests/reporting/example_run", *shape, "--output", path, "--overwrite")
             judging = cost_of(build / "bin/gpuaccept", "judge", path)
             print(f"{ranks:5} ranks x 3 x {steps:8} steps: store and judge {storing}; judge alone {judging}")
+        simulator = build / "tests/reporting/simulated_cluster"
+        subprocess.run([simulator, "--hosts", "2048", "--output", path, "--overwrite"], capture_output=True, check=True)
+        topology = path.with_name("topology.conf")
+        leaves = [f"SwitchName=leaf{at} Nodes=sim[{32 * at:03}-{32 * at + 31:03}]\n" for at in range(64)]
+        topology.write_text("".join(leaves))
+        judging = cost_of(build / "bin/gpuaccept", "judge", path, "--topology", topology)
+        print(f"a whole acceptance of 16,384 GPUs under 64 leaves: judge alone {judging}")
 
 
 if __name__ == "__main__":

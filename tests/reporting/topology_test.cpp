@@ -2,10 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/words.hpp"
 #include "tests/reporting/judging.hpp"
+#include "tests/support/leaf_and_spine.hpp"
 
 namespace gpuaccept::testing {
 namespace {
@@ -72,70 +73,9 @@ TEST_CASE("any damage to a topology is read or refused") {
   CHECK(refused > 100);
 }
 
-/// Leaves of eight hosts under a spine. Flows that leave a leaf at the same time share its eight uplinks evenly, as
-/// adaptive routing has them do, and none is faster than one uplink.
-struct LeafAndSpine {
-  int hosts = 64;
-  int rails = 1;
-  bool named_in_turn = true;  ///< else the hosts are dealt among the leaves, so that no neighbours share one
-  int slow_leaf = -1;         ///< its uplinks came up at half their rate
-  int slow_rail = -1;         ///< the only rail on which it has; or -1 for all
-  int slow_adapter = -1;
-
-  int leaf_of(int host) const { return named_in_turn ? host / 8 : host % (hosts / 8); }
-
-  std::vector<std::string> hosts_of(int leaf) const {
-    std::vector<std::string> names;
-    for (int host = 0; host < hosts; ++host) {
-      if (leaf_of(host) == leaf) names.push_back(fmt::format("n{:03}", host));
-    }
-    return names;
-  }
-
-  acceptance::Criteria with_topology() const {
-    std::string text = fmt::format("SwitchName=spine Switches=leaf[0-{}]\n", hosts / 8 - 1);
-    for (int leaf = 0; leaf < hosts / 8; ++leaf)
-      text += fmt::format("SwitchName=leaf{} Nodes={}\n", leaf, slurm_host_list(hosts_of(leaf)));
-    return {.topology = acceptance::parse_topology(text, "")};
-  }
-
-  double rate_of(const analysis::RankPair& pair, const std::vector<analysis::RankPair>& turn) const {
-    const auto crosses = [&](const analysis::RankPair& each, int leaf) {
-      return (leaf_of(each[0] / rails) == leaf) != (leaf_of(each[1] / rails) == leaf);
-    };
-    double rate = 47.5e9;
-    for (const int rank : pair) {
-      if (rank == slow_adapter) rate = std::min(rate, 30e9);
-      const int leaf = leaf_of(rank / rails);
-      if (!crosses(pair, leaf)) continue;
-      const double uplink = leaf == slow_leaf && (slow_rail < 0 || rank % rails == slow_rail) ? 24e9 : 48e9;
-      const auto flows = std::ranges::count_if(turn, [&](const auto& each) { return crosses(each, leaf); });
-      rate = std::min({rate, uplink, 8 * uplink / static_cast<double>(flows)});
-    }
-    return rate;
-  }
-
-  Verdict judge(const acceptance::Criteria& criteria, unsigned seed = 1) const {
-    std::mt19937 random(seed);
-    Results results{.provenance = {.command = "collectives"}, .complete = true};
-    for (int rank = 0; rank < hosts * rails; ++rank)
-      results.ranks.push_back({fmt::format("n{:03}", rank / rails), rank % rails, "cuda:0"});
-    FabricTest test{.name = "fabric", .pair_bytes = 1 << 29, .complete = true};
-    test.adapters.assign(results.ranks.size(), {.rate_gbps = 400});
-    analysis::PairSchedule schedule(results.ranks, acceptance::fabric_limits(criteria, results), false);
-    for (analysis::PairRound round = schedule.next(test); !round.turns.empty(); round = schedule.next(test)) {
-      for (const std::vector<analysis::RankPair>& turn : round.turns) {
-        for (const analysis::RankPair& pair : turn) {
-          const double seconds = 0x1p29 / rate_of(pair, turn) * (0.98 + 0.04 * static_cast<double>(random()) * 0x1p-32);
-          test.pairs.push_back(
-              {round.number, round.cross_check, pair, {}, std::vector(6, static_cast<float>(seconds))});
-        }
-      }
-    }
-    results.fabric.push_back(test);
-    return judge_run(results, criteria);
-  }
-};
+Verdict judge_fabric(const LeafAndSpine& fabric, const acceptance::Criteria& criteria, unsigned seed = 1) {
+  return judge_run(fabric.measure(criteria, seed), criteria);
+}
 
 using Culprits = std::set<std::string>;
 
@@ -147,11 +87,11 @@ Culprits names_of(const Verdict& verdict) {
 }
 
 TEST_CASE("a leaf with slow uplinks is named, beside an unrelated adapter, and its hosts are not drained") {
-  for (const auto& [hosts, fabrics] : {std::pair{32, 20U}, {64, 100U}, {512, 20U}}) {
+  for (const auto& [hosts, fabrics] : {std::pair{32, 12U}, {64, 24U}, {512, 2U}}) {
     for (unsigned seed = 0; seed < fabrics; ++seed) {
       std::mt19937 random(seed);
       LeafAndSpine fabric{.hosts = hosts, .named_in_turn = seed % 3 > 0};
-      REQUIRE(names_of(fabric.judge(fabric.with_topology(), seed)).empty());
+      REQUIRE(names_of(judge_fabric(fabric, fabric.with_topology(), seed)).empty());
       fabric.slow_leaf = static_cast<int>(random() % (hosts / 8));
       const std::string below = slurm_host_list(fabric.hosts_of(fabric.slow_leaf));
       Culprits others;
@@ -162,35 +102,78 @@ TEST_CASE("a leaf with slow uplinks is named, beside an unrelated adapter, and i
       CAPTURE(hosts, seed, fabric.slow_leaf, fabric.slow_adapter);
       Culprits expected = others;
       expected.insert(fmt::format("switch: switch leaf{} ({})", fabric.slow_leaf, below));
-      CHECK(names_of(fabric.judge(fabric.with_topology(), seed)) == expected);
+      CHECK(names_of(judge_fabric(fabric, fabric.with_topology(), seed)) == expected);
 
       if (!fabric.named_in_turn ||
           (fabric.slow_adapter >= 0 && fabric.leaf_of(fabric.slow_adapter) == fabric.slow_leaf))
         continue;
       others.insert(fmt::format("switch: the way between {} and the other hosts", below));
-      CHECK(names_of(fabric.judge({}, seed)) == others);
+      CHECK(names_of(judge_fabric(fabric, {}, seed)) == others);
     }
   }
 }
 
 TEST_CASE("a leaf is named once for all its rails, or with the rail that it serves") {
   LeafAndSpine fabric{.hosts = 32, .rails = 4, .slow_leaf = 1};
-  CHECK(names_of(fabric.judge(fabric.with_topology())) == Culprits{"switch: switch leaf1 (n[008-015])"});
+  CHECK(names_of(judge_fabric(fabric, fabric.with_topology())) == Culprits{"switch: switch leaf1 (n[008-015])"});
   fabric.slow_rail = 3;
-  const Verdict verdict = fabric.judge(fabric.with_topology());
+  const Verdict verdict = judge_fabric(fabric, fabric.with_topology());
   CHECK(names_of(verdict) == Culprits{"switch: switch leaf1 (rail 3 of n[008-015])"});
   CHECK(verdict.outcome == Outcome::fail);
   CHECK(drain_advice(verdict).exclude.empty());
 }
 
+// fabric_curve measures how often; these catch a change for the worse.
+TEST_CASE("a 2:1 spine fails where 1:1 was ordered, and static routes alone fail nothing") {
+  for (const int hashed_flows : {0, 1, 4}) {
+    for (unsigned seed = 0; seed < 4; ++seed) {
+      CAPTURE(hashed_flows, seed);
+      LeafAndSpine fabric{.hashed_flows = hashed_flows};
+      CHECK(names_of(judge_fabric(fabric, fabric.with_topology(), seed)).empty());
+      fabric.uplinks = 4;
+      const Verdict verdict = judge_fabric(fabric, fabric.with_topology(), seed);
+      CHECK(names_of(verdict) == Culprits{"fleet: the spine"});
+      CHECK(status_of(verdict, "bisection") == "fail");
+      CHECK(status_of(judge_fabric(fabric, fabric.with_topology(""), seed), "bisection") == "warn");
+      CHECK(status_of(judge_fabric(fabric, fabric.with_topology("oversubscription = '2:1'"), seed), "bisection") ==
+            "pass");
+    }
+  }
+  CHECK(status_of(judge_fabric({.uplinks = 4}, {}), "bisection") == "warn");
+}
+
+TEST_CASE("a leaf that has lost uplinks is found only with all links busy") {
+  const LeafAndSpine fabric{.rails = 2, .thin_leaf = 5, .slow_rail = 1};
+  const Verdict verdict = judge_fabric(fabric, fabric.with_topology());
+  CHECK(names_of(verdict) == Culprits{"switch: switch leaf5 (rail 1 of n[040-047])"});
+  CHECK(check_named(verdict, "fabric").parts.empty());
+}
+
+TEST_CASE("every rank is screened inside its leaf and beyond it, and every pairing crosses the spine") {
+  const LeafAndSpine fabric{.hosts = 40, .named_in_turn = false};
+  const FabricTest test = fabric.measure(fabric.with_topology(), 1).fabric[0];
+  const auto stays_inside = [&](const PairTest& pair) {
+    return fabric.leaf_of(pair.ranks[0]) == fabric.leaf_of(pair.ranks[1]);
+  };
+  std::set<std::pair<int, bool>> covered;
+  for (const PairTest& pair : test.pairs)
+    covered.insert({{pair.ranks[0], stays_inside(pair)}, {pair.ranks[1], stays_inside(pair)}});
+  CHECK(covered.size() == 80);
+  CHECK(test.pairs.back().round == 3);
+  CHECK(test.bisection.size() == 120);
+  CHECK(std::ranges::none_of(test.bisection, stays_inside));
+}
+
 TEST_CASE("of two leaves, either may be the slow one") {
   const LeafAndSpine fabric{.hosts = 16, .slow_leaf = 1};
-  CHECK(names_of(fabric.judge(fabric.with_topology())) == Culprits{"switch: switch leaf0 or leaf1 (n[000-007])"});
+  CHECK(names_of(judge_fabric(fabric, fabric.with_topology())) ==
+        Culprits{"switch: switch leaf0 or leaf1 (n[000-007])"});
 }
 
 TEST_CASE("hosts that the topology lacks are listed, and still tested") {
   const LeafAndSpine fabric{.hosts = 16, .slow_adapter = 15};
-  const Verdict verdict = fabric.judge({.topology = acceptance::parse_topology("SwitchName=s Nodes=n[000-013]", "")});
+  const Verdict verdict =
+      judge_fabric(fabric, {.topology = acceptance::parse_topology("SwitchName=s Nodes=n[000-013]", "")});
   CHECK(names_of(verdict) == Culprits{"host: n015"});
   CHECK_THAT(check_named(verdict, "fabric").detail,
              contains_text("not in the topology, and tested all the same: n[014-015]"));

@@ -150,6 +150,7 @@ class ClusterSimulator {
 
   void add_fabric() {
     SimulatedFabric fabric(hosts_, gpus_);
+    fabric.with_bisection = hosts_ > 8;
     if (has("link")) fabric.adapter_shares[(victim_ + gpus_ + 2) % std::ssize(everyone_)] = 0.5;
     FabricTest test = fabric.measure(random_()).fabric[0];
     test.backend = "nccl";

@@ -5,9 +5,9 @@
 #include <random>
 #include <set>
 
-#include "reporting/analysis/fabric.hpp"
+#include "reporting/analysis/fabric_schedule.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 
 namespace gpuaccept::testing {
 
@@ -19,6 +19,7 @@ struct SimulatedFabric {
   double healthy_rate = 47e9;
   std::int64_t pair_bytes = std::int64_t{512} << 20;
   bool all_pairs = false;
+  bool with_bisection = false;
   std::map<int, double> adapter_shares;              ///< of the healthy rate, by rank
   std::map<analysis::RankPair, double> path_shares;  ///< with the lower rank first
   double screening_share = 1;                        ///< of every other pair, while all run at once
@@ -65,6 +66,17 @@ struct SimulatedFabric {
           }
           test.pairs.push_back(std::move(pair));
         }
+      }
+    }
+    for (const analysis::PairRound& round :
+         analysis::bisection_rounds(test, ranks, {}, with_bisection ? analysis::usual_bisection_pairings : 0)) {
+      for (const auto& [one, other] : round.turns.front()) {
+        const double seconds = static_cast<double>(pair_bytes) / std::min(rates[one], rates[other]) * 1.03;
+        test.bisection.push_back({round.number,
+                                  false,
+                                  {one, other},
+                                  {},
+                                  std::vector(std::size_t{2} * iterations, static_cast<float>(seconds))});
       }
     }
     add_host_sweep(test);

@@ -100,7 +100,7 @@ FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const sess
     const Workload& workload = by_row.emplace_back(test_of(row, arguments, capabilities)).workload.record;
     rows.push_back({row.span, workload.model, workload_key(workload), row.soak});
   }
-  for (plans::LadderStep& step : plans::fit_ladder(rows, allocation.hosts)) {
+  for (plans::LadderStep& step : plans::fit_ladder(rows, allocation.hosts, allocation.leaves)) {
     fitted.tests.push_back(by_row[step.row]);
     fitted.tests.back().step = std::move(step);
   }

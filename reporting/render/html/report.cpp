@@ -23,6 +23,7 @@ constexpr std::array report_sections{
     Section{"gpus", "Each GPU", gpus_section},
     Section{"timeline", "Timeline", timeline_section},
     Section{"bandwidth", "Bus bandwidth", bandwidth_section},
+    Section{"network", "The network by leaf and rack", network_section},
     Section{"pairs", "Links between hosts", pairs_section},
     Section{"energy", "Energy and clocks", energy_section},
     Section{"inventory", "Inventory", inventory_section},

@@ -24,6 +24,7 @@ Html scaling_section(const Report& report);
 Html gpus_section(const Report& report);
 Html timeline_section(const Report& report);
 Html bandwidth_section(const Report& report);
+Html network_section(const Report& report);
 Html pairs_section(const Report& report);
 Html energy_section(const Report& report);
 Html inventory_section(const Report& report);

@@ -70,6 +70,11 @@ svg .pale { fill: #fff } .mid { text-anchor: middle } .end { text-anchor: end } 
 .h5 { fill: #14579a } .h6 { fill: #08306b }
 .heat > path { stroke: #fff; stroke-width: .6 }
 .unmeasured { fill: url(#hatch) } .blamed { fill: none; stroke: #d55e00; stroke-width: 2.5 }
+.leaves { display: grid; grid-template-columns: repeat(auto-fill, minmax(132px, 1fr)); gap: 6px; font-size: 12px }
+.leaf { padding: 3px 6px; border: 1px solid #7a828c; border-radius: 4px; overflow-wrap: anywhere; break-inside: avoid }
+.leaf.named { border: 3px solid #d55e00 } .leaf b, .leaf span { display: block }
+.leaf i { display: inline-block; width: 11px; height: 11px; margin: 1px; background: #a3c9e5 }
+.leaf i.named { background: #9e2a00; border-radius: 50% }
 .signatures { display: grid; grid-template-columns: 2fr 2fr 1fr; gap: 44px 24px; margin-top: 52px }
 .signatures span { border-top: 1px solid; font-size: 12px }
 @media screen and (max-width: 760px) { .first, .pair { grid-template-columns: minmax(0, 1fr) } }

@@ -47,9 +47,10 @@ class Cluster:
     def srun(self, folder, options, *words):
         return self.run(folder, "srun", *options, PROGRAM, *words)
 
-    def submit(self, folder, options, script, *words):
+    def submit(self, folder, options, script, *words, **variables):
         """Returns the job's id."""
-        done = self.run(folder, "sbatch", "--parsable", *options, ROOT / "slurm" / script, *words)
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        done = self.run(folder, "env", *settings, "sbatch", "--parsable", *options, ROOT / "slurm" / script, *words)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 

@@ -3,6 +3,7 @@
 // FAKE_NVLINK_MB_PER_SECOND and FAKE_NETWORK_MB_PER_SECOND give a process's links a rate, inside its host and to other
 // hosts; a collective goes at the pace of its slowest rank. The faults nccl_bad_sender and nccl_bad_receiver flip a
 // bit. FAKE_NCCL_TRACE=1 prints the size and the algorithm of each new communicator.
+// Hosts with the same FAKE_RACK and FAKE_CLIQUE are joined by NVLink, and only they write a log.
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -80,6 +81,7 @@ struct Mailbox {
   std::atomic<int> gpu_plus_one;
   std::atomic<long> entered, left;
   char host[256];
+  long rack, clique;
   Call::Kind kind;
   cudaDataType type;
   std::size_t count;
@@ -119,6 +121,24 @@ struct ncclComm {
 
   bool shares_my_host(const fake::Mailbox& other) const { return std::strcmp(other.host, mailboxes[rank].host) == 0; }
 
+  bool shares_my_nvlink(const fake::Mailbox& other) const {
+    const fake::Mailbox& own = mailboxes[rank];
+    return shares_my_host(other) || (own.rack > 0 && other.rack == own.rack && other.clique == own.clique &&
+                                     fake::setting("NCCL_MNNVL_ENABLE", 2) != 0);
+  }
+
+  /// In the words of NCCL's src/transport/p2p.cc and net.cc. Like NCCL, it opens the file once.
+  void log_connection() const {
+    const char* path = std::getenv("NCCL_DEBUG_FILE");
+    if (path == nullptr || mailboxes[rank].rack == 0) return;
+    static const int file = open(path, O_WRONLY);
+    const int next = (rank + 1) % size;
+    dprintf(file, "%s:1:1 [0] NCCL INFO Channel 00/0 : %d[0] -> %d[0] %s\n", mailboxes[rank].host, rank, next,
+            shares_my_host(mailboxes[next])     ? "via P2P/CUMEM"
+            : shares_my_nvlink(mailboxes[next]) ? "via P2P/MNNVL"
+                                                : "[send] via NET/IB/0/GDRDMA");
+  }
+
   void put_in(const fake::Call& call, fake::Mailbox& own) const {
     std::size_t used = call.floats_in(rank, size);
     for (std::size_t i = 0; i < used; ++i) own.values[i] = fake::read_element(call.from, call.type, i);
@@ -134,8 +154,8 @@ struct ncclComm {
     own.type = call.type;
     own.count = call.count;
     own.root = call.root;
-    const bool one_host = everyone([&](const fake::Mailbox& other) { return shares_my_host(other); });
-    const long rate = fake::setting(one_host ? "FAKE_NVLINK_MB_PER_SECOND" : "FAKE_NETWORK_MB_PER_SECOND", 0);
+    const bool by_nvlink = everyone([&](const fake::Mailbox& other) { return shares_my_nvlink(other); });
+    const long rate = fake::setting(by_nvlink ? "FAKE_NVLINK_MB_PER_SECOND" : "FAKE_NETWORK_MB_PER_SECOND", 0);
     const double bytes = call.floats_moved(rank, size) * static_cast<double>(fake::element_bytes(call.type));
     own.transfer_seconds = rate == 0 ? 0 : bytes / (1e6 * static_cast<double>(rate));
   }
@@ -207,6 +227,7 @@ struct ncclComm {
       fake::violation("the double knows only sums and copies of up to 4M floats, and groups of sends and receives");
     }
     if (call.root < 0 || call.root >= size) return ncclInvalidArgument;
+    if (!connected) log_connection();
     if (!std::exchange(connected, true) && fake::outside_capture() != cudaSuccess) return ncclUnhandledCudaError;
     return perhaps_later([this, call, stream] {
       const auto work = [this, call, user = users](double& seconds) { return try_call(call, seconds); };
@@ -279,6 +300,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId i
     auto& host = self->mailboxes[rank].host;
     gethostname(host, sizeof host - 1);
     if (const char* stated = std::getenv("NCCL_HOSTID")) std::snprintf(host, sizeof host, "%s", stated);
+    self->mailboxes[rank].rack = fake::setting("FAKE_RACK", 0);
+    self->mailboxes[rank].clique = fake::setting("FAKE_CLIQUE", 0);
     self->mailboxes[rank].gpu_plus_one = fake::physical_gpu() + 1;
     while (!self->everyone([](const fake::Mailbox& other) { return other.gpu_plus_one > 0; })) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));

@@ -8,9 +8,10 @@
 #include <fmt/format.h>
 
 #include "bench/telemetry/rank_monitor.hpp"
+#include "reporting/analysis/fabric_schedule.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/wire.hpp"
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
@@ -129,6 +130,11 @@ class Acceptance {
       results_.ranks.push_back(
           {name, slot, fmt::format("cuda:{}", slot), "", gpu.name, gpu.uuid, gpu.pci_address, gpu.serial});
       results_.paths.push_back(host.paths[slot]);
+      if (const int number = rank / platform_.gpus; platform_.trays_in_a_rack > 0) {
+        results_.ranks.back().nvlink_domain = fmt::format("rack{}.{}", number / platform_.trays_in_a_rack,
+                                                          number == fleet_.tray_outside_its_domain ? 32766 : 2);
+        results_.paths.back().imex_channels = number == fleet_.tray_without_imex ? 0 : 1;
+      }
 
       GpuCounters counters{0, 0, 0, 0, 0, 0, 0, gpu.nvlinks_active, 0, 0, 0};
       RankTelemetry seen{.before = counters,
@@ -237,9 +243,26 @@ class Acceptance {
     test.sweeps.push_back(std::move(sweep));
   }
 
+  /// NCCL joins two GPUs by NVLink if they have one clique, and it is not told otherwise.
+  bool joined_by_nvlink(const analysis::RankPair& ranks) const {
+    const std::string& domain = results_.ranks[ranks[0]].nvlink_domain;
+    return platform_.nvlink_pair > 0 && !domain.empty() && domain == results_.ranks[ranks[1]].nvlink_domain;
+  }
+
   void add_pair(FabricTest& test, const analysis::PairRound& round, const analysis::RankPair& ranks) {
+    const bool nvlink = joined_by_nvlink(ranks);
+    const auto adapter_of = [&](int rank) {
+      return nvlink ? Adapter{.route = Route::nvlink} : host_of(rank).adapters[rank % platform_.gpus];
+    };
     const auto rate_of = [&](int rank) {
-      return 1e9 * host_of(rank).pair_rates[rank % platform_.gpus] * adapters_[rank];
+      const HostReading& host = host_of(rank);
+      if (nvlink)
+        return 1e9 * platform_.nvlink_pair * speeds_.at(GpuPart::peer_link)[rank] *
+               (rank == fleet_.gpu_slow_to_other_trays ? 0.5 : 1);
+      const double own = 1e9 * host.pair_rates[rank % platform_.gpus] * adapters_[rank];
+      return round.bisection
+                 ? own / static_cast<double>(std::ranges::count(host.adapters, adapter_of(rank).port, &Adapter::port))
+                 : own;
     };
     const double usual = fleet_pair_bytes / std::min(rate_of(ranks[0]), rate_of(ranks[1]));
     PairTest pair{
@@ -250,7 +273,9 @@ class Acceptance {
       pair.seconds[at] = pair.seconds[fleet_pair_iterations + at] =
           static_cast<float>(usual * stall * chance_.jitter(0.01) + chance_.pause(usual, 2));
     }
-    test.pairs.push_back(std::move(pair));
+    pair.latency_seconds = static_cast<float>((std::ranges::count(ranks, fleet_.laggy_adapter) > 0 ? 60e-6 : 16e-6) *
+                                              chance_.jitter(0.05));
+    analysis::record_pair(test, results_.ranks, round, std::move(pair), {adapter_of(ranks[0]), adapter_of(ranks[1])});
   }
 
   void add_fabric() {
@@ -269,6 +294,9 @@ class Acceptance {
       for (const std::vector<analysis::RankPair>& turn : task->round.turns) {
         for (const analysis::RankPair& pair : turn) add_pair(test, task->round, pair);
       }
+    }
+    for (PortCounter& counter : test.counters) {
+      if (test.pairs.empty() && counter.name == sent_bytes_counter) counter.after = counter.before;
     }
     test.complete = true;
     results_.fabric.push_back(std::move(test));

@@ -22,7 +22,11 @@ struct Fleet {
   std::map<int, double> nvlink_shares;                   ///< by host
   int stalling_adapter = -1;                             ///< a rank, a third of whose transfers take five times as long
   int stalling_gpu = -1;                                 ///< a rank, a fifth of whose kernels take three times as long
-  double spine_share = 1;                                ///< of the collectives across all hosts; pairs do not feel it
+  int laggy_adapter = -1;                                ///< a rank, whose small messages take 60 us in place of 16
+  int gpu_slow_to_other_trays = -1;                      ///< a rank
+  int tray_outside_its_domain = -1;
+  int tray_without_imex = -1;
+  double spine_share = 1;  ///< of the collectives across all hosts; pairs do not feel it
   std::int64_t most_bytes = std::int64_t{8} << 30;
 
   int ranks() const { return platform.hosts * platform.gpus; }

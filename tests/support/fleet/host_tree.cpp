@@ -226,7 +226,7 @@ class HostTree {
     int owner = gpu;
     while (owner > 0 && owned(owner) == 0) --owner;
     for (TreePort& port : ports_) {
-      if (port.owner != owner || !platform_.channel.starts_with("NET/")) continue;
+      if (port.owner != owner) continue;
       count(port, bytes / owned(owner));
       if (gpu == faults_.gpu_with_port_errors) write(port.error_file, "912");
     }

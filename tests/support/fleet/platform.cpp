@@ -50,7 +50,9 @@ Platform platform_of(const std::string& name, const toml::table& keys) {
                     .far_pair = keys["far_pair"].value_or(0.0),
                     .inside = figures_in(*keys["inside"].as_table()),
                     .across = figures_in(*keys["across"].as_table()),
-                    .verdict = text("verdict")};
+                    .verdict = text("verdict"),
+                    .trays_in_a_rack = keys["trays_in_a_rack"].value_or(0),
+                    .nvlink_pair = keys["nvlink_pair"].value_or(0.0)};
   for (const toml::node& node : *keys["ports"].as_array()) {
     const toml::table& bank = *node.as_table();
     platform.ports.push_back({bank["kind"].value_or(std::string()), bank["count"].value_or(0), bank["gbps"].value_or(0),

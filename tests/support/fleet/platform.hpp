@@ -54,6 +54,8 @@ struct Platform {
   std::map<std::string, double> across;
   std::string verdict;
   std::set<std::string> short_checks;
+  int trays_in_a_rack = 0;
+  double nvlink_pair = 0;
 };
 
 const std::map<std::string, Platform>& platforms();

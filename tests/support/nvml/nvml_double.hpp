@@ -24,6 +24,8 @@
 //   capped      a lower power limit            old_vbios, other_driver
 //   no_switch   six NVLinks to each of 3 GPUs  asleep      the NVLinks save power, which the older call takes for down
 //
+// FAKE_RACK and FAKE_CLIQUE number the NVLink domain. In it, a GPU may be `unregistered` or `degraded`.
+//
 // With NVML_DOUBLE_DIR, GPU 0 is busy while that folder has a file "busy", and has as many more MiB in use as "memory"
 // says. The other GPUs idle. Every change of a clock is added to its file "clocks".
 //

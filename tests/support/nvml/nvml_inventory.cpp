@@ -29,6 +29,20 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
   return users == 0 ? NVML_ERROR_UNINITIALIZED : NVML_SUCCESS;
 }
 
+// As in the real answers of `nvidia-smi -q`: an HGX board has a UUID of zeros, and a tray of an NVL72 its rack's.
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* info) {
+  if (info->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  const auto setting = [](const char* name) { return std::getenv(name) == nullptr ? 0 : std::atoi(std::getenv(name)); };
+  nvmlGpuFabricInfo_v2_t known{
+      .version = info->version,
+      .cliqueId = static_cast<unsigned>(setting("FAKE_CLIQUE")),
+      .state = static_cast<nvmlGpuFabricState_t>(is(device, "unregistered") ? NVML_GPU_FABRIC_STATE_IN_PROGRESS
+                                                                            : NVML_GPU_FABRIC_STATE_COMPLETED),
+      .healthMask = is(device, "degraded") ? 0x1a9U : 0x1aaU};
+  known.clusterUuid[15] = static_cast<unsigned char>(setting("FAKE_RACK"));
+  return answer(device, reinterpret_cast<nvmlGpuFabricInfo_v2_t*>(info), known);
+}
+
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   return answer(device, pci, {.bus = static_cast<unsigned>(0x10 + device->number)});
 }

@@ -3,12 +3,48 @@
 #include <string>
 #include <string_view>
 
+#include "reporting/analysis/bisection.hpp"
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/criteria/policy.hpp"
 #include "reporting/evidence/evidence.hpp"
 #include "reporting/rules/rule.hpp"
 
 namespace gpuaccept::acceptance {
+
+namespace link_limits {
+inline constexpr Limit link_warns{"fabric.warn_above", 0.10, Unit::fraction, Source::ours, warns_above};
+inline constexpr Limit link_fails{"fabric.fail_above", 0.20, Unit::fraction, Source::ours, fails_above};
+inline constexpr Limit cpu_link_fails{"fabric.cpu_fail_above", 0.85, Unit::fraction, Source::ours, fails_above};
+inline constexpr Limit share_of_line_rate{"fabric.share_of_line_rate", 0.92, Unit::fraction, Source::ours};
+inline constexpr Limit least_message{"fabric.least_mib_count",
+                                     32,
+                                     Unit::mib,
+                                     Source::ours,
+                                     std::nullopt,
+                                     "The smallest messages that are compared with peers, and with known rates."};
+inline constexpr Limit least_cpu_message{"fabric.cpu_least_mib_count", 1, Unit::mib, Source::ours};
+inline constexpr Limit least_rated_message{"fabric.known_rate_least_mib_count", 256, Unit::mib, Source::ours};
+inline constexpr Limit crowding_warns{"fabric.crowded_warn_above",
+                                      0.25,
+                                      Unit::fraction,
+                                      Source::ours,
+                                      warns_above,
+                                      "The share of pairs that are slow only while all run at once."};
+
+inline constexpr Limit small_messages_warn{"fabric.small_messages_warn_above",
+                                           0.50,
+                                           Unit::fraction,
+                                           Source::ours,
+                                           warns_above,
+                                           "A host's or an adapter's small messages against its peers'."};
+inline constexpr Limit stated_pair_rate{
+    "fabric.line_rate_gbps",
+    0,
+    Unit::gbps,
+    Source::ours,
+    std::nullopt,
+    "Each GPU's share of the network, where its ports do not tell it. 0 takes the ports' word."};
+}  // namespace link_limits
 
 // The limits of `collectives`, which also tell a run what to measure again.
 inline constexpr Limit formula_warns{"collectives.warn_above", 0.25, Unit::fraction, Source::ours, warns_above};
@@ -22,6 +58,17 @@ inline constexpr Limit least_formula_message{"collectives.least_mib_count",
 
 /// For this run's hardware. They refer to `criteria`, which must outlive them.
 analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results);
+
+/// [rank]: a number for its NVLink domain, or else for its leaf switch; -1 without either. Neighbours in the network
+/// have neighbouring numbers.
+std::vector<int> leaves_of(const std::vector<Rank>& ranks, const Topology& topology);
+
+/// With the policy's limits on a leaf.
+std::optional<analysis::Bisection> bisection_of(const FabricTest& test, const Results& results,
+                                                const Criteria& criteria);
+
+/// One check for each pass over the fabric that `judge_pass` has one for. Among several, each is named for its pass.
+Checks for_each_pass(const Results& results, const std::function<Checks(const FabricTest&)>& judge_pass);
 
 /// The smallest message that is held to a known rate.
 double least_rated_bytes(const Policy& policy);

@@ -1,10 +1,8 @@
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 
 #include <set>
 
-#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/expected_rates.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
@@ -12,38 +10,7 @@
 namespace gpuaccept::acceptance {
 namespace {
 
-constexpr Limit link_warns{"fabric.warn_above", 0.10, Unit::fraction, Source::ours, warns_above};
-constexpr Limit link_fails{"fabric.fail_above", 0.20, Unit::fraction, Source::ours, fails_above};
-constexpr Limit cpu_link_fails{"fabric.cpu_fail_above", 0.85, Unit::fraction, Source::ours, fails_above};
-constexpr Limit share_of_line_rate{"fabric.share_of_line_rate", 0.92, Unit::fraction, Source::ours};
-constexpr Limit least_message{"fabric.least_mib_count",
-                              32,
-                              Unit::mib,
-                              Source::ours,
-                              std::nullopt,
-                              "The smallest messages that are compared with peers, and with known rates."};
-constexpr Limit least_cpu_message{"fabric.cpu_least_mib_count", 1, Unit::mib, Source::ours};
-constexpr Limit least_rated_message{"fabric.known_rate_least_mib_count", 256, Unit::mib, Source::ours};
-constexpr Limit crowding_warns{"fabric.crowded_warn_above",
-                               0.25,
-                               Unit::fraction,
-                               Source::ours,
-                               warns_above,
-                               "The share of pairs that are slow only while all run at once."};
-
-constexpr Limit small_messages_warn{"fabric.small_messages_warn_above",
-                                    0.50,
-                                    Unit::fraction,
-                                    Source::ours,
-                                    warns_above,
-                                    "A host's small messages against the other hosts'."};
-constexpr Limit stated_pair_rate{
-    "fabric.line_rate_gbps",
-    0,
-    Unit::gbps,
-    Source::ours,
-    std::nullopt,
-    "Each GPU's share of the network, where its ports do not tell it. 0 takes the ports' word."};
+using namespace link_limits;
 
 struct WireError {
   std::string_view counter;
@@ -213,7 +180,9 @@ class FabricJudgement {
     remark(first_few(std::move(sentences), most_links_told));
   }
 
+  /// `bisection` judges this, where it was measured.
   void add_crowding() {
+    if (!test_.bisection.empty()) return;
     const double most = policy_.value(crowding_warns) * pairs_.screened;
     constexpr int least_for_a_pattern = 3;
     if (limits_.shared_cpus || pairs_.slow_only_in_company < least_for_a_pattern || pairs_.slow_only_in_company <= most)
@@ -265,7 +234,12 @@ class FabricJudgement {
   void add_gaps() {
     if (!test_.complete) return gap("the tests did not finish");
     const double least_mib = limits_.least_bytes / 0x1p20;
-    if (pairs_.untested.size() == results_.ranks.size()) {
+    if (!test_.nvlink_pairs.empty() && !pairs_.untested.empty()) {
+      gap("no test crossed the network from " + hosts_text(pairs_.untested) +
+              ", since NVLink joins them to their partners",
+          "To test the network, run 'NCCL_MNNVL_ENABLE=0 gpuaccept collectives' on the same hosts, and judge both "
+          "files together.");
+    } else if (pairs_.untested.size() == results_.ranks.size()) {
       gap(fmt::format("no pair of hosts exchanged {:g} MiB or more", least_mib),
           "Rerun with the pair tests, and with a larger -e.");
     } else if (!pairs_.untested.empty()) {
@@ -299,8 +273,8 @@ class FabricJudgement {
     }
     if (idle.empty()) return;
     gap("no test went through " + first_few(idle),
-        "Check that NCCL_IB_HCA leaves no port out. Where NVLink joins the hosts, set NCCL_MNNVL_ENABLE=0 to test the "
-        "network. If these ports are not for the GPUs, state adapters_per_host in an --order.");
+        "Check that NCCL_IB_HCA leaves no port out. If these ports are not for the GPUs, state adapters_per_host in an "
+        "--order.");
   }
 
   void add_usual_rates() {
@@ -309,6 +283,8 @@ class FabricJudgement {
                          pairs_.known_rate ? ", where the line rate allows " + rate_text(*pairs_.known_rate)
                                            : ", and are held to no line rate"));
     }
+    if (const auto& seconds = pairs_.usual_latency_seconds)
+      remark(fmt::format("a small message takes {:.1f} us", 1e6 * *seconds));
     if (const auto& rate = hosts_.usual_rate) {
       remark(fmt::format("a host's own all-reduce reaches {}{}", rate_text(*rate),
                          hosts_.known_rate ? ", where " + rate_text(*hosts_.known_rate) + " is expected"
@@ -338,92 +314,20 @@ class FabricJudgement {
   std::vector<std::string_view> advice_;
 };
 
-std::vector<analysis::NetworkSwitch> switches_among(const Topology& topology, const std::vector<Rank>& ranks) {
-  std::map<std::string, std::vector<std::size_t>> ranks_by_host;
-  for (std::size_t rank = 0; rank < ranks.size() && !topology.empty(); ++rank)
-    ranks_by_host[node_name(ranks[rank].host)].push_back(rank);
-  std::vector<analysis::NetworkSwitch> switches;
-  for (const auto& [name, hosts] : topology.switches) {
-    std::vector<std::size_t> below;
-    for (const std::string& host : hosts) {
-      if (ranks_by_host.contains(host)) append(below, ranks_by_host.at(host));
-    }
-    if (below.empty() || below.size() == ranks.size()) continue;
-    switches.push_back({name, std::vector<bool>(ranks.size())});
-    for (const std::size_t rank : below) switches.back().is_above[rank] = true;
-  }
-  return switches;
-}
-
-/// One check for each pass over the fabric.
 Checks fabric_of(const Results& results, const Criteria& criteria) {
-  Checks checks;
-  for (const FabricTest& test : results.fabric) {
-    checks.add(FabricJudgement(test, results, criteria).judge());
-    if (results.fabric.size() > 1) checks.back().test = test.name;
-  }
-  return checks;
+  return for_each_pass(results,
+                       [&](const FabricTest& test) { return FabricJudgement(test, results, criteria).judge(); });
 }
 
 }  // namespace
 
-std::ptrdiff_t most_on_a_host(const Results& results) {
-  return std::ranges::max(results.ranks, {}, &Rank::local_rank).local_rank + 1;
-}
-
-double least_rated_bytes(const Policy& policy) { return policy.value(least_rated_message) * 0x1p20; }
-
-double known_pair_rate(const Policy& policy, double line_gbps) {
-  const double stated = policy.value(stated_pair_rate);
-  return policy.value(share_of_line_rate) * (stated > 0 ? stated : line_gbps) * 1e9 / 8;
-}
-
-analysis::ExpectedRate limits_on_rate(const Thresholds& thresholds) {
-  analysis::ExpectedRate limits;
-  for (const Threshold& each : thresholds) {
-    (each.effect.status == Status::fail ? limits.fail_shortfall : limits.warn_shortfall) = each.value;
-    limits.source = std::max(limits.source, each.source);
+Checks for_each_pass(const Results& results, const std::function<Checks(const FabricTest&)>& judge_pass) {
+  Checks checks;
+  for (const FabricTest& test : results.fabric) {
+    for (const Check& check : judge_pass(test))
+      checks.emplace_back(check).test = results.fabric.size() > 1 ? test.name : "";
   }
-  return limits;
-}
-
-Thresholds thresholds_of(const analysis::ExpectedRate& expected) {
-  Thresholds thresholds{{fails_above, expected.fail_shortfall, expected.source},
-                        {warns_above, expected.warn_shortfall, expected.source}};
-  if (std::isinf(expected.warn_shortfall)) thresholds.pop_back();
-  return thresholds;
-}
-
-Thresholds link_thresholds(const Policy& policy, bool shared_cpus) {
-  return shared_cpus ? Thresholds{policy.threshold(cpu_link_fails)} : policy.thresholds(link_fails, link_warns);
-}
-
-analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results) {
-  const auto& [policy, site, order, topology] = criteria;
-  const bool shared_cpus = on_cpus(results.ranks);
-  analysis::FabricLimits limits{
-      .suspect_shortfall = std::ranges::min(link_thresholds(policy, shared_cpus), {}, &Threshold::value).value,
-      .least_bytes = policy.value(shared_cpus ? least_cpu_message : least_message) * 0x1p20,
-      .least_bytes_for_rates = least_rated_bytes(policy),
-      .share_of_line_rate = policy.value(share_of_line_rate),
-      .shared_cpus = shared_cpus,
-      .of_links = limits_on_rate(link_thresholds(policy, shared_cpus)),
-      .of_small_messages = limits_on_rate({policy.threshold(small_messages_warn)}),
-      .of_formula = limits_on_rate(policy.thresholds(formula_fails, formula_warns)),
-      .least_bytes_for_formula = policy.value(least_formula_message) * 0x1p20,
-      .stated_line_rate = policy.value(stated_pair_rate) * 1e9 / 8};
-  limits.suspect_shortfall += rounding_error;  // as `grade` reads a limit
-  // Several GPUs may share an adapter, but a pair has it alone.
-  const double gpus = order.gpus_per_host > 0 ? order.gpus_per_host : static_cast<double>(most_on_a_host(results));
-  limits.ordered_line_rate = std::max(1.0, order.adapters_per_host / gpus) * order.adapter_gbps * 1e9 / 8;
-  for (const PathLimits& path : usual_paths(results))
-    limits.pcie_rates.push_back(policy.value(floor_limits::share_of_pcie) * path.own_link_gb_per_second * 1e9);
-  limits.switches = switches_among(topology, results.ranks);
-  limits.known_rates = [&criteria, models = each_of(results.ranks, &Rank::gpu_name),
-                        without_nvls = ranks_without_nvls(results)](const analysis::CollectiveShape& shape) {
-    return expected_in_collective(shape, models[shape.first_rank], without_nvls[shape.first_rank], criteria);
-  };
-  return limits;
+  return checks;
 }
 
 const Rule rules::fabric{

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "reporting/rules/fabric_rule.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
@@ -92,6 +92,9 @@ std::string describe_shortfall(double rate, const analysis::ExpectedRate& expect
 
 std::string describe_fault(const analysis::LinkFault& fault, const std::string& subject, const FabricTest& test,
                            const std::vector<Rank>& ranks) {
+  if (fault.small_messages && fault.kind != FaultKind::inside_host)
+    return fmt::format("{} takes {:.1f} us for a small message, where its peers take {:.1f} us", subject,
+                       1e6 / fault.rate, 1e6 / fault.expected.rate);
   if (!fault.stalls)
     return subject + " " + describe_shortfall(fault.rate, fault.expected) + slow_port_remark(fault, test, ranks);
   return fmt::format("{} stalls again and again ({} over all its iterations, where the usual one reaches {})", subject,
@@ -99,6 +102,9 @@ std::string describe_fault(const analysis::LinkFault& fault, const std::string& 
 }
 
 std::string_view advice_on(const analysis::LinkFault& fault) {
+  if (fault.small_messages && fault.kind != FaultKind::inside_host)
+    return "An adapter with a high latency: check its host's CPU governor and C-states, and that the rank runs near "
+           "its GPU.";
   if (fault.stalls) {
     return "A link that stalls is losing packets or flapping: read its port's error counters and the switch's log, "
            "then "

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"
-#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
@@ -76,12 +76,7 @@ Check collectives_of_pass(const FabricTest& test, const Results& results, const 
 Checks collectives_of(const Results& results, const Criteria& criteria) {
   if (!spans_hosts(results) || results.fabric.empty()) return {};
   const analysis::FabricLimits limits = fabric_limits(criteria, results);
-  Checks checks;
-  for (const FabricTest& test : results.fabric) {
-    checks.add(collectives_of_pass(test, results, limits));
-    if (results.fabric.size() > 1) checks.back().test = test.name;
-  }
-  return checks;
+  return for_each_pass(results, [&](const FabricTest& test) { return collectives_of_pass(test, results, limits); });
 }
 
 }  // namespace

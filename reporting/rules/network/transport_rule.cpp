@@ -101,6 +101,10 @@ Check sound_transport(const Results& results, const Hosts& hosts) {
     const bool rated = std::ranges::all_of(hosts, [](const auto& host) { return host.second.rate_gbps().has_value(); });
     check.detail =
         results.telemetry.front().transport.network + " between hosts" + (rated ? "" : ", at an unknown rate");
+    // NCCL names the network that it loaded, whether or not it used it.
+    if (!results.fabric.empty() && !results.fabric.front().nvlink_pairs.empty())
+      check.detail =
+          results.fabric.front().pairs.empty() ? "NVLink between hosts" : "NVLink inside domains, and " + check.detail;
   }
   if (std::ranges::all_of(hosts, [](const auto& host) { return host.second.nvls; })) check.detail += "; NVLS";
   return check;

@@ -1,8 +1,8 @@
 // A run whose links are all slow alike shows it only beside another run.
 #include <numeric>
 
-#include "reporting/rules/fabric_rule.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {

@@ -1,0 +1,110 @@
+// `bisection`: whether the switches carry all the links at once.
+#include <fmt/format.h>
+
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+// docs/fabric.md derives these three.
+constexpr Limit least_even_share{"bisection.least_share",
+                                 0.75,
+                                 Unit::fraction,
+                                 Source::ours,
+                                 std::nullopt,
+                                 "The limit is this, less the spread among the pairs, and at least the next; all over "
+                                 "the order's oversubscription."};
+constexpr Limit least_colliding_share{"bisection.least_share_with_collisions", 0.37, Unit::fraction, Source::ours};
+constexpr Limit further_level_factor{"bisection.factor_for_a_third_level",
+                                     0.80,
+                                     Unit::fraction,
+                                     Source::ours,
+                                     std::nullopt,
+                                     "Lowers the one before, unless the topology shows only leaves and spines."};
+constexpr Limit leaf_warns{"bisection.leaf_warn_above",
+                           0.15,
+                           Unit::fraction,
+                           Source::ours,
+                           warns_above,
+                           "1 - a leaf's share / that of like leaves."};
+constexpr Limit leaf_fails{"bisection.leaf_fail_above", 0.25, Unit::fraction, Source::ours, fails_above};
+
+Threshold least_share(const analysis::Bisection& found, const Criteria& criteria) {
+  const Policy& policy = criteria.policy;
+  const double colliding =
+      policy.value(least_colliding_share) * (found.crosses_two_levels ? 1 : policy.value(further_level_factor));
+  const bool can_fail = !criteria.order.empty() && found.only_network_limits;
+  return {can_fail ? fails_below : warns_below,
+          std::max(policy.value(least_even_share) - found.spread, colliding) /
+              std::max(1.0, criteria.order.oversubscription),
+          std::max(policy.source(least_even_share), policy.source(least_colliding_share))};
+}
+
+std::string describe_load(const analysis::Bisection& found) {
+  std::string text =
+      fmt::format("with all links busy, the network carries {} each way", rate_text(found.bytes_per_second));
+  if (found.share_of_line_rate) text += fmt::format(", {:.0f}% of the line rate", 100 * *found.share_of_line_rate);
+  return text + fmt::format("; a pair keeps {:.0f}% of the rate that it has alone", 100 * found.share);
+}
+
+Checks bisection_of_pass(const FabricTest& test, const Results& results, const Criteria& criteria) {
+  if (test.bisection.empty()) return {};
+  if (on_cpus(results.ranks)) return Check{.status = Status::not_applicable, .detail = "not judged on CPUs"};
+  const std::optional<analysis::Bisection> found = bisection_of(test, results, criteria);
+  if (!found || !test.complete) return Check{.detail = "it needs the pair tests, finished and with large messages"};
+  Check check{.unit = "fraction", .detail = describe_load(*found), .across_hosts = true};
+  grade(check, found->share, {least_share(*found, criteria)});
+  if (check.status != Status::pass) {
+    check.detail += fmt::format(", as if it were oversubscribed {:.1f}:1", 1 / found->share);
+    if (!criteria.order.empty())
+      check.detail += fmt::format(", where {:g}:1 was ordered", std::max(1.0, criteria.order.oversubscription));
+    check.parts = {{.kind = Part::Kind::fleet, .name = "the spine", .only_warns = check.status == Status::warn}};
+    check.advice =
+        "Drain nothing for this. Count each leaf's uplinks that are up, and check adaptive routing and other jobs' "
+        "traffic. If the network was bought so, state its oversubscription in an --order.";
+  } else if (criteria.topology.empty()) {
+    check.detail += "; without --topology, the pairs are not known to cross the spine";
+  }
+  std::vector<std::string> slow;
+  for (const analysis::LinkFault& leaf : found->slow_leaves) {
+    const std::string name = subject_of(leaf, std::vector<std::string>(results.ranks.size()), results.ranks);
+    check.parts.emplace_back(part_of_ranks(Part::Kind::network_switch, results, leaf.ranks, name)).only_warns =
+        leaf.status() != Status::fail;
+    slow.push_back(
+        fmt::format("with all links busy, the pairs of {} keep {:.0f}% of their rate, and those of like leaves {:.0f}%",
+                    name, 100 * leaf.rate, 100 * leaf.expected.rate));
+    if (gravity(leaf.status()) > gravity(check.status)) grade(check, leaf.shortfall(), thresholds_of(leaf.expected));
+    check.advice =
+        "Drain nothing for this. A leaf that is slow only under load has lost uplinks: check which of its ports are "
+        "up. Then retest all the hosts.";
+  }
+  if (!slow.empty()) check.detail = first_few(slow) + "; elsewhere, " + check.detail;
+  return check;
+}
+
+Checks bisection_of_run(const Results& results, const Criteria& criteria) {
+  return for_each_pass(results, [&](const FabricTest& test) { return bisection_of_pass(test, results, criteria); });
+}
+
+}  // namespace
+
+std::optional<analysis::Bisection> bisection_of(const FabricTest& test, const Results& results,
+                                                const Criteria& criteria) {
+  return analysis::analyse_bisection(test, results.ranks, fabric_limits(criteria, results),
+                                     limits_on_rate(criteria.policy.thresholds(leaf_fails, leaf_warns)));
+}
+
+const Rule rules::bisection{
+    .id = "bisection",
+    .need = Need::wherever_given,
+    .retest = {Redo::collectives, Load::any},
+    .source = Source::ours,
+    .value = "The pairs' rate with all links busy / their rate alone.",
+    .limits = {least_even_share, least_colliding_share, further_level_factor, leaf_warns, leaf_fails},
+    .of_run = bisection_of_run,
+    .rests_on_speed = true,
+};
+
+}  // namespace gpuaccept::acceptance

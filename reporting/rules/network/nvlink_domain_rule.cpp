@@ -1,0 +1,222 @@
+// `nvlink_domain`: NVLink between hosts, as in an NVL72 rack. Its hosts are called trays.
+#include <fmt/format.h>
+
+#include "reporting/analysis/statistics.hpp"
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/text/words.hpp"
+
+namespace gpuaccept::acceptance {
+namespace {
+
+/// The domains of one rack have the same.
+std::string cluster_of(const std::string& domain) { return domain.substr(0, domain.rfind('.')); }
+
+class DomainJudgement {
+ public:
+  DomainJudgement(const Results& results, const Criteria& criteria) : results_(results), criteria_(criteria) {
+    for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
+      const Rank& own = results.ranks[rank];
+      ranks_by_host_[own.host].push_back(rank);
+      if (own.nvlink_domain.empty()) continue;
+      ranks_by_domain_[own.nvlink_domain].push_back(rank);
+      hosts_by_domain_[own.nvlink_domain].insert(own.host);
+      models_.insert(own.gpu_name);
+    }
+  }
+
+  Check judge() {
+    for (const auto& [host, ranks] : ranks_by_host_) {
+      if (const std::string problem = problem_of_tray(ranks); !problem.empty())
+        blame({Part::Kind::host, {host}}, Status::fail, host + " " + problem,
+              "A tray outside its domain: reseat it, and read the fabric manager's log on the rack's switch trays.");
+    }
+    const bool all_joined = check_.parts.empty();
+    judge_imex();
+    if (all_joined) judge_sizes();
+    const FabricTest untested;
+    judge_pairs(results_.fabric.empty() ? untested : results_.fabric.front());
+    for (std::size_t pass = 1; pass < results_.fabric.size(); ++pass) judge_pairs(results_.fabric[pass]);
+
+    check_.clears_the_rest = check_.clears_the_rest && gaps_.empty();
+    if (!gaps_.empty()) check_.status = graver(check_.status, Status::not_measured);
+    append(faults_, gaps_);
+    if (!faults_.empty()) check_.detail = first_few(faults_);
+    check_.advice = joined(advice_, " ");
+    return check_;
+  }
+
+ private:
+  void blame(Part part, Status status, std::string text, std::string_view advice) {
+    check_.status = graver(check_.status, status);
+    check_.clears_the_rest = check_.clears_the_rest && is_on_one_host(part.kind);
+    check_.parts.emplace_back(std::move(part)).only_warns = status != Status::fail;
+    faults_.push_back(std::move(text));
+    advice_.insert(advice);
+  }
+
+  std::string hosts_text(const std::vector<int>& ranks) const {
+    return slurm_host_list(each_of(ranks, [&](int rank) { return results_.ranks[rank].host; }));
+  }
+
+  Part whole_domain(const std::string& domain) const {
+    const std::vector<int>& ranks = ranks_by_domain_.at(domain);
+    return part_of_ranks(Part::Kind::nvlink_domain, results_, ranks, "the NVLink domain of " + hosts_text(ranks));
+  }
+
+  std::string problem_of_tray(const std::vector<int>& ranks) const {
+    const std::string& domain = results_.ranks[ranks.front()].nvlink_domain;
+    for (const int rank : ranks) {
+      const Rank& own = results_.ranks[rank];
+      if (!own.nvlink_fabric_problem.empty())
+        return fmt::format("is not sound in the NVLink fabric: for GPU {}, {}", own.local_rank,
+                           own.nvlink_fabric_problem);
+      if (own.nvlink_domain != domain) return "has GPUs in different NVLink domains";
+      if (domain.empty() && models_.contains(own.gpu_name)) return "is in no NVLink domain, unlike the other trays";
+    }
+    if (domain.empty() || hosts_by_domain_.at(domain).size() > 1) return "";
+    for (const auto& [other, hosts] : hosts_by_domain_) {
+      if (hosts.size() > 1 && cluster_of(other) == cluster_of(domain))
+        return "is outside the NVLink domain of its rack, which has " + slurm_host_list({hosts.begin(), hosts.end()});
+    }
+    return "";
+  }
+
+  void judge_imex() {
+    std::vector<int> lacking;
+    std::size_t needing = 0;
+    for (int rank = 0; rank < std::ssize(results_.paths); ++rank) {
+      const auto hosts = hosts_by_domain_.find(results_.ranks[rank].nvlink_domain);
+      if (hosts == hosts_by_domain_.end() || hosts->second.size() < 2) continue;
+      ++needing;
+      if (results_.paths[rank].imex_channels == 0) lacking.push_back(rank);
+    }
+    if (lacking.empty()) return;
+    Part part = part_of_ranks(lacking.size() == needing ? Part::Kind::fleet : Part::Kind::host, results_, lacking,
+                              "every tray's IMEX channel");
+    part.ranks.clear();
+    blame(part, Status::fail, hosts_text(lacking) + " can open no IMEX channel",
+          "Start nvidia-imex on every tray, and let the job read a file of /dev/nvidia-caps-imex-channels.");
+  }
+
+  /// A job may have only a part of a rack, so a size is held to the order only when all the ordered hosts are there.
+  void judge_sizes() {
+    const Order& order = criteria_.order;
+    std::set<std::string> present;
+    for (const auto& [host, ranks] : ranks_by_host_) present.insert(node_name(host));
+    const bool stated =
+        order.gpus_per_nvlink_domain > 0 && !order.hosts.empty() && std::ranges::includes(present, order.hosts);
+    std::map<std::string, int> domains_by_cluster;
+    std::map<std::size_t, std::size_t, std::greater<>> by_size;
+    for (const auto& [domain, ranks] : ranks_by_domain_) ++domains_by_cluster[cluster_of(domain)];
+    for (const auto& [domain, ranks] : ranks_by_domain_) {
+      ++by_size[ranks.size()];
+      const bool short_of_order = stated && std::ssize(ranks) < order.gpus_per_nvlink_domain;
+      if (!short_of_order && (stated || domains_by_cluster[cluster_of(domain)] == 1)) continue;
+      const Part part = whole_domain(domain);
+      blame(part, stated ? Status::fail : Status::warn,
+            fmt::format("{} has {} GPUs, {}", part.name, ranks.size(),
+                        stated ? fmt::format("where {} were ordered", order.gpus_per_nvlink_domain)
+                               : "and is only a part of its rack"),
+            "Check the rack's NVLink partitions. If they are meant, state gpus_per_nvlink_domain in an --order.");
+    }
+    for (const auto& [gpus, domains] : by_size)
+      check_.detail +=
+          fmt::format("{}{} of {} GPUs", check_.detail.empty() ? "" : ", ", counted(domains, "domain"), gpus);
+  }
+
+  void blame_link(const analysis::LinkFault& fault, const std::string& domain) {
+    using enum analysis::LinkFault::Kind;
+    const Part part = fault.kind == adapter ? part_of_ranks(Part::Kind::gpu, results_, fault.ranks)
+                      : fault.kind == host  ? part_of_ranks(Part::Kind::host, results_, fault.ranks)
+                                            : whole_domain(domain);
+    const std::string subject =
+        fault.kind == adapter ? name_of_rank(results_, fault.ranks[0]) : hosts_text(fault.ranks);
+    blame(part, fault.status(),
+          describe_fault(fault, "NVLink from " + subject + " to other trays",
+                         {.adapters = std::vector<Adapter>(results_.ranks.size())}, results_.ranks),
+          "Slow NVLink between trays: check 'nvidia-smi nvlink --status', then the cable cartridge and the switch "
+          "trays.");
+  }
+
+  void judge_pairs(const FabricTest& test) {
+    if (!spans_hosts(results_)) return;
+    const analysis::FabricLimits limits = fabric_limits(criteria_, results_);
+    const auto by_domain = analysis::analyse_nvlink_pairs(test, results_.ranks, limits);
+    std::vector<int> untested;
+    std::vector<int> doubtful;
+    std::map<std::string, double> rates;
+    for (const auto& [domain, ranks] : ranks_by_domain_) {
+      const auto found = by_domain.find(domain);
+      append(untested, found == by_domain.end() ? ranks : found->second.untested);
+      if (found == by_domain.end()) continue;
+      append(doubtful, found->second.unconfirmed);
+      for (const analysis::LinkFault& fault : found->second.faults) blame_link(fault, domain);
+      if (found->second.usual_rate) rates[domain] = *found->second.usual_rate;
+    }
+    std::erase_if(untested,
+                  [&](int rank) { return std::ranges::count(check_.hosts(), results_.ranks[rank].host) > 0; });
+    if (!untested.empty()) {
+      gaps_.insert("no test crossed NVLink from " + hosts_text(untested) + " to another tray");
+      advice_.insert("Run 'gpuaccept accept' on two or more trays of each rack, without NCCL_MNNVL_ENABLE=0.");
+    }
+    if (!doubtful.empty()) gaps_.insert("slow NVLink on " + hosts_text(doubtful) + " was not retested");
+    if (std::ranges::count(test.nvlink_pairs, Route::unknown, &PairTest::route) > 0) {
+      gaps_.insert("NCCL's log does not show which path the pairs took");
+      advice_.insert("If you set NCCL_DEBUG_SUBSYS, include INIT.");
+    }
+    if (rates.empty()) return;
+    const analysis::ExpectedRate peers =
+        limits.of_links.at(analysis::healthy_rate(values_of(rates), 0, limits), analysis::Basis::peers);
+    for (const auto& [domain, rate] : rates) {
+      if (peers.status_of(rate) == Status::pass) continue;
+      const Part part = whole_domain(domain);
+      blame(part, peers.status_of(rate), part.name + " " + describe_shortfall(rate, peers),
+            "A whole rack is slow: check its switch trays.");
+    }
+    if (&test == &results_.fabric.front())
+      check_.detail += "; pairs of trays reach " + rate_text(analysis::median(values_of(rates)));
+  }
+
+  const Results& results_;
+  const Criteria& criteria_;
+  std::map<std::string, std::vector<int>> ranks_by_host_;
+  std::map<std::string, std::vector<int>> ranks_by_domain_;
+  std::map<std::string, std::set<std::string>> hosts_by_domain_;
+  std::set<std::string> models_;  ///< of the GPUs that are in a domain
+  // `collectives` is run with multi-node NVLink off in order to test the network, and must not leave a gap for that.
+  Check check_{.status = Status::pass,
+               .required = results_.from_accept(),
+               .clears_the_rest = true,
+               .across_hosts = spans_hosts(results_)};
+  std::vector<std::string> faults_;
+  std::set<std::string> gaps_;
+  std::set<std::string_view> advice_;
+};
+
+Checks nvlink_domain_of(const Results& results, const Criteria& criteria) {
+  const auto has_fabric = [](const Rank& rank) {
+    return !rank.nvlink_domain.empty() || !rank.nvlink_fabric_problem.empty();
+  };
+  if (results.is_rehearsal() || on_cpus(results.ranks)) return {};
+  if (std::ranges::any_of(results.ranks, has_fabric)) return DomainJudgement(results, criteria).judge();
+  if (criteria.order.gpus_per_nvlink_domain <= most_on_a_host(results)) return {};
+  return Check{.status = Status::fail,
+               .parts = {{.kind = Part::Kind::fleet, .name = "NVLink between hosts"}},
+               .detail = fmt::format("no GPU is in an NVLink domain, where domains of {} were ordered",
+                                     criteria.order.gpus_per_nvlink_domain)};
+}
+
+}  // namespace
+
+const Rule rules::nvlink_domain{
+    .id = "nvlink_domain",
+    .need = Need::optional,
+    .retest = {Redo::collectives, Load::any},
+    .source = Source::ours,
+    .of_run = nvlink_domain_of,
+    .marks = HeatMapOf::links,
+};
+
+}  // namespace gpuaccept::acceptance
