@@ -57,6 +57,11 @@ class World : public ControlPlane {
   virtual void post(int receiver, int kind, std::string bytes) = 0;
   virtual std::optional<Message> take_message() = 0;
 
+  /// Every rank calls this together, while no watchdog runs. Those that stay are the world from now on, in their order.
+  /// The others may only call wait_for_the_rest(), which returns when those have left in good order.
+  virtual void keep_only(bool stays) = 0;
+  virtual void wait_for_the_rest() = 0;
+
   // These three never return.
   /// Ends this rank in good order. It hangs unless every rank does the same.
   virtual void leave(int exit_code) = 0;

@@ -21,6 +21,8 @@ def load_repeats(path: str) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit("usage: plot_scaling.py RESULTS.h5 IMAGE.png")
     scaling = load_repeats(sys.argv[1]).pivot_table(index="gpus", columns="model", values="samples_per_second")
     print(scaling.round(1).to_csv())
     axes = scaling.plot(marker="o", loglog=True, xlabel="GPUs", ylabel="samples/s")

@@ -7,14 +7,19 @@
 # files go to acceptance.sbatch, beside this script.
 #SBATCH --job-name=gpuaccept-retest
 #SBATCH --output=gpuaccept-%j.out
+#SBATCH --open-mode=append
 #SBATCH --exclusive
+#SBATCH --no-kill
 #SBATCH --no-requeue
 #SBATCH --signal=USR1@60
 set -uo pipefail
 
 # sbatch runs a copy of this file, so only Slurm knows where the other scripts are.
 folder=$(dirname "$0")
-[[ -e $folder/acceptance.sbatch ]] || folder=$(dirname "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)")
+if [[ ! -e $folder/acceptance.sbatch ]]; then
+  submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o) # with its arguments
+  folder=$(dirname "${submitted%%.sbatch*}")
+fi
 
 files=()
 while [[ $# -gt 0 && $1 != -* ]]; do
@@ -31,6 +36,8 @@ while (($# > 0)); do
   --output=*) output=${1#*=} ;;
   --json) verdict_flags+=("$1" "${2:-}") && shift ;;
   --json=* | --strict | --exit-zero) verdict_flags+=("$1") ;;
+  --waivers) verdict_flags+=("$1" "${2:-}") && run_flags+=("$1") ;;
+  --waivers=*) verdict_flags+=("$1") && run_flags+=("$1") ;;
   --plan | --plan=*) plan=() && run_flags+=("$1") ;;
   *) run_flags+=("$1") ;;
   esac
@@ -41,4 +48,5 @@ bash "$folder/acceptance.sbatch" "${plan[@]}" --output "$output" "${run_flags[@]
 status=$?
 case $status in 0 | 3 | 4) ;; *) exit "$status" ;; esac
 printf '\nWith %s:\n\n' "${files[*]}"
-exec "${GPUACCEPT:-gpuaccept}" judge "${verdict_flags[@]}" -- "${files[@]}" "$output"
+read -ra program <<<"${GPUACCEPT_SRUN_OPTIONS:+srun --mpi=none --nodes=1 --ntasks=1 $GPUACCEPT_SRUN_OPTIONS} ${GPUACCEPT_WRAPPER:-}"
+exec "${program[@]}" "${GPUACCEPT:-gpuaccept}" judge "${verdict_flags[@]}" -- "${files[@]}" "$output"

@@ -6,12 +6,18 @@
 #SBATCH --job-name=gpuaccept-soak
 #SBATCH --output=gpuaccept-%j.out
 #SBATCH --time=25:00:00
+#SBATCH --open-mode=append
 #SBATCH --exclusive
+#SBATCH --no-kill
 #SBATCH --no-requeue
 #SBATCH --signal=USR1@300
 set -euo pipefail
 
 # sbatch runs a copy of this file, so only Slurm knows where the other scripts are.
 folder=$(dirname "$0")
-[[ -e $folder/acceptance.sbatch ]] || folder=$(dirname "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)")
-exec bash "$folder/acceptance.sbatch" --plan soak "$@"
+if [[ ! -e $folder/acceptance.sbatch ]]; then
+  submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o) # with its arguments
+  folder=$(dirname "${submitted%%.sbatch*}")
+fi
+[[ " $* " == *" --plan"[\ =]* ]] || set -- --plan soak "$@"
+exec bash "$folder/acceptance.sbatch" "$@"

@@ -36,7 +36,7 @@ Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store
   const std::string remedy = fmt::format("; choose one with --{0} {2} or --{0} {1}", flag, built_in_word,
                                          flag == "topology" ? "FILE" : "FILE.toml");
   std::optional<Criterion> agreed;
-  for (const auto& [file, stored] : files) {
+  for (const auto& [file, stored, of_this_job] : files) {
     const std::string& text = stored.*field;
     const std::string name = fmt::format("the {} stored in {}", flag, file);
     if (text.size() > most_toml_bytes) throw InputError(fmt::format("{} is larger than 1 MiB{}", name, remedy));
@@ -56,17 +56,20 @@ Criterion from_files(const std::vector<CriteriaInFile>& files, std::string store
 }  // namespace
 
 Flags CriteriaFlags::flags() {
-  return {{"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
-          {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"},
-          {"order", "FILE.toml", "what was bought, of which any shortfall fails; 'builtin' ignores a stored one"},
-          {"topology", "FILE", "Slurm's topology.conf, or the output of 'scontrol show topology'; 'builtin' for none"}};
+  return {
+      {"policy", "FILE.toml", "limits in place of the built-in ones; 'builtin' ignores those stored with results"},
+      {"baseline", "FILE.toml", "the site's own expected figures; 'builtin' ignores those stored with results"},
+      {"order", "FILE.toml", "what was bought, of which any shortfall fails; 'builtin' ignores a stored one"},
+      {"topology", "FILE", "Slurm's topology.conf, or the output of 'scontrol show topology'; 'builtin' for none"},
+      {"waivers", "FILE.toml", "faults that the buyer accepts, which then only warn; 'builtin' ignores stored ones"}};
 }
 
 CriteriaFlags::CriteriaFlags(const Arguments& arguments)
     : policy_(from_flag(arguments.text("policy"), parse_policy)),
       baseline_(from_flag(arguments.text("baseline"), acceptance::parse_baseline)),
       order_(from_flag(arguments.text("order"), acceptance::parse_order)),
-      topology_(from_flag(arguments.text("topology"), acceptance::parse_topology)) {}
+      topology_(from_flag(arguments.text("topology"), acceptance::parse_topology)),
+      waivers_(from_flag(arguments.text("waivers"), acceptance::parse_waivers)) {}
 
 acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& files) const {
   using store::StoredCriteria;
@@ -80,23 +83,35 @@ acceptance::Criteria CriteriaFlags::choose(const std::vector<CriteriaInFile>& fi
       return std::pair(each.stored.topology.size(), each.stored.topology);
     })};
   }
+  acceptance::Waivers stored_waivers;
+  for (const CriteriaInFile& file : waivers_ ? std::vector<CriteriaInFile>{} : files) {
+    for (const acceptance::Waiver& each :
+         from_files({file}, &StoredCriteria::waivers, "waivers", acceptance::parse_waivers)) {
+      if (std::ranges::count(stored_waivers, each) == 0) stored_waivers.push_back(each);
+    }
+  }
   return {
       policy_ ? *policy_ : from_files(files, &StoredCriteria::policy, "policy", parse_policy),
       baseline_ ? *baseline_ : from_files(files, &StoredCriteria::baseline, "baseline", acceptance::parse_baseline),
       order_ ? *order_ : from_files(ordered, &StoredCriteria::order, "order", acceptance::parse_order),
-      topology_ ? *topology_ : from_files(fullest, &StoredCriteria::topology, "topology", acceptance::parse_topology)};
+      topology_ ? *topology_ : from_files(fullest, &StoredCriteria::topology, "topology", acceptance::parse_topology),
+      waivers_.value_or(stored_waivers)};
 }
 
 void CriteriaFlags::inherit(const CriteriaInFile& file) {
   acceptance::Criteria chosen = choose({file});
   policy_ = std::move(chosen.policy);
   baseline_ = std::move(chosen.site);
+  waivers_ = std::move(chosen.waivers);
+  if (!file.of_this_job) return;
+  order_ = std::move(chosen.order);
+  topology_ = std::move(chosen.topology);
 }
 
 void refuse_overwriting_inputs(const Arguments& arguments, const std::string& flag, std::vector<std::string> files) {
   const auto path = arguments.text(flag);
   if (!path || *path == "-") return;
-  for (const char* input_flag : {"policy", "baseline", "order", "topology"}) {
+  for (const char* input_flag : {"policy", "baseline", "order", "topology", "waivers"}) {
     if (const auto file = arguments.text(input_flag)) files.push_back(*file);
   }
   for (const std::string& file : files) {

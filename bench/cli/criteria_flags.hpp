@@ -14,7 +14,7 @@ namespace gpuaccept::cli {
 /// --gpu, as the commands that read files take it.
 inline const Flags imported_gpu_flag{{"gpu", "NAME", "the GPU model, for imported results that name none"}};
 
-/// --policy, --baseline and --order. The constructor reads the files, and throws InputError.
+/// --policy, --baseline, --order, --topology and --waivers. The constructor reads the files, and throws InputError.
 class CriteriaFlags {
  public:
   static Flags flags();
@@ -23,8 +23,8 @@ class CriteriaFlags {
   /// A flag wins; else what the results were stored with, so that a file alone gives its run's verdict; else what is
   /// built in. Throws InputError when the files disagree and no flag settles it.
   acceptance::Criteria choose(const std::vector<CriteriaInFile>& files = {}) const;
-  /// From now on, what the file was stored with stands in for the flags that were not given. Its order does not:
-  /// that is for the whole delivery, and a retest has only a part of it.
+  /// From now on, what the file was stored with stands in for the flags that were not given. Another job's order does
+  /// not: that is for the whole delivery, and a retest has only a part of it.
   void inherit(const CriteriaInFile& file);
 
  private:
@@ -32,6 +32,7 @@ class CriteriaFlags {
   std::optional<acceptance::Baseline> baseline_;
   std::optional<acceptance::Order> order_;
   std::optional<acceptance::Topology> topology_;
+  std::optional<acceptance::Waivers> waivers_;
 };
 
 /// Throws InputError when `--flag path` would write over one of `files`, or over a file of criteria.

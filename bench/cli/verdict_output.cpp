@@ -1,9 +1,11 @@
 #include "bench/cli/verdict_output.hpp"
 
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -19,7 +21,9 @@
 #include "reporting/store/pending_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
@@ -71,6 +75,51 @@ std::string write_report_beside(const acceptance::Evidence& evidence, const acce
                        error.what());
   }
   return terminal_safe(line) + "\n";
+}
+
+/// Writes the results, reads them back into `evidence`, and stores the verdict on that with them.
+Verdict store_and_judge(Results& results, const std::filesystem::path& output, bool overwrite,
+                        const acceptance::Criteria& criteria, acceptance::Evidence& evidence) {
+  store::PendingFile file(output, overwrite);
+  store::write_results(file, results, as_stored(criteria));
+  results.training.clear();  // a soak's steps should not be in memory twice
+  try {
+    evidence = {};
+    evidence.add({output.string(), store::read_results(file.path()).results});
+  } catch (const InputError&) {
+    file.publish();  // other tools may still make something of it
+    throw;
+  }
+  Verdict verdict;
+  try {
+    verdict = acceptance::judge(evidence, criteria);
+    store::write_verdict(file, verdict, render::to_json(verdict));
+    file.publish();
+  } catch (const InputError&) {
+    results.training =
+        std::move((evidence.runs.empty() ? evidence.standalone : evidence.runs).front().results.training);
+    throw;
+  }
+  return verdict;
+}
+
+/// Empty unless the job died of a fault in some of its nodes. acceptance.sbatch resumes by itself.
+std::string resume_advice(const Verdict& verdict, const acceptance::Run& run) {
+  const Results& results = run.results;
+  const std::vector<SetAside> bad = acceptance::nodes_to_set_aside(verdict, results);
+  if (results.complete || bad.empty() || acceptance::first_event(results, EventKind::stopped_by_signal) != nullptr ||
+      runtime::current_environment().contains("GPUACCEPT_RESTARTS"))
+    return "";
+  std::map<std::string, int> slots;
+  for (const Rank& rank : results.ranks) slots[rank.host] += 1;
+  for (const SetAside& node : bad) slots.erase(node.host);
+  std::string command = results.provenance.command_line;
+  if (command.find(" --output") == std::string::npos) command += " --output " + shell_quoted(run.file);
+  if (command.find(" --resume") == std::string::npos) command += " --resume";
+  const auto hosts = each_of(slots, [](const auto& each) { return fmt::format("{}:{}", each.first, each.second); });
+  return fmt::format("To go on without {}:\n  mpirun --host {} {}\n",
+                     terminal_safe(slurm_host_list(each_of(bad, &SetAside::host))),
+                     terminal_safe(shell_quoted(joined(hosts, ","))), terminal_safe(command));
 }
 
 }  // namespace
@@ -151,10 +200,11 @@ VerdictOutput::VerdictOutput(const Arguments& arguments, const std::vector<std::
 }
 
 int VerdictOutput::report(const Verdict& verdict) const {
+  const int exit_code = report_quietly(verdict);  // first, so that a closed standard output does not cost the files
   if (json_path_ != "-" && junit_path_ != "-" && prometheus_path_ != "-") {
     print_result(render::to_terminal(verdict, wants_colour()));
   }
-  return report_quietly(verdict);
+  return exit_code;
 }
 
 int VerdictOutput::report_quietly(const Verdict& verdict) const {
@@ -166,32 +216,36 @@ int VerdictOutput::report_quietly(const Verdict& verdict) const {
   return verdict.outcome == Outcome::fail || (strict_ && verdict.outcome == Outcome::warn) ? exit_fail : exit_ok;
 }
 
-int VerdictOutput::store_and_report(Results results, const std::filesystem::path& output, bool overwrite) const {
+int VerdictOutput::store_and_report(Results results, const std::filesystem::path& output, bool overwrite,
+                                    double patience_seconds) const {
   const acceptance::Criteria criteria = criteria_.choose();
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(patience_seconds);
   acceptance::Evidence evidence;
-  Results& stored = evidence.add({output.string(), std::move(results)}).results;
   Verdict verdict;
-  try {
-    store::PendingFile file(output, overwrite);
-    store::write_results(file, stored, as_stored(criteria));
+  for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
     try {
-      stored.training.clear();  // a soak's steps should not be in memory twice
-      stored = store::read_results(file.path()).results;
-    } catch (const InputError&) {
-      file.publish();  // other tools may still make something of it
+      verdict = store_and_judge(results, output, overwrite, criteria, evidence);
+      break;
+    } catch (const InputError& error) {
+      if (std::chrono::steady_clock::now() < deadline) continue;
+      // The cluster's time is spent, so this must not cost the verdict as well. What was not stored cannot be signed
+      // for, and the last checkpoint fails too.
+      results.complete = false;
+      results.events.insert(results.events.begin(), {.kind = EventKind::rank_error, .message = error.what()});
+      evidence = {};
+      evidence.add({output.string(), std::move(results)});
+      verdict = acceptance::judge(evidence, criteria);
+      std::fputs(render::to_terminal(verdict, false).c_str(), stderr);
+      report_quietly(verdict);
       throw;
     }
-    verdict = acceptance::judge(evidence, criteria);
-    store::write_verdict(file, verdict, render::to_json(verdict));
-    file.publish();
-  } catch (const InputError&) {
-    // The cluster's time is spent, so a full disk must not cost the verdict as well.
-    std::fputs(render::to_terminal(acceptance::judge(evidence, criteria), false).c_str(), stderr);
-    throw;
   }
   const auto name_the_files = [&] {
     // mpirun forwards the two streams apart, so a line written straight after the verdict may overtake it.
-    const std::string beside = stored.from_accept() ? write_report_beside(evidence, criteria, verdict, overwrite_) : "";
+    const bool accepts = !evidence.runs.empty() && evidence.runs[0].results.from_accept();
+    const std::string beside = accepts ? write_report_beside(evidence, criteria, verdict, overwrite_) +
+                                             resume_advice(verdict, evidence.runs[0])
+                                       : "";
     std::fputs(fmt::format("Results: {}\n{}", output.string(), beside).c_str(), stderr);
   };
   // The verdict goes first, since a job that is being ended may not live to finish its report.

@@ -51,7 +51,11 @@ class VerdictOutput {
   /// Writes the results, reads them back, judges them, stores the verdict with them and reports it. Those of
   /// `accept` also get the HTML report.
   /// Call store::check_writable(output, overwrite) before the work.
-  int store_and_report(Results results, const std::filesystem::path& output, bool overwrite) const;
+  /// A disk that fails is tried again for `patience_seconds`.
+  int store_and_report(Results results, const std::filesystem::path& output, bool overwrite,
+                       double patience_seconds = 0) const;
+  /// A report that is beside the results is of an earlier attempt of this job.
+  void replace_report() { overwrite_ = true; }
 
   /// For a command whose JSON is no verdict, such as a dry run. Does nothing without --json.
   void write_json(const std::string& json) const;

@@ -35,23 +35,29 @@ const std::vector<DrillForm>& drill_forms() {
 }
 
 /// NaN for a value that is no number.
-std::map<std::string, double> drill_settings(const std::string& text, const DrillForm& form) {
+double number_in(const std::string& value) {
+  char* end = nullptr;
+  const double number = std::strtod(value.c_str(), &end);
+  return value.empty() || *end != '\0' ? NAN : number;
+}
+
+std::map<std::string, std::string> drill_settings(const std::string& text, const DrillForm& form) {
   const std::size_t colon = text.find(':');
-  std::map<std::string, double> settings;
+  std::map<std::string, std::string> settings;
   for (const std::string& setting : split(colon == std::string::npos ? "" : text.substr(colon + 1), ',')) {
     const std::size_t equals = setting.find('=');
     const std::string key = lower_case(trimmed(setting.substr(0, equals)));
-    if (std::ranges::find(form.keys, key) == form.keys.end()) {
+    if (key != "host" && std::ranges::find(form.keys, key) == form.keys.end()) {
       refuse_drill(text, fmt::format("{} takes no '{:.20}'.{} Write it as {}", form.name, key,
                                      did_you_mean(key, form.keys), form.example));
     }
     const std::string value = equals == std::string::npos ? "" : trimmed(setting.substr(equals + 1));
-    char* end = nullptr;
-    const double number = std::strtod(value.c_str(), &end);
-    if (!settings.emplace(key, value.empty() || *end != '\0' ? NAN : number).second) {
+    if (!settings.emplace(key, value).second) {
       refuse_drill(text, key + " is given twice; give --inject once for each rank");
     }
   }
+  if (settings.contains("host") && (settings["host"].empty() || !settings.emplace("rank", "0").second))
+    refuse_drill(text, "give either rank=R or host=NAME");
   for (const std::string& key : form.keys) {
     if (!settings.contains(key)) refuse_drill(text, fmt::format("{} is missing. Write it as {}", key, form.example));
   }
@@ -61,7 +67,8 @@ std::map<std::string, double> drill_settings(const std::string& text, const Dril
 }  // namespace
 
 std::string Drill::text() const {
-  return fmt::format("{}:rank={}{}", drill_forms().at(static_cast<std::size_t>(kind)).name, rank,
+  return fmt::format("{}:{}{}", drill_forms().at(static_cast<std::size_t>(kind)).name,
+                     host.empty() ? fmt::format("rank={}", rank) : "host=" + host,
                      kind == Kind::slow ? fmt::format(",factor={}", factor) : "");
 }
 
@@ -73,12 +80,13 @@ Drill parse_drill(const std::string& text) {
     const std::string examples = joined(each_of(drill_forms(), &DrillForm::example), " or ");
     refuse_drill(text, fmt::format("there is no such drill.{} Write it as {}", did_you_mean(name, names), examples));
   }
-  const std::map<std::string, double> settings = drill_settings(text, *form);
-  const double rank = settings.at("rank");
+  const std::map<std::string, std::string> settings = drill_settings(text, *form);
+  const double rank = number_in(settings.at("rank"));
   if (!(rank >= 0 && rank <= 1e9) || rank != std::floor(rank)) refuse_drill(text, "rank must be a whole number from 0");
   Drill drill{static_cast<Drill::Kind>(form - drill_forms().begin()), static_cast<int>(rank)};
+  if (settings.contains("host")) drill.host = settings.at("host");
   if (settings.contains("factor")) {
-    drill.factor = settings.at("factor");
+    drill.factor = number_in(settings.at("factor"));
     if (!(drill.factor > 1 && drill.factor <= 100)) {
       refuse_drill(text, "factor must be a number above 1 and at most 100; 1.1 takes 10% longer");
     }
@@ -86,8 +94,18 @@ Drill parse_drill(const std::string& text) {
   return drill;
 }
 
-Drills::Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results) {
-  for (const Drill& drill : drills) {
+Drills::Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results, bool resumed) {
+  const auto short_name = [](const std::string& host) { return lower_case(host.substr(0, host.find('.'))); };
+  for (Drill drill : drills) {
+    auto place = std::ranges::find(job.hosts(), drill.host);
+    if (place == job.hosts().end()) place = std::ranges::find(job.hosts(), lower_case(drill.host), short_name);
+    if (resumed && place == job.hosts().end()) continue;
+    if (!drill.host.empty()) {
+      if (place == job.hosts().end())
+        throw AgreedError(
+            fmt::format("--inject {}: this job's hosts are {}", drill.text(), slurm_host_list(job.hosts())), true);
+      drill.rank = static_cast<int>(place - job.hosts().begin());
+    }
     if (drill.rank >= job.size()) {
       throw AgreedError(fmt::format("--inject {}: this job's ranks are 0 to {}", drill.text(), job.size() - 1), true);
     }

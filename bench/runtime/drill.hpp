@@ -16,20 +16,22 @@ struct Drill {
   Kind kind = Kind::slow;
   int rank = 0;
   double factor = 1;  ///< for `slow`
+  std::string host;   ///< in place of `rank`: the first rank of that host
 
   /// As parse_drill() reads it.
   std::string text() const;
 };
 
-/// "KIND:key=value,...", as in "slow:rank=2,factor=3". Throws InputError.
+/// "KIND:key=value,...", as in "slow:rank=2,factor=3" or "hang:host=n4". Throws InputError.
 Drill parse_drill(const std::string& text);
 
 /// One rank's share of the drills. Without any, it changes nothing.
 class Drills {
  public:
   Drills() = default;
-  /// Every rank makes one together, and rank 0 records the drills. Throws AgreedError for a rank that the job lacks.
-  Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results);
+  /// Every rank makes one together, and rank 0 records the drills. Throws AgreedError for a rank that the job lacks. In
+  /// a job that has `resumed`, ranks have other numbers, so only the drills on hosts that are left go on.
+  Drills(Job& job, const std::vector<Drill>& drills, SharedResults& results, bool resumed);
 
   /// Wraps what launches timed compute.
   std::function<void()> on_compute(models::Backend& backend, std::function<void()> launch) const;

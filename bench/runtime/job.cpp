@@ -33,8 +33,23 @@ Job::Job(const std::function<std::unique_ptr<collectives::World>()>& start, doub
   origin_ = Clock::now();
 }
 
+bool Job::go_on_without(const std::vector<SetAside>& nodes) {
+  const auto is_left_out = [&](const std::string& host) {
+    return std::ranges::count(nodes, host, &SetAside::host) > 0;
+  };
+  const Deadline deadline(timeout_seconds_,
+                          leads() ? "the ranks could not go on without the nodes that were set aside" : "", exit_fail);
+  left_out_ = is_left_out(hosts_[rank()]);
+  survives_ = false;
+  control_->keep_only(!left_out_);
+  std::erase_if(hosts_, [&](const std::string& host) { return is_left_out(host) != left_out_; });
+  origin_ = Clock::now();
+  return !left_out_;
+}
+
 void Job::close(int exit_code) {
   constexpr double closing_seconds = 12;
+  if (left_out_) control_->wait_for_the_rest();
   // Rank 0 goes first, since the launcher reports the code of the first rank that fails.
   const Deadline deadline(timeout_seconds_ + closing_seconds + (leads() ? 0 : 2),
                           leads() ? "a rank did not leave MPI when the job was over" : "", exit_code);
@@ -112,6 +127,17 @@ void Job::on_each_rank(const std::function<void()>& work) {
     const std::string where = size() == 1 ? "" : ", like every other rank";
     throw AgreedError(fmt::format("rank 0 on {}{}: {}", hosts_[0], where, outcomes[0].second), false);
   }
+  std::map<std::string, SetAside> nodes;
+  std::vector<Event> events;
+  for (int other = 0; other < size() && survives_; ++other) {
+    if (outcomes[other].first != Ending::error) continue;
+    const std::string& host = hosts_[other];
+    nodes.try_emplace(host, SetAside{host, "a rank stopped on an error"});
+    events.push_back({EventKind::rank_error, other, host, seconds(),
+                      fmt::format("rank {} on {}: {}", other, host, outcomes[other].second)});
+  }
+  if (survives_ && nodes.size() < std::set(hosts_.begin(), hosts_.end()).size())
+    throw NodesFailed(values_of(nodes), events);
   if (own.first == Ending::error) watchdog_->raise(EventKind::rank_error, own.second);
   Watchdog::wait_to_be_ended();
 }

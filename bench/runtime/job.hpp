@@ -15,6 +15,15 @@ class AgreedError : public std::runtime_error {
   bool bad_input;  ///< else the program or its libraries are at fault
 };
 
+/// Ends an attempt in good order, so that the job can go on without these nodes.
+class NodesFailed : public AgreedError {
+ public:
+  NodesFailed(std::vector<SetAside> its_nodes, std::vector<Event> its_events)
+      : AgreedError("some nodes failed", false), nodes(std::move(its_nodes)), events(std::move(its_events)) {}
+  std::vector<SetAside> nodes;
+  std::vector<Event> events;
+};
+
 /// The ranks of one launch: who they are, their common clock, and how they fail together.
 class Job {
  public:
@@ -23,6 +32,11 @@ class Job {
       const std::string& host);
   /// Leaves them. If a rank never comes to that, the process exits with `exit_code` all the same.
   void close(int exit_code);
+  /// Outside `supervise`, on every rank. The job is then that of the other hosts, with new ranks and a new clock.
+  /// Returns whether this rank is still in it; if not, it may only call `close`, which waits for the job to end.
+  bool go_on_without(const std::vector<SetAside>& nodes);
+  /// From now on, errors in `on_each_rank` that spare some host throw NodesFailed.
+  void survive_errors_of_nodes() { survives_ = true; }
 
   collectives::ControlPlane& control() { return *control_; }
   /// Of this host's ranks, numbered by their local rank.
@@ -70,6 +84,8 @@ class Job {
   std::vector<std::string> hosts_;
   Clock::time_point origin_;
   Watchdog* watchdog_ = nullptr;  ///< during `supervise`
+  bool survives_ = false;
+  bool left_out_ = false;
 };
 
 /// What a run has measured so far. The watchdog's thread stores it if the job fails, and checkpoints read it, so every

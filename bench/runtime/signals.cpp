@@ -30,6 +30,7 @@ void catch_stop_signals() {
   catch_signal(SIGUSR1);
   catch_signal(SIGTERM);
   catch_signal(SIGINT, SA_RESETHAND);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) catch_signal(SIGHUP);  // under nohup it stays ignored
   // A limit on file sizes then gives an error like a full disk's, and a closed log does not cost the results.
   for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
 }
@@ -38,7 +39,6 @@ void catch_all_stop_signals() {
   catch_stop_signals();
   catch_signal(SIGINT);
   catch_signal(SIGQUIT);
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) catch_signal(SIGHUP);  // under nohup it stays ignored
 }
 
 std::string_view stop_signal() {

@@ -49,12 +49,12 @@ std::jthread Checkpoints::start() {
 }
 
 void Checkpoints::keep_writing(const std::stop_token& stop) {
-  constexpr int most_failures = 3;
   constexpr double retry_seconds = 3;
   std::mutex sleep_mutex;
   std::unique_lock sleep_lock(sleep_mutex);
   // They start close together, since most of what a run finds comes early.
   double pause_seconds = std::min(1.0, interval_seconds_);
+  runtime::Clock::time_point outage_start = runtime::Clock::now();
   for (int failures = 0;;) {
     std::condition_variable_any().wait_for(sleep_lock, stop, std::chrono::duration<double>(pause_seconds),
                                            [] { return false; });
@@ -69,7 +69,9 @@ void Checkpoints::keep_writing(const std::stop_token& stop) {
     failures = error.empty() ? 0 : failures + 1;
     pause_seconds = std::min(error.empty() ? 2 * pause_seconds : retry_seconds, interval_seconds_);
     if (failures == 1) job_.warn(error + ". The last good checkpoint stays");
-    if (failures == most_failures) return job_.watchdog().request_stop("stopped, since no checkpoint can be written");
+    if (failures <= 1) outage_start = runtime::Clock::now();
+    if (runtime::seconds_since(outage_start) > job_.timeout_seconds())
+      return job_.watchdog().request_stop("stopped, since no checkpoint could be written within --timeout");
   }
 }
 

@@ -14,7 +14,9 @@
 #include "bench/telemetry/sampler.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
+#include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"
+#include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::session {
 namespace {
@@ -74,7 +76,8 @@ int Recorder::record(const std::function<void()>& measure) {
     job_.supervise(
         handler, [&] { measure_and_keep(measure); },
         [&] {
-          if (job_.leads()) report();
+          if (job_.leads() && failed_nodes_.empty()) report();
+          if (job_.leads() && !failed_nodes_.empty()) hand_over();
         });
   } catch (const runtime::AgreedError&) {
     if (checkpoints_) checkpoints_->withdraw();
@@ -90,13 +93,22 @@ void Recorder::measure_and_keep(const std::function<void()>& measure) {
   std::tie(path_, plan_.name, plan_.toml) =
       runtime::broadcast(job_.control(), std::tuple(path_, plan_.name, plan_.toml));
   prepared_ = true;
+  if (spec_.sets_nodes_aside) job_.survive_errors_of_nodes();
   job_.watchdog().heed_signals();
   const std::jthread writer = checkpoints_ ? checkpoints_->start() : std::jthread();
   try {
     job_.before_unwinding(measure);
+  } catch (const runtime::NodesFailed& failure) {
+    finish_monitor();
+    failed_nodes_ = failure.nodes;
+    results_.with([&](Results& results) {
+      append(results.events, failure.events);
+      append(results.set_aside, failure.nodes);
+    });
   } catch (const runtime::AgreedError& error) {
     // Once training has been timed the build is known to work, and those times are worth keeping.
-    const bool timed = results_.with([](const Results& results) { return !results.training.empty(); });
+    const bool timed = results_.with(
+        [](const Results& results) { return !results.training.empty() || !results.earlier_attempts.empty(); });
     if (job_.control().largest(timed ? 1 : 0) == 0) throw;
     finish_monitor();
     if (job_.leads()) std::fprintf(stderr, "gpuaccept: %s\n", error.what());
@@ -115,21 +127,89 @@ Results Recorder::empty_results() const {
 }
 
 void Recorder::prepare_output() {
-  const Results empty = empty_results();
-  results_.with([&](Results& results) { results = empty; });
+  Results start = empty_results();
   if (spec_.output) {
-    path_ = spec_.output->path.empty() ? default_output_name(empty.provenance) : spec_.output->path;
-    store::check_writable(path_, spec_.output->overwrite);
+    path_ = spec_.output->path.empty() ? default_output_name(start.provenance) : spec_.output->path;
+    store::check_writable(path_, spec_.output->overwrite || spec_.output->resume);
   }
-  plan_ = spec_.load_plan();  // now, since it may be in a results file, and HDF5 is the checkpoints' once they begin
+  // Now, since these may read a results file, and HDF5 is the checkpoints' once they begin.
+  if (spec_.output && spec_.output->resume) {
+    resume(start);
+  } else {
+    plan_ = spec_.load_plan();
+  }
+  for (const std::string& node : spec_.absent_nodes) {
+    const auto is_it = [&](const auto& each) {
+      return acceptance::node_name(each.host) == acceptance::node_name(node);
+    };
+    if (std::ranges::any_of(start.ranks, is_it))
+      throw InputError(fmt::format("--absent names {}, which is in the job", node));
+    if (std::ranges::none_of(start.set_aside, is_it))
+      start.set_aside.push_back({node, "it could not start the program"});
+  }
+  results_.with([&](Results& results) { results = std::move(start); });
   Reporter reporter = spec_.open_reporter(path_, plan_.criteria);
   criteria_ = std::move(reporter.criteria);
   criteria_.topology.require_some_of(job_.hosts());
 
   report_results_ = std::move(reporter.report);
   if (!spec_.output) return;
-  store::CheckpointFile file(path_, spec_.output->overwrite, as_stored(criteria()));
+  store::CheckpointFile file(path_, spec_.output->overwrite || spec_.output->resume, as_stored(criteria()));
   checkpoints_.emplace(job_, results_, std::move(file), spec_.output->checkpoint_interval_seconds);
+}
+
+void Recorder::resume(Results& results) {
+  store::ResultsFile file = store::read_results(path_);
+  if (const std::string lost = store::recover_steps(path_, file); !lost.empty()) job_.warn(lost);
+  Results& last = file.results;
+  if (!last.from_accept() || last.complete)
+    throw InputError(fmt::format("--resume: {} is not an unfinished acceptance", path_));
+  // An attempt that ended at once has not stored its plan.
+  plan_ = last.plan.toml.empty() ? spec_.load_plan() : PlanText{last.plan.name, last.plan.toml};
+  plan_.criteria = {path_, file.criteria, true};
+
+  const std::set<std::string> present = hosts_of(results);
+  results.set_aside = last.set_aside;
+  std::erase_if(results.set_aside, [&](const SetAside& node) { return present.contains(node.host); });
+  for (const std::string& host : hosts_of(last)) {
+    if (!present.contains(host) && std::ranges::count(results.set_aside, host, &SetAside::host) == 0)
+      results.set_aside.push_back({host, "it hung or died"});
+  }
+  results.earlier_attempts = std::exchange(last.earlier_attempts, {});
+  results.earlier_attempts.push_back(std::move(last));
+}
+
+std::vector<SetAside> Recorder::nodes_that_fail() {
+  const runtime::RankReports reports = job_.control().gather(own_report(false, {}));
+  if (!job_.leads()) return {};
+  return results_.with([&](Results& results) {
+    // They are lent to the judge, since a copy would double the steps in memory.
+    acceptance::Evidence evidence;
+    Results& so_far = evidence.runs.emplace_back(acceptance::Run{path_, std::move(results)}).results;
+    const std::shared_ptr<void> give_back(nullptr, [&](void* /*nothing*/) {
+      so_far.complete = false;
+      so_far.telemetry.clear();
+      so_far.findings.clear();
+      results = std::move(so_far);
+    });
+    ReportCollector collector;
+    collector.take(reports, so_far);
+    collector.add_telemetry(so_far);
+    so_far.complete = true;  // so that the warnings which NCCL has survived count as such
+    return acceptance::nodes_to_set_aside(acceptance::judge(evidence, criteria_), so_far);
+  });
+}
+
+void Recorder::hand_over() {
+  for (const SetAside& node : failed_nodes_)
+    job_.warn(terminal_safe(fmt::format("{} is set aside: {}", node.host, node.reason)));
+  const std::lock_guard lock(report_mutex_);
+  results_.with([&](Results& results) {
+    for (TrainingTest& test : results.training) resize_steps(test, steps_worth_storing(test));
+    store::PendingFile file(path_, true);
+    store::write_results(file, results, as_stored(criteria_));
+    file.publish();
+  });
 }
 
 void Recorder::start_monitor(const Rank& own, const std::filesystem::path& root) {
@@ -166,7 +246,7 @@ void Recorder::take_over_from_rank_0(const runtime::RankReports& reports) {
         store::ResultsFile checkpoint = store::read_results(path_);
         store::recover_steps(path_, checkpoint);
         if (checkpoint.results.ranks.size() != reports.size()) throw InputError(path_ + " is another run's");
-        inherited = {path_, checkpoint.criteria};
+        inherited = {path_, checkpoint.criteria, true};
         results = std::move(checkpoint.results);
       }
     } catch (const InputError& error) {

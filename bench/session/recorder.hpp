@@ -75,6 +75,10 @@ class Recorder {
   runtime::SharedResults& results() { return results_; }
   training::LiveSegment& live_steps() { return live_steps_; }
   const PlanText& plan() const { return plan_; }
+  const std::string& path() const { return path_; }
+  const std::vector<SetAside>& failed_nodes() const { return failed_nodes_; }
+  /// On rank 0, by the verdict on this attempt so far. Every rank calls it together.
+  std::vector<SetAside> nodes_that_fail();
   /// Those that the verdict will use on rank 0, and the built-in ones elsewhere.
   const acceptance::Criteria& criteria() const { return criteria_; }
 
@@ -89,6 +93,8 @@ class Recorder {
 
  private:
   void prepare_output();
+  void resume(Results& results);
+  void hand_over();
   void measure_and_keep(const std::function<void()>& measure);
   Results empty_results() const;
   std::string own_report(bool last, std::chrono::milliseconds patience);
@@ -111,6 +117,7 @@ class Recorder {
   std::atomic<bool> monitoring_ = false;
   std::recursive_mutex report_mutex_;
   std::optional<int> exit_code_;  ///< once the results have been reported
+  std::vector<SetAside> failed_nodes_;
 };
 
 }  // namespace gpuaccept::session

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <sched.h>
 
+#include "bench/runtime/exit_codes.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
@@ -12,24 +14,66 @@
 namespace gpuaccept::session {
 
 int Session::run() {
-  return recorder_.record([&] { run_stages(); });
+  return recorder_.record([&] {
+    try {
+      run_stages();
+    } catch (const runtime::NodesFailed&) {
+      device_.communicator.reset();  // while the others still close theirs
+      throw;
+    }
+  });
+}
+
+int run_attempts(runtime::Job& job, Spec spec) {
+  cpu_set_t cpus;
+  ::sched_getaffinity(0, sizeof cpus, &cpus);
+  for (;;) {
+    Session session(job, spec);
+    const int exit_code = session.run();
+    if (session.failed_nodes().empty()) return exit_code;
+    if (!job.go_on_without(session.failed_nodes())) return exit_ok;
+    ::sched_setaffinity(0, sizeof cpus, &cpus);  // the next attempt shares them out again
+    spec.output->path = session.recorder().path();
+    spec.output->resume = true;
+  }
+}
+
+void Session::screen_nodes() {
+  if (!spec_.sets_nodes_aside || job_.local_size() == job_.size()) return;
+  const std::vector<SetAside> nodes = runtime::broadcast(job_.control(), recorder_.nodes_that_fail());
+  job_.note_progress();
+  if (!nodes.empty()) throw runtime::NodesFailed(nodes, {});
+}
+
+Allocation Session::allocation() {
+  Allocation own{job_.hosts(), training::capabilities_of(assignment_.ranks)};
+  if (job_.leads()) own.leaves = acceptance::leaves_of(assignment_.ranks, recorder_.criteria().topology);
+  results().with([&](const Results& all) {
+    for (const Results& attempt : all.earlier_attempts) {
+      const std::vector<std::string> hosts = each_of(attempt.ranks, &Rank::host);
+      for (const TrainingTest& test : attempt.training) {
+        for (auto first = test.ranks.begin(); first != test.ranks.end() && ran_to_the_end(test);
+             first += test.world_size())
+          own.trained.push_back(group_key(test.name, {first, first + test.world_size()}, hosts));
+      }
+    }
+  });
+  std::ranges::sort(own.trained);
+  std::tie(own.leaves, own.trained) = runtime::broadcast(job_.control(), std::pair(own.leaves, own.trained));
+  return own;
 }
 
 void Session::run_stages() {
-  device_.drills = runtime::Drills(job_, spec_.drills, results());
+  device_.drills = runtime::Drills(job_, spec_.drills, results(), spec_.output && spec_.output->resume);
   if (spec_.assign_devices) {
     assignment_ = spec_.assign_devices(job_);
     results().with([&](Results& all) { all.ranks = assignment_.ranks; });
   }
   const PlanText& plan = recorder_.plan();
   Schedule schedule;
-  std::vector<int> leaves;
-  if (job_.leads()) leaves = acceptance::leaves_of(assignment_.ranks, recorder_.criteria().topology);
-  leaves = runtime::broadcast(job_.control(), leaves);
-  job_.on_each_rank([&] {
-    schedule = spec_.schedule({job_.hosts(), training::capabilities_of(assignment_.ranks), leaves}, plan);
-  });
-  results().with([&](Results& all) { all.plan = {plan.name, plan.toml, schedule.tests}; });
+  const Allocation fitted_to = allocation();
+  job_.on_each_rank([&] { schedule = spec_.schedule(fitted_to, plan); });
+  results().with([&](Results& all) { all.plan = {plan.name, plan.toml, schedule.tests, schedule.flags}; });
   for (const std::string& warning : schedule.warnings) {
     if (job_.leads()) job_.warn(warning);
   }
@@ -37,6 +81,7 @@ void Session::run_stages() {
   for (const Stage& stage : schedule.stages) {
     if (stage.needs_devices && !assignment_.usable) return;
     stage.run(*this);
+    if (&stage != &schedule.stages.back()) screen_nodes();
   }
   recorder_.finish_monitor();
   device_.communicator.reset();  // here, under the watchdog, since closing NCCL waits for the other ranks

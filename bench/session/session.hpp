@@ -13,6 +13,10 @@ class Session {
   /// The one runner: it fits the command to the launch, runs its stages under the watchdog, and reports however the job
   /// ends. Returns the exit code on rank 0.
   int run();
+  /// After `run`: the nodes that the job should go on without, in a further attempt. Empty when the job is over.
+  const std::vector<SetAside>& failed_nodes() const { return recorder_.failed_nodes(); }
+  /// Ends this attempt if the command sets nodes aside, and the results so far reject some but not all of them.
+  void screen_nodes();
 
   runtime::Job& job() { return job_; }
   Recorder& recorder() { return recorder_; }
@@ -29,6 +33,7 @@ class Session {
 
  private:
   void run_stages();
+  Allocation allocation();
 
   runtime::Job& job_;
   const Spec& spec_;
@@ -36,5 +41,8 @@ class Session {
   Assignment assignment_;
   runtime::Device device_;  ///< out here, so that a failure can end the job without freeing it
 };
+
+/// Runs the command in as many attempts as it takes. Returns the exit code on the last attempt's rank 0.
+int run_attempts(runtime::Job& job, Spec spec);
 
 }  // namespace gpuaccept::session

@@ -8,6 +8,7 @@
 #include "bench/runtime/device.hpp"
 #include "bench/training/workload.hpp"
 #include "reporting/loading/evidence_files.hpp"
+#include "reporting/text/lists.hpp"
 
 // What a command hands to the runner. Nothing in it changes while the job runs.
 
@@ -30,14 +31,21 @@ struct Stage {
 struct Allocation {
   std::vector<std::string> hosts;  ///< each rank's
   training::Capabilities capabilities;
-  std::vector<int> leaves;  ///< [rank]: a number for its leaf switch or rack; empty where none is known
+  std::vector<int> leaves;           ///< [rank]: a number for its leaf switch or rack; empty where none is known
+  std::vector<std::string> trained;  ///< group_key() of each group whose test an earlier attempt finished; sorted
 };
+
+inline std::string group_key(const std::string& test, const std::vector<int>& group,
+                             const std::vector<std::string>& hosts) {
+  return test + " " + joined(each_of(group, [&](int rank) { return hosts[rank]; }), ",");
+}
 
 /// What a command will do on one allocation.
 struct Schedule {
   std::vector<Stage> stages;
   std::vector<PlannedTest> tests;     ///< of a plan, with the rows that do not fit
   std::vector<std::string> warnings;  ///< about flags that these devices cannot honour
+  std::string flags;                  ///< see PlanRecord
 };
 
 /// Each rank's device, before it is opened.
@@ -65,6 +73,7 @@ struct OutputSpec {
   std::string path;  ///< empty for a new name, with the time and the job's id
   bool overwrite = false;
   double checkpoint_interval_seconds = 30;
+  bool resume = false;  ///< the file is that of an unfinished acceptance, to which this is a further attempt
 };
 
 struct Spec {
@@ -72,6 +81,8 @@ struct Spec {
   std::optional<OutputSpec> output;  ///< without one, no results file is written
   std::vector<runtime::Drill> drills;
   std::optional<double> memory_fraction;
+  bool sets_nodes_aside = false;          ///< between its stages and tests, and goes on without them
+  std::vector<std::string> absent_nodes;  ///< those of the allocation that could not start the program
 
   // The runner calls these in this order. Each may throw InputError.
   /// On rank 0 alone, which may be the only one that has the plan's file.

@@ -38,7 +38,10 @@ class TrainingRun {
     training::Trainer& trainer = trainer_.emplace(job, device, session_.recorder().live_steps());
     trainer.set_up(workload, session_.memory_budget());
     trainer.check_tuning(session_.results());
-    for (const TimedTest& test : tests) run_test(trainer, test);
+    for (const TimedTest& test : tests) {
+      run_test(trainer, test);
+      if (&test != &tests.back()) session_.screen_nodes();
+    }
     trainer_.reset();
     const probes::ProbeSpec hot{training::capabilities_of(session_.assignment().ranks), workload.spec.shape.tiny,
                                 session_.memory_budget().allowed_bytes};

@@ -45,7 +45,7 @@ class NcclCapture::Pump {
  public:
   Pump(int read_end, int destination, DebugLevel wanted)
       : read_end_(read_end), destination_(destination), wanted_(wanted) {
-    diagnoser_.begin("NCCL log");
+    forget();
   }
   ~Pump() {
     ::close(read_end_);
@@ -73,11 +73,17 @@ class NcclCapture::Pump {
 
   void report(RankTelemetry& record) {
     const std::lock_guard lock(evidence_mutex_);
-    record.transport = diagnoser_.diagnosis().transport;
+    record.transport = diagnoser_->diagnosis().transport;
     record.nccl_log = digest_.text();
   }
 
   Route take_route() { return route_.exchange(Route::unknown); }
+
+  void forget() {
+    const std::lock_guard lock(evidence_mutex_);
+    diagnoser_.emplace().begin("NCCL log");
+    digest_ = {};
+  }
 
  private:
   /// Returns what the user should see of it.
@@ -87,7 +93,7 @@ class NcclCapture::Pump {
     std::string_view text = unfinished_line_ += bytes;
     for (std::size_t end = text.find('\n'); end != logs::npos; end = text.find('\n')) {
       const std::string_view line = text.substr(0, end + 1);
-      diagnoser_.feed(line);
+      diagnoser_->feed(line);
       digest_.add(line);
       route_ = std::max(route_.load(), route_in(line));
       if (wanted_ == DebugLevel::version || wanted_ == DebugLevel::warn) shown += as_shown_below_info(line);
@@ -113,7 +119,7 @@ class NcclCapture::Pump {
   const DebugLevel wanted_;
   std::timed_mutex pipe_mutex_;
   std::mutex evidence_mutex_;
-  Diagnoser diagnoser_;
+  std::optional<Diagnoser> diagnoser_;
   LogDigest digest_;
   std::atomic<Route> route_ = Route::unknown;
   std::string unfinished_line_;
@@ -121,6 +127,13 @@ class NcclCapture::Pump {
 };
 
 NcclCapture::NcclCapture(const std::filesystem::path& root, int console) : settings_(nccl_settings(root)) {
+  // NCCL opens its log once, so a job's next attempt takes over the pipe of the one before.
+  static std::weak_ptr<Pump> latest;
+  if (const std::shared_ptr<Pump> open = latest.lock(); open && open->drain()) {
+    pump_ = open;
+    pump_->forget();
+    return;
+  }
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
   const std::string path = "/proc/self/fd/" + std::to_string(ends[1]);
@@ -130,7 +143,7 @@ NcclCapture::NcclCapture(const std::filesystem::path& root, int console) : setti
   }
   write_end_ = ends[1];
   const DebugLevel wanted = debug_level(settings_);
-  pump_ = std::make_shared<Pump>(ends[0], open_destination(settings_, console), wanted);
+  latest = pump_ = std::make_shared<Pump>(ends[0], open_destination(settings_, console), wanted);
   variables_.emplace_back("NCCL_DEBUG_FILE", path.c_str());
   // A line does not say which subsystem it is from, so a user's own choice of them can be neither widened nor undone.
   if (wanted != DebugLevel::everything) {
@@ -143,7 +156,7 @@ NcclCapture::NcclCapture(const std::filesystem::path& root, int console) : setti
 NcclCapture::~NcclCapture() {
   if (!pump_) return;
   pump_->drain();
-  ::close(write_end_);
+  if (write_end_ >= 0) ::close(write_end_);
 }
 
 Route NcclCapture::take_route() {

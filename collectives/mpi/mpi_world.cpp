@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <limits>
 #include <list>
+#include <utility>
 
 #include "collectives/launcher_output.hpp"
 #include "collectives/mpi/calls.hpp"
@@ -51,11 +52,7 @@ void collective(const char* call, const Start& start) {
 template <typename Interface>
 class MpiControlPlane : public Interface {
  public:
-  explicit MpiControlPlane(MPI_Comm ranks) : ranks_(ranks) {
-    mpi::check(MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-    mpi::check(MPI_Comm_rank(ranks_, &rank_), "MPI_Comm_rank");
-    mpi::check(MPI_Comm_size(ranks_, &size_), "MPI_Comm_size");
-  }
+  explicit MpiControlPlane(MPI_Comm ranks) { adopt(ranks); }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -92,11 +89,7 @@ class MpiControlPlane : public Interface {
   }
 
   std::unique_ptr<ControlPlane> split(int colour) override {
-    barrier();  // so that the blocking call waits for nobody who is late
-    const auto turn = mpi::take_turn();
-    MPI_Comm part = MPI_COMM_NULL;
-    mpi::check(MPI_Comm_split(ranks_, colour, rank_, &part), "MPI_Comm_split");
-    return std::make_unique<MpiControlPlane<ControlPlane>>(part);
+    return std::make_unique<MpiControlPlane<ControlPlane>>(split_off(colour));
   }
 
   std::unique_ptr<Communicator> make_communicator(const Group& group) override {
@@ -107,6 +100,25 @@ class MpiControlPlane : public Interface {
     const int tag = communicators_made_++ % tags_in_any_mpi;
     if (group.ranks.empty()) return nullptr;
     return mpi::make_communicator({.job = data_, .job_size = size_, .own_rank = rank_, .tag = tag}, group);
+  }
+
+ protected:
+  MPI_Comm ranks() const { return ranks_; }
+
+  MPI_Comm split_off(int colour) {
+    barrier();  // so that the blocking call waits for nobody who is late
+    const auto turn = mpi::take_turn();
+    MPI_Comm part = MPI_COMM_NULL;
+    mpi::check(MPI_Comm_split(ranks_, colour, rank_, &part), "MPI_Comm_split");
+    return part;
+  }
+
+  void adopt(MPI_Comm ranks) {
+    ranks_ = ranks;
+    data_ = MPI_COMM_NULL;
+    mpi::check(MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    mpi::check(MPI_Comm_rank(ranks_, &rank_), "MPI_Comm_rank");
+    mpi::check(MPI_Comm_size(ranks_, &size_), "MPI_Comm_size");
   }
 
  private:
@@ -129,7 +141,7 @@ class MpiControlPlane : public Interface {
     return all;
   }
 
-  MPI_Comm ranks_;
+  MPI_Comm ranks_ = MPI_COMM_NULL;
   MPI_Comm data_ =
       MPI_COMM_NULL;  ///< the Communicator's collectives come from another thread, in an order of their own
   int rank_ = 0;
@@ -142,6 +154,7 @@ class MpiWorld final : public MpiControlPlane<World> {
   MpiWorld() : MpiControlPlane(MPI_COMM_WORLD) {}
   ~MpiWorld() override {
     hand_over_output();  // once any rank has left, the launcher may end the others
+    wait_for_the_rest();
     MPI_Finalize();
   }
   MpiWorld(const MpiWorld&) = delete;
@@ -154,9 +167,8 @@ class MpiWorld final : public MpiControlPlane<World> {
     outgoing_.remove_if([](Transfer& transfer) { return transfer.done(); });
     Transfer& transfer = outgoing_.emplace_back(Transfer{{rank(), kind, std::move(bytes)}});
     const std::string& sent = transfer.message.bytes;
-    mpi::check(
-        MPI_Isend(sent.data(), as_count(sent.size()), MPI_BYTE, receiver, kind, MPI_COMM_WORLD, &transfer.request),
-        "MPI_Isend");
+    mpi::check(MPI_Isend(sent.data(), as_count(sent.size()), MPI_BYTE, receiver, kind, ranks(), &transfer.request),
+               "MPI_Isend");
   }
 
   std::optional<Message> take_message() override {
@@ -165,7 +177,7 @@ class MpiWorld final : public MpiControlPlane<World> {
     for (int misses = 0; misses < 2;) {
       int found = 0;
       MPI_Status status;
-      mpi::check(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, &status), "MPI_Iprobe");
+      mpi::check(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, ranks(), &found, &status), "MPI_Iprobe");
       if (found == 0) {
         ++misses;
         continue;
@@ -174,8 +186,8 @@ class MpiWorld final : public MpiControlPlane<World> {
       mpi::check(MPI_Get_count(&status, MPI_BYTE, &count), "MPI_Get_count");
       Transfer& transfer =
           incoming_.emplace_back(Transfer{{status.MPI_SOURCE, status.MPI_TAG, std::string(count, '\0')}});
-      mpi::check(MPI_Irecv(transfer.message.bytes.data(), count, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG,
-                           MPI_COMM_WORLD, &transfer.request),
+      mpi::check(MPI_Irecv(transfer.message.bytes.data(), count, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, ranks(),
+                           &transfer.request),
                  "MPI_Irecv");
     }
     for (auto transfer = incoming_.begin(); transfer != incoming_.end(); ++transfer) {
@@ -187,8 +199,25 @@ class MpiWorld final : public MpiControlPlane<World> {
     return std::nullopt;
   }
 
+  void keep_only(bool stays) override {
+    adopt(split_off(stays ? 0 : 1));
+    outgoing_.splice(outgoing_.end(), incoming_);  // they are of the old world, and are only left to finish
+    parted_ = true;
+  }
+
+  // MPI_Finalize would wait too, but it may spin, and for a day.
+  void wait_for_the_rest() override {
+    if (!std::exchange(parted_, false)) return;
+    const auto turn = mpi::take_turn();
+    MPI_Request request = MPI_REQUEST_NULL;
+    int status = MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    for (int done = 0; status == MPI_SUCCESS && done == 0; std::this_thread::sleep_for(std::chrono::milliseconds(10)))
+      status = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+
   void leave(int exit_code) override {
     hand_over_output();
+    wait_for_the_rest();
     const auto turn = mpi::take_turn();
     MPI_Finalize();
     quit(exit_code);
@@ -197,7 +226,7 @@ class MpiWorld final : public MpiControlPlane<World> {
   void abort(int exit_code) override {
     hand_over_output();
     const auto turn = mpi::take_turn();
-    if (size() > 1) MPI_Abort(MPI_COMM_WORLD, exit_code);
+    if (size() > 1 || parted_) MPI_Abort(MPI_COMM_WORLD, exit_code);
     quit(exit_code);
   }
 
@@ -216,6 +245,7 @@ class MpiWorld final : public MpiControlPlane<World> {
   };
 
   std::list<Transfer> outgoing_, incoming_;  ///< lists, since MPI holds pointers into them
+  bool parted_ = false;
 };
 
 }  // namespace

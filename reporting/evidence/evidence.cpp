@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -52,6 +53,19 @@ Input input_of(const InputSummary& log) {
 
 }  // namespace
 
+Run& Evidence::add(Run run) {
+  for (int number = 1; Results & earlier : std::exchange(run.results.earlier_attempts, {}))
+    attempts.push_back({fmt::format("{} (attempt {})", run.file, number++), std::move(earlier), run.file});
+  return (run.results.from_preflight() || run.results.energy ? standalone : runs).emplace_back(std::move(run));
+}
+
+std::vector<const Run*> in_order_of_time(const Evidence& evidence) {
+  std::vector<const Run*> runs = evidence.results_files();
+  runs.resize(runs.size() - evidence.standalone.size());
+  std::ranges::stable_sort(runs, {}, [](const Run* run) { return run->results.provenance.start_time; });
+  return runs;
+}
+
 std::vector<Performance> combine_tests(const Evidence& evidence, double tolerance) {
   std::vector<Performance> tests;
   for (const Run& run : evidence.runs) {
@@ -84,10 +98,10 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
 
   std::vector<Input> inputs;
   inputs.reserve(evidence.runs.size());
-  for (const auto& [file, results] : evidence.runs) {
+  for (const auto& [file, results, continued_in] : evidence.runs) {
     inputs.push_back({file, "results", {{"ranks", results.ranks.size()}, {"tests", results.training.size()}}});
   }
-  for (const auto& [file, results] : evidence.standalone) {
+  for (const auto& [file, results, continued_in] : evidence.standalone) {
     inputs.push_back({file, "results", {{"hosts", std::max<std::size_t>(results.inventory.hosts.size(), 1)}}});
   }
   for (const auto& [file, count] : summaries_by_file) inputs.push_back({file, "summary", {{"results", count}}});

@@ -9,6 +9,7 @@
 #include "reporting/criteria/order.hpp"
 #include "reporting/criteria/policy.hpp"
 #include "reporting/criteria/topology.hpp"
+#include "reporting/criteria/waivers.hpp"
 #include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/summary.hpp"
@@ -19,6 +20,7 @@ namespace gpuaccept::acceptance {
 struct Run {
   std::string file;
   Results results;
+  std::string continued_in;  ///< for an earlier attempt, the results file that holds it
 };
 
 /// Everything that a verdict rests on.
@@ -29,15 +31,15 @@ struct Evidence {
   std::string gpu_name;         ///< --gpu: for the summaries that name none
   std::vector<Run> standalone;  ///< of `preflight` and `energy`: each is judged by itself, and is no part of a retest
 
-  /// Puts a results file in the list that its command belongs to.
-  Run& add(Run run) {
-    return (run.results.from_preflight() || run.results.energy ? standalone : runs).emplace_back(std::move(run));
-  }
+  std::vector<Run> attempts;  ///< those that went before the runs' last ones, in order
 
-  /// The runs, and then the standalone ones.
+  /// Puts a results file in the list that its command belongs to, and its earlier attempts in theirs.
+  Run& add(Run run);
+
+  /// The earlier attempts, the runs, and then the standalone ones.
   std::vector<const Run*> results_files() const {
     std::vector<const Run*> files;
-    for (const std::vector<Run>* list : {&runs, &standalone}) {
+    for (const std::vector<Run>* list : {&attempts, &runs, &standalone}) {
       for (const Run& run : *list) files.push_back(&run);
     }
     return files;
@@ -50,6 +52,7 @@ struct Criteria {
   Baseline site;
   Order order;
   Topology topology;
+  Waivers waivers;
 };
 
 inline bool on_cpus(const std::vector<Rank>& ranks) { return std::ranges::none_of(ranks, &Rank::has_gpu); }
@@ -74,6 +77,9 @@ inline const Event* first_event(const Results& results, EventKind kind) {
 /// become one test's repeats. Runs on different hosts stay apart, since a mean would hide the slow ones.
 /// `tolerance` is for summaries, as in analysis::measure().
 std::vector<analysis::Performance> combine_tests(const Evidence& evidence, double tolerance);
+
+/// The runs and their earlier attempts, by their start.
+std::vector<const Run*> in_order_of_time(const Evidence& evidence);
 
 /// Each file of the evidence, with its kind and the figures that show how it was read.
 std::vector<Input> inputs_of(const Evidence& evidence);

@@ -126,7 +126,11 @@ int urgency(const Finding& finding) {
 }
 
 Part part_of(const Finding& finding) {
-  return {Part::Kind::gpu, {finding.hosts.begin(), finding.hosts.end()}, {finding.ranks.begin(), finding.ranks.end()}};
+  constexpr std::array uncorrected_errors{"ecc.uncorrected", "xid.48", "xid.94", "xid.95", "xid.140"};
+  return {.kind = Part::Kind::gpu,
+          .hosts = {finding.hosts.begin(), finding.hosts.end()},
+          .ranks = {finding.ranks.begin(), finding.ranks.end()},
+          .stays_with_board = std::ranges::count(uncorrected_errors, finding.id) > 0};
 }
 
 }  // namespace

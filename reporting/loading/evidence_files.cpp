@@ -92,7 +92,7 @@ std::vector<std::string> distinct_files(const std::vector<std::string>& paths, L
 
 store::StoredCriteria as_stored(const acceptance::Criteria& criteria) {
   return {acceptance::to_toml(criteria.policy), criteria.site.to_toml(), criteria.order.to_toml(),
-          criteria.topology.text};
+          criteria.topology.text, acceptance::to_toml(criteria.waivers)};
 }
 
 Diagnosis load_logs(const std::vector<std::string>& paths) {

@@ -15,6 +15,7 @@ namespace gpuaccept {
 struct CriteriaInFile {
   std::string file;
   store::StoredCriteria stored;
+  bool of_this_job = false;  ///< the file is that of the job itself, which goes on with it
 };
 
 store::StoredCriteria as_stored(const acceptance::Criteria& criteria);

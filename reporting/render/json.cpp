@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "reporting/render/formats.hpp"
+#include "reporting/render/wording.hpp"
 
 namespace gpuaccept::render {
 namespace {
@@ -35,16 +36,33 @@ Json json_of(const Check& check) {
 }
 
 Json json_of(const Culprit& culprit) {
-  // An adapter's board only marks its place, and must not be sent back for it.
-  const bool is_board = culprit.kind == Part::Kind::gpu;
   return {{"kind", name_of(culprit.kind)},
           {"name", culprit.name},
           {"hosts", culprit.hosts},
-          {"serial", text_or_null(is_board ? culprit.boards.front().serial : culprit.adapter_serial)},
+          {"serial", text_or_null(serial_of(culprit))},
           {"checks", keys_of(culprit.checks)},
           {"effects", keys_of(culprit.effects)},
           {"status", name_of(culprit.status)},
           {"drain", culprit.is_drained()}};
+}
+
+Json json_of(const Node& node) {
+  Json history = Json::array();
+  for (const auto& [start_time, file, what, uneventful] : node.history)
+    history.push_back({{"start_time", start_time}, {"file", file}, {"what", what}});
+  return {{"name", node.name},
+          {"status", name_of(node.status)},
+          {"checks", node.checks},
+          {"serials", node.serials},
+          {"history", history}};
+}
+
+Json json_of(const WaiverUse& waiver) {
+  return {{"check", waiver.check},
+          {"part", waiver.part},
+          {"reason", waiver.reason},
+          {"expires", text_or_null(waiver.expires)},
+          {"state", name_of(waiver.state)}};
 }
 
 /// The playbook's keys, and those without which this could be mistaken for a result of another workload.
@@ -206,10 +224,14 @@ std::string to_json(const RunFigures& run) { return json_of(run).dump(2) + "\n";
 
 std::string to_json(const Verdict& verdict) {
   Json document{{"verdict", name_of(verdict.outcome)}, {"scope", name_of(verdict.scope)}};
+  document["summary"] = text_or_null(summary_of(verdict));
+  document["headline"] = verdict.headline;
   if (verdict.scope == Scope::acceptance && verdict.tests.size() == 1) document.update(result_keys(verdict.tests[0]));
   add_energy_keys(document, verdict.energy);
   document["checks"] = array_of(verdict.checks);
   document["culprits"] = array_of(verdict.culprits);
+  document["nodes"] = array_of(verdict.nodes);
+  document["waivers"] = array_of(verdict.waivers);
   document["findings"] = array_of(verdict.findings);
   document["inputs"] = array_of(verdict.inputs);
   document["tests"] = array_of(verdict.tests);
@@ -217,6 +239,7 @@ std::string to_json(const Verdict& verdict) {
   const DrainAdvice drain = drain_advice(verdict);
   document["exclude"] = text_or_null(drain.exclude);
   document["drain_commands"] = drain.commands;
+  document["retest_commands"] = verdict.retest_commands;
   document["not_checked"] = verdict.not_checked;
   document["overrides"] = array_of(verdict.overrides);
   document["built_in_verdict"] = name_of(verdict.built_in_outcome.value_or(verdict.outcome));

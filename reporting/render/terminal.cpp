@@ -13,6 +13,24 @@
 namespace gpuaccept::render {
 namespace {
 
+void add_summary(Page& page, const Verdict& verdict) {
+  constexpr std::size_t most_faults = 20;
+  if (verdict.nodes.empty()) return;
+  page.paragraph(summary_of(verdict) + ".");
+  if (!verdict.headline.empty()) page.paragraph("Measured: " + joined(verdict.headline, "; ") + ".");
+  std::vector<Culprit> faults = verdict.culprits;
+  std::erase_if(faults, [](const Culprit& culprit) { return culprit.status != Status::fail && !culprit.waived; });
+  for (const Culprit& fault : std::span(faults).first(std::min(faults.size(), most_faults))) {
+    const std::string serial = serial_of(fault).empty() ? "" : ", serial " + serial_of(fault);
+    page.paragraph(fmt::format("{} {}{}: {}", fault.waived ? "Waived:" : "Fault:", fault.name, serial,
+                               joined(keys_of(fault.checks), ", ")));
+    if (!fault.effects.empty()) page.paragraph("Its effects: " + joined(keys_of(fault.effects), ", "), "  ");
+  }
+  if (faults.size() > most_faults)
+    page.paragraph(fmt::format("The report lists {}.", counted(faults.size() - most_faults, "more fault")));
+  page.blank_line();
+}
+
 void add_tests(Page& page, const std::vector<TestFigures>& tests) {
   std::vector<Row> rows{{"Test", "Ranks", "Batch", "Repeats", "Samples/s", "Step ms", "Efficiency", "Precision", "On"}};
   for (const TestFigures& test : tests) {
@@ -103,7 +121,9 @@ void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<
     for (const Check& check : checks) {
       const bool repeated = given.contains(check.advice);
       const bool faulty = status == Status::fail || status == Status::warn;
-      if (check.status != status || (!faulty && (check.advice.empty() || repeated))) continue;
+      if (check.status != status || (check.explained && check.ranks_in_a_group != 1) ||
+          (!faulty && (check.advice.empty() || repeated)))
+        continue;
       page.blank_line();
       const std::string value = check.unit.empty() || !faulty ? "" : quantity(check.value, check.unit) + ", ";
       page.paragraph(fmt::format("{} [{}]: {}{}", title_of(check), name_of(status), value, check.detail));
@@ -151,6 +171,7 @@ void add_findings(Page& page, const std::vector<Finding>& findings) {
 
 std::string to_terminal(const Verdict& verdict, bool colour) {
   Page page(colour);
+  add_summary(page, verdict);
   add_tests(page, verdict.tests);
   add_rates(page, verdict.tests);
   add_checks(page, verdict);
@@ -158,6 +179,13 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   add_findings(page, verdict.findings);
   add_replacements(page, verdict.replacements);
   add_drain_advice(page, drain_advice(verdict));
+  if (!verdict.retest_commands.empty()) {
+    page.blank_line();
+    page.paragraph("After the repairs, to settle what still stands:");
+    for (const std::string& command : verdict.retest_commands) page.unbroken_line("  " + command);
+  }
+  if (!verdict.waivers.empty()) page.blank_line();
+  for (const WaiverUse& waiver : verdict.waivers) page.paragraph(describe(waiver));
   if (!verdict.overrides.empty() || !verdict.notes.empty()) page.blank_line();
   for (const Override& changed : verdict.overrides) {
     page.paragraph(
@@ -165,6 +193,7 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   }
   for (const std::string& note : verdict.notes) page.paragraph(note);
   page.blank_line();
+  if (verdict.nodes.size() > 1) page.paragraph(summary_of(verdict) + ".");
   page.verdict_line(verdict.outcome, remarks_on(verdict));
   std::string profiles;
   for (const EnergyFigures& figures : verdict.energy) profiles += energy_tables(figures) + "\n";

@@ -22,7 +22,7 @@ class Page {
   explicit Page(bool colour) : colour_(colour) {}
 
   void blank_line() {
-    if (!text_.empty()) text_ += '\n';
+    if (!text_.empty() && !text_.ends_with("\n\n")) text_ += '\n';
   }
 
   /// `alignment` has '<' or '>' for each column, or '*' for a column of statuses.

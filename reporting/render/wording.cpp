@@ -1,5 +1,6 @@
 #include "reporting/render/wording.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "reporting/text/utf8.hpp"
@@ -19,9 +20,11 @@ std::string threshold_of(const Check& check) {
 
 std::string remarks_on(const Verdict& verdict) {
   std::vector<std::string> remarks;
+  std::set<std::string> named;
   for (const auto& [status, title] :
        {std::pair{Status::fail, "failed"}, {Status::warn, "warned"}, {Status::not_measured, "not measured"}}) {
-    const std::vector<std::string> ids = ids_with(verdict, status);
+    std::vector<std::string> ids = ids_with(verdict, status);
+    std::erase_if(ids, [&](const std::string& id) { return !named.insert(id).second; });
     if (!ids.empty()) remarks.push_back(fmt::format("{}: {}", title, fmt::join(ids, ", ")));
   }
   if (verdict.scope != Scope::acceptance) {
@@ -46,6 +49,20 @@ std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool op
     if (check.status == status && counts && std::ranges::count(ids, check.id) == 0) ids.push_back(check.id);
   }
   return ids;
+}
+
+// An adapter's board only marks its place, and must not be sent back for it.
+std::string serial_of(const Culprit& culprit) {
+  return culprit.kind == Part::Kind::gpu ? culprit.boards.front().serial : culprit.adapter_serial;
+}
+
+std::string describe(const WaiverUse& waiver) {
+  const std::array states{std::string("matches no failure"),
+                          "had expired on " + waiver.expires + ", before the run began",
+                          std::string("is refused, since the node missed tests and must be retested"),
+                          waiver.expires.empty() ? std::string("is applied") : "is applied, until " + waiver.expires};
+  return fmt::format("The waiver of {} for {} {}: {}", waiver.check, waiver.part,
+                     states.at(static_cast<std::size_t>(waiver.state)), waiver.reason);
 }
 
 std::string duration_of(double seconds) {

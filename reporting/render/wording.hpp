@@ -28,6 +28,12 @@ std::string title_of(const Check& check);
 /// The ids of the checks with this status, each once. Optional ones that were not measured need `optional_too`.
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too = false);
 
+/// A GPU's or an adapter's; empty for any other part, and where it is unknown.
+std::string serial_of(const Culprit& culprit);
+
+/// "The waiver of hardware_errors for node17 is applied: Replacement ordered"
+std::string describe(const WaiverUse& waiver);
+
 /// "42 s", "15.0 min" or "23.9 h".
 std::string duration_of(double seconds);
 

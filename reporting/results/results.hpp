@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -191,11 +192,13 @@ struct PlanRecord {
   std::string name;  ///< "quick", or a file's; empty for other commands
   std::string toml;  ///< its text
   std::vector<PlannedTest> tests;
+  std::string flags;  ///< those of the command line that a retest must repeat, one on each line
 
   bool operator==(const PlanRecord&) const = default;
   static constexpr void fields(auto& field) {
     field("name", &PlanRecord::name);
     field("toml", &PlanRecord::toml);
+    field("flags", &PlanRecord::flags, {.may_be_absent = true});
     field.others(&PlanRecord::tests);
   }
 };
@@ -228,6 +231,17 @@ struct Event {
   }
 };
 
+/// A node that an acceptance went on without.
+struct SetAside {
+  std::string host;
+  std::string reason;
+
+  static constexpr void fields(auto& field) {
+    field("host", &SetAside::host);
+    field("reason", &SetAside::reason);
+  }
+};
+
 struct Results {
   Provenance provenance;
   std::vector<Rank> ranks;
@@ -245,6 +259,11 @@ struct Results {
 
   std::vector<GpuPath> paths;  ///< one for each rank, or none
 
+  // Each time that an acceptance sets nodes aside, it starts a new attempt on the others, with ranks and a clock of its
+  // own.
+  std::vector<SetAside> set_aside;        ///< so far
+  std::vector<Results> earlier_attempts;  ///< from the first
+
   bool from_accept() const { return provenance.command == "accept"; }
   bool from_preflight() const { return provenance.command == "preflight"; }
   /// Such results train nothing, and are no acceptance.
@@ -252,6 +271,11 @@ struct Results {
   /// Its ranks took turns on a GPU, so its speeds say nothing of the hardware.
   bool is_rehearsal() const { return !ranks.empty() && ranks.front().shares_gpu; }
 };
+
+/// Whether every repeat ran all its steps.
+bool ran_to_the_end(const TrainingTest& test);
+
+std::set<std::string> hosts_of(const Results& results);
 
 /// The most steps that any repeat has run.
 std::size_t longest_repeat(const TrainingTest& test);

@@ -41,6 +41,16 @@ std::string_view name_of(Part::Kind kind) {
   return names.at(static_cast<std::size_t>(kind));
 }
 
+std::string_view name_of(Node::Status status) {
+  constexpr std::array names{"accepted", "waived", "untested", "rejected"};
+  return names.at(static_cast<std::size_t>(status));
+}
+
+std::string_view name_of(WaiverUse::State state) {
+  constexpr std::array names{"unmatched", "expired", "refused", "applied"};
+  return names.at(static_cast<std::size_t>(state));
+}
+
 bool is_on_one_host(Part::Kind kind) {
   return kind == Part::Kind::gpu || kind == Part::Kind::adapter || kind == Part::Kind::host;
 }
@@ -58,29 +68,57 @@ std::vector<int> Check::ranks() const {
   return {all.begin(), all.end()};
 }
 
-DrainAdvice drain_advice(const Verdict& verdict) {
-  std::map<std::string, std::set<std::string>> failures_by_host;
-  for (const Culprit& culprit : verdict.culprits) {
-    for (const auto* checks : {&culprit.checks, &culprit.effects}) {
-      for (const auto& [id, status] : *checks) {
-        if (culprit.is_drained() && status == Status::fail) failures_by_host[culprit.hosts.front()].insert(id);
-      }
-    }
+std::string summary_of(const Verdict& verdict) {
+  constexpr std::size_t most_listed_bytes = 60;
+  if (verdict.nodes.empty()) return "";
+  std::map<Node::Status, std::vector<std::string>, std::greater<>> by_status;
+  for (const Node& node : verdict.nodes) by_status[node.status].push_back(node.name);
+  std::string text =
+      fmt::format("{} of {} accepted", grouped(static_cast<double>(by_status[Node::Status::accepted].size())),
+                  counted(verdict.nodes.size(), "node"));
+  by_status.erase(Node::Status::accepted);
+  for (const auto& [status, names] : by_status) {
+    const std::string list = slurm_host_list(names);
+    text += fmt::format("; {} {}{}", grouped(static_cast<double>(names.size())), name_of(status),
+                        list.size() > most_listed_bytes ? "" : " (" + list + ")");
   }
-  std::vector<std::string> all;
-  std::map<std::set<std::string>, std::vector<std::string>> by_reasons;
-  for (const auto& [host, checks] : failures_by_host) {
+  return text;
+}
+
+std::vector<std::string> slurm_names(const std::set<std::string>& hosts, const Verdict& verdict) {
+  const auto short_name = [](const std::string& host) { return host.substr(0, host.find('.')); };
+  std::set<std::string> known = hosts;
+  for (const Node& node : verdict.nodes) known.insert(node.name);
+  std::map<std::string, int> bearers;
+  for (const std::string& host : known) ++bearers[short_name(host)];
+  std::vector<std::string> names;
+  for (const std::string& host : hosts) {
     // A name comes from a file, and to scontrol "ALL", a comma or a bracket would mean other nodes.
     const auto plain = [](unsigned char letter) {
       return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
     };
     if (host.empty() || host.starts_with('-') || !std::ranges::all_of(host, plain)) continue;
-    // Slurm knows a node by its short name, and an address by none.
+    // Slurm knows a node by its short name, unless that is another's too; and an address by none.
     const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
-    const std::string node = host.substr(0, host.find('.'));
-    if (address || node.empty() || plain_name(node) == "all") continue;
-    all.push_back(node);
-    by_reasons[checks].push_back(node);
+    const std::string node = short_name(host);
+    if (!address && !node.empty() && plain_name(node) != "all") names.push_back(bearers[node] > 1 ? host : node);
+  }
+  return names;
+}
+
+DrainAdvice drain_advice(const Verdict& verdict) {
+  std::map<std::string, std::set<std::string>> failures_by_host;
+  for (const Culprit& culprit : verdict.culprits) {
+    for (const auto& [id, status] : culprit.checks) {
+      if (culprit.is_drained() && status == Status::fail) failures_by_host[culprit.hosts.front()].insert(id);
+    }
+  }
+  std::map<std::set<std::string>, std::set<std::string>> hosts_by_reasons;
+  for (const auto& [host, checks] : failures_by_host) hosts_by_reasons[checks].insert(host);
+  std::vector<std::string> all;
+  std::map<std::set<std::string>, std::vector<std::string>> by_reasons;
+  for (const auto& [checks, hosts] : hosts_by_reasons) {
+    for (const std::string& node : slurm_names(hosts, verdict)) all.push_back(by_reasons[checks].emplace_back(node));
   }
   DrainAdvice advice{.exclude = slurm_host_list(all)};
   for (const auto& [checks, hosts] : by_reasons) {

@@ -51,6 +51,9 @@ struct Part {
   std::string name;             ///< of any but a GPU or a host
   std::string serial;           ///< of an adapter, where it is known
   bool only_warns = false;      ///< the check fails for other parts, and this one must not be drained with them
+  bool waived = false;
+  bool stays_with_board = false;  ///< no retest of these GPUs clears it, in this host or in another
+  double seconds_to_appear = 0;   ///< of load, before the fault showed
 };
 
 std::string_view name_of(Part::Kind kind);
@@ -79,6 +82,9 @@ struct Check {
   bool across_hosts = false;    ///< it rests on traffic between hosts, so no retest of one host can replace it
   bool of_collectives = false;  ///< it rests on them alone, though its rule also judges training
   bool listed_singly = false;   ///< the terminal never folds it into a row with like ones
+  bool rerun_helps = true;      ///< else its advice gives another command
+  /// The hosts that a gap or a hostless failure keeps from being accepted; by default, all those of its test or run.
+  std::optional<std::set<std::string>> concerns;
 
   /// Those of its parts, sorted.
   std::vector<std::string> hosts() const;
@@ -98,6 +104,7 @@ struct Culprit {
   std::map<std::string, Status> effects;  ///< those of the groups that it held back
 
   std::string adapter_serial;
+  bool waived = false;
 
   bool is_drained() const { return status == Status::fail && is_on_one_host(kind); }
 };
@@ -146,10 +153,41 @@ struct Replacement {
   std::string detail;  ///< what the first file showed
   std::string file;
   std::string retest_file;
-  std::vector<std::string> hosts;  ///< those that the retest covered
-  bool replaced = false;           ///< else the first result stands
-  std::string reason;              ///< what the retest showed, or why it is not enough
+  std::vector<std::string> hosts;   ///< those that the retest covered
+  bool replaced = false;            ///< else the first result stands
+  std::string reason;               ///< what the retest showed, or why it is not enough
+  std::vector<std::string> blamed;  ///< those of `hosts` that the check named
 };
+
+/// One host of the delivery, as it stands now.
+struct Node {
+  enum class Status : std::uint8_t { accepted, waived, untested, rejected };
+  struct Entry {
+    std::string start_time;
+    std::string file;
+    std::string what;
+    bool uneventful = false;
+  };
+
+  std::string name;
+  Status status = Status::untested;
+  std::set<std::string> checks;      ///< those that keep it from a plain acceptance
+  std::vector<std::string> serials;  ///< of its present GPUs; a UUID where the serial is unknown
+  std::vector<Entry> history;        ///< one for each run that it was in
+};
+std::string_view name_of(Node::Status status);
+
+/// A waiver, and what became of it.
+struct WaiverUse {
+  enum class State : std::uint8_t { unmatched, expired, refused, applied };
+
+  std::string check;
+  std::string part;  ///< "node17" or "serial 1654922006536"
+  std::string reason;
+  std::string expires;
+  State state = State::unmatched;
+};
+std::string_view name_of(WaiverUse::State state);
 
 struct Verdict {
   Outcome outcome = Outcome::incomplete;
@@ -166,7 +204,17 @@ struct Verdict {
   std::optional<Outcome> built_in_outcome;
   std::vector<std::string> notes;
   std::vector<EnergyFigures> energy;  ///< one for each energy profile in the evidence
+  std::vector<Node> nodes;            ///< by name; only in an acceptance
+  std::vector<std::string> headline;  ///< its main measurements, as in "bf16 GEMM 731 TFLOP/s"
+  std::vector<WaiverUse> waivers;
+  std::vector<std::string> retest_commands;  ///< quoted for a shell
 };
+
+/// "62 of 64 nodes accepted; 2 rejected (n[3,7])"; empty without nodes.
+std::string summary_of(const Verdict& verdict);
+
+/// As Slurm knows the hosts. Names that it could not have are left out.
+std::vector<std::string> slurm_names(const std::set<std::string>& hosts, const Verdict& verdict);
 
 /// What an operator would type to keep jobs off the drained culprits. Names that Slurm could not have are left out.
 struct DrainAdvice {

@@ -2,6 +2,8 @@
 
 #include <type_traits>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::acceptance {
 namespace {
 
@@ -36,6 +38,10 @@ const Rule* find_rule(std::string_view id) {
 
 Policy parse_policy(std::string_view toml_bytes, const std::string& file) {
   return {toml_bytes, file, policy_sections()};
+}
+
+Waivers parse_waivers(std::string_view toml_bytes, const std::string& file) {
+  return read_waivers(toml_bytes, file, each_of(rules::all, [](const Rule* rule) { return std::string(rule->id); }));
 }
 
 std::string to_toml(const Policy& policy) { return policy.to_toml(policy_sections()); }

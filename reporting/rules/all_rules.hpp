@@ -10,7 +10,7 @@ namespace gpuaccept::acceptance {
 
 namespace rules {
 
-extern const Rule gpu_present, representative, completion, plan, communication;
+extern const Rule gpu_present, representative, completion, set_aside, plan, communication;
 extern const Rule throughput, scaling_efficiency, step_time;
 extern const Rule stability, step_drift, step_jitter, slow_group, input_consistency;
 extern const Rule utilization, temperature, memory_growth, hardware_errors;
@@ -22,7 +22,7 @@ extern const Rule selftest, passthrough;
 // clang-format off
 /// In the order in which their checks are shown.
 inline constexpr std::array all{
-    &gpu_present, &selftest, &inventory, &order, &representative, &completion, &passthrough, &plan, &communication,
+    &gpu_present, &selftest, &inventory, &order, &representative, &completion, &set_aside, &passthrough, &plan, &communication,
     &energy, &gpu_used, &memory_released, &clock_held,
     &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &slow_group, &input_consistency,
     &utilization, &temperature, &hardware_errors, &memory_growth,
@@ -36,6 +36,8 @@ const Rule* find_rule(std::string_view id);
 
 /// The built-in policy with a TOML file's values in place of its own. Throws InputError.
 Policy parse_policy(std::string_view toml_bytes, const std::string& file);
+/// Throws InputError, also for a check that there is not.
+Waivers parse_waivers(std::string_view toml_bytes, const std::string& file);
 /// Every limit of every rule; parse_policy() reads it back.
 std::string to_toml(const Policy& policy);
 

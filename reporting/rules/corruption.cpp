@@ -20,6 +20,7 @@ class CorruptionSearch {
     for (const MemoryTest& test : results.probes.memory_tests) {
       if (test.bytes > 0) patterned_.insert(test.rank);
       if (test.wrong_words == 0) continue;
+      condemned_.insert(test.rank);
       faults_[test.rank].insert(
           fmt::format("read back {} of a memory pattern", counted(test.wrong_words, "wrong word")));
     }
@@ -121,6 +122,7 @@ class CorruptionSearch {
         continue;
       }
       for (const int rank : unsteady) faults_[rank].insert("gave two fingerprints for the same work");
+      condemned_.insert(unsteady.begin(), unsteady.end());
       if (none_steady) lone_and_unsteady_.insert(unsteady.front());
     }
   }
@@ -143,6 +145,7 @@ class CorruptionSearch {
           if (largest > 1 || tied) (weights ? replicated_[round.test] : matched_).insert(rank);
           if (!tied && ranks.size() == largest) continue;
           diverged_ = diverged_ || weights;
+          if (!weights && !tied) condemned_.insert(rank);
           faults_[rank].insert(weights ? "ended training with weights unlike the other replicas'"
                                        : "has a fingerprint unlike its peers'");
         }
@@ -175,7 +178,12 @@ class CorruptionSearch {
       check.detail += "; no majority tells which is right";
       check.advice.insert(0, "Rerun with three or more like GPUs, to tell the bad from the good. ");
     }
-    blame_gpus(check, results_, ranks);
+    for (const bool lasting : {false, true}) {
+      std::vector<int> alike = ranks;
+      std::erase_if(alike, [&](int rank) { return condemned_.contains(rank) != lasting; });
+      if (!alike.empty())
+        check.parts.emplace_back(part_of_ranks(Part::Kind::gpu, results_, alike)).stays_with_board = lasting;
+    }
     check.across_hosts = diverged_ && spans_hosts(results_);
     check.clears_the_rest = first_gap().empty() && library_doubt_.empty();
     return check;
@@ -195,7 +203,7 @@ class CorruptionSearch {
     for (int rank = 0; rank < std::ssize(results_.ranks); ++rank) {
       const auto gap = [&](std::string_view what) { return fmt::format("{} {}", name_of_rank(results_, rank), what); };
       if (!patterned_.contains(rank)) return gap("had no memory pattern test");
-      if (!repeated_.contains(rank)) return gap("did not repeat its fingerprint");
+      if (!repeated_.contains(rank)) return gap("had its fingerprint taken only once");
       if (results_.ranks.size() > 1 && !matched_.contains(rank)) {
         return gap("has no peer of its model and software to compare its fingerprint with");
       }
@@ -217,6 +225,7 @@ class CorruptionSearch {
   std::string library_doubt_;  ///< a fault that all GPUs share; empty without one
   std::set<Work> unrepeatable_;
   std::set<int> lone_and_unsteady_;
+  std::set<int> condemned_;  ///< the board itself is known to have computed or held wrong values
   std::set<int> patterned_, matched_, repeated_;
   std::map<std::string, std::set<int>> replicated_;  ///< by test
 };
@@ -265,6 +274,7 @@ Checks fingerprints_against(const Results& results, Votes& votes, const std::str
     check.advice = "Results from these GPUs cannot be trusted. Keep their hosts out of service.";
     check.clears_the_rest = true;
     blame_gpus(check, results, odd);
+    check.parts.back().stays_with_board = true;
   }
   return check;
 }

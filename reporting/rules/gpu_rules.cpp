@@ -182,13 +182,35 @@ Checks in_each_test(const Results& results, const Criteria& criteria) {
   return checks;
 }
 
+/// The training that a GPU had done when it first overheated.
+double seconds_until_hot(const Results& results, int rank, const Policy& policy) {
+  const Threshold hot = temperature_threshold(policy, results.ranks[rank].gpu_name);
+  const std::vector<GpuSample>& samples = results.telemetry[rank].samples;
+  const auto first = std::ranges::find_if(samples, [&](const GpuSample& sample) {
+    FleetGpu gpu;
+    gpu.slowdown_reasons = std::max(sample.slowdown_reasons, 0);
+    return hot.crossed_by(sample.temperature_c) ||
+           policy.threshold(memory_too_hot).crossed_by(sample.memory_temperature_c) || !slowdown_of(gpu).empty();
+  });
+  double seconds = 0;
+  for (const TrainingTest& test : results.training) {
+    for (std::size_t row = 0; row < test.repeat_end_seconds.size() && first != samples.end(); row += test.ranks.size())
+      seconds +=
+          std::fmax(0, std::min(test.repeat_end_seconds[row], first->end_seconds) - test.repeat_start_seconds[row]);
+  }
+  return seconds;
+}
+
 Check temperature_of_run(const Results& results, const Criteria& criteria) {
   if (const std::optional<Check> unwatched = without_telemetry(results)) return *unwatched;
   Fleet fleet;
   for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
     fleet.push_back(member_of_run(results, rank, analysis::summarize_run(results, rank)));
   }
-  return temperature_of(fleet, criteria.policy);
+  Check check = temperature_of(fleet, criteria.policy);
+  for (Part& part : check.parts)
+    part.seconds_to_appear = seconds_until_hot(results, *part.ranks.begin(), criteria.policy);
+  return check;
 }
 
 }  // namespace
@@ -213,6 +235,7 @@ const Rule rules::temperature{
     .of_run = temperature_of_run,
     .of_other_files = in_the_tables<temperature_of>,
     .of_energy = [](const EnergyCase& the_case) { return temperature_of_run(the_case.results, the_case.criteria); },
+    .slows_its_groups = true,
     .marks = HeatMapOf::temperature,
 };
 

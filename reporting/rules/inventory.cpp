@@ -21,9 +21,17 @@ FleetInventory::FleetInventory(const Results& results, const Order& order)
 
 std::vector<std::string> FleetInventory::renew(const FleetInventory& later, const std::set<std::string>& hosts) {
   std::vector<std::string> renewed;
+  std::set<std::string> taken = hosts;
+  for (const HostInventory& host : later.inventory.hosts) {
+    if (std::ssize(ranks) >= inventory.expected_gpus.value_or(0) ||
+        std::ranges::count(inventory.hosts, host.host, &HostInventory::host) > 0)
+      continue;
+    inventory.hosts.push_back(host);
+    taken.insert(host.host);
+  }
   for (HostInventory& host : inventory.hosts) {
     const auto now = std::ranges::find(later.inventory.hosts, host.host, &HostInventory::host);
-    if (now == later.inventory.hosts.end() || !hosts.contains(host.host)) continue;
+    if (now == later.inventory.hosts.end() || !taken.contains(host.host)) continue;
     host = *now;
     renewed.push_back(host.host);
     const auto is_on_it = [&](const Rank& rank) { return rank.host == host.host; };
@@ -59,11 +67,12 @@ void InventoryRemarks::note(Status status, const HostGpu& at, const std::string&
 }
 
 Check InventoryRemarks::check_of(Status status) const {
-  Check check{.status = status, .required = true};
+  Check check{.status = status, .required = true, .concerns = std::set<std::string>{}};
   std::set<std::string_view> advised;
   std::vector<std::string> clauses;
   for (const Remark& each : remarks_.at(status)) {
     if (status != Status::not_measured) check.parts.push_back(each.part);  // no one is to blame for a gap
+    check.concerns->insert(each.part.hosts.begin(), each.part.hosts.end());
     if (advised.insert(each.advice).second) check.advice.append(check.advice.empty() ? "" : " ").append(each.advice);
     std::string where = slurm_host_list({each.part.hosts.begin(), each.part.hosts.end()});
     if (!each.gpus.empty())

@@ -13,7 +13,7 @@ namespace gpuaccept::acceptance {
 struct FleetInventory {
   FleetInventory(const Results& results, const Order& order);
 
-  /// Takes these hosts from a later inventory, and returns those that both have.
+  /// Takes these hosts from a later inventory, and its new ones too while GPUs are lacking. Returns those that it took.
   std::vector<std::string> renew(const FleetInventory& later, const std::set<std::string>& hosts);
 
   Inventory inventory;

@@ -36,8 +36,12 @@ class InventoryJudgement {
   /// Those that an acceptance tests; or, before one, those that a job could have.
   std::int64_t usable_gpus(const HostInventory& host) const {
     if (!on_cpus(fleet_.ranks)) {
-      return std::ranges::count_if(fleet_.ranks,
-                                   [&](const Rank& rank) { return rank.has_gpu() && rank.host == host.host; });
+      std::set<std::string> boards;  // two ranks may have been given the same one
+      for (const Rank& rank : fleet_.ranks) {
+        if (rank.has_gpu() && rank.host == host.host)
+          boards.insert(rank.gpu_uuid.empty() ? std::to_string(rank.local_rank) : rank.gpu_uuid);
+      }
+      return std::ssize(boards);
     }
     return std::ranges::count_if(host.gpus, [](const GpuInventory& gpu) {
       return gpu.access == GpuAccess::listed || gpu.access == GpuAccess::unread;

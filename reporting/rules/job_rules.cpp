@@ -121,8 +121,11 @@ Check completion_of(const Results& results) {
             .advice = "Rerun, with time enough to finish."};
   }
   if (!results.complete) {
-    const bool another_check_tells_why = first_event(results, EventKind::communication_error) != nullptr ||
-                                         gpu_present_in(results).status == Status::fail;
+    const bool another_check_tells_why =
+        first_event(results, EventKind::communication_error) != nullptr ||
+        gpu_present_in(results).status == Status::fail ||
+        std::ranges::any_of(results.set_aside,
+                            [hosts = hosts_of(results)](const SetAside& node) { return hosts.contains(node.host); });
     if (another_check_tells_why) return {.detail = "the run ended early"};
     return {.status = Status::fail,
             .detail = "the run ended early and left no reason, as when it is killed",

@@ -189,6 +189,8 @@ Checks ordered_hosts_in(const Evidence& evidence, const Order& order) {
     // An inventory tests nothing, so it cannot stand in for a run that left its host out.
     if (evidence.runs.empty() || !(run->results.from_preflight() || run->results.energy))
       present.merge(nodes_of(run->results));
+    for (const SetAside& node : run->results.set_aside)
+      present.insert(node_name(node.host));  // `set_aside` tells of it
   }
   std::vector<std::string> absent, extra;
   std::ranges::set_difference(order.hosts, present, std::back_inserter(absent));
@@ -202,7 +204,7 @@ Checks ordered_hosts_in(const Evidence& evidence, const Order& order) {
   }
   if (absent.empty()) {
     checks.push_back({.status = Status::pass,
-                      .detail = fmt::format("all {} of the order took part", counted(order.hosts.size(), "host"))});
+                      .detail = fmt::format("all {} of the order were in a job", counted(order.hosts.size(), "host"))});
   } else {
     checks.push_back(
         {.status = Status::fail,

@@ -137,6 +137,7 @@ const Rule rules::stalls{.id = "stalls",
                          .limits = {stalled_rounds, stalls_fail},
                          .of_run = stalls_in,
                          .rests_on_speed = true,
+                         .slows_its_groups = true,
                          .marks = HeatMapOf::speed};
 
 const Rule rules::clocks{.id = "clocks",

@@ -1,4 +1,4 @@
-// Whether the job did what an acceptance must: `plan` and `representative`.
+// Whether the job did what an acceptance must: `plan`, `set_aside` and `representative`.
 #include <map>
 
 #include "reporting/rules/all_rules.hpp"
@@ -7,14 +7,6 @@
 
 namespace gpuaccept::acceptance {
 namespace {
-
-bool ran_to_the_end(const TrainingTest* test) {
-  if (test == nullptr || test->repeats() == 0) return false;
-  for (std::size_t repeat = 0; repeat < test->repeats(); ++repeat) {
-    if (test->steps_run[repeat] == 0 || test->steps_run[repeat] < test->steps_planned[repeat]) return false;
-  }
-  return true;
-}
 
 /// One check for the plan, and one for each of its rows that the allocation could not run.
 Checks plan_of(const Results& results, const Criteria& /*criteria*/) {
@@ -26,7 +18,8 @@ Checks plan_of(const Results& results, const Criteria& /*criteria*/) {
     if (!planned.unfit.empty()) {
       left_out.push_back(
           {.test = planned.name, .status = Status::not_applicable, .detail = planned.row + ": " + planned.unfit});
-    } else if (!ran_to_the_end(training_named(results, planned.name))) {
+    } else if (const TrainingTest* test = training_named(results, planned.name);
+               test == nullptr || !ran_to_the_end(*test)) {
       missing.push_back(planned.name);
     }
   }
@@ -36,6 +29,20 @@ Checks plan_of(const Results& results, const Criteria& /*criteria*/) {
   if (!missing.empty()) whole = {.detail = fmt::format("'{}' lacks {}", plan.name, first_few(missing))};
   left_out.insert(left_out.begin(), whole);
   return left_out;
+}
+
+Checks set_aside_in(const Results& results, const Criteria& /*criteria*/) {
+  if (results.set_aside.empty()) return {};
+  Check check{.status = Status::fail,
+              .detail = first_few(
+                  each_of(results.set_aside, [](const SetAside& node) { return node.host + ": " + node.reason; })),
+              .advice =
+                  "The job went on without these nodes, so they missed the rest of the plan. Repair them, and retest "
+                  "them with a good node.",
+              .clears_the_rest = true,
+              .across_hosts = true};
+  for (const SetAside& node : results.set_aside) blame_host(check, node.host);
+  return check;
 }
 
 std::optional<Check> mixed_gpu_models(const Results& results) {
@@ -84,6 +91,12 @@ const Rule rules::plan{.id = "plan",
                        .retest = {Redo::whole_plan, Load::any},
                        .source = Source::ours,
                        .of_run = plan_of};
+
+const Rule rules::set_aside{.id = "set_aside",
+                            .need = Need::wherever_given,
+                            .retest = {Redo::plan_on_node, Load::any},
+                            .source = Source::ours,
+                            .of_run = set_aside_in};
 
 /// It gives a check only for evidence that must never pass.
 const Rule rules::representative{

@@ -350,6 +350,7 @@ const Rule rules::straggler{
                  const Criteria& criteria) { return run.sweeps_only() ? Checks() : straggler_in(run, criteria); },
     .among_files = gpus_among_files,
     .rests_on_speed = true,
+    .slows_its_groups = true,
     .marks = HeatMapOf::speed,
 };
 
@@ -365,6 +366,7 @@ const Rule rules::floor{
     .of_run = [](const Results& run,
                  const Criteria& criteria) { return run.sweeps_only() ? Checks() : floor_in(run, criteria); },
     .rests_on_speed = true,
+    .slows_its_groups = true,
     .marks = HeatMapOf::speed,
 };
 

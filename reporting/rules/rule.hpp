@@ -62,6 +62,7 @@ enum class Need {
 enum class Redo {
   never,          ///< no later run replaces it
   whole_plan,     ///< on all the hosts and for as long: the fault ended the job, so the others were cut short too
+  plan_on_node,   ///< the same plan, on the blamed hosts
   same_test,      ///< train; for a check of one test, the same workload on as many GPUs
   same_workload,  ///< the same, on any number of GPUs
   any_training,
@@ -117,6 +118,8 @@ struct Rule {
   std::function<void(std::vector<Check>& all, const Case&)> advise;
 
   bool rests_on_speed = false;      ///< so a rehearsal on a shared GPU cannot measure it
+  bool slows_its_groups = false;    ///< a part that fails it holds back all that train with it
+  bool follows_slowest = false;     ///< it judges the pace of ranks that train together, so such a part explains it
   bool proves_performance = false;  ///< summaries alone pass only if such a check could be judged
   HeatMapOf marks = HeatMapOf::nothing;
 };

@@ -121,6 +121,7 @@ const Rule rules::scaling_efficiency{
                least_efficiency::less_without_nvlink, efficiency_shortfall_warns, efficiency_shortfall_fails},
     .of_test = for_each_group(efficiency_of),
     .rests_on_speed = true,
+    .follows_slowest = true,
     .proves_performance = true,
 };
 
@@ -130,6 +131,7 @@ const Rule rules::step_time{.id = "step_time",
                             .value = "Step time / single-GPU step time - 1.",
                             .limits = {step_time_warns},
                             .of_test = for_each_group(step_time_of),
-                            .rests_on_speed = true};
+                            .rests_on_speed = true,
+                            .follows_slowest = true};
 
 }  // namespace gpuaccept::acceptance

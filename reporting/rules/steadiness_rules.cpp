@@ -218,14 +218,16 @@ const Rule rules::stability{.id = "stability",
                             .limits = {least_repeats, range_warns, range_fails},
                             .of_test = for_each_group(stability_of),
                             .of_energy = stability_of_energy,
-                            .rests_on_speed = true};
+                            .rests_on_speed = true,
+                            .follows_slowest = true};
 
 const Rule rules::step_drift{.id = "step_drift",
                              .retest = {Redo::same_test, Load::sustained},
                              .value = "Median of the last tenth of the steps / that of the first - 1.",
                              .limits = {drift_warns, drift_fails},
                              .of_test = for_each_group_with_steps(drift_of),
-                             .rests_on_speed = true};
+                             .rests_on_speed = true,
+                             .follows_slowest = true};
 
 const Rule rules::step_jitter{.id = "step_jitter",
                               .need = Need::optional,
@@ -233,7 +235,8 @@ const Rule rules::step_jitter{.id = "step_jitter",
                               .value = "Standard deviation / mean of the step time.",
                               .limits = {jitter_warns},
                               .of_test = for_each_group_with_steps(jitter_of),
-                              .rests_on_speed = true};
+                              .rests_on_speed = true,
+                              .follows_slowest = true};
 
 const Rule rules::slow_group{
     .id = "slow_group",
@@ -243,7 +246,7 @@ const Rule rules::slow_group{
     .limits = {slow_group_warns, slow_group_fails},
     .of_test = slow_group_in,
     .rests_on_speed = true,
-};
+    .follows_slowest = true};
 
 const Rule rules::input_consistency{
     .id = "input_consistency",

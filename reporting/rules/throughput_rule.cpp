@@ -149,6 +149,7 @@ const Rule rules::throughput{.id = "throughput",
                              .of_test = for_each_group(throughput_of),
                              .advise = advise_on_throughput,
                              .rests_on_speed = true,
+                             .follows_slowest = true,
                              .proves_performance = true};
 
 }  // namespace gpuaccept::acceptance

@@ -8,7 +8,10 @@
 namespace gpuaccept::store {
 namespace {
 
-std::filesystem::path replaced_name(const std::filesystem::path& path) { return path.string() + ".replaced"; }
+/// A run that was killed leaves the file that it replaced, so the next takes another name.
+std::filesystem::path replaced_name(const std::filesystem::path& path, int number) {
+  return path.string() + ".replaced" + (number == 1 ? "" : "-" + std::to_string(number));
+}
 
 /// A link to the results stays a link, so it is the file behind it that moves.
 std::filesystem::path behind_links(const std::filesystem::path& path) {
@@ -81,8 +84,9 @@ void CheckpointFile::write(const Snapshot& snapshot, const std::function<bool()>
   if (!written_ && overwrite_) {
     std::error_code none;
     const std::filesystem::path earlier = behind_links(path_);
-    std::filesystem::rename(earlier, replaced_name(path_), none);
-    if (!none) set_aside_ = earlier;
+    while (std::filesystem::exists(replaced_name(path_, replaced_number_), none)) ++replaced_number_;
+    std::filesystem::rename(earlier, replaced_name(path_, replaced_number_), none);
+    if (!none) replaced_ = earlier;
   }
   file.publish();
   written_ = true;
@@ -92,8 +96,8 @@ void CheckpointFile::write(const Snapshot& snapshot, const std::function<bool()>
 
 void CheckpointFile::withdraw() {
   std::error_code ignored;
-  if (!set_aside_.empty()) {
-    std::filesystem::rename(replaced_name(path_), set_aside_, ignored);
+  if (!replaced_.empty()) {
+    std::filesystem::rename(replaced_name(path_, replaced_number_), replaced_, ignored);
   } else if (written_) {
     std::filesystem::remove(behind_links(path_), ignored);
   }
@@ -101,7 +105,8 @@ void CheckpointFile::withdraw() {
 
 void CheckpointFile::clear_away(const std::filesystem::path& path) {
   std::error_code ignored;
-  for (const auto& extra : {journal_beside(path), replaced_name(path)}) std::filesystem::remove(extra, ignored);
+  std::filesystem::remove(journal_beside(path), ignored);
+  for (int number = 1; std::filesystem::remove(replaced_name(path, number), ignored);) ++number;
 }
 
 }  // namespace gpuaccept::store

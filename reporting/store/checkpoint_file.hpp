@@ -62,7 +62,8 @@ class CheckpointFile {
   std::size_t most_inline_bytes_;
   bool overwrite_;
   bool written_ = false;
-  std::filesystem::path set_aside_;
+  std::filesystem::path replaced_;  ///< the file that had this name
+  int replaced_number_ = 1;
   JournalMark journal_;
   StepCounts journaled_;
 };

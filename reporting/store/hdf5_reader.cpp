@@ -60,6 +60,8 @@ Reader Reader::group(const std::string& name) const {
   return {Handle(H5Gopen2(group_, name.c_str(), H5P_DEFAULT), path_ + name), path_ + name + "/", file_bytes_};
 }
 
+Reader Reader::itself() const { return {Handle(H5Gopen2(group_, ".", H5P_DEFAULT), path_), path_, file_bytes_}; }
+
 bool Reader::has(const std::string& name) const {
   return checked(H5Lexists(group_, name.c_str(), H5P_DEFAULT), path_ + name) > 0;
 }

@@ -16,6 +16,7 @@ class Reader {
   /// The root group.
   explicit Reader(hid_t file);
   Reader group(const std::string& name) const;
+  Reader itself() const;
   bool has(const std::string& name) const;
   /// Sorted.
   std::vector<std::string> members() const;

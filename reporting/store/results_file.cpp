@@ -56,6 +56,7 @@ void write_groups(const h5::Writer& root, const Results& results) {
   write_table(root.group("ranks"), "rank", results.ranks);
   write_table(root.group("events"), "event", results.events);
   if (!results.findings.empty()) write_table(root.group("findings"), "finding", results.findings);
+  if (!results.set_aside.empty()) write_table(root.group("set_aside"), "node", results.set_aside);
   if (results.from_accept()) write_record(write_table(root.group("plan"), "entry", results.plan.tests), results.plan);
   for (const auto write :
        {write_training, write_probes, write_inventory, write_paths, write_collectives, write_energy, write_telemetry}) {
@@ -63,11 +64,12 @@ void write_groups(const h5::Writer& root, const Results& results) {
   }
 }
 
-Results read_groups(hid_t file) {
-  Group top(h5::Reader(file), 0);
+Results read_groups(const Group& attempt) {
+  Group top = attempt.for_job_of(0);
   Results results{.provenance = read_provenance(top), .ranks = read_table<Rank>(top.open("ranks"), {"rank"})};
   if (results.ranks.empty()) top.refuse("ranks/host", "lists no rank");
-  const Group root(h5::Reader(file), results.ranks.size());
+  const Group root = attempt.for_job_of(results.ranks.size());
+  if (root.has("set_aside")) results.set_aside = read_table<SetAside>(root.open("set_aside"), {"node"});
   results.complete = root.to_flag("complete", root.attribute<double>("complete"));
   results.events = read_table<Event>(root.open("events"), {"event"});
   if (root.has("findings")) results.findings = read_table<Finding>(root.open("findings"), {"finding"});
@@ -131,18 +133,30 @@ ResultsFile read_opened(const std::string& name, const h5::Handle& access, const
     const h5::Handle file(H5Fopen(path, H5F_ACC_RDONLY, access), "opening");
     const h5::Reader root(file);
     require_our_schema(root, name);
-    Results results = read_groups(file);
+    const Group top(h5::Reader(file), 0);
+    Results results = read_groups(top);
+    if (top.has("attempts")) {
+      const Group attempts = top.open("attempts");
+      for (const std::string& number : attempts.members_in_order())
+        results.earlier_attempts.push_back(read_groups(attempts.open(number)));
+    }
     const h5::Reader policy = root.group("policy");
     JournalMark journal;
     if (root.has_attribute("journal_bytes")) {
       journal = {root.attribute<std::uint64_t>("journal_id"), root.attribute<std::uint64_t>("journal_bytes")};
     }
+    const auto newer = [&](const char* key) {
+      return policy.has_attribute(key) ? policy.attribute<std::string>(key) : "";
+    };
     return {std::move(results),
             {policy.attribute<std::string>("policy_toml"), policy.attribute<std::string>("baseline_toml"),
-             policy.has_attribute("order_toml") ? policy.attribute<std::string>("order_toml") : "",
-             policy.has_attribute("topology") ? policy.attribute<std::string>("topology") : ""},
+             newer("order_toml"), newer("topology"), newer("waivers_toml")},
             journal};
   } catch (const h5::Error& error) {
+    if (std::string_view(error.what()).find("filter") != std::string_view::npos &&
+        std::string_view(error.what()).find("registered") != std::string_view::npos)
+      throw InputError(name +
+                       " is compressed by a filter that this HDF5 library lacks; give the file as gpuaccept wrote it");
     throw InputError(fmt::format("{} is damaged or truncated: {}", name, error.what()));
   } catch (const std::bad_alloc&) {
     throw InputError(name + " holds more than fits in memory; if it is compressed, expand it with h5repack -f NONE");
@@ -161,11 +175,20 @@ void write_results(const PendingFile& file, const Results& results, const Stored
       root.attribute("journal_bytes", journal.bytes);
     }
     write_groups(root, results);
+    if (!results.earlier_attempts.empty()) {
+      const h5::Writer attempts = root.group("attempts");
+      for (int position = 0; const Results& earlier : results.earlier_attempts) {
+        const h5::Writer group = attempts.group(std::to_string(position + 1));
+        group.attribute("position", position++);
+        write_groups(group, earlier);
+      }
+    }
     const h5::Writer policy = root.group("policy");
     policy.attribute("policy_toml", criteria.policy);
     policy.attribute("baseline_toml", criteria.baseline);
     policy.attribute("order_toml", criteria.order);
     policy.attribute("topology", criteria.topology);
+    policy.attribute("waivers_toml", criteria.waivers);
   });
 }
 

@@ -18,6 +18,7 @@ struct StoredCriteria {
   std::string baseline;  ///< empty without a site baseline
   std::string order;     ///< empty without one
   std::string topology;  ///< the same
+  std::string waivers;   ///< the same
 };
 
 /// Which journal holds a checkpoint's steps, and how much of it. See step_journal.hpp.
@@ -44,7 +45,13 @@ ResultsFile read_results(const std::filesystem::path& path);
 /// The same for a file's bytes, which came from a pipe.
 ResultsFile read_results_image(std::string_view bytes, const std::string& name);
 
-/// Whether a file that starts with these bytes is HDF5.
-inline bool is_hdf5(std::string_view start) { return start.starts_with("\x89HDF"); }
+/// Whether a file that starts with these bytes is HDF5. Its signature may follow a user block of 512 bytes, or of twice
+/// that, and so on.
+inline bool is_hdf5(std::string_view start) {
+  for (std::size_t at = 512; at < start.size(); at *= 2) {
+    if (start.substr(at).starts_with("\x89HDF\r\n\x1a\n")) return true;
+  }
+  return start.starts_with("\x89HDF");
+}
 
 }  // namespace gpuaccept::store

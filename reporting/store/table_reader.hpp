@@ -19,6 +19,8 @@ class Group : public h5::Reader {
  public:
   Group(h5::Reader group, std::size_t job_ranks) : h5::Reader(std::move(group)), job_ranks_(job_ranks) {}
   Group open(const std::string& name) const { return {group(name), job_ranks_}; }
+  /// The same group, as the results of that many ranks.
+  Group for_job_of(std::size_t ranks) const { return {itself(), ranks}; }
   /// The names of the groups inside, by their attribute `position`.
   std::vector<std::string> members_in_order() const;
 

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/steps.hpp"
 
@@ -112,6 +113,45 @@ class Blame {
       for (const std::string& host : group->hosts)
         enter({.kind = Kind::host, .name = host, .hosts = {host}, .only_its_group = true}, {},
               {check.id, status_of(*group, check), hosts});
+    }
+  }
+
+  /// A check of a test that was one group names no part. It is the effect of any slow part among these hosts.
+  bool add_as_effect(const Check& check, const std::set<std::string>& hosts) {
+    const auto slows = [](const auto& entry) {
+      return entry.second == Status::fail && find_rule(entry.first) != nullptr &&
+             find_rule(entry.first)->slows_its_groups;
+    };
+    bool explained = false;
+    for (const std::string& host : hosts) {
+      for (Culprit* culprit : culprits_on(host, Status::fail)) {
+        if (std::ranges::none_of(culprit->checks, slows)) continue;
+        explained = true;
+        keep_graver(culprit->effects, check.id, check.status);
+      }
+    }
+    return explained;
+  }
+
+  /// A node is set aside for a fault that is known already, unless it vanished. Returns whether all of them were.
+  bool add_set_aside(const Check& check) {
+    bool explained = true;
+    for (const std::string& host : check.hosts()) {
+      std::vector<Culprit*> known = culprits_on(host, Status::fail);
+      std::erase_if(known, [](const Culprit* culprit) { return !culprit->is_drained(); });
+      for (Culprit* culprit : known) keep_graver(culprit->effects, check.id, check.status);
+      if (known.empty()) enter({Kind::host, host, {host}}, {}, {check.id, check.status, 1});
+      explained = explained && !known.empty();
+    }
+    return explained;
+  }
+
+  void mark_waived(const Check& check) {
+    for (const Part& part : check.parts) {
+      for (const std::string& host : part.waived ? part.hosts : std::set<std::string>{}) {
+        for (Culprit* culprit : culprits_on(host, Status::warn))
+          culprit->waived |= culprit->status == Status::warn && culprit->checks.contains(check.id);
+      }
     }
   }
 
@@ -236,7 +276,7 @@ void find_culprits(Verdict& verdict, const Evidence& evidence) {
   for (const Finding& finding : verdict.findings) blame.add(finding);
   std::multimap<int, Check*> by_group_size;
   for (Check& check : verdict.checks) {
-    if (!falls_short(check.status)) continue;
+    if (!falls_short(check.status) || check.id == rules::set_aside.id) continue;
     if (check.ranks_in_a_group == 0) {
       blame.add(check);
     } else {
@@ -245,6 +285,15 @@ void find_culprits(Verdict& verdict, const Evidence& evidence) {
   }
   for (const auto& [size, check] : by_group_size) check->explained = blame.explains_all_groups(*check);
   for (const auto& [size, check] : by_group_size) size == 1 ? blame.add(*check) : blame.add_groups(*check);
+  for (Check& check : verdict.checks) {
+    const Rule* rule = find_rule(check.id);
+    if (rule == nullptr || !falls_short(check.status)) continue;
+    blame.mark_waived(check);
+    if (rule == &rules::set_aside) check.explained = blame.add_set_aside(check);
+    if (const Run* run = run_named(evidence, check.file);
+        rule->follows_slowest && check.parts.empty() && run != nullptr)
+      check.explained = blame.add_as_effect(check, hosts_behind(check, *run));
+  }
   verdict.culprits = blame.culprits();
 }
 

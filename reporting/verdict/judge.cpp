@@ -37,6 +37,7 @@ Verdict apply_rules_without_retests(const Evidence& evidence, const Criteria& cr
 Verdict judge_by(const Evidence& evidence, const Criteria& criteria) {
   Verdict verdict = has_retest(evidence) ? apply_rules_with_retests(evidence, criteria)
                                          : apply_rules_without_retests(evidence, criteria);
+  apply_waivers(verdict, evidence, criteria.waivers);
   require_something_judged(verdict);
   verdict.outcome = outcome_of(verdict.checks);
   return verdict;
@@ -60,9 +61,27 @@ Verdict judge(const Evidence& evidence, const Criteria& criteria) {
   verdict.inputs = inputs_of(evidence);
   verdict.overrides = criteria.policy.overrides();
   if (!verdict.overrides.empty() || !criteria.site.empty())
-    verdict.built_in_outcome = judge_by(evidence, {.order = criteria.order, .topology = criteria.topology}).outcome;
+    verdict.built_in_outcome =
+        judge_by(evidence, {.order = criteria.order, .topology = criteria.topology, .waivers = criteria.waivers})
+            .outcome;
   find_culprits(verdict, evidence);
+  if (verdict.scope == Scope::acceptance) describe_nodes(verdict, evidence, criteria);
   return verdict;
+}
+
+std::vector<SetAside> nodes_to_set_aside(const Verdict& verdict, const Results& results) {
+  const std::set<std::string> hosts = hosts_of(results);
+  std::map<std::string, std::set<std::string>> failures;
+  for (const Culprit& culprit : verdict.culprits) {
+    if (!culprit.is_drained() || culprit.only_its_group || !hosts.contains(culprit.hosts.front())) continue;
+    for (const auto& [id, status] : culprit.checks) {
+      if (status == Status::fail) failures[culprit.hosts.front()].insert(id);
+    }
+  }
+  if (failures.size() == hosts.size() || results.is_rehearsal()) return {};
+  return each_of(failures, [](const auto& entry) {
+    return SetAside{entry.first, "it failed " + joined(entry.second, ", ")};
+  });
 }
 
 Verdict judge_self_test(const Results& results) {

@@ -10,6 +10,10 @@ namespace gpuaccept::acceptance {
 /// Applies every rule. It reads no clock, file, environment or device.
 Verdict judge(const Evidence& evidence, const Criteria& criteria);
 
+/// The hosts that an unfinished acceptance should go on without, by the verdict on it so far. None if that is all of
+/// them.
+std::vector<SetAside> nodes_to_set_aside(const Verdict& verdict, const Results& results);
+
 /// The verdict of `selftest`, from its results' `ranks`, `self_test` and `events`.
 Verdict judge_self_test(const Results& results);
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/steps.hpp"
 
@@ -9,28 +10,8 @@ namespace {
 
 using HostSet = std::set<std::string>;
 
-const RetestRule& retest_rule_of(const Check& check) {
-  static const RetestRule without_a_rule{Redo::never, Load::any};
-  const Rule* rule = find_rule(check.id);
-  return rule == nullptr ? without_a_rule : rule->retest;
-}
-
 bool same_workload(const TrainingTest& one, const TrainingTest& other) {
   return analysis::workload_difference(one.workload, other.workload).empty();
-}
-
-/// In the tests that train what one of `like` does.
-double seconds_under_load(std::span<const TrainingTest> tests, std::span<const TrainingTest> like) {
-  double seconds = 0;
-  for (const TrainingTest& test : tests) {
-    if (std::ranges::none_of(like, [&](const TrainingTest& other) { return same_workload(test, other); })) continue;
-    const std::size_t planned_rows = (test.repeats() - test.further_repeats) * test.ranks.size();
-    for (std::size_t row = 0; row < std::min(planned_rows, test.repeat_end_seconds.size()); row += test.ranks.size()) {
-      const double span = test.repeat_end_seconds[row] - test.repeat_start_seconds[row];
-      seconds += span > 0 ? span : 0;
-    }
-  }
-  return seconds;
 }
 
 std::map<std::string, std::vector<const Rank*>> ranks_by_host(const Results& results) {
@@ -45,7 +26,7 @@ bool drives_the_same_gpus(const std::vector<const Rank*>& before, const std::vec
                           const Inventory& inventory) {
   if (now.size() < before.size()) return false;
   const auto driven = [&](const Rank* then) {
-    return std::ranges::any_of(now, [&](const Rank* rank) {
+    return !then->has_gpu() || std::ranges::any_of(now, [&](const Rank* rank) {
       return rank->gpu_uuid == then->gpu_uuid || (!rank->pci_address.empty() && rank->pci_address == then->pci_address);
     });
   };
@@ -56,25 +37,33 @@ bool drives_the_same_gpus(const std::vector<const Rank*>& before, const std::vec
 /// What one retest does to one earlier run's checks.
 class Replacer {
  public:
-  Replacer(JudgedRun& first, const JudgedRun& retest, const Checks& against_first)
+  Replacer(JudgedRun& first, const JudgedRun& retest, const RetestContext& context)
       : first_(first),
         before_(first.run->results),
         retest_(retest),
         now_(retest.run->results),
-        against_first_(against_first) {
+        context_(context),
+        same_job_(!first.run->continued_in.empty() && (retest.run->continued_in == first.run->continued_in ||
+                                                       retest.run->file == first.run->continued_in)) {
     const auto now = ranks_by_host(now_);
     for (const auto& [host, ranks] : ranks_by_host(before_)) {
       all_hosts_.insert(host);
       if (now.contains(host)) touched_.insert(host);
       if (now.contains(host) && drives_the_same_gpus(ranks, now.at(host), now_.inventory)) covered_.insert(host);
     }
+    for (const SetAside& node : before_.set_aside) {
+      if (!now.contains(node.host)) continue;
+      touched_.insert(node.host);
+      if (std::ssize(now.at(node.host)) >= most_on_a_host(before_)) covered_.insert(node.host);
+    }
   }
 
   void apply(std::vector<Replacement>& replacements) {
     Checks remaining = judge_inventory_again(replacements);
+    settle_effects(replacements);
     for (Check& check : first_.verdict.checks) {
       const bool held_back = falls_short(check.status) || (check.status == Status::not_measured && check.required);
-      const HostSet hosts = hosts_behind(check);
+      const HostSet hosts = hosts_behind(check, *first_.run);
       Replacement change = replacement_of(check);
       std::ranges::set_intersection(hosts, touched_, std::back_inserter(change.hosts));
       if (held_back && !change.hosts.empty()) {
@@ -85,9 +74,10 @@ class Replacer {
           change.reason = fmt::format("the retest's is {}", name_of(result_in_retest(check)));
         }
         // A refusal is listed only for a warning or a failure. A check that was merely unmeasured stays so in silence.
-        if (change.replaced || falls_short(check.status)) replacements.push_back(change);
+        // Nor is it news that an attempt does not make up for all that the one before it found.
+        if (change.replaced || (falls_short(check.status) && !same_job_)) replacements.push_back(change);
       }
-      if (!change.replaced || take_out_covered_hosts(check, hosts)) remaining.push_back(std::move(check));
+      if (!change.replaced || take_out_covered_hosts(check)) remaining.push_back(std::move(check));
     }
     first_.verdict.checks = std::move(remaining);
     drop_replaced_findings(replacements);
@@ -95,7 +85,10 @@ class Replacer {
 
  private:
   Replacement replacement_of(const Check& check) const {
-    return {check.id, check.test, check.status, check.detail, first_.run->file, retest_.run->file};
+    Replacement change{check.id, check.test, check.status, check.detail, first_.run->file, retest_.run->file};
+    if (check.ranks_in_a_group <= 1)
+      std::ranges::set_intersection(check.hosts(), covered_, std::back_inserter(change.blamed));
+    return change;
   }
 
   /// Much of the inventory's rule compares hosts, and counts them all. So the whole fleet is judged again, with the
@@ -116,38 +109,51 @@ class Replacer {
     }
     const auto is_of_inventory = [](const Check& check) { return retest_rule_of(check).redo == Redo::inventory; };
     for (const Check& check : first_.verdict.checks) {
-      if (!is_of_inventory(check) || !falls_short(check.status) || !is_about_them(check)) continue;
+      if (!is_of_inventory(check) || !falls_short(check.status) || !is_about_them(check) || same_job_) continue;
       Replacement& change = replacements.emplace_back(replacement_of(check));
       change.hosts = renewed;
       change.replaced = true;
-      change.reason = fmt::format("beside the other hosts, the retest's is {}", name_of(now));
+      change.reason =
+          fmt::format("the inventory was judged again with these hosts as they are now, and gives {}", name_of(now));
     }
     std::erase_if(first_.verdict.checks, is_of_inventory);
     return again;
   }
 
-  /// Whether it can be replaced on its culprits alone.
-  static bool is_about_its_culprits(const Check& check) {
-    return !check.hosts().empty() && retest_rule_of(check).redo != Redo::whole_plan;
-  }
-
-  /// Its culprits; or else all the hosts that it speaks of.
-  HostSet hosts_behind(const Check& check) const {
-    if (is_about_its_culprits(check)) {
-      const std::vector<std::string> hosts = check.hosts();
-      return {hosts.begin(), hosts.end()};
+  /// A group that was held back by a slow part needs no retest of its own, once that part is shown to be sound.
+  void settle_effects(std::vector<Replacement>& replacements) {
+    HostSet mended;
+    HostSet still_slow;
+    for (const Check& check : first_.verdict.checks) {
+      const std::vector<std::string> slow = slow_hosts_in(check);
+      const bool cleared = !slow.empty() && objection_to_replacing(check, hosts_behind(check, *first_.run)).empty();
+      for (const std::string& host : slow) (cleared && covered_.contains(host) ? mended : still_slow).insert(host);
     }
-    const TrainingTest* test = training_named(before_, check.test);
-    if (test == nullptr) return all_hosts_;
-    HostSet hosts;
-    for (const int rank : test->ranks) hosts.insert(before_.ranks[rank].host);
-    return hosts;
+    for (const Check& check : retest_.verdict.checks) {
+      for (const std::string& host : slow_hosts_in(check)) still_slow.insert(host);
+    }
+    std::erase_if(mended, [&](const std::string& host) { return still_slow.contains(host); });
+    for_each_group_held_back(first_.verdict.checks, *first_.run, mended, [&](Check& check, Part& group) {
+      Replacement& change = replacements.emplace_back(replacement_of(check));
+      std::ranges::set_intersection(group.hosts, mended, std::back_inserter(change.hosts));
+      change.replaced = true;
+      change.reason = "the part that held the group back is sound now, and groups without it passed";
+      group.hosts.clear();
+    });
+    std::erase_if(first_.verdict.checks, [](Check& check) {
+      if (check.ranks_in_a_group == 0 ||
+          std::erase_if(check.parts, [](const Part& group) { return group.hosts.empty(); }) == 0)
+        return false;
+      if (std::ranges::all_of(check.parts, &Part::only_warns)) check.status = Status::warn;
+      return check.parts.empty();
+    });
   }
 
   /// Whether one of the retest's checks does the work of this one.
   bool repeats(const Check& again, const Check& check) const {
-    if (again.id != check.id || again.of_collectives != check.of_collectives) return false;
     const Redo redo = retest_rule_of(check).redo;
+    if (redo == Redo::plan_on_node) return again.id == rules::plan.id && again.test.empty();
+    if (again.id != check.id || again.of_collectives != check.of_collectives) return false;
     const TrainingTest* test = training_named(before_, check.test);
     if (test == nullptr || redo == Redo::any_training) return true;
     const TrainingTest* repeat = training_named(now_, again.test);
@@ -165,47 +171,82 @@ class Replacer {
     return worst;
   }
 
+  /// A blamed host may have been swapped whole. But a retest whose sound hosts have other GPUs too is of another
+  /// cluster.
+  bool is_of_other_hardware() const {
+    std::set<std::string> models;
+    std::set<std::string> boards;
+    for (const Rank& rank : before_.ranks) {
+      if (!rank.gpu_uuid.empty()) boards.insert(rank.gpu_uuid);
+      if (rank.has_gpu()) models.insert(rank.gpu_name);
+    }
+    const auto on_a_known_host = [&](const Rank& rank) {
+      return all_hosts_.contains(rank.host) && !rank.gpu_uuid.empty();
+    };
+    const auto any_rank = [&](const auto& holds) {
+      return std::ranges::any_of(now_.ranks, [&](const Rank& rank) { return on_a_known_host(rank) && holds(rank); });
+    };
+    return !boards.empty() && !any_rank([&](const Rank& rank) { return boards.contains(rank.gpu_uuid); }) &&
+           any_rank([&](const Rank& rank) {
+             return !context_.ever_blamed.contains(rank.host) || !models.contains(rank.gpu_name);
+           });
+  }
+
   /// Why the retest can replace nothing at all; empty when it can.
   std::string objection_to_retest() const {
     const auto is_full = [](const TrainingTest& test) { return test.workload.size == "full"; };
     if (!now_.complete) return "the retest did not finish";
+    if (same_job_) return "";
     if (first_event(now_, EventKind::drill) != nullptr) return "the retest is a drill";
+    if (is_of_other_hardware()) return "the retest is of other hardware under the same host names";
     if (!on_cpus(before_.ranks) && !std::ranges::all_of(now_.ranks, &Rank::has_gpu)) return "the retest used no GPU";
     if (std::ranges::any_of(before_.training, is_full) && !std::ranges::all_of(now_.training, is_full))
       return "the retest trained a tiny model";
     return "";
   }
 
-  bool repeats_the_plan() const {
+  /// The ladder is fitted to each allocation, so the tests themselves differ. `share` is of the first run's lengths.
+  bool repeats_the_plan(double share) const {
+    const auto longest = [](const Results& results) {
+      double seconds = 0;
+      for (const PlannedTest& planned : results.plan.tests) seconds = std::max(seconds, planned.seconds);
+      return seconds;
+    };
+    const auto ran_as_long = [&](const TrainingTest& test) {
+      const std::span then(&test, 1);
+      return seconds_under_load(now_.training, then) >= 0.9 * share * seconds_under_load(then, then) ||
+             std::ranges::any_of(now_.training, [&](const TrainingTest& again) {
+               return same_workload(test, again) && again.repeats() >= test.repeats() - test.further_repeats &&
+                      longest_repeat(again) >= longest_repeat(test);
+             });
+    };
     const auto is_planned_again = [&](const PlannedTest& planned) {
       return !planned.unfit.empty() || std::ranges::any_of(now_.plan.tests, [&](const PlannedTest& each) {
         return each.row == planned.row && each.unfit.empty() && each.seconds >= planned.seconds;
       });
     };
-    const auto ran_as_long = [&](const TrainingTest& test) {
-      const std::span then(&test, 1);
-      return seconds_under_load(now_.training, then) >= 0.9 * seconds_under_load(then, then);
-    };
-    return now_.from_accept() && std::ranges::all_of(before_.plan.tests, is_planned_again) &&
+    const bool same_plan =
+        !before_.plan.toml.empty() && before_.plan.toml == now_.plan.toml && longest(now_) >= share * longest(before_);
+    return now_.from_accept() && (same_plan || std::ranges::all_of(before_.plan.tests, is_planned_again)) &&
            std::ranges::all_of(before_.training, ran_as_long);
   }
 
   /// Whether the retested hosts were compared only with each other, where the check's rule asks for more.
   bool lacks_peers(const Check& check, const HostSet& hosts) const {
     const FirstRunAsPeers& peers = retest_rule_of(check).peers;
-    if (!peers.compare || !falls_short(check.status) || check.of_collectives || covered_ == all_hosts_) return false;
+    if (!peers.compare || !falls_short(check.status) || check.of_collectives ||
+        std::ranges::includes(covered_, all_hosts_) || same_job_)
+      return false;
     if (peers.good_host_will_do && !std::ranges::includes(hosts, covered_)) return false;
-    return std::ranges::none_of(against_first_, [&](const Check& each) {
+    return std::ranges::none_of(context_.against_first, [&](const Check& each) {
       return each.id == check.id && (each.across_hosts || !check.across_hosts);
     });
   }
 
-  /// Heat, leaks and rare errors take time to show, and the load that showed them.
   std::string objection_to_load(const Check& check) const {
-    constexpr double long_enough_seconds = 600;
     const TrainingTest* test = training_named(before_, check.test);
     const std::span<const TrainingTest> then = test == nullptr ? std::span(before_.training) : std::span(test, 1);
-    const double needed = std::min(seconds_under_load(then, then) / 2, long_enough_seconds);
+    const double needed = seconds_of_load_needed(check, before_);
     if (seconds_under_load(now_.training, then) >= needed) return "";
     return fmt::format("the retest must train the same workload for {:.0f} s or more", needed);
   }
@@ -221,12 +262,19 @@ class Replacer {
     if (std::string objection = objection_to_retest(); !objection.empty()) return objection;
     if (std::ranges::none_of(hosts, [&](const std::string& host) { return covered_.contains(host); }))
       return "the retest did not drive the same GPUs of these hosts";
-    if (!is_about_its_culprits(check) && !std::ranges::includes(covered_, hosts))
+    const bool on_culprits = is_about_its_culprits(check, *first_.run);
+    if (!on_culprits && !std::ranges::includes(covered_, hosts))
       return "it must be rerun on all of " + slurm_host_list({hosts.begin(), hosts.end()});
-    if (check.across_hosts && !spans_hosts(now_)) return "it must be rerun across hosts: add some good ones";
-    if (rule.redo == Redo::whole_plan && !repeats_the_plan()) return "the retest must run the whole plan, for as long";
+    if (check.across_hosts && !spans_hosts(now_) && !(same_job_ && !on_culprits))
+      return "it must be rerun across hosts: add some good ones";
+    if ((rule.redo == Redo::whole_plan || rule.redo == Redo::plan_on_node) && !repeats_the_plan(on_culprits ? 0.5 : 1))
+      return "the retest must run the whole plan, for as long";
+    // What could not be measured then may turn out not to apply, as `fabric` does not to one GPU.
+    const bool moot =
+        check.status == Status::not_measured && now_.from_accept() &&
+        std::ranges::any_of(retest_.verdict.checks, [&](const Check& again) { return repeats(again, check); });
     if (const Status again = result_in_retest(check);
-        again == Status::not_applicable || again == Status::not_measured) {
+        (again == Status::not_applicable && !moot) || again == Status::not_measured) {
       return check.test.empty() ? "the retest did not measure it"
                                 : "the retest did not measure it on that workload and as many GPUs";
     }
@@ -235,7 +283,7 @@ class Replacer {
   }
 
   /// Returns whether anything is left of the check.
-  bool take_out_covered_hosts(Check& check, const HostSet& hosts) const {
+  bool take_out_covered_hosts(Check& check) const {
     std::erase_if(check.parts,
                   [&](const Part& part) { return !part.hosts.empty() && std::ranges::includes(covered_, part.hosts); });
     for (Part& part : check.parts) {
@@ -245,13 +293,16 @@ class Replacer {
       });
     }
     if (!check.hosts().empty()) {
+      check.concerns.reset();
       if (check.status == Status::fail && std::ranges::all_of(check.parts, &Part::only_warns))
         check.status = Status::warn;
       check.detail += "; it still stands for " + slurm_host_list(check.hosts());
       return true;
     }
-    const bool all_were_retested = hosts == hosts_behind(check) && std::ranges::includes(covered_, hosts);
-    if (check.clears_the_rest || all_were_retested || !check.required) return false;
+    if (falls_short(check.status) && first_.run->continued_in.empty()) check.concerns.reset();
+    const bool all_were_retested = std::ranges::includes(covered_, hosts_behind(check, *first_.run));
+    if (check.clears_the_rest || all_were_retested || !check.required || !first_.run->continued_in.empty())
+      return false;
     check = {.id = check.id,
              .test = check.test,
              .required = true,
@@ -268,7 +319,7 @@ class Replacer {
                change.retest_file == retest_.run->file;
       });
       if (!replaced) return false;
-      if (finding.hosts.empty()) return covered_.size() == all_hosts_.size();
+      if (finding.hosts.empty()) return std::ranges::includes(covered_, all_hosts_);
       std::erase_if(finding.hosts, [&](const std::string& host) { return covered_.contains(host); });
       return finding.hosts.empty();
     });
@@ -278,7 +329,8 @@ class Replacer {
   const Results& before_;
   const JudgedRun& retest_;
   const Results& now_;
-  const Checks& against_first_;
+  const RetestContext& context_;
+  bool same_job_;      ///< the retest is a later attempt of the job
   HostSet all_hosts_;  ///< of the first run
   HostSet touched_;    ///< those that the retest ran on
   HostSet covered_;    ///< those on which it drove the same GPUs, or their replacements
@@ -286,9 +338,9 @@ class Replacer {
 
 }  // namespace
 
-void replace_checks(JudgedRun& first, const JudgedRun& retest, const Checks& against_first,
+void replace_checks(JudgedRun& first, const JudgedRun& retest, const RetestContext& context,
                     std::vector<Replacement>& replacements) {
-  Replacer(first, retest, against_first).apply(replacements);
+  Replacer(first, retest, context).apply(replacements);
 }
 
 }  // namespace gpuaccept::acceptance

@@ -57,7 +57,7 @@ void add_probe_tables(Baseline& baseline, const Evidence& evidence) {
 /// Of each run's first pass: the median group at each size that is large enough to show a rate, and the fastest rail.
 void add_collective_tables(Baseline& baseline, const Evidence& evidence, const Criteria& criteria) {
   std::map<std::tuple<std::string, Collective, int, int>, std::map<std::int64_t, std::vector<double>>> rates;
-  for (const auto& [file, results] : evidence.runs) {
+  for (const auto& [file, results, continued_in] : evidence.runs) {
     if (results.fabric.empty() || on_cpus(results.ranks)) continue;
     const FabricTest& test = results.fabric.front();
     const analysis::FabricLimits limits = fabric_limits(criteria, results);

@@ -19,6 +19,7 @@ std::string drill_refusal(const std::string& text) {
 
 TEST_CASE("a drill is read in any order, case and spacing") {
   CHECK(parse_drill("Slow: FACTOR = 1.5, rank=2").text() == "slow:rank=2,factor=1.5");
+  CHECK(parse_drill("slow:factor=2, Host=n4").text() == "slow:host=n4,factor=2");
   CHECK(parse_drill("corrupt:rank=0").text() == "corrupt:rank=0");
 }
 
@@ -29,6 +30,7 @@ TEST_CASE("a bad drill is refused with its cause") {
                                                                {"slow:rank=1", "factor is missing"},
                                                                {"corrupt:rank=1,factor=2", "takes no 'factor'"},
                                                                {"corrupt:rank=1,rank=2", "given twice"},
+                                                               {"hang:rank=1,host=n1", "either rank=R or host=NAME"},
                                                                {"corrupt:rank=-1", "whole number"},
                                                                {"corrupt:rank=1.5", "whole number"},
                                                                {"corrupt:rank=", "whole number"},

@@ -1,12 +1,24 @@
 """`accept`: plans, the ladder and the soak, on one host."""
 
 import json
+import shlex
 
 import h5py
 import numpy as np
 import pytest
+from conftest import PROGRAM
 from judging import assert_refused
-from launching import NVML, checks_in, emulate, launch, messages_in, needs_cuda_build, needs_nvml
+from launching import (
+    EMULATED,
+    NVML,
+    needs_host_names,
+    checks_in,
+    emulate,
+    launch,
+    messages_in,
+    needs_cuda_build,
+    needs_nvml,
+)
 
 OUTPUT = ("--output", "r.h5", "--json", "-")
 
@@ -83,6 +95,54 @@ def test_the_quick_plan_on_cpus_does_every_stage_and_can_be_judged_again(tmp_pat
         assert {"inventory", "probes", "collectives", "plan"} < set(file)
         alone, together = (file[f"training/resnet50-{size}/loss"][0] for size in (1, 3))
         assert (alone[:, 0] == together[:, 0]).all() and (alone[:, 1] != together[:, 1]).all()
+
+
+def on_hosts(folder, hosts, setup, *words, program=PROGRAM, **variables):
+    """One rank on each of the hosts. `setup` is shell, and sees $host."""
+    script = f'host=$(echo {" ".join(hosts)} | cut -d" " -f$((OMPI_COMM_WORLD_RANK + 1))); hostname $host; {setup}; exec "{program}" "$@"'
+    return launch(folder, len(hosts), "--uts", "sh", "-c", script, "sh", *words, program="unshare", **variables)
+
+
+ONE_TEST = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\n[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 3\n"
+
+
+@needs_host_names
+def test_under_mpirun_a_hang_prints_the_command_that_resumes(tmp_path, gpuaccept):
+    (tmp_path / "site.toml").write_text(ONE_TEST)
+    flags = ("accept", "--device", "cpu", "--plan", "site.toml", "--timeout", 3, "--inject", "hang:host=b", *OUTPUT)
+    done = on_hosts(tmp_path, "abc", "true", *flags)
+    [command] = [shlex.split(line) for line in done.stderr.splitlines() if line.startswith("  mpirun")]
+    assert command[:3] == ["mpirun", "--host", "a:1,c:1"] and command[-1] == "--resume"
+    verdict = json.loads(on_hosts(tmp_path, "ac", "true", *command[4:]).stdout)
+    assert [(node["name"], node["status"]) for node in verdict["nodes"]] == [
+        ("a", "untested"),
+        ("b", "rejected"),
+        ("c", "untested"),
+    ]
+    assert [test["test"] for test in verdict["tests"]] == ["transformer-2"]
+    assert "not an unfinished acceptance" in on_hosts(tmp_path, "ac", "true", *command[4:]).stderr
+
+    assert gpuaccept("ticket", "r.h5", "--host", "B").returncode == 0
+    ticket = (tmp_path / "ticket-b.html").read_text()
+    assert "b is rejected" in ticket and "made no progress" in ticket and "Median of all" in ticket
+    assert_refused(gpuaccept("ticket", "r.h5", "--host", "d"), "no host 'd'")
+    (tmp_path / "w.toml").write_text("[[waiver]]\ncheck = 'completion'\nhost = 'b'\nreason = 'it is <fine>'\n")
+    assert "is refused, since the node missed tests" in gpuaccept("judge", "r.h5", "--waivers", "w.toml").stdout
+
+
+@needs_host_names
+@needs_cuda_build
+@needs_nvml
+def test_a_first_node_that_fails_the_self_test_is_set_aside_and_finished_tests_are_kept(tmp_path):
+    (tmp_path / "site.toml").write_text(ONE_TEST + "nodes = 1\n" + ONE_TEST[ONE_TEST.index("[[") :])
+    setup = """export FAKE_HOST=$OMPI_COMM_WORLD_RANK FAKE_GPUS=1
+               case $host in a) export FAKE_FAULT=wrong_gemm ;; c) export NVML_DOUBLE=ecc ;; esac"""
+    flags = ("accept", "--plan", "site.toml", "--root", ".", *OUTPUT)
+    done = on_hosts(tmp_path, "abcd", setup, *flags, program=EMULATED, LD_LIBRARY_PATH=NVML, FAKE_GRAPH_WALL_MS=20)
+    verdict = json.loads(done.stdout)
+    assert (done.returncode, verdict["exclude"]) == (3, "a,c"), done.stderr
+    assert "the self-test failed" in next(check for check in verdict["checks"] if check["status"] == "fail")["detail"]
+    assert [test["test"] for test in verdict["tests"]] == ["transformer-1", "transformer-2"]
 
 
 def test_a_soak_goes_by_the_clock_and_tests_the_fabric_between_its_repeats(tmp_path):

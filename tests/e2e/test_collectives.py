@@ -1,20 +1,25 @@
 """The collectives command on one machine: on CPUs, and on imaginary GPUs and hosts."""
 
 import json
-import shutil
-import subprocess
+
 
 import h5py
 import numpy as np
 import pytest
-from launching import EMULATED, NVML, checks_in, emulate, launch, messages_in, needs_cuda_build, needs_nvml
+from launching import (
+    EMULATED,
+    NVML,
+    checks_in,
+    emulate,
+    launch,
+    messages_in,
+    needs_cuda_build,
+    needs_host_names,
+    needs_nvml,
+)
 
 NAMES = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"]
 SMALL = ("collectives", "-e", "4K", "-f", 8, "-n", 2, "-w", 1, "--output", "r.h5", "--json", "-")
-needs_host_names = pytest.mark.skipif(
-    not shutil.which("unshare") or subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode != 0,
-    reason="giving ranks host names of their own needs root",
-)
 
 
 def test_every_collective_is_timed_checked_and_stored(tmp_path, gpuaccept):

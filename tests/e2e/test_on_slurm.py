@@ -9,12 +9,12 @@ from pathlib import Path
 
 import h5py
 import pytest
-from conftest import ROOT
-from launching import BRIEF, messages_in
+from conftest import PROGRAM, ROOT
+from launching import BRIEF, EMULATED, NVML, messages_in, needs_cuda_build, needs_nvml
 from slurm_cluster import needs_cluster, running_cluster
 
 pytestmark = needs_cluster
-FOUR_NODES = ("--nodes=4", "--gpus-per-node=2")
+FOUR_NODES = ("--nodelist=n[1-4]", "--gpus-per-node=2")
 ON_CPUS = ("--device", "cpu", "--output", "r.h5", "--json", "v.json")
 ENDLESS = (*ON_CPUS, "--plan", "site.toml", "--duration", "1h")
 SITE_PLAN = """[fabric]
@@ -53,10 +53,12 @@ def wait_for_training(folder, job):
 
 
 def process_of(cluster, job, rank):
-    marks = {f"SLURM_JOB_ID={job}", f"SLURM_PROCID={rank}", f"SLURM_CONF={cluster.state}/slurm.conf", "SLURM_STEP_ID=0"}
+    marks = {f"SLURM_JOB_ID={job}", f"SLURM_PROCID={rank}", f"SLURM_CONF={cluster.state}/slurm.conf"}
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if marks <= set((process / "environ").read_text(errors="replace").split("\0")):
+            if (process / "exe").resolve() == PROGRAM.resolve() and marks <= set(
+                (process / "environ").read_text(errors="replace").split("\0")
+            ):
                 return int(process.name)
         except OSError:
             continue
@@ -74,30 +76,11 @@ def test_a_healthy_cluster_runs_the_quick_plan_and_blames_no_one(folder, cluster
         assert file["ranks/host"].asstr()[...].tolist() == ["n1", "n1", "n2", "n2", "n3", "n3", "n4", "n4"]
 
 
-def test_a_slow_node_is_named_and_a_retest_across_hosts_clears_it(folder, cluster):
-    cluster.control("slow", "n3", "30mbit")
-    try:
-        job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ON_CPUS, "--plan", "site.toml")
-        code, log = cluster.wait(folder, job)
-    finally:
-        cluster.control("mend", "n3")
-    assert (code, verdict_in(folder)[1]) == (3, {"fabric": ["n3"]}), log
-    assert "--exclude=n3\n" in log and "scontrol update nodename=n3 state=drain reason='gpuaccept: fabric'\n" in log
-    assert "drain" not in cluster.run(folder, "sinfo").stdout
-
-    for nodes, expected, replaced in (("n3", 3, False), ("n[2-3]", 4, True)):
-        options = (f"--nodelist={nodes}", "--gpus-per-node=2")
-        job = cluster.submit(folder, options, "retest.sbatch", "r.h5", "--device", "cpu", "--json", "both.json")
-        code, log = cluster.wait(folder, job)
-        [change] = [change for change in verdict_in(folder, "both.json")[0]["replacements"] if change["id"] == "fabric"]
-        assert (code, change["hosts"], change["replaced"]) == (expected, ["n3"], replaced), log
-
-
 def test_a_slow_uplink_is_named_by_slurms_own_topology_and_drains_no_host(folder, cluster):
     cluster.control("slow", "leaf2", "30mbit")
     try:
         job = cluster.submit(
-            folder, ("--nodes=4", "--gres=gpu:1"), "acceptance.sbatch", *ON_CPUS, "--plan", "site.toml"
+            folder, ("--nodelist=n[1-4]", "--gres=gpu:1"), "acceptance.sbatch", *ON_CPUS, "--plan", "site.toml"
         )
         code, log = cluster.wait(folder, job)
     finally:
@@ -112,7 +95,13 @@ def test_a_slow_uplink_is_named_by_slurms_own_topology_and_drains_no_host(folder
 
 def test_a_cut_path_blames_no_third_host(folder, cluster):
     job = cluster.submit(
-        folder, ("--nodes=4", "--gres=gpu:1"), "acceptance.sbatch", *ENDLESS, "--timeout", 4, GPUACCEPT_RESTARTS=0
+        folder,
+        ("--nodelist=n[1-4]", "--gres=gpu:1"),
+        "acceptance.sbatch",
+        *ENDLESS,
+        "--timeout",
+        4,
+        GPUACCEPT_RESTARTS=0,
     )
     wait_for_training(folder, job)
     cluster.control("cut", "n2", "n3")
@@ -124,18 +113,115 @@ def test_a_cut_path_blames_no_third_host(folder, cluster):
 
 
 def test_a_stopped_rank_0_is_recorded_by_a_deputy_on_another_host(folder, cluster):
-    job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--timeout", 5)
+    job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--timeout", 5, GPUACCEPT_RESTARTS=0)
     wait_for_training(folder, job)
     os.kill(process_of(cluster, job, 0), signal.SIGSTOP)
     code, log = cluster.wait(folder, job)
     assert (code, verdict_in(folder)[1]) == (3, {"completion": ["n1"]}), log
 
 
-def test_what_a_killed_rank_leaves_is_judged(folder, cluster):
-    job = cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ENDLESS, "--inject", "kill:rank=5")
+def test_the_job_outlives_the_first_nodes_ranks(folder, cluster):
+    flags = (*ON_CPUS, "--plan", "site.toml", "--inject", "kill:host=n1")
+    code, log = cluster.wait(
+        folder, cluster.submit(folder, ("--nodelist=n[1-3]", "--gres=gpu:1"), "acceptance.sbatch", *flags)
+    )
+    verdict, _ = verdict_in(folder)
+    assert (code, verdict["exclude"], verdict["tests"][-1]["world_size"]) == (3, "n1", 4), log
+    assert {path.name for path in folder.glob("r*")} == {"r.h5", "r.html"}
+
+
+def test_a_requeued_job_resumes(folder, cluster):
+    job = cluster.submit(
+        folder,
+        ("--nodes=2", "--gres=gpu:1", "--requeue"),
+        "acceptance.sbatch",
+        *ON_CPUS,
+        "--plan",
+        "site.toml",
+        "--duration",
+        4,
+    )
+    wait_for_training(folder, job)
+    cluster.run(folder, "scontrol", "requeue", job)
+    while "PENDING" not in cluster.run(folder, "squeue", "--format=%T", "--jobs", job).stdout:
+        time.sleep(0.2)
+    cluster.run(folder, "scontrol", "update", f"jobid={job}", "starttime=now")
     code, log = cluster.wait(folder, job)
-    assert code == 3 and verdict_in(folder)[1] in ({"completion": ["n3"]}, {"completion": []}), log
-    assert (folder / "r.html").exists()
+    with h5py.File(folder / "r.h5") as file:
+        assert (code, file.attrs["complete"], list(file["attempts"])) == (4, 1, ["1"]), log
+
+
+def four_faults(folder, cluster, program, flags, faults):
+    """Runs the week: one submission with n2 to n5 faulty, their repair, and the lines that the verdict prints."""
+    wrapper = folder / "wrapper"
+    wrapper.write_text(f'#!/bin/bash\nh=$(hostname -s)\n{program[0]}\n. {folder}/faults\nexec {program[1]} "$@"\n')
+    wrapper.chmod(0o755)
+    (folder / "faults").write_text(f"case $h in\n{faults}\nesac\n")
+    job = cluster.submit(
+        folder,
+        ("--nodes=6", "--gpus-per-node=2"),
+        "acceptance.sbatch",
+        "--output",
+        folder / "r.h5",
+        "--json",
+        "v.json",
+        *flags,
+        GPUACCEPT=wrapper,
+    )
+    code, log = cluster.wait(folder, job)
+    verdict, _ = verdict_in(folder)
+    assert (code, verdict["exclude"]) == (3, "n[2-5]"), log
+    assert {path.name for path in folder.glob("r*")} == {"r.h5", "r.html"}
+    with h5py.File(folder / "r.h5") as file:
+        assert file.attrs["complete"] == 1 and set(file["ranks/host"].asstr()) == {"n1", "n6"}, log
+        assert file["training/transformer-4"]["steps_run"][...].all()
+    again = json.loads(cluster.run(folder, PROGRAM, "judge", folder / "r.h5", "--json", "-").stdout)
+    assert again == verdict
+
+    (folder / "faults").write_text("")
+    if "cpu" in flags:
+        cluster.control("mend", "n5")
+    [line] = verdict["retest_commands"]
+    done = cluster.run(folder, "env", f"GPUACCEPT={wrapper}", "bash", "-c", f"{line} --json after.json")
+    _, log = cluster.wait(folder, done.stdout.split()[-1])
+    return verdict, verdict_in(folder, "after.json")[0], log
+
+
+def test_one_submission_on_cpus_names_four_bad_nodes_and_trains_the_other_two(folder, cluster):
+    cluster.control("slow", "n5", "30mbit")
+    faults = "n2) exit 127 ;;"
+    drills = ("--inject", "kill:host=n3", "--inject", "hang:host=n4")
+    flags = ("--device", "cpu", "--plan", "site.toml", "--timeout", 6, *drills)
+    _, after, log = four_faults(folder, cluster, ("", PROGRAM), flags, faults)
+    assert (after["verdict"], after["exclude"]) == ("INCOMPLETE", None), log  # the best that CPUs can get
+
+
+@needs_cuda_build
+@needs_nvml
+def test_one_submission_on_gpus_and_its_retest_line_lead_to_a_pass(folder, cluster):
+    (folder / "empty").mkdir()
+    (folder / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n")
+    row = "[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 10\n"
+    fabric = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\n"
+    (folder / "site.toml").write_text(f"{fabric}{row}nodes = 1\n{row}")
+    setup = f"""export LD_LIBRARY_PATH={NVML} FAKE_GRAPH_WALL_MS=160 FAKE_GPUS=2 FAKE_HOST=${{h#n}} TMPDIR={folder}
+                export FAKE_NETWORK_MB_PER_SECOND=9500 FAKE_NVLINK_MB_PER_SECOND=40000"""
+    faults = """n2) export FAKE_GPUS=0 NVML_DOUBLE=no_driver ;;
+                n3) export FAKE_GPUS=1 CUDA_VISIBLE_DEVICES=0 ;;
+                n4) export FAKE_FAULT=hang FAKE_FAULT_GPU=1 FAKE_FAULT_AFTER=20 ;;
+                n5) export FAKE_NETWORK_MB_PER_SECOND=3000 ;;"""
+    flags = ("--plan", "site.toml", "--policy", "policy.toml", "--root", "empty", "--timeout", 12, "--expect-gpus", 12)
+    first, after, log = four_faults(folder, cluster, (setup, EMULATED), flags, faults)
+    checks = {node["name"]: node["checks"] for node in first["nodes"]}
+    assert (
+        "gpu_present" in checks["n2"]
+        and "inventory" in checks["n3"]
+        and "completion" in checks["n4"]
+        and "fabric" in checks["n5"]
+    )
+    assert (after["verdict"], after["summary"]) == ("PASS", "6 of 6 nodes accepted"), log
+    report = cluster.run(folder, PROGRAM, "report", *folder.glob("*.h5"), "--output", "-").stdout
+    assert "cleared fabric" in report and "set aside: it hung or died" in report and "Accepted: 12 GPUs" in report
 
 
 def test_the_signal_before_the_time_limit_stops_the_job_cleanly(folder, cluster):

@@ -23,6 +23,10 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "plan.toml").write_text(PLAN)
     launch(folder, 2, "accept", "--plan", "plan.toml", "--device", "cpu", "--output", "accept.h5")
+    # As a job leaves it that died and was resumed without a node.
+    with h5py.File(folder / "accept.h5", "r+") as file:
+        file.attrs["complete"] = 0
+    launch(folder, 2, "accept", "--device", "cpu", "--output", "accept.h5", "--resume", "--absent", "other")
     launch(folder, None, "energy", "--runs", 1, "--output", "energy.h5", "--", "true")
     return [folder / "accept.h5", folder / "energy.h5", simulated(folder / "gpus.h5", "--hosts", 2, "--fault", "xid")]
 
@@ -48,6 +52,7 @@ def contents(path, patterns):
     """The same of a file, with the documents' words for its names where one fits."""
 
     def as_documented(name):
+        name = re.sub(r"^/attempts(/\d+)?", "", name) or "/"  # each has the layout of the root
         name = re.sub("/(nvlink_pairs|bisection)$", "/pairs", name)
         fitting = (each for each in patterns if re.fullmatch(re.sub("[A-Z]+", "[^/]+", each), name))
         return next(fitting, name)

@@ -156,14 +156,26 @@ def test_a_long_runs_steps_are_recovered_from_beside_its_file(tmp_path, gpuaccep
     assert "r.h5.steps" in judged(gpuaccept, "r.h5")["notes"][0]
 
 
-def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint(tmp_path, gpuaccept):
+def test_a_short_outage_of_the_disk_does_not_end_the_run(tmp_path):
     process = in_training(tmp_path, None)
+    subprocess.run(["prlimit", "--fsize=20000:", "--pid", str(process.pid)], check=True)
+    time.sleep(2)  # ten checkpoints
+    before = steps_stored(tmp_path / "r.h5")
+    subprocess.run(["prlimit", "--fsize=unlimited:", "--pid", str(process.pid)], check=True)
+    wait_until(lambda: steps_stored(tmp_path / "r.h5") > before)
+    process.send_signal(signal.SIGHUP)
+    done = finish(process)
+    assert done.returncode == 4 and "The last good checkpoint stays" in done.stderr
+
+
+def test_a_disk_that_stays_full_ends_the_run_with_the_verdict_of_its_last_checkpoint(tmp_path, gpuaccept):
+    process = in_training(tmp_path, None, "--timeout", 2)
     subprocess.run(["prlimit", "--fsize=20000", "--pid", str(process.pid)], check=True)
     done = finish(process)
     assert (
         done.returncode == 2 and "cannot write r.h5" in messages_in(done)[-1] and "too large" in messages_in(done)[-1]
     )
-    assert "Verdict: INCOMPLETE" in done.stderr
+    assert "Verdict: FAIL" in done.stderr and checks_in(done)["completion"]["status"] == "fail"
     assert steps_stored(tmp_path / "r.h5") > 0 and judged(gpuaccept, "r.h5")["verdict"] == "FAIL"
     assert [path.name for path in tmp_path.iterdir()] == ["r.h5"]
 

@@ -7,7 +7,7 @@ gpuaccept_test(reporting_test
 gpuaccept_library(fleet FOLDER ../support/fleet PUBLIC gpuaccept_verdict gpuaccept_diagnosis
   PRIVATE gpuaccept_preflight gpuaccept_store tomlplusplus::tomlplusplus)
 target_compile_definitions(gpuaccept_fleet PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-gpuaccept_test(platforms_test SOURCES platforms_test.cpp LIBRARIES gpuaccept_fleet)
+gpuaccept_test(platforms_test SOURCES platforms_test.cpp repair_loop_test.cpp LIBRARIES gpuaccept_fleet)
 add_executable(detection_curve ../support/detection_curve.cpp)
 target_link_libraries(detection_curve PRIVATE gpuaccept_fleet)
 add_executable(fabric_curve ../support/fabric_curve.cpp)

@@ -128,6 +128,8 @@ TEST_CASE("wrong results are not cleared by a host that only agrees with itself"
   Results retest = acceptance_of(1, 1, 2);
   SECTION("its fingerprints are still unlike the fleet's") {
     for (const std::size_t round : {0, 2}) std::fill_n(&first.probes.digests[round].values[8], 8, 9);
+    REQUIRE(hosts_failing(judge_both(first, retest), "integrity") == Hosts{"node1"});  // it stays with the boards
+    for (Rank& rank : retest.ranks) rank.gpu_uuid += "-new";
     REQUIRE(hosts_failing(judge_both(first, retest), "integrity").empty());
     for (const std::size_t round : {0, 2}) retest.probes.digests[round].values.assign(8, 9);
   }
@@ -137,6 +139,23 @@ TEST_CASE("wrong results are not cleared by a host that only agrees with itself"
     retest.provenance.command = "collectives";
   }
   CHECK(hosts_failing(judge_both(first, retest), "integrity") == Hosts{"node1"});
+}
+
+TEST_CASE("heat is cleared only by a load that lasts longer than it took to appear") {
+  Results first = acceptance_of(0, 4, 1);
+  first.telemetry[9].samples.back().temperature_c = 90;
+  CHECK(hosts_failing(judge_both(first, acceptance_of(1, 1, 2, 150)), "temperature") == Hosts{"node1"});
+  CHECK(hosts_failing(judge_both(first, acceptance_of(1, 1, 2, 210)), "temperature").empty());
+}
+
+TEST_CASE("a host may be swapped, but another cluster under the same names is no retest") {
+  Results first = acceptance_of(0, 4, 1);
+  overheat(first, 9);
+  for (const int hosts : {1, 3}) {
+    Results retest = acceptance_of(1, hosts, 2);
+    for (Rank& rank : retest.ranks) rank.gpu_uuid += "-other";
+    CHECK(hosts_failing(judge_both(first, retest), "temperature").empty() == (hosts == 1));
+  }
 }
 
 TEST_CASE("a soak that died is replaced only by one as long") {

@@ -42,7 +42,7 @@ TEST_CASE("damaged JSON and TOML are read, or refused by the file's name") {
   check_damaged_copies(R"([{"model": "resnet50", "world_size": 8, "batch_size_per_gpu": 64, "note": {"a": ["]"]},
                             "average_step_time_seconds": 0.037, "throughput_samples_per_second": 14000}])",
                        [](const std::string& text) { judge_summaries(store::parse_summaries(text, "damaged")); });
-  check_damaged_copies(acceptance::to_toml({}),
+  check_damaged_copies(acceptance::to_toml(acceptance::Policy{}),
                        [](const std::string& text) { acceptance::parse_policy(text, "damaged"); });
   check_damaged_copies(acceptance::baselines_toml,
                        [](const std::string& text) { acceptance::parse_baseline(text, "damaged"); });

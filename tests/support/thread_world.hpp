@@ -60,8 +60,8 @@ class ThreadJob {
     return waiting_[rank];
   }
 
-  void post(int receiver, collectives::World::Message message) {
-    const std::unique_lock lock = lock_for(message.sender);
+  void post(int receiver, collectives::World::Message message, int sender) {
+    const std::unique_lock lock = lock_for(sender);
     inboxes_[receiver].push_back(std::move(message));
   }
 
@@ -134,7 +134,14 @@ class ThreadWorld final : public collectives::World {
   }
 
   bool waiting() const override { return job_.waiting(own_); }
-  void post(int receiver, int kind, std::string bytes) override { job_.post(receiver, {own_, kind, std::move(bytes)}); }
+  void keep_only(bool stays) override {
+    members_ = dynamic_cast<ThreadWorld&>(*split(stays ? 0 : 1)).members_;
+    while (take_message()) continue;
+  }
+  void wait_for_the_rest() override {}
+  void post(int receiver, int kind, std::string bytes) override {
+    job_.post(members_[receiver], {rank(), kind, std::move(bytes)}, own_);
+  }
   std::optional<Message> take_message() override { return job_.take_message(own_); }
 
   void leave(int exit_code) override { own_ == 0 ? abort(exit_code) : quit(exit_code); }

@@ -15,12 +15,15 @@ int execute_recover(const Arguments& arguments) {
     throw InputError("give one results file, and --output for its whole copy");
   refuse_overwriting_inputs(arguments, "output", arguments.operands());
   store::check_writable(*path, arguments.has("overwrite"));
-  const LoadedEvidence loaded = load_evidence(arguments.operands());
+  LoadedEvidence loaded = load_evidence(arguments.operands());
   if (loaded.evidence.runs.empty()) throw InputError(arguments.operands()[0] + " is not the results of a run");
   for (const std::string& note : loaded.notes)
     std::fprintf(stderr, "gpuaccept: warning: %s\n", terminal_safe(note).c_str());
   store::PendingFile file(*path, arguments.has("overwrite"));
-  store::write_results(file, loaded.evidence.runs[0].results, loaded.criteria[0].stored);
+  Results& results = loaded.evidence.runs[0].results;
+  for (acceptance::Run& attempt : loaded.evidence.attempts)
+    results.earlier_attempts.push_back(std::move(attempt.results));
+  store::write_results(file, results, loaded.criteria[0].stored);
   file.publish();
   return exit_ok;
 }

@@ -4,9 +4,22 @@
 #include "bench/stages/stages.hpp"
 #include "reporting/render/tables.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
 namespace {
+
+/// Those that shape the tests, as a retest must give them.
+std::string flags_to_repeat(const Arguments& arguments) {
+  std::vector<std::string> words;
+  for (const Flag& flag : training_flags() + all_but(job_flags(), {"share-gpu"}) +
+                              only(accept_command().flags, {"soak", "all-pairs", "memory-fraction", "root"})) {
+    // The sbatch scripts ask for GPUs by themselves.
+    if (!arguments.has(flag.name) || (flag.name == "device" && arguments.text("device") == "cuda")) continue;
+    words.push_back("--" + flag.name + (flag.value_name.empty() ? "" : "=" + arguments.text(flag.name).value_or("")));
+  }
+  return joined(words, "\n");
+}
 
 int execute_accept(const Arguments& arguments) {
   const RunSpec spec = run_spec(arguments.without({"seq-length"}));
@@ -25,6 +38,11 @@ int execute_accept(const Arguments& arguments) {
   session::Spec job = judged_job("accept", arguments,
                                  [](const Results& results) { return render::inventory_table(results.inventory); });
   job.drills = spec.drills;
+  job.sets_nodes_aside = !spec.job.devices.share_gpu;
+  job.output->resume = arguments.has("resume");
+  if (job.output->resume && job.output->path.empty())
+    throw InputError("--resume needs --output, with the name of the unfinished results");
+  if (const auto absent = arguments.text("absent")) job.absent_nodes = expand_host_list(*absent);
   job.memory_fraction = spec.memory_fraction;
   job.load_plan = [=] { return load_plan(arguments); };
   job.schedule = [=](const session::Allocation& allocation, const PlanText& text) {
@@ -43,11 +61,20 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
   links.serves_order = true;
 
   // Tests in a row that train the same thing share one stage, and so one plan of the step.
-  session::Schedule schedule;
+  session::Schedule schedule{.flags = flags_to_repeat(arguments)};
+  // The last test is always run, since an attempt that trains nothing can show nothing of its GPUs under load.
+  const auto last =
+      std::find_if(plan.tests.rbegin(), plan.tests.rend(), [](const auto& test) { return !test.step.groups.empty(); });
+  const auto is_done = [&](const plans::LadderStep& step) {
+    return &step != &last->step && std::ranges::all_of(step.groups, [&](const std::vector<int>& group) {
+      return std::ranges::binary_search(allocation.trained, session::group_key(step.name, group, allocation.hosts));
+    });
+  };
   stages::Workloads workloads;
   std::vector<std::vector<stages::TimedTest>> tests;  // [workload]
   for (const auto& [step, workload, timing, soak] : plan.tests) {
     const bool fits = !step.groups.empty();
+    if (fits && is_done(step)) continue;
     schedule.tests.push_back({step.name, step.description, step.unfit, fits ? timing.duration_seconds.value_or(0) : 0});
     if (!fits) continue;
     if (workloads.empty() || workloads.back().record != workload.record) {
@@ -72,6 +99,8 @@ Command accept_command() {
               {"soak", "24h", "end with a soak of this length"},
               expect_gpus_flag(),
               {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
+              {"resume", "", "go on with the unfinished acceptance in --output, on this job's nodes"},
+              {"absent", "NODES", "a Slurm host list of nodes that could not start the program, and are rejected"},
               {"show-plan", "", "print the plan's TOML and stop"},
               {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
               {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},

@@ -175,11 +175,12 @@ Flags training_flags() {
 }
 
 Flags run_flags() {
-  const Flags flags{
-      {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
-      {"inject", "DRILL",
-       "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R. Never a pass", true},
-      {"dry-run", "", "print the plan and stop; needs no GPU"}};
+  const Flags flags{{"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
+                    {"inject", "DRILL",
+                     "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R; host=NAME "
+                     "in place of rank=R. Never a pass",
+                     true},
+                    {"dry-run", "", "print the plan and stop; needs no GPU"}};
   return training_flags() + flags + output_flags() + job_flags() + verdict_flags();
 }
 

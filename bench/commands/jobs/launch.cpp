@@ -16,10 +16,13 @@ session::Spec judged_job(const std::string& command, const Arguments& arguments,
   const auto open_reporter = [=](const std::string& path, const std::optional<CriteriaInFile>& inherited) {
     VerdictOutput output(arguments, {path});
     if (inherited) output.criteria().inherit(*inherited);
+    if (inherited && inherited->of_this_job) output.replace_report();
     const auto report = [=](Results results) {
       // An error in this shows again with the verdict, by when the results are safe.
       if (summary && !output.json_on_standard_output()) std::fputs(summary(results).c_str(), stdout);
-      return output.store_and_report(std::move(results), path, true);
+      constexpr double most_patience_seconds = 60;
+      return output.store_and_report(std::move(results), path, true,
+                                     std::min(job_spec(arguments).timeout_seconds / 10, most_patience_seconds));
     };
     return session::Reporter{output.criteria().choose(), report};
   };
@@ -42,7 +45,7 @@ int launch(const JobSpec& job_spec, const session::Spec& spec) {
     exit_code = code;
   };
   try {
-    exit_code = session::Session(job, spec).run();
+    exit_code = session::run_attempts(job, spec);
   } catch (const runtime::AgreedError& error) {
     complain(error, error.bad_input ? exit_bad_input : exit_broken);
   } catch (const InputError& error) {

@@ -33,19 +33,6 @@ Html listed(std::string_view label, const std::vector<Name>& names) {
   return names.empty() ? Html() : html("<br>{}: {}", label, short_list(names));
 }
 
-Html findings_table(const std::vector<Finding>& findings) {
-  Table table({"", "Finding", ">Times", "Cause, evidence and next action"});
-  for (const Finding& finding : findings) {
-    Html text = html("{}{}{}{}{}", finding.cause, listed("Hosts", finding.hosts), listed("Ranks", finding.ranks),
-                     listed("Parts", labels_of(finding.parts)), listed("Reported by", finding.reporters));
-    const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
-    text += finding.line.empty() ? html("<br>") : html("<pre>{}{}: {}</pre>", finding.file, number, finding.line);
-    table.add({badge(finding.fails ? Status::fail : Status::warn), finding.id,
-               grouped(static_cast<double>(finding.count)), html("{}<b>Next:</b> {}", text, finding.advice)});
-  }
-  return table.markup();
-}
-
 Html drain_commands(const Verdict& verdict) {
   constexpr std::size_t most_bytes = 1400;
   const DrainAdvice advice = drain_advice(verdict);
@@ -63,6 +50,19 @@ Html drain_commands(const Verdict& verdict) {
 
 }  // namespace
 
+Html findings_table(const std::vector<Finding>& findings) {
+  Table table({"", "Finding", ">Times", "Cause, evidence and next action"});
+  for (const Finding& finding : findings) {
+    Html text = html("{}{}{}{}{}", finding.cause, listed("Hosts", finding.hosts), listed("Ranks", finding.ranks),
+                     listed("Parts", labels_of(finding.parts)), listed("Reported by", finding.reporters));
+    const std::string number = finding.line_number > 0 ? fmt::format(":{}", finding.line_number) : "";
+    text += finding.line.empty() ? html("<br>") : html("<pre>{}{}: {}</pre>", finding.file, number, finding.line);
+    table.add({badge(finding.fails ? Status::fail : Status::warn), finding.id,
+               grouped(static_cast<double>(finding.count)), html("{}<b>Next:</b> {}", text, finding.advice)});
+  }
+  return table.markup();
+}
+
 Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
   Table table = brief ? Table({"", "Host", "Part", "Serial number", "Checks"}, 4)
                       : Table({"", "Host", "Part", "Serial number", "Checks", "PCI address and UUID"}, 600);
@@ -74,9 +74,12 @@ Html culprit_table(const std::vector<Culprit>& culprits, bool brief) {
       if (gpu.has_gpu() && !culprit.by_links)
         serials.push_back(clipped(gpu.serial.empty() ? gpu.gpu_uuid : gpu.serial, 44));
     }
-    std::vector<Html> row{badge(culprit.status), hosts_cell(culprit, brief), part_cell(culprit),
-                          html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
-                          short_list(keys_of(culprit.checks), brief ? 3 : 16)};
+    std::vector<Html> row{
+        badge(culprit.status), hosts_cell(culprit, brief), part_cell(culprit),
+        html("<code>{}</code>", short_list(serials, brief ? 1 : 16)),
+        html("{}{}{}", short_list(keys_of(culprit.checks), brief ? 3 : 16), culprit.waived ? " (waived)" : "",
+             culprit.effects.empty() || brief ? Html()
+                                              : html("<br> Its effects: {}", short_list(keys_of(culprit.effects))))};
     if (!brief) {
       row.push_back(culprit.boards.size() == 1 && !culprit.by_links
                         ? html("<code>{} {}</code>", culprit.boards[0].pci_address, culprit.boards[0].gpu_uuid)
@@ -112,6 +115,14 @@ Html retests_section(const Report& report) {
 Html faults_section(const Report& report) {
   Html body = subsection("Every culprit", culprit_table(report.verdict.culprits, false));
   body += subsection("To keep jobs off the hosts that failed (nothing has been run)", drain_commands(report.verdict));
+  Html lines;
+  for (const std::string& command : report.verdict.retest_commands)
+    lines +=
+        html("<pre>{}</pre>", command.size() > 1400 ? "'gpuaccept judge' prints this line, which is long." : command);
+  body += subsection("After the repairs, to settle what still stands", lines);
+  Html waivers;
+  for (const WaiverUse& waiver : report.verdict.waivers) waivers += html("<p>{}</p>", describe(waiver));
+  body += subsection("Waivers", waivers);
   return body += subsection("Found in the logs and counters", findings_table(report.verdict.findings));
 }
 

@@ -13,9 +13,9 @@ namespace {
 std::string fleet_in(const acceptance::Evidence& evidence) {
   std::map<std::pair<std::string_view, int>, const Rank*> slots;
   std::set<std::string_view> hosts;
-  for (const acceptance::Run& run : evidence.runs) {
+  for (const acceptance::Run* run : acceptance::in_order_of_time(evidence)) {
     std::map<std::string_view, int> seen;
-    for (const Rank& rank : run.results.ranks) {
+    for (const Rank& rank : run->results.ranks) {
       slots[{rank.host, seen[rank.host]++}] = &rank;
       hosts.insert(rank.host);
     }
@@ -51,7 +51,8 @@ Html verdict_banner(const Verdict& verdict) {
       "Everything that was checked is within its limits.", "Nothing failed, but some results need a look.",
       "This is not a pass: something that is required was not measured.", "Not fit for production as it stands."};
   const auto outcome = static_cast<std::size_t>(verdict.outcome);
-  Html lines = html("<b>{}</b><br>", meanings.at(outcome));
+  Html lines = html("<b>{}{}</b><br>", verdict.nodes.empty() ? "" : summary_of(verdict) + ". ", meanings.at(outcome));
+  if (!verdict.headline.empty()) lines += html("Measured: {}.<br>", clipped(joined(verdict.headline, "; "), 240));
   for (const auto& [status, title] :
        {std::pair{Status::fail, "Failed"}, {Status::warn, "Warned"}, {Status::not_measured, "Not measured"}}) {
     const std::vector<std::string> ids = ids_with(verdict, status);
@@ -68,6 +69,9 @@ Html verdict_banner(const Verdict& verdict) {
     lines += html("<br><b>Retests replaced {} of the {} that they bear on.</b>", replaced,
                   counted(verdict.replacements.size(), "earlier result"));
   }
+  if (const auto applied = std::ranges::count(verdict.waivers, WaiverUse::State::applied, &WaiverUse::state);
+      !verdict.waivers.empty())
+    lines += html("<br><b>{} of {} applied.</b>", applied, counted(verdict.waivers.size(), "waiver"));
   if (verdict.built_in_outcome) {
     lines += html("<br><b>Judged by the site's own {}; the built-in limits give {}.</b>",
                   verdict.overrides.empty() ? "baseline" : "policy", name_of(*verdict.built_in_outcome));
@@ -144,7 +148,10 @@ std::vector<std::string> silent_gaps(const Report& report) {
     for (const PlannedTest& planned : largest->results.plan.tests) {
       if (!planned.unfit.empty()) unfit_rows.push_back(clipped(planned.row, 50));
     }
-    if (!largest->results.inventory.expected_gpus) gaps.emplace_back("The GPU count, as no --expect-gpus was given");
+    if (std::ranges::none_of(report.evidence.results_files(), [](const acceptance::Run* run) {
+          return run->results.inventory.expected_gpus.has_value();
+        }))
+      gaps.emplace_back("The GPU count, as no --expect-gpus was given");
   }
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 

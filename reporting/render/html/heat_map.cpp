@@ -27,9 +27,9 @@ int label_pixels(const std::vector<std::string>& labels) {
   return 7 * static_cast<int>(longest) + 8;
 }
 
-/// Columns that are too narrow for a name each: the blamed ones get theirs first, and then every eighth.
+/// Columns that are too narrow for a name each: the blamed ones get theirs first, and then every second or eighth.
 std::set<int> named_columns(const HeatMap& map, int first, int end, int cell_pixels) {
-  const int reach = cell_pixels >= 12 ? 0 : 1;
+  const int reach = cell_pixels >= 16 ? 0 : 1;
   std::set<int> named;
   const auto name = [&](int column) {
     if (named.lower_bound(column - reach) == named.upper_bound(column + reach)) named.insert(column);
@@ -37,7 +37,7 @@ std::set<int> named_columns(const HeatMap& map, int first, int end, int cell_pix
   for (auto cell = map.cells.lower_bound({first, 0}); cell != map.cells.lower_bound({end, 0}); ++cell) {
     if (cell->second.blamed) name(cell->first.first);
   }
-  for (int column = first; column < end; column += reach == 0 ? 1 : 8) name(column);
+  for (int column = first; column < end; column += reach == 0 ? 1 : cell_pixels >= 12 ? 2 : 8) name(column);
   return named;
 }
 

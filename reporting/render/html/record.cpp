@@ -5,19 +5,6 @@
 namespace gpuaccept::render {
 namespace {
 
-Html files_table(const Report& report) {
-  Table table({"File", "Kind", "SHA-256"}, 1000);
-  for (const Input& input : report.verdict.inputs) {
-    const auto checksum = report.sha256_by_file.find(input.file);
-    table.add({html("<span class=name>{}</span>", input.file), input.kind,
-               checksum == report.sha256_by_file.end() ? Html() : html("<code>{}</code>", checksum->second)});
-  }
-  return html(
-      "{}<p class=note><code>sha256sum</code> checks a file, and <code>gpuaccept judge</code> recomputes the verdict "
-      "from these files on any machine. This page was made by gpuaccept {}.</p>",
-      table.markup(), GPUACCEPT_VERSION);
-}
-
 Html provenance_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
   const auto listed = [](const std::map<std::string, std::string>& values, const char* between) {
     return short_list(
@@ -60,6 +47,19 @@ Html policy_record(const Report& report) {
 }
 
 }  // namespace
+
+Html files_table(const Report& report) {
+  Table table({"File", "Kind", "SHA-256"}, 1000);
+  for (const Input& input : report.verdict.inputs) {
+    const auto checksum = report.sha256_by_file.find(input.file);
+    table.add({html("<span class=name>{}</span>", input.file), input.kind,
+               checksum == report.sha256_by_file.end() ? Html() : html("<code>{}</code>", checksum->second)});
+  }
+  return html(
+      "{}<p class=note><code>sha256sum</code> checks a file, and <code>gpuaccept judge</code> recomputes the verdict "
+      "from these files on any machine. This page was made by gpuaccept {}.</p>",
+      table.markup(), GPUACCEPT_VERSION);
+}
 
 Html record_section(const Report& report) {
   return html(

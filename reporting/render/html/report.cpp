@@ -17,6 +17,7 @@ struct Section {
 
 constexpr std::array report_sections{
     Section{"faults", "Faults", faults_section},
+    Section{"nodes", "Nodes", nodes_section},
     Section{"retests", "Retests", retests_section},
     Section{"criteria", "Criteria", criteria_section},
     Section{"scaling", "Scaling", scaling_section},
@@ -61,26 +62,30 @@ std::string to_html(const Report& report) {
     sections += html("<section id=\"{}\"><h2>{}</h2>\n{}</section>\n", id, title, body);
   }
   const std::string title = report.title.empty() ? "GPU cluster acceptance" : clipped(report.title, 200);
+  return page_of(fmt::format("{}: {}", name_of(report.verdict.outcome), title), title, first_screen(report),
+                 html("<nav>{}</nav>\n{}", links, sections));
+}
+
+std::string page_of(const std::string& tab_title, const std::string& heading, const Html& first_screen,
+                    const Html& rest) {
   return std::string(html_opening) + html(R"page(<html lang="en">
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{0}: {1}</title>
+<title>{0}</title>
 <style>{2}</style>
 </head>
 <body>
 <header id="summary"><h1>{1}</h1>
 {3}</header>
-<nav>{4}</nav>
-{5}<svg width="0" height="0" aria-hidden="true"><pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse">
+{4}<svg width="0" height="0" aria-hidden="true"><pattern id="hatch" width="5" height="5" patternUnits="userSpaceOnUse">
 <path d="M0 5L5 0" stroke="#c4c8ce" stroke-width=".7"/></pattern></svg>
 </body>
 </html>
 )page",
-                                          name_of(report.verdict.outcome), title,
-                                          Html::trusted(std::string(report_style)), first_screen(report), links,
-                                          sections)
+                                          tab_title, heading, Html::trusted(std::string(report_style)), first_screen,
+                                          rest)
                                          .markup();
 }
 

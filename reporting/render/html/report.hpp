@@ -23,4 +23,7 @@ inline constexpr std::string_view html_opening = "<!DOCTYPE html>\n<!-- gpuaccep
 /// One page, with no script and nothing to fetch. The same report always gives the same bytes.
 std::string to_html(const Report& report);
 
+/// The same kind of page, with one host's evidence for its vendor. Throws InputError for a host that no run had.
+std::string to_ticket(const Report& report, const std::string& host);
+
 }  // namespace gpuaccept::render

@@ -18,6 +18,7 @@ std::set<int> marked_ranks(const Verdict& verdict, const acceptance::Run& run, a
 
 Html first_screen(const Report& report);
 Html faults_section(const Report& report);
+Html nodes_section(const Report& report);
 Html retests_section(const Report& report);
 Html criteria_section(const Report& report);
 Html scaling_section(const Report& report);
@@ -29,6 +30,13 @@ Html pairs_section(const Report& report);
 Html energy_section(const Report& report);
 Html inventory_section(const Report& report);
 Html record_section(const Report& report);
+
+Html history_table(const Node& node);
+Html findings_table(const std::vector<Finding>& findings);
+Html files_table(const Report& report);
+/// A whole page.
+std::string page_of(const std::string& tab_title, const std::string& heading, const Html& first_screen,
+                    const Html& rest);
 
 /// What `draw_run` makes of each run, under its file's name where there are several. The runs share one allowance of
 /// heat map cells, which is what bounds the page's size.

@@ -239,6 +239,7 @@ class FabricJudgement {
               ", since NVLink joins them to their partners",
           "To test the network, run 'NCCL_MNNVL_ENABLE=0 gpuaccept collectives' on the same hosts, and judge both "
           "files together.");
+      check_.rerun_helps = false;
     } else if (pairs_.untested.size() == results_.ranks.size()) {
       gap(fmt::format("no pair of hosts exchanged {:g} MiB or more", least_mib),
           "Rerun with the pair tests, and with a larger -e.");
@@ -340,6 +341,7 @@ const Rule rules::fabric{
     .of_run = fabric_of,
     .among_files = links_among_files,
     .rests_on_speed = true,
+    .slows_its_groups = true,
     .marks = HeatMapOf::links,
 };
 

@@ -216,6 +216,7 @@ const Rule rules::nvlink_domain{
     .retest = {Redo::collectives, Load::any},
     .source = Source::ours,
     .of_run = nvlink_domain_of,
+    .slows_its_groups = true,
     .marks = HeatMapOf::links,
 };
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -11,6 +12,11 @@ EMULATED = BUILD / "tests" / "gpuaccept_emulated"
 needs_cuda_build = pytest.mark.skipif(not EMULATED.exists(), reason="built without CUDA")
 NVML = BUILD / "tests" / "support" / "nvml"
 needs_nvml = pytest.mark.skipif(not NVML.exists(), reason="built without nvml.h")
+
+needs_host_names = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode != 0,
+    reason="giving ranks host names of their own needs root",
+)
 
 LOCAL_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -1,4 +1,4 @@
-"""A real Slurm cluster of four nodes, n1 to n4, in network namespaces on this machine."""
+"""A real Slurm cluster of six nodes, n1 to n6, in network namespaces on this machine."""
 
 import contextlib
 import os
@@ -31,6 +31,7 @@ needs_cluster = pytest.mark.skipif(bool(why_no_cluster()), reason=why_no_cluster
 class Cluster:
     def __init__(self, state):
         self.state = state
+        self.variables = {"GPUACCEPT": str(PROGRAM), "GPUACCEPT_SCRIPTS": str(ROOT / "slurm")}
 
     def control(self, verb, *words):
         # To a file, since the daemons would keep a pipe open.
@@ -42,7 +43,7 @@ class Cluster:
     def run(self, folder, *words):
         command = [str(word) for word in (SCRIPT, "exec", self.state, *words)]
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 240}
-        return subprocess.run(command, cwd=folder, env=os.environ | {"GPUACCEPT": str(PROGRAM)}, **options)
+        return subprocess.run(command, cwd=folder, env=os.environ | self.variables, **options)
 
     def srun(self, folder, options, *words):
         return self.run(folder, "srun", *options, PROGRAM, *words)
@@ -56,7 +57,7 @@ class Cluster:
 
     def wait(self, folder, job):
         """Returns the job's exit code and its log."""
-        deadline = time.monotonic() + 240
+        deadline = time.monotonic() + 600
         while self.run(folder, "squeue", "--noheader", "--jobs", job).stdout:
             assert time.monotonic() < deadline
             time.sleep(0.2)
@@ -71,7 +72,7 @@ def running_cluster():
     with tempfile.TemporaryDirectory(prefix="cluster-", ignore_cleanup_errors=True) as state:
         cluster = Cluster(state)
         try:
-            cluster.control("up")
+            cluster.control("up", "6")
             yield cluster
         finally:
             cluster.control("down")

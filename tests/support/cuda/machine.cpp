@@ -195,6 +195,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {};
   std::snprintf(properties->name, sizeof properties->name, "%s", name == nullptr ? "NVIDIA H100 80GB HBM3" : name);
   std::memset(properties->uuid.bytes, 0xa0 + gpu, sizeof properties->uuid.bytes);
+  properties->uuid.bytes[15] = static_cast<char>(0xa0 + gpu + fake::setting("FAKE_HOST", 0));
   properties->pciBusID = 0x10 + gpu;
   properties->totalGlobalMem = fake::total_bytes();
   properties->major = fake::compute_capability() / 10;

@@ -150,7 +150,7 @@ nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char* serial, unsigned len
   int number = 0;
   const nvmlReturn_t status = answer(device, &number, device->number, !is(device, "geforce"));
   if (status != NVML_SUCCESS) return status;
-  const int needed = std::snprintf(serial, length, "16549220000%02d", number);
+  const int needed = std::snprintf(serial, length, "165492200%02d%02d", host_number(), number);
   return needed < static_cast<int>(length) ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 

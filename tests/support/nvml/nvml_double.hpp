@@ -96,11 +96,16 @@ inline std::string state_file(const char* name) {
   return folder == nullptr ? "" : std::string(folder) + "/" + name;
 }
 
+inline int host_number() { return std::getenv("FAKE_HOST") == nullptr ? 0 : std::atoi(std::getenv("FAKE_HOST")); }
+
 inline std::string uuid_of(int number) {
-  std::array<char, 3> byte{};
-  std::snprintf(byte.data(), byte.size(), "%02x", static_cast<unsigned char>(0xA0 + number));
   std::string uuid;
-  for (int at = 0; at < 16; ++at) uuid.append(at == 4 || at == 6 || at == 8 || at == 10 ? "-" : "").append(byte.data());
+  for (int at = 0; at < 16; ++at) {
+    std::array<char, 3> byte{};
+    std::snprintf(byte.data(), byte.size(), "%02x",
+                  static_cast<unsigned char>(0xA0 + number + (at == 15 ? host_number() : 0)));
+    uuid.append(at == 4 || at == 6 || at == 8 || at == 10 ? "-" : "").append(byte.data());
+  }
   return uuid;
 }
 

@@ -1,9 +1,22 @@
+#include "reporting/results/results.hpp"
+
 #include <algorithm>
 #include <cstring>
 
-#include "reporting/results/results.hpp"
-
 namespace gpuaccept {
+
+bool ran_to_the_end(const TrainingTest& test) {
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    if (test.steps_run[repeat] == 0 || test.steps_run[repeat] < test.steps_planned[repeat]) return false;
+  }
+  return test.repeats() > 0;
+}
+
+std::set<std::string> hosts_of(const Results& results) {
+  std::set<std::string> hosts;
+  for (const Rank& rank : results.ranks) hosts.insert(rank.host);
+  return hosts;
+}
 
 std::size_t longest_repeat(const TrainingTest& test) {
   return test.steps_run.empty() ? 0 : static_cast<std::size_t>(std::ranges::max(test.steps_run));

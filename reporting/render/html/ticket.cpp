@@ -1,0 +1,174 @@
+// One host's evidence, for its vendor. Of the other hosts it shows only their figures, as peers.
+#include "reporting/analysis/gpu_activity.hpp"
+#include "reporting/analysis/probe_rates.hpp"
+#include "reporting/render/html/chart.hpp"
+#include "reporting/render/html/sections.hpp"
+#include "reporting/render/wording.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::render {
+namespace {
+
+/// The host in one run.
+struct HostRun {
+  const Results& results;
+  std::string host;
+  std::vector<int> ranks;
+};
+
+Html identity_of(const HostRun& run) {
+  const auto host = std::ranges::find(run.results.inventory.hosts, run.host, &HostInventory::host);
+  Table parts({"Part", "Model", "Serial number", "Address", "Firmware", "UUID or GUID"});
+  if (host == run.results.inventory.hosts.end()) {
+    for (const int rank : run.ranks) {
+      const Rank& gpu = run.results.ranks[rank];
+      if (gpu.has_gpu()) parts.add({"GPU", gpu.gpu_name, gpu.serial, gpu.pci_address, "", gpu.gpu_uuid});
+    }
+    return parts.markup();
+  }
+  parts.add({"Host", host->product, host->serial, "",
+             fmt::format("BIOS {}, kernel {}, driver {}", host->bios, host->kernel, host->driver), ""});
+  for (const GpuInventory& gpu : host->gpus)
+    parts.add({"GPU", gpu.name, gpu.serial, gpu.pci_address, gpu.vbios, gpu.uuid});
+  for (const NetworkPort& port : host->rdma_ports)
+    parts.add({port.name, port.board, port.serial, port.pci_address, port.firmware, port.guid});
+  return parts.markup();
+}
+
+Html against_peers(const HostRun& run, const acceptance::Criteria& criteria) {
+  Table table({"Measure", "Unit", "This host, by GPU", ">Median of all", ">Its slowest"}, 60);
+  const auto add = [&](const std::string& title, const std::string& unit, const std::map<int, double>& rates) {
+    std::vector<double> own;
+    for (const int rank : run.ranks) {
+      if (rates.contains(rank)) own.push_back(rates.at(rank));
+    }
+    if (own.empty()) return;
+    const double usual = analysis::median(values_of(rates));
+    table.add({title, unit, joined(each_of(own, plain_number), " · "), plain_number(usual),
+               fmt::format("{:+.1f}%", 100 * (std::ranges::min(own) / usual - 1))});
+  };
+  for (const analysis::Measure& measure : analysis::measures_of(run.results)) {
+    std::map<int, double> rates;
+    for (const auto& [rank, reading] : measure.first) rates[rank] = reading.typical.value;
+    add(measure.title() + (measure.test.empty() ? "" : ", " + measure.test), measure.kind->rate_units, rates);
+  }
+  for (const FabricTest& test : run.results.fabric) {
+    const std::vector<double> best =
+        analysis::analyse_pairs(test, run.results.ranks, acceptance::fabric_limits(criteria, run.results)).best_rates;
+    std::map<int, double> rates;
+    for (int rank = 0; rank < std::ssize(best); ++rank) {
+      if (best[rank] > 0) rates[rank] = best[rank] / 1e9;
+    }
+    add("link to other hosts, " + test.name, "GB/s", rates);
+  }
+  return table.markup();
+}
+
+Html sensor_chart(const HostRun& run, std::string_view title, const std::string& unit, float GpuSample::*sensor) {
+  constexpr std::size_t most_points = 300;
+  Chart chart{.x = {.title = "seconds since the start"}, .y = {.title = unit}};
+  for (const int rank : run.ranks) {
+    const int slot = run.results.ranks[rank].local_rank;
+    Series& series =
+        chart.series.emplace_back(Series{fmt::format("GPU {}", slot), static_cast<Pen>(slot % 7), {}, false});
+    const std::vector<GpuSample>& samples = run.results.telemetry[rank].samples;
+    for (std::size_t at = 0; at < samples.size(); at += 1 + samples.size() / most_points)
+      series.points.push_back({samples[at].start_seconds, samples[at].*sensor});
+  }
+  return figure(title, draw(chart, title));
+}
+
+Html telemetry_of(const HostRun& run) {
+  if (run.results.telemetry.empty()) return {};
+  Table table({"GPU", ">Peak °C", ">Memory's peak °C", ">Corrected ECC", ">Uncorrected ECC", ">PCIe replays",
+               ">NVLink CRC", "Xids"});
+  Html log;
+  for (const int rank : run.ranks) {
+    const RankTelemetry& seen = run.results.telemetry[rank];
+    const GpuSummary gpu = analysis::summarize_run(run.results, rank);
+    const auto counter = [&](GpuCounters::Count GpuCounters::*member) {
+      return analysis::rise(seen, member) ? fmt::format("{} to {}", *(seen.before.*member), *(seen.after.*member)) : "";
+    };
+    table.add({std::to_string(run.results.ranks[rank].local_rank), quantity(gpu.max_temp_c, ""),
+               quantity(gpu.max_memory_temp_c, ""), counter(&GpuCounters::corrected_ecc),
+               counter(&GpuCounters::uncorrected_ecc), counter(&GpuCounters::pcie_replays),
+               counter(&GpuCounters::nvlink_crc_errors), joined(gpu.xids, ", ")});
+    for (const std::string& line : split(seen.nccl_log, '\n')) {
+      if (line.find("NCCL WARN") != std::string::npos) log += html("<pre>{}</pre>", line);
+    }
+  }
+  return html("{}<div class=pair>{}{}</div>{}", table.markup(),
+              sensor_chart(run, "Temperature", "°C", &GpuSample::temperature_c),
+              sensor_chart(run, "SM clock", "MHz", &GpuSample::sm_clock_mhz), log);
+}
+
+Html failures_of(const Verdict& verdict, const std::string& host) {
+  Table table({"", "Check", ">Value", ">Threshold", "What was seen"});
+  for (const Check& check : verdict.checks) {
+    if (falls_short(check.status) && std::ranges::count(check.hosts(), host) > 0 && check.ranks_in_a_group <= 1)
+      table.add({badge(check.status), title_of(check), quantity(check.value, check.unit), threshold_of(check),
+                 html("{}<br><b>Next:</b> {}", check.detail, check.advice)});
+  }
+  for (const Replacement& change : verdict.replacements) {
+    if (change.replaced && std::ranges::count(change.blamed, host) > 0)
+      table.add({"retested", title_of({.id = change.id, .test = change.test}), "", "",
+                 html("{}: {}<br>{}: {}", change.file, change.detail, change.retest_file, change.reason)});
+  }
+  return table.markup();
+}
+
+}  // namespace
+
+std::string to_ticket(const Report& report, const std::string& typed_host) {
+  const Verdict& verdict = report.verdict;
+  std::set<std::string> known;
+  for (const Node& node : verdict.nodes) known.insert(node.name);
+  for (const acceptance::Run* run : report.evidence.results_files()) known.merge(hosts_of(run->results));
+  const auto found = known.contains(typed_host)
+                         ? known.find(typed_host)
+                         : std::ranges::find(known, acceptance::node_name(typed_host), acceptance::node_name);
+  if (found == known.end())
+    throw InputError(fmt::format("these results have no host '{:.64}'; they have {:.200}", typed_host,
+                                 slurm_host_list({known.begin(), known.end()})));
+  const std::string& host = *found;
+
+  Html runs;
+  std::string command_line;
+  for (const acceptance::Run* file : report.evidence.results_files()) {
+    HostRun run{file->results, host};
+    for (int rank = 0; rank < std::ssize(run.results.ranks); ++rank) {
+      if (run.results.ranks[rank].host == host) run.ranks.push_back(rank);
+    }
+    if (run.ranks.empty()) continue;
+    if (command_line.empty()) command_line = run.results.provenance.command_line;
+    runs += html("<h2>{}, started {}</h2>{}{}{}", file->file, run.results.provenance.start_time,
+                 subsection("Parts", identity_of(run)),
+                 subsection("Against its peers", against_peers(run, report.criteria)),
+                 subsection("Telemetry", telemetry_of(run)));
+  }
+  std::vector<Culprit> culprits = verdict.culprits;
+  std::erase_if(culprits, [&](const Culprit& culprit) { return std::ranges::count(culprit.hosts, host) == 0; });
+  std::vector<Finding> findings = verdict.findings;
+  std::erase_if(findings, [&](const Finding& finding) { return std::ranges::count(finding.hosts, host) == 0; });
+  const auto node = std::ranges::find(verdict.nodes, host, &Node::name);
+  const std::string standing = node == verdict.nodes.end() ? "" : fmt::format(" is {}", name_of(node->status));
+  Html summary = culprits.empty() ? html("<p>No check blames this host now.</p>")
+                                  : subsection("The part at fault", culprit_table(culprits, false));
+  summary += subsection("Checks", failures_of(verdict, host));
+  summary += subsection("Logs and counters", findings_table(findings));
+  if (node != verdict.nodes.end()) summary += subsection("History", history_table(*node));
+  if (!command_line.empty()) {
+    summary += subsection(
+        "To reproduce it",
+        html("<p>Start one rank for each GPU of this host, and for a fault of a link, of two good hosts too. "
+             "The first run's command was:</p><pre>{}</pre><p>Its results file holds the plan and the limits, so "
+             "<code>gpuaccept accept --plan FILE.h5</code> runs them again.</p>",
+             command_line));
+  }
+  const std::string title = fmt::format("{}{}{}", report.title.empty() ? "" : clipped(report.title, 200) + ": ",
+                                        clipped(host, 100), standing);
+  return page_of(title, title, summary, html("{}<h2>Files</h2>{}", runs, files_table(report)));
+}
+
+}  // namespace gpuaccept::render
