@@ -166,12 +166,14 @@ def test_a_slow_group_is_put_down_to_its_slow_gpu_or_else_listed_as_a_group(show
 def test_a_retest_shows_what_it_replaced_and_both_checksums(show, tmp_path):
     first = simulated(tmp_path / "first.h5", "--fault", "hot")
     retest = simulated(tmp_path / "retest.h5", "--first-host", 5, "--hosts", 1, "--steps", 300)
-    page = show("retest.h5", "first.h5", exit_code=3)
+    page = show("retest.h5", "first.h5", exit_code=0)
     outcomes = {row[1]: row[0] for row in rows(page, "#retests")}
-    assert (outcomes["temperature"], outcomes["slow_group of resnet50-32"]) == ("replaced", "stands")
-    assert "It stands despite retest.h5" in page.text("#summary ol")
+    assert (outcomes["temperature"], outcomes["slow_group of resnet50-32"]) == ("replaced", "replaced")
+    assert "failed temperature" in page.text("#nodes") and "cleared" in page.text("#nodes")
     assert "Retests replaced" in page.text(".verdict") and HOT_SERIAL not in page.text("#summary table")
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() in page.text("#record") for path in (first, retest))
+    simulated(tmp_path / "brief.h5", "--first-host", 5, "--hosts", 1, "--steps", 20)
+    assert "It stands despite brief.h5" in show("brief.h5", "first.h5", exit_code=3).text("#summary ol")
 
 
 def test_the_inventory_shows_the_odd_one_out_and_not_the_63_others(show, tmp_path):

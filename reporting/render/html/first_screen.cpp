@@ -52,7 +52,9 @@ Html verdict_banner(const Verdict& verdict) {
       "This is not a pass: something that is required was not measured.", "Not fit for production as it stands."};
   const auto outcome = static_cast<std::size_t>(verdict.outcome);
   Html lines = html("<b>{}{}</b><br>", verdict.nodes.empty() ? "" : summary_of(verdict) + ". ", meanings.at(outcome));
-  if (!verdict.headline.empty()) lines += html("Measured: {}.<br>", clipped(joined(verdict.headline, "; "), 240));
+  // Many culprits need the room. The section on nodes has these figures too.
+  if (!verdict.headline.empty() && verdict.culprits.size() <= 3)
+    lines += html("Measured: {}.<br>", clipped(joined(verdict.headline, "; "), 240));
   for (const auto& [status, title] :
        {std::pair{Status::fail, "Failed"}, {Status::warn, "Warned"}, {Status::not_measured, "Not measured"}}) {
     const std::vector<std::string> ids = ids_with(verdict, status);

@@ -32,7 +32,9 @@ Html nodes_section(const Report& report) {
       eventful.add({name, name_of(node.status), joined(node.checks, ", "), history});
   }
   if (report.verdict.nodes.empty()) return {};
-  return html("<p>{}.</p>{}{}", summary_of(report.verdict),
+  const std::vector<std::string>& figures = report.verdict.headline;
+  return html("<p>{}.{}</p>{}{}", summary_of(report.verdict),
+              figures.empty() ? "" : " Measured: " + joined(figures, "; ") + ".",
               subsection("Nodes that are not accepted, or have had a fault", eventful.markup()),
               subsection("Accepted: " + counted(gpus, "GPU"), serials.markup()));
 }
