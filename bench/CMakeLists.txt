@@ -25,7 +25,7 @@ gpuaccept_library(job_commands FOLDER commands/jobs
 gpuaccept_library(program OBJECTS FOLDER commands PUBLIC $<TARGET_OBJECTS:gpuaccept_devices>
   PRIVATE gpuaccept_cli gpuaccept_devices gpuaccept_file_commands gpuaccept_job_commands)
 
-gpuaccept_embed(plans built_in_plans quick playbook soak)
+gpuaccept_embed(plans built_in_plans quick playbook production soak)
 set_property(TARGET gpuaccept_devices gpuaccept_program PROPERTY COMPILE_DEFINITIONS GPUACCEPT_VERSION="${PROJECT_VERSION}")
 
 add_executable(gpuaccept)

@@ -19,12 +19,12 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# Code for X.0 runs on every X.y, so the oldest card and each major version cover all that this nvcc knows.
+# Code for X.0 runs on every X.y, so the oldest card and each major version cover all that this nvcc knows. 8.9 adds FP8.
 # The newest is also kept as PTX, for cards to come.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "[0-9]+" known "${known}")
-  list(FILTER known INCLUDE REGEX "^(75|([7-9]|[1-9][0-9])0)$")
+  list(FILTER known INCLUDE REGEX "^(75|89|([7-9]|[1-9][0-9])0)$")
   list(SORT known COMPARE NATURAL)
   list(POP_BACK known newest)
   list(TRANSFORM known APPEND -real)

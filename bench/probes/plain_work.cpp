@@ -32,23 +32,37 @@ std::vector<float> time_samples(runtime::Job& job, const runtime::Device& device
 SquareProduct::SquareProduct(runtime::Job& job, const runtime::Device& device, models::Precision precision,
                              models::Index side, models::Index workspace_bytes)
     : backend_(*device.backend), side_(side) {
-  const auto matrix = [&](int buffer) { return models::Matrix{{buffer, storage_type(precision), side * side}, side}; };
+  const bool fp8 = precision == models::Precision::fp8;
+  const models::Tensor out{2, storage_type(precision), side * side};
+  const models::Tensor scale{4, models::DType::f32, sizeof(models::Fp8Scale) / sizeof(float)};
+  const auto factor = [&](int buffer) {
+    return models::Matrix{.data = {buffer, fp8 ? models::DType::e4m3 : out.type, out.count},
+                          .row_stride = side,
+                          .scale = fp8 ? scale : models::Tensor{}};
+  };
   const models::Matmul product{.precision = precision,
                                .m = side,
                                .n = side,
                                .k = side,
-                               .a = matrix(0),
-                               .b = matrix(1).transpose(),
-                               .out = matrix(2)};
+                               .a = factor(0),
+                               .b = factor(1).transpose(),
+                               .out = {out, side}};
   models::Addresses addresses{.workspace = {3, models::DType::u8, workspace_bytes}};
   job.on_each_rank([&] {
-    for (const models::Tensor& tensor : {product.a.data, product.b.data, product.out.data, addresses.workspace}) {
+    for (const models::Tensor& tensor : {product.a.data, product.b.data, out, addresses.workspace, scale}) {
       addresses.buffers.push_back(buffers_.emplace_back(backend_.allocate(tensor.bytes())).get());
     }
+    const models::Fp8Scale filling_the_range{.scale = 0x1p-8F};
+    backend_.upload(addresses.of(scale), &filling_the_range, sizeof filling_the_range);
     // Zeros would draw little power, and hide a GPU that cannot hold its clock.
     for (const models::Tensor& input : {product.a.data, product.b.data}) {
-      const models::RandomUniform fill{.out = input, .key = static_cast<std::uint64_t>(input.buffer), .radius = 1};
+      const models::RandomUniform fill{
+          .out = fp8 ? out : input, .key = static_cast<std::uint64_t>(input.buffer), .radius = 1};
       backend_.launch(models::Lane::compute, backend_.prepare(fill, addresses));
+      if (fp8)
+        backend_.launch(
+            models::Lane::compute,
+            backend_.prepare(models::Quantise{side, side, out, {.plain = input, .scale = scale}}, addresses));
     }
   });
   training::tune_once_per_kind(job, backend_, device.kind, [&] { backend_.tune(product, addresses); });

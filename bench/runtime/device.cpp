@@ -7,6 +7,23 @@
 
 namespace gpuaccept::runtime {
 
+models::Communicate communicate_by(collectives::Communicator& link) {
+  return [&link](const models::CollectiveOp& op, const void* from, void* to, void* stream) {
+    const auto exchange = [&](collectives::Operation operation, models::Index floats) {
+      link.exchange(operation, static_cast<const float*>(from), static_cast<float*>(to), floats, stream);
+    };
+    switch (op.kind) {
+      case models::CollectiveOp::Kind::all_reduce:
+        if (op.to.type == models::DType::bf16) return link.all_reduce_bf16(to, op.to.count, stream);
+        return link.all_reduce(static_cast<float*>(to), op.to.count, stream);
+      case models::CollectiveOp::Kind::all_gather:  // which only copies, so two 16-bit numbers can pass for a float
+        return exchange(collectives::Operation::all_gather, op.from.bytes() / size_of(models::DType::f32));
+      case models::CollectiveOp::Kind::reduce_scatter:
+        return exchange(collectives::Operation::reduce_scatter, op.to.count);
+    }
+  };
+}
+
 // Sleeping costs the GPU nothing, since several steps are queued behind the one that is awaited.
 void wait_for(models::Event& event, collectives::Communicator& communicator) {
   while (!event.happened()) {

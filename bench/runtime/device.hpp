@@ -9,12 +9,8 @@
 
 namespace gpuaccept::runtime {
 
-inline models::SumOverRanks sum_with(collectives::Communicator& link) {
-  return [&link](void* values, models::DType type, models::Index count, void* stream) {
-    if (type == models::DType::bf16) return link.all_reduce_bf16(values, count, stream);
-    link.all_reduce(static_cast<float*>(values), count, stream);
-  };
-}
+/// Runs a step's collectives on the communicator of its data-parallel group.
+models::Communicate communicate_by(collectives::Communicator& link);
 
 /// What one rank computes and communicates with.
 struct Device {
@@ -36,7 +32,7 @@ struct Device {
 
   /// This rank's share of the free memory. Every rank calls this together, so that none is allocating or freeing.
   models::Index own_free_bytes(Job& job) const;
-  models::SumOverRanks sum_over_ranks() const { return sum_with(*communicator); }
+  models::Communicate communicate() const { return communicate_by(*communicator); }
 
   /// Returns when the event has happened. Throws if the device or a queued collective has failed.
   void wait_for(models::Event& event) const;

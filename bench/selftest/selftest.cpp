@@ -45,6 +45,7 @@ class Checker {
         reference_(device.make_reference ? device.make_reference() : nullptr) {}
 
   void check_op(const OpCase& op_case, Precision precision) {
+    if (!op_case.takes(precision)) return;
     if (!reference_) {
       if (op_case.build(precision).has_gradient()) {
         attempt(op_case.name, precision, [&] { return models::check_gradients(op_case, backend_); });
@@ -113,7 +114,9 @@ std::vector<Item> check_everything(runtime::Job& job, const runtime::Device& dev
   for (const Precision precision : models::all_precisions) {
     if (!capabilities.offers(precision)) continue;
     for (const OpCase& op_case : models::op_cases()) checker.check_op(op_case, precision);
-    for (const models::Model& model : models::all_models()) checker.check_model(model, precision, true);
+    for (const models::Model& model : models::all_models()) {
+      if (model.takes(precision)) checker.check_model(model, precision, true);
+    }
   }
   return checker.items;
 }
@@ -123,8 +126,9 @@ void require_working_build(runtime::Job& job, const runtime::Device& device, con
   Checker checker(job, device, capabilities);
   for (const OpCase& op_case : models::op_cases()) {
     if (op_case.short_form_for == "*" || op_case.short_form_for == spec.model.name) {
-      checker.check_op(op_case, spec.precision);
+      checker.check_op(op_case, spec.precision == Precision::fp8 ? Precision::bf16 : spec.precision);
     }
+    if (op_case.short_form_for == name_of(spec.precision)) checker.check_op(op_case, spec.precision);
   }
   checker.check_model(spec.model, spec.precision, false);
   const auto failure = std::ranges::find(checker.items, Item::Outcome::failed, &Item::outcome);

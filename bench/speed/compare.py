@@ -125,6 +125,8 @@ def as_text(result: Figures) -> str:
             f"{row['tflops']:>9.3g}{row['share_of_best_gemm']:>9.0%}{row['peak_memory_bytes'] / 2**20:>12.0f}{ratio}"
         )
     lines += [f"{name:<30}not measured: {reason}" for name, reason in result["left_out"].items()]
+    if result["precision"] == "fp8":
+        lines.append("PyTorch ran in bf16, since it has no FP8 training of its own.")
     ours, theirs = (row["gemm_tflops"] for row in result["sides"][:2])
     lines += [
         "",

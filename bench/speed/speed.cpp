@@ -30,8 +30,8 @@ BareSteps::BareSteps(runtime::Job& job, const runtime::Device& device, training:
   job.on_each_rank([&] { timer_.emplace(device, executor_->addresses().of<float>(program().graph.loss)); });
   // A first step op by op: NCCL connects, and libraries load code, in ways that capture forbids.
   reset(true);
-  time(executor_->step_launcher(device.sum_over_ranks()), 1);
-  step_together_ = device.backend->record(executor_->step_launcher(device.sum_over_ranks()));
+  time(executor_->step_launcher(device.communicate()), 1);
+  step_together_ = device.backend->record(executor_->step_launcher(device.communicate()));
   step_alone_ = device.backend->record(executor_->step_launcher({}));
 }
 
@@ -84,8 +84,8 @@ Ceilings measure_ceilings(runtime::Job& job, const runtime::Device& device, bool
   }
   if (job.size() > 1) {
     const models::Memory zeros = backend.allocate(gradients.bytes());
-    const models::Kernel all_reduce = [&, sum = device.sum_over_ranks()](void* stream) {
-      sum(zeros.get(), gradients.type, gradients.count, stream);
+    const models::Kernel all_reduce = [&, communicate = device.communicate()](void* stream) {
+      communicate(models::all_reduce_of(gradients), zeros.get(), zeros.get(), stream);
     };
     const double seconds = least_seconds([&] { backend.launch(models::Lane::compute, all_reduce); });
     ceilings.all_reduce_seconds = seconds;

@@ -113,6 +113,53 @@ class Lstm(nn.Module):
         return self.head(self.lstm(self.embedding(tokens))[0]).flatten(0, 1)
 
 
+def turned(heads: Tensor, turns: Tensor) -> Tensor:
+    """RoPE on [batch, position, head, width], with real numbers, which torch.compile can fuse."""
+    first, second = heads.unflatten(-1, (-1, 2)).unbind(-1)
+    cosine, sine = turns
+    return torch.stack([first * cosine - second * sine, first * sine + second * cosine], -1).flatten(3).type_as(heads)
+
+
+class LlamaLayer(nn.Module):
+    def __init__(self, width: int, heads: int, kv_heads: int, hidden: int) -> None:
+        super().__init__()
+        self.heads = [heads, kv_heads, kv_heads]
+        self.norm1, self.norm2 = nn.RMSNorm(width, eps=1e-5), nn.RMSNorm(width, eps=1e-5)
+        self.qkv = nn.Linear(width, sum(self.heads) * width // heads, bias=False)
+        self.project = nn.Linear(width, width, bias=False)
+        self.expand, self.contract = nn.Linear(width, 2 * hidden, bias=False), nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor, turns: Tensor) -> Tensor:
+        query, key, value = self.qkv(self.norm1(x)).unflatten(-1, (sum(self.heads), -1)).split(self.heads, 2)
+        parts = (part.transpose(1, 2) for part in (turned(query, turns), turned(key, turns), value))
+        attended = functional.scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True)
+        x = x + self.project(attended.transpose(1, 2).flatten(2))
+        gate, up = self.expand(self.norm2(x)).chunk(2, -1)
+        return x + self.contract(functional.silu(gate) * up)
+
+
+class Llama(nn.Module):
+    """Takes tokens of [batch, position] to logits of [batch x position, classes]."""
+
+    def __init__(self, classes: int, tiny: bool, seq_length: int, layers: int) -> None:
+        super().__init__()
+        width, heads, kv_heads, hidden = (32, 4, 2, 48) if tiny else (4096, 32, 8, 14336)
+        self.embedding = nn.Embedding(classes, width)
+        frequencies = 500000 ** (-torch.arange(0, width // heads, 2) / (width // heads))
+        angles = torch.arange(seq_length)[:, None, None] * frequencies
+        self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()]))
+        self.layers = [LlamaLayer(width, heads, kv_heads, hidden) for _ in range(layers)]
+        for number, layer in enumerate(self.layers):
+            self.add_module(f"layer{number}", layer)
+        self.norm, self.head = nn.RMSNorm(width, eps=1e-5), nn.Linear(width, classes, bias=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.embedding(tokens)
+        for layer in self.layers:
+            x = layer(x, self.turns)
+        return self.head(self.norm(x)).flatten(0, 1)
+
+
 def named_parameters(net: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """By gpuaccept's names, which only nn.LSTM's differ from."""
     for name, tensor in net.named_parameters():
@@ -121,11 +168,19 @@ def named_parameters(net: nn.Module) -> Iterator[tuple[str, Tensor]]:
         yield name, tensor
 
 
-def build(model: str, classes: int, tiny: bool, seq_length: int) -> nn.Module:
+def build(model: str, classes: int, tiny: bool, seq_length: int, layers: int) -> nn.Module:
     if model == "resnet50":
         return ResNet(classes, tiny)
     if model == "transformer":
         return Transformer(classes, tiny, seq_length)
     if model == "lstm":
         return Lstm(classes, tiny)
+    if model == "llama":
+        return Llama(classes, tiny, seq_length, layers)
     raise ValueError(f"{model} is not defined in PyTorch")
+
+
+def optimiser_for(net: nn.Module, adamw_rate: float = 3e-4) -> torch.optim.Optimizer:
+    if isinstance(net, Llama):
+        return torch.optim.AdamW(net.parameters(), lr=adamw_rate, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
+    return torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9, fused=True)

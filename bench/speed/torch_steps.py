@@ -13,7 +13,8 @@ import torch
 import torch_models
 from torch import Tensor, nn
 
-AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# PyTorch alone cannot train in FP8, so our FP8 races its bf16.
+AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp8": torch.bfloat16, "fp16": torch.float16}
 
 
 def make_step(shape: argparse.Namespace, compile_mode: str | None) -> tuple[Callable[[], Tensor], int]:
@@ -21,9 +22,9 @@ def make_step(shape: argparse.Namespace, compile_mode: str | None) -> tuple[Call
     device, batch, classes = torch.device(shape.device), shape.batch_size_per_gpu, shape.num_classes
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = shape.precision != "fp32"
-    net = torch_models.build(shape.model, classes, shape.size == "tiny", shape.seq_length)
+    net = torch_models.build(shape.model, classes, shape.size == "tiny", shape.seq_length, shape.layers)
     net = net.to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9, fused=True)
+    optimiser = torch_models.optimiser_for(net)
     scaler = torch.amp.GradScaler(device.type, enabled=shape.precision == "fp16")
 
     def new_batch() -> tuple[Tensor, Tensor]:

@@ -17,6 +17,10 @@ using Workloads = std::vector<training::ResolvedWorkload>;
 /// What the hosts are made of.
 Stage inventory(const std::filesystem::path& root, OptionalCount expected_gpus);
 
+/// Every rank writes and reads a file of `bytes` in `folder`; by default, of its shard of a checkpoint.
+Stage storage_test(const Allocation& allocation, const std::filesystem::path& folder,
+                   std::optional<std::int64_t> bytes);
+
 // A command's first stage with devices is one of these three, which open them and connect the ranks.
 /// Starts the telemetry.
 Stage start_up(const std::filesystem::path& root);

@@ -3,6 +3,7 @@
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
+#include "models/plan/cost.hpp"
 #include "reporting/rules/suspects.hpp"
 
 namespace gpuaccept::stages {
@@ -35,11 +36,14 @@ class TrainingRun {
     fingerprinter_.emplace(job, device, workload, session_.memory_budget().allowed_bytes);
     fingerprinter_->take(session_.results());
 
-    training::Trainer& trainer = trainer_.emplace(job, device, session_.recorder().live_steps());
-    trainer.set_up(workload, session_.memory_budget());
-    trainer.check_tuning(session_.results());
     for (const TimedTest& test : tests) {
-      run_test(trainer, test);
+      // The size of a shard depends on that of the group.
+      if (!trainer_ || workload.is_sharded()) {
+        trainer_.emplace(job, device, session_.recorder().live_steps());
+        trainer_->set_up(test.teams.share_of(workload, job.rank()), session_.memory_budget());
+      }
+      if (&test == &tests.front()) trainer_->check_tuning(session_.results());
+      run_test(*trainer_, test);
       if (&test != &tests.back()) session_.screen_nodes();
     }
     trainer_.reset();
@@ -86,6 +90,11 @@ Stage training_tests(const Allocation& allocation, const training::ResolvedWorkl
   constexpr double set_up_seconds = 30;
   constexpr double each_test_seconds = 12;
   constexpr double each_step_seconds = 0.05;
+  // A large model's warm-up and solo steps count too. This is a third of an H100's peak.
+  constexpr double assumed_flops_per_second = 330e12;
+  const double step_seconds =
+      static_cast<double>(models::count_cost(models::build_program(workload.spec)).total.flops) /
+      assumed_flops_per_second;
   double allowance_seconds = set_up_seconds;
   double timed_seconds = 0;
   for (const auto& [teams, timing, soak_fabric] : tests) {
@@ -94,6 +103,11 @@ Stage training_tests(const Allocation& allocation, const training::ResolvedWorkl
         soak_fabric ? fabric_between_repeats(allocation, *soak_fabric, "", 0).allowance_seconds : 0;
     allowance_seconds += each_test_seconds + timing.repeats * (steps * each_step_seconds + fabric_seconds);
     timed_seconds += timing.duration_seconds.value_or(0);
+    if (step_seconds < 10 * each_step_seconds) continue;
+    const double solo_steps =
+        std::min(200.0, timing.duration_seconds ? *timing.duration_seconds / timing.repeats / step_seconds : steps);
+    allowance_seconds +=
+        (static_cast<double>(timing.warmup_steps) + solo_steps + timing.repeats * steps) * step_seconds;
   }
   const auto run = [=](Session& session) {
     TrainingRun training(session, allocation);

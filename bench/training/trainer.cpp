@@ -34,6 +34,11 @@ std::vector<int> Teams::group_of(int rank) const {
   return own == groups.end() ? std::vector{rank} : *own;
 }
 
+ResolvedWorkload Teams::share_of(const ResolvedWorkload& workload, int rank) const {
+  const std::vector<int> own = group_of(rank);
+  return workload.in_group(groups.front().size(), std::ranges::find(own, rank) - own.begin());
+}
+
 std::vector<int> Teams::ranks() const {
   std::vector<int> all;
   for (const std::vector<int>& group : groups) append(all, group);
@@ -88,11 +93,30 @@ std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
   return each_of(samples, &StepSample::seconds);
 }
 
+models::Communicate Trainer::communicate() const {
+  return std::ssize(teams_.group_of(job_.rank())) < workload_.spec.shards ? models::Communicate{}
+                                                                          : device_.communicate();
+}
+
 std::uint64_t Trainer::weights_checksum() {
-  const models::Tensor& weights = executor_->program().weights;
-  auto* values = executor_->addresses().of<float>(weights);
-  device_.drills.on_results(*device_.backend, values);
-  return device_.backend->instruments().checksum(values, weights.count);
+  const models::Program& program = executor_->program();
+  models::Backend& backend = *device_.backend;
+  auto* values = executor_->addresses().of<float>(program.weights);
+  device_.drills.on_results(backend, values);
+  std::uint64_t digest = backend.instruments().checksum(values, program.replicated_count);
+  if (program.gathers.empty() || !communicate()) return digest;
+  const auto gathered = backend.make_event(false);
+  job_.exchange_with(teams_.group_of(job_.rank()), [&] {
+    for (const models::CollectiveOp& gather : program.gathers) {
+      const models::Kernel kernel = executor_->bind(gather, communicate());
+      backend.launch(models::Lane::compute, kernel);
+      gathered->signal(models::Lane::compute);
+      device_.wait_for(*gathered);
+      digest = models::random_bits(
+          digest, backend.instruments().checksum(executor_->addresses().of(gather.to), gather.bytes() / 4));
+    }
+  });
+  return digest;
 }
 
 void Trainer::run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped) {
@@ -115,12 +139,9 @@ std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, ru
 std::int64_t Trainer::warm_up(const Timing& timing) {
   const auto range = device_.backend->mark_range("warm-up");
   runtime::Progress progress(job_, test_name() + ": warm-up", timing.warmup_steps);
-  rendezvous_ = [sum = device_.sum_over_ranks(),
-                 zero = executor_->addresses().of<float>(executor_->program().rendezvous)](void* stream) {
-    sum(zero, models::DType::f32, 1, stream);
-  };
+  rendezvous_ = executor_->bind(models::all_reduce_of(executor_->program().rendezvous), device_.communicate());
   // The first step is launched op by op: NCCL connects, and libraries load code, in ways that capture forbids.
-  step_together_ = executor_->step_launcher(device_.sum_over_ranks());
+  step_together_ = executor_->step_launcher(communicate());
   std::vector<StepSample> samples = run_steps(true, 1, progress);
   models::Backend& backend = *device_.backend;
   step_together_ = device_.drills.on_compute(backend, backend.record(step_together_));

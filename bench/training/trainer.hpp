@@ -23,6 +23,8 @@ struct Teams {
 
   /// The group that all-reduces with `rank`. A rank that is in none trains by itself, and is not recorded.
   std::vector<int> group_of(int rank) const;
+  /// The workload as `rank` plans it. One that is in no group has a first shard, and runs it with no collectives.
+  ResolvedWorkload share_of(const ResolvedWorkload& workload, int rank) const;
   /// Group after group.
   std::vector<int> ranks() const;
 };
@@ -39,7 +41,8 @@ class Trainer {
   void check_tuning(runtime::SharedResults& results);
 
   /// Warm-up, the solo phase, then the repeats. Rank 0 adds a test to `results`, and fills it in as it goes.
-  /// It may be called again, with other teams. The device's communicator must be that of this rank's group.
+  /// Unless the workload is sharded, it may be called again with other teams. The device's communicator must be that of
+  /// this rank's group.
   void measure(Teams teams, const Timing& timing, runtime::SharedResults& results);
 
   /// After `measure`, and by any rank alone: the times of more solo steps.
@@ -52,7 +55,10 @@ class Trainer {
   std::string describe_work() const;
   /// Back to the seeded weights, for steps whose all-reduces sum over this many ranks.
   void reset(int ranks);
+  /// Of the weights that should be the same on every rank of a group: those that it keeps, and those that it gathers.
   std::uint64_t weights_checksum();
+  /// Empty for a rank that holds a shard and has no group.
+  models::Communicate communicate() const;
   /// Returns how many steps each repeat will have; by the clock, how many it should take.
   std::int64_t warm_up(const Timing& timing);
   /// From the seeded weights. With `together`, the steps all-reduce, and all devices start at once.

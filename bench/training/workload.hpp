@@ -12,12 +12,13 @@ namespace gpuaccept::training {
 struct WorkloadRequest {
   models::Model model;
   std::optional<bool> tiny;
-  std::optional<models::Index> batch, seq_length, classes;
+  std::optional<models::Index> batch, seq_length, classes, layers;
   std::optional<models::Precision> precision;
-  double learning_rate = 0.01;
+  std::optional<double> learning_rate;
   std::uint64_t seed = 0;
   bool fixed_batch = false;
   bool narrow_buckets = false;
+  std::optional<bool> sharded;
 };
 
 /// What every one of the job's devices can do.
@@ -25,6 +26,7 @@ struct Capabilities {
   bool gpu = false;
   bool ampere_or_later = false;
   std::optional<int> recommended_batch;  ///< for a small card
+  bool fp8 = false;
 
   bool offers(models::Precision precision) const;
   bool flash_attention(models::Precision precision) const;
@@ -35,6 +37,10 @@ Capabilities capabilities_of(const std::vector<Rank>& ranks);
 struct ResolvedWorkload {
   models::ProgramSpec spec;
   Workload record;
+
+  bool is_sharded() const { return record.shard == "full"; }
+  /// For one of the ranks that train together. It changes nothing unless the workload is sharded.
+  ResolvedWorkload in_group(std::size_t size, std::size_t position = 0) const;
 };
 
 /// Fills in the defaults. Throws InputError for a precision that the GPUs lack. The CPU takes only fp32.
@@ -47,7 +53,7 @@ struct MemoryBudget {
   models::Index allowed_bytes = 0;  ///< less than is free when --memory-fraction says so
 };
 
-/// Throws InputError that says what is needed, what is free, and which batch would fit.
+/// Throws InputError that says what is needed, what is free, and what would fit.
 void require_fit(const models::ProgramSpec& spec, const MemoryBudget& budget);
 
 /// "1.5 GiB", "12 MiB".

@@ -33,14 +33,17 @@ void Executor::prepare() {
   }
 }
 
-std::function<void()> Executor::step_launcher(const SumOverRanks& sum) {
+Kernel Executor::bind(const CollectiveOp& op, const Communicate& communicate) const {
+  return [=, from = addresses_.of(op.from), to = addresses_.of(op.to)](void* stream) {
+    communicate(op, from, to, stream);
+  };
+}
+
+std::function<void()> Executor::step_launcher(const Communicate& communicate) {
   auto kernels = std::make_shared<std::vector<Kernel>>(step_kernels_);
   for (std::size_t i = 0; i < kernels->size(); ++i) {
-    const auto* reduce = std::get_if<AllReduce>(&program_.step[i].action);
-    if (reduce == nullptr || !sum) continue;
-    (*kernels)[i] = [sum, bucket = reduce->gradients, values = addresses_.of(reduce->gradients)](void* stream) {
-      sum(values, bucket.type, bucket.count, stream);
-    };
+    const auto* collective = std::get_if<CollectiveOp>(&program_.step[i].action);
+    if (collective != nullptr && communicate) (*kernels)[i] = bind(*collective, communicate);
   }
   return [this, kernels] {
     for (std::size_t i = 0; i < kernels->size(); ++i) {

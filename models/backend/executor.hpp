@@ -4,8 +4,8 @@
 
 namespace gpuaccept::models {
 
-/// Sums `count` values over the ranks, in place, in the order of `stream`.
-using SumOverRanks = std::function<void(void* values, DType type, Index count, void* stream)>;
+/// Runs a collective with the other ranks of its group, in the order of `stream`.
+using Communicate = std::function<void(const CollectiveOp& op, const void* from, void* to, void* stream)>;
 
 /// A Program in a device's memory, ready to run.
 class Executor {
@@ -19,8 +19,9 @@ class Executor {
   /// Binds every op to the algorithm that the back end's tuning names.
   void prepare();
 
-  /// Returns a function that launches one step. With no `sum`, the step leaves out its all-reduces.
-  std::function<void()> step_launcher(const SumOverRanks& sum);
+  /// Returns a function that launches one step. With no `communicate`, the step leaves out its collectives.
+  std::function<void()> step_launcher(const Communicate& communicate);
+  Kernel bind(const CollectiveOp& op, const Communicate& communicate) const;
   /// Back to the seeded weights and the first batch. `ranks` is how many gradients each all-reduce will sum.
   void reset(std::uint64_t data_key, bool fixed_batch, int ranks);
 

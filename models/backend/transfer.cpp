@@ -20,6 +20,9 @@ float decode(DType type, std::uint32_t bits) {
     case DType::f16:
       if ((bits & 0x7c00) == 0x7c00) return std::numeric_limits<float>::quiet_NaN();  // infinities too
       return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * half_exponent_gap;
+    case DType::e4m3:
+    case DType::e5m2:
+      throw std::logic_error("FP8 numbers mean nothing without their scale");
     case DType::i32:
     case DType::u8:
       break;
@@ -37,6 +40,9 @@ std::uint32_t encode(DType type, float value) {
       const auto bits = std::bit_cast<std::uint32_t>(value / half_exponent_gap);
       return (bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff);
     }
+    case DType::e4m3:
+    case DType::e5m2:
+      throw std::logic_error("FP8 numbers mean nothing without their scale");
     case DType::i32:
     case DType::u8:
       break;

@@ -5,9 +5,49 @@
 
 namespace gpuaccept::models {
 
+namespace {
+
+/// See Rotary::turns.
+std::vector<float> rotary_turns(Index positions, Index width) {
+  constexpr double longest_period = 500'000;  // Llama 3's
+  std::vector<float> table(positions * width);
+  for (Index column = 0; column < width; column += 2) {
+    const double frequency = std::pow(longest_period, -static_cast<double>(column) / static_cast<double>(width));
+    for (Index position = 0; position < positions; ++position) {
+      const double angle = static_cast<double>(position) * frequency;
+      table[position * width + column] = static_cast<float>(std::cos(angle));
+      table[position * width + column + 1] = static_cast<float>(std::sin(angle));
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
 Value Builder::causal_attention(const Value& qkv, Index heads) {
-  const AttentionShape shape{qkv.size, qkv.batch, heads, qkv.width / 3 / heads};
-  const Value y{activations(qkv.tensor.count / 3), qkv.batch, qkv.size, qkv.width / 3};
+  return attend({qkv.size, qkv.batch, heads, qkv.width / 3 / heads}, qkv);
+}
+
+Value Builder::rotary_attention(const Value& packed, Index heads, Index kv_heads) {
+  const AttentionShape shape{packed.size, packed.batch, heads, packed.width / (heads + 2 * kv_heads), kv_heads};
+  if (rotary_turns_.count != shape.positions * shape.head_width) {
+    rotary_turns_ = add_constant(shape.positions * shape.head_width,
+                                 [=] { return rotary_turns(shape.positions, shape.head_width); });
+  }
+  const Value qkv{activations(packed.tensor.count), packed.batch, packed.size, packed.width};
+  emit(Rotary{false, shape, rotary_turns_, packed.tensor, qkv.tensor});
+
+  tape_.emplace_back([=, this, turns = rotary_turns_] {
+    const Tensor dpacked = activations(packed.tensor.count);
+    emit(Rotary{true, shape, turns, dpacked, take_gradient(qkv)});
+    add_gradient(packed, dpacked);
+  });
+  return attend(shape, qkv);
+}
+
+Value Builder::attend(const AttentionShape& shape, const Value& qkv) {
+  const Index width = shape.heads * shape.head_width;
+  const Value y{activations(shape.rows() * width), qkv.batch, qkv.size, width};
   if (fused_attention_) {
     emit_fused_attention(shape, qkv, y);
   } else {
@@ -28,45 +68,67 @@ void Builder::emit_fused_attention(const AttentionShape& shape, const Value& qkv
 }
 
 // With the position outermost, all heads of all samples lie one stride apart. So each product is a single strided
-// batch that works in place on the packed projections, and nothing is transposed or unpacked.
+// batch that works in place on the packed projections, and nothing is transposed or unpacked. Where heads share their
+// keys, a batch has one member of each group.
 void Builder::emit_unfused_attention(const AttentionShape& shape, const Value& qkv, const Value& y) {
-  const Index matrices = shape.batch * shape.heads;
+  const Index matrices = shape.batch * shape.kv_heads;
+  const Index group = shape.group();
   const Index positions = shape.positions;
   const Index width = shape.head_width;
   const Index stride = round_up(positions, pack_width);
   const float scale = 1 / std::sqrt(static_cast<float>(width));
 
-  enum Part : std::uint8_t { query, key, value };
-  const auto part = [=](const Tensor& packed, Part which) {
-    return Matrix{packed.from(which * width), matrices * 3 * width, 3 * width};
+  using enum Projection;
+  const auto part = [=](const Tensor& packed, Projection which, Index member = 0) {
+    const HeadLayout layout = shape.layout_of(which);
+    return Matrix{packed.from(layout.first + member * layout.stride), shape.batch * layout.heads * layout.stride,
+                  layout.heads / shape.kv_heads * layout.stride};
   };
-  const auto per_head = [=](const Tensor& tensor) { return Matrix{tensor, matrices * width, width}; };
-  const auto new_squares = [=, this] {
-    return Matrix{activations(matrices * positions * stride), stride, positions * stride};
+  const auto per_head = [=](const Tensor& tensor, Index member) {
+    return Matrix{tensor.from(member * width), matrices * group * width, group * width};
   };
-  const auto compare = [=, this](const Matrix& a, const Matrix& b, const Matrix& squares, float alpha) {
-    emit(Matmul{graph_.precision, positions, positions, width, matrices, alpha, a, b.transpose(), squares});
+  const Index square_count = matrices * positions * stride;
+  const auto squares = [=](const Tensor& all, Index member) {
+    return Matrix{all.slice(member * square_count, square_count), stride, positions * stride};
   };
-  const auto mix = [=, this](const Matrix& squares, const Matrix& b, const Matrix& out, float alpha) {
-    emit(Matmul{graph_.precision, positions, width, positions, matrices, alpha, squares, b, out});
+  const auto compare = [=, this](const Matrix& a, const Matrix& b, const Matrix& out, float alpha) {
+    emit(Matmul{graph_.precision, positions, positions, width, matrices, alpha, a, b.transpose(), out});
+  };
+  const auto mix = [=, this](const Matrix& square, const Matrix& b, const Matrix& out, float alpha,
+                             const Tensor& addend = {}) {
+    emit(Matmul{graph_.precision, positions, width, positions, matrices, alpha, square, b, out, addend});
   };
 
-  const Matrix scores = new_squares();
-  const Matrix weights = new_squares();
-  compare(part(qkv.tensor, query), part(qkv.tensor, key), scores, scale);
-  emit(CausalSoftmax{matrices, positions, stride, scores.data, weights.data});
-  mix(weights, part(qkv.tensor, value), per_head(y.tensor), 1);
+  const Tensor scores = activations(group * square_count);
+  const Tensor weights = activations(group * square_count);
+  for (Index member = 0; member < group; ++member)
+    compare(part(qkv.tensor, query, member), part(qkv.tensor, key), squares(scores, member), scale);
+  emit(CausalSoftmax{group * matrices, positions, stride, scores, weights});
+  for (Index member = 0; member < group; ++member)
+    mix(squares(weights, member), part(qkv.tensor, value), per_head(y.tensor, member), 1);
 
   tape_.emplace_back([=, this] {
-    const Matrix dy = per_head(take_gradient(y));
+    const Tensor dy = take_gradient(y);
     const Tensor dqkv = activations(qkv.tensor.count);
-    const Matrix dweights = new_squares();
-    const Matrix dscores = new_squares();
-    compare(dy, part(qkv.tensor, value), dweights, 1);
-    mix(weights.transpose(), dy, part(dqkv, value), 1);
-    emit(CausalSoftmaxBackward{matrices, positions, stride, weights.data, dweights.data, dscores.data});
-    mix(dscores, part(qkv.tensor, key), part(dqkv, query), scale);
-    mix(dscores.transpose(), part(qkv.tensor, query), part(dqkv, key), scale);
+    const Tensor dweights = activations(weights.count);
+    const Tensor dscores = activations(weights.count);
+    // No product works in place, so the sum over a group goes from one tensor to the next.
+    const auto sum_over_group = [&](Projection which, const Tensor& all_squares, float alpha, const auto& factor) {
+      Tensor sum;
+      for (Index member = 0; member < group; ++member) {
+        Matrix out = part(dqkv, which);
+        if (member < group - 1) out.data = activations(out.data.count);
+        mix(squares(all_squares, member).transpose(), factor(member), out, alpha, sum);
+        sum = out.data;
+      }
+    };
+    for (Index member = 0; member < group; ++member)
+      compare(per_head(dy, member), part(qkv.tensor, value), squares(dweights, member), 1);
+    sum_over_group(value, weights, 1, [&](Index member) { return per_head(dy, member); });
+    emit(CausalSoftmaxBackward{group * matrices, positions, stride, weights, dweights, dscores});
+    for (Index member = 0; member < group; ++member)
+      mix(squares(dscores, member), part(qkv.tensor, key), part(dqkv, query, member), scale);
+    sum_over_group(key, dscores, scale, [&](Index member) { return part(qkv.tensor, query, member); });
     add_gradient(qkv, dqkv);
   });
 }

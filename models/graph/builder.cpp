@@ -5,8 +5,9 @@
 
 namespace gpuaccept::models {
 
-Builder::Builder(Precision precision, bool fused_attention) : fused_attention_(fused_attention) {
-  graph_.precision = precision;
+Builder::Builder(Precision precision, bool fused_attention)
+    : fused_attention_(fused_attention), fp8_(precision == Precision::fp8) {
+  graph_.precision = fp8_ ? Precision::bf16 : precision;
   graph_.state = graph_.add_tensor(DType::u8, sizeof(StepState), true);
 }
 
@@ -27,6 +28,7 @@ Tensor Builder::random_integers(Index count, Index limit, Index first) {
 
 void Builder::differentiate() {
   for (; !tape_.empty(); tape_.pop_back()) tape_.back()();
+  if (graph_.fp8_scales) finish_fp8();
 }
 
 void Builder::add_gradient(const Value& value, const Tensor& gradient) {
@@ -50,7 +52,7 @@ Tensor Builder::take_gradient(const Value& value) {
 Parameter Builder::add_parameter(const std::string& name, Index count, InitialValues initial, Storage storage) {
   const DType type = storage_type(graph_.precision);
   const bool narrow = type != DType::f32 && storage != Storage::fp32;
-  Parameter parameter{.name = name, .initial = initial};
+  Parameter parameter{.name = name, .initial = initial, .of_norm = storage == Storage::fp32};
   parameter.master = graph_.add_tensor(DType::f32, count, true);
   parameter.working = narrow ? graph_.add_tensor(type, count, true) : parameter.master;
   parameter.gradient = graph_.add_tensor(DType::f32, count, true);

@@ -25,6 +25,8 @@ struct Value {
 struct Fused {
   std::optional<Value> add;
   bool relu = false;
+  bool bias = true;  ///< of a linear layer
+  bool fp8 = true;   ///< whether it may multiply in FP8, which is too coarse for logits
 };
 
 /// What an embedding adds to tell a token's place.
@@ -52,11 +54,16 @@ class Builder {
   Value embedding(const std::string& name, const Tensor& tokens, Index batch, Index vocabulary, Index width,
                   Positions positions);
   Value linear(const std::string& name, const Value& x, Index out_width, const Fused& fused = {});
-  Value layer_norm(const std::string& name, const Value& x);
+  Value layer_norm(const std::string& name, const Value& x) { return normalise(name, x, true); }
+  Value rms_norm(const std::string& name, const Value& x) { return normalise(name, x, false); }
+  /// Halves the width.
+  Value swiglu(const Value& x);
   void cross_entropy(const Value& logits, const Tensor& labels);
 
   // attention_layers.cpp
   Value causal_attention(const Value& qkv, Index heads);
+  /// With RoPE. A row of `packed` has `heads` queries, then `kv_heads` keys, then as many values.
+  Value rotary_attention(const Value& packed, Index heads, Index kv_heads);
 
   // recurrent_layers.cpp
   /// As torch.nn.LSTM computes it, from a state of zeros.
@@ -81,11 +88,24 @@ class Builder {
   Tensor floats(Index count) { return graph_.add_tensor(DType::f32, count); }
   Tensor raw_bytes(Index count) { return graph_.add_tensor(DType::u8, count); }
   void emit(const Op& op) { graph_.ops.push_back(op); }
+  Value normalise(const std::string& name, const Value& x, bool centred);
+  Value attend(const AttentionShape& shape, const Value& qkv);
   void emit_fused_attention(const AttentionShape& shape, const Value& qkv, const Value& y);
   void emit_unfused_attention(const AttentionShape& shape, const Value& qkv, const Value& y);
 
+  // fp8_products.cpp
+  /// Emits `product`, a linear layer's forward one, in FP8. The result does the same for its two gradients' products.
+  std::function<void(Matmul, Matmul)> emit_in_fp8(Matmul product);
+  Tensor add_fp8_scale(DType type, float first_scale);
+  Fp8Cast cast_both_ways(const Tensor& x, Index rows, DType type, float first_scale);
+  void finish_fp8();
+
   Graph graph_;
   bool fused_attention_;
+  bool fp8_;
+  std::vector<Fp8Scale> first_fp8_scales_;
+  float gradient_size_ = 1;  ///< a power of two near the largest of the loss's gradient
+  Tensor rotary_turns_;      ///< which all layers share
   std::vector<std::function<void()>> tape_;
   std::map<int, std::vector<Tensor>> gradients_;  ///< by the value's buffer
 };

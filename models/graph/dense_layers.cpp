@@ -43,22 +43,34 @@ Value Builder::linear(const std::string& name, const Value& x, Index out_width, 
   const Index rows = x.rows();
   const InitialValues initial{.radius = 1 / std::sqrt(static_cast<float>(x.width))};
   const Parameter weight = add_parameter(name + ".weight", out_width * x.width, initial, Storage::narrow_weights);
-  const Parameter bias = add_parameter(name + ".bias", out_width, initial, Storage::narrow_weights);
+  const Parameter bias =
+      fused.bias ? add_parameter(name + ".bias", out_width, initial, Storage::narrow_weights) : Parameter{};
   Value y{activations(rows * round_up(out_width, pack_width)), x.batch, x.size, out_width};
   if (fused.relu) y.relu_mask = raw_bytes(rows * mask_row_bits(out_width) / 8);
 
   const Matrix inputs{x.tensor, x.row_stride()};
   const Matrix weights{weight.working, x.width};  // [out_width, x.width]
-  emit(Matmul{.precision = graph_.precision,
-              .m = rows,
-              .n = out_width,
-              .k = x.width,
-              .a = inputs,
-              .b = weights.transpose(),
-              .out = {y.tensor, y.row_stride()},
-              .addend = fused.add ? fused.add->tensor : Tensor{},
-              .bias = bias.working,
-              .relu_mask = y.relu_mask});
+  const Matmul product{.precision = graph_.precision,
+                       .m = rows,
+                       .n = out_width,
+                       .k = x.width,
+                       .a = inputs,
+                       .b = weights.transpose(),
+                       .out = {y.tensor, y.row_stride()},
+                       .addend = fused.add ? fused.add->tensor : Tensor{},
+                       .bias = bias.working,
+                       .relu_mask = y.relu_mask};
+  std::function<void(Matmul, Matmul)> emit_gradients = [this](const Matmul& for_input, const Matmul& for_weights) {
+    emit(for_input);
+    emit(for_weights);
+  };
+  if (fp8_ && fused.fp8) {
+    if ((rows | out_width | x.width) % fp8_tile != 0)
+      throw std::logic_error("an FP8 product has a side that is no multiple of 16");
+    emit_gradients = emit_in_fp8(product);
+  } else {
+    emit(product);
+  }
 
   tape_.emplace_back([=, this] {
     const Matrix dy{take_gradient(y), y.row_stride()};
@@ -67,39 +79,53 @@ Value Builder::linear(const std::string& name, const Value& x, Index out_width, 
     const auto [earlier_dx, second_dx] = take_gradients(x);
     if (second_dx || (earlier_dx && x.relu_mask)) throw std::logic_error("a linear layer's input has too many uses");
     const Tensor dx = activations(x.tensor.count);
-    emit(Matmul{.precision = graph_.precision,
-                .m = rows,
-                .n = x.width,
-                .k = out_width,
-                .a = dy,
-                .b = weights,
-                .out = {dx, x.row_stride()},
-                .addend = earlier_dx,
-                .gate_mask = x.relu_mask});
     add_gradient(x, dx);
-    emit(Matmul{.precision = graph_.precision,
-                .m = out_width,
-                .n = x.width,
-                .k = rows,
-                .a = dy.transpose(),
-                .b = inputs,
-                .out = {weight.gradient, x.width},
-                .a_sums = bias.gradient});
+    emit_gradients({.precision = graph_.precision,
+                    .m = rows,
+                    .n = x.width,
+                    .k = out_width,
+                    .a = dy,
+                    .b = weights,
+                    .out = {dx, x.row_stride()},
+                    .addend = earlier_dx,
+                    .gate_mask = x.relu_mask},
+                   {.precision = graph_.precision,
+                    .m = out_width,
+                    .n = x.width,
+                    .k = rows,
+                    .a = dy.transpose(),
+                    .b = inputs,
+                    .out = {weight.gradient, x.width},
+                    .a_sums = bias.gradient});
   });
   return y;
 }
 
-Value Builder::layer_norm(const std::string& name, const Value& x) {
+Value Builder::normalise(const std::string& name, const Value& x, bool centred) {
   const Parameter scale = add_parameter(name + ".weight", x.width, {.centre = 1}, Storage::fp32);
-  const Parameter shift = add_parameter(name + ".bias", x.width, {}, Storage::fp32);
+  const Parameter shift = centred ? add_parameter(name + ".bias", x.width, {}, Storage::fp32) : Parameter{};
   const Value y{activations(x.tensor.count), x.batch, x.size, x.width};
   const Tensor statistics = floats(2 * x.rows());
   emit(LayerNorm{x.rows(), x.width, x.tensor, scale.working, shift.working, y.tensor, statistics});
 
   tape_.emplace_back([=, this] {
     const Tensor dx = activations(x.tensor.count);
+    const auto [residual_dx, second_dx] = take_gradients(x);
+    if (second_dx) throw std::logic_error("a norm's input has too many uses");
     emit(LayerNormBackward{x.rows(), x.width, x.tensor, scale.working, statistics, take_gradient(y), dx, scale.gradient,
-                           shift.gradient});
+                           shift.gradient, residual_dx});
+    add_gradient(x, dx);
+  });
+  return y;
+}
+
+Value Builder::swiglu(const Value& x) {
+  const Value y{activations(x.tensor.count / 2), x.batch, x.size, x.width / 2};
+  emit(SwiGlu{y.rows(), y.width, x.tensor, y.tensor});
+
+  tape_.emplace_back([=, this] {
+    const Tensor dx = activations(x.tensor.count);
+    emit(SwiGluBackward{y.rows(), y.width, x.tensor, take_gradient(y), dx});
     add_gradient(x, dx);
   });
   return y;
@@ -108,9 +134,9 @@ Value Builder::layer_norm(const std::string& name, const Value& x) {
 void Builder::cross_entropy(const Value& logits, const Tensor& labels) {
   // The mean divides every gradient by the rows, which would push fp16 under its smallest numbers. Scaling by about the
   // rows undoes that for any batch. A fixed scale needs no vote on overflow, so buckets can still update one by one.
-  if (storage_type(graph_.precision) == DType::f16) {
-    graph_.loss_scale = static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(logits.rows())));
-  }
+  const auto about_the_rows = static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(logits.rows())));
+  if (storage_type(graph_.precision) == DType::f16) graph_.loss_scale = about_the_rows;
+  gradient_size_ = graph_.loss_scale / about_the_rows;
   graph_.loss = graph_.add_tensor(DType::f32, 1, true);
   const Tensor dlogits = activations(logits.tensor.count);
   emit(CrossEntropy{logits.rows(), logits.width, logits.row_stride(), graph_.loss_scale, logits.tensor, labels,

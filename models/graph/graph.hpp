@@ -27,6 +27,7 @@ struct Parameter {
   Tensor working;           ///< what ops read: `master`, or its 16-bit copy
   Tensor gradient;          ///< fp32
   Tensor written_gradient;  ///< what backward writes: `gradient`, or 16 bits that are converted for its bucket
+  bool of_norm = false;     ///< a few numbers, which stay in fp32 and are never sharded
 
   /// Without the zeros that pad the first convolution.
   Index learnable_count() const {
@@ -41,13 +42,14 @@ struct Constant {
 
 /// Forward and backward of one step, before anything has a place in memory.
 struct Graph {
-  Precision precision = Precision::fp32;
+  Precision precision = Precision::fp32;  ///< never fp8, which only some products of a bf16 graph use
   std::vector<Buffer> buffers;
   std::vector<Op> ops;
   std::vector<Parameter> parameters;
   std::vector<Constant> constants;  ///< uploaded at each reset; running statistics start here too
   Tensor state;
   Tensor loss;
+  Tensor fp8_scales;  ///< every Fp8Scale, if there are any
   float loss_scale = 1;
 
   Tensor add_tensor(DType type, Index count, bool persistent = false) {

@@ -26,6 +26,7 @@ struct RandomUniform {
   float centre = 0;
   float radius = 0;
   bool padded_channels = false;  ///< the last of every `image_channels` values is zero
+  Index first = 0;               ///< the position of out[0] in the sequence of numbers
 };
 
 /// out[i] = the number at position `first + i` of a sequence in [0, limit).
@@ -106,13 +107,53 @@ struct AveragePool {
   Tensor images, means;
 };
 
+/// Each side of an FP8 matrix is a multiple of this, as cuBLASLt demands.
+inline constexpr int fp8_tile = 16;
+
+/// One FP8 tensor's record on the device. A pass can cast as it writes because the scale comes from the step before.
+struct Fp8Scale {
+  float scale = 1;  ///< a power of two, by which the stored numbers are multiplied
+  float largest_seen = 0;
+  float largest_storable = 0;
+  float padding = 0;
+};
+
+/// FP8 forms of a pass's result of [rows, width]. Before Blackwell, cuBLASLt sums FP8 only along rows, so a linear
+/// layer's three products need each factor both ways round.
+struct Fp8Cast {
+  Tensor plain, transposed;  ///< either may be absent
+  Tensor scale;              ///< an Fp8Scale
+
+  explicit operator bool() const { return static_cast<bool>(scale); }
+};
+
+/// For what a library wrote. Our own passes carry their Fp8Cast themselves.
+struct Quantise {
+  Index rows = 0;
+  Index width = 0;
+  Tensor x;
+  Fp8Cast cast;
+};
+
+/// Sets every Fp8Scale for the next step, with room for its largest value to grow fourfold.
+struct Rescale {
+  Tensor scales;
+};
+
+/// A bias's gradient, where the product cannot give it.
+struct SumOfRows {
+  Index rows = 0;
+  Tensor x, sum;
+};
+
 struct Matrix {
   Tensor data;
   Index row_stride = 0;  ///< as stored, before any transposition
   Index batch_stride = 0;
   bool transposed = false;
+  Tensor scale;  ///< the Fp8Scale of FP8 data
 
-  Matrix transpose() const { return {data, row_stride, batch_stride, !transposed}; }
+  Matrix transpose() const { return {data, row_stride, batch_stride, !transposed, scale}; }
 };
 
 /// A matrix's ReLU mask has rows of this many bits, as cuBLASLt demands.
@@ -132,21 +173,66 @@ struct Matmul {
   Tensor relu_mask;  ///< written, and asks for a ReLU
   Tensor gate_mask;  ///< read: `out` is zero where its bit is clear, which is the gradient of a ReLU
   Tensor a_sums;     ///< [m], written: the sums of `a`, which must be transposed, over k. This is a bias's gradient
+  bool fast_accumulation = false;  ///< FP8 sums stay in the tensor cores' fewer bits, which a forward pass can bear
 };
+
+/// Where the queries, the keys or the values lie in `qkv`. All heads of all positions and samples are one stride apart.
+struct HeadLayout {
+  Index first = 0;
+  Index heads = 0;
+  Index stride = 0;
+};
+
+enum class Projection : std::uint8_t { query, key, value };
 
 struct AttentionShape {
   Index positions = 0;
   Index batch = 0;
   Index heads = 0;
   Index head_width = 0;
+  Index kv_heads = heads;  ///< each serves `group()` consecutive heads of queries
 
+  constexpr Index group() const { return heads / kv_heads; }
+  constexpr Index rows() const { return positions * batch; }
+  constexpr Index packed_width() const { return (heads + 2 * kv_heads) * head_width; }
+  /// `qkv` is [position, batch, head, 3, head_width]. With groups it is all the queries, and then
+  /// [position, batch, kv_head, 2, head_width].
+  constexpr HeadLayout layout_of(Projection part) const {
+    const auto number = static_cast<Index>(part);
+    if (group() == 1) return {number * head_width, heads, 3 * head_width};
+    if (part == Projection::query) return {0, heads, head_width};
+    return {(rows() * heads + number - 1) * head_width, kv_heads, 2 * head_width};
+  }
   auto operator<=>(const AttentionShape&) const = default;
+};
+
+/// RoPE: turns each pair of a query's or a key's neighbouring values by its position's angle, on the way from `packed`
+/// to `qkv`. The gradient goes the other way, and turns back.
+struct Rotary {
+  bool backward = false;
+  AttentionShape shape;
+  Tensor turns;   ///< fp32 [position, head_width / 2, 2]: cosine and sine
+  Tensor packed;  ///< [position, batch, packed_width]: the queries, the keys, and the values
+  Tensor qkv;
+  Fp8Cast cast;  ///< of `packed`, when backward
+
+  constexpr bool is_turned(Index column) const { return column < (shape.heads + shape.kv_heads) * shape.head_width; }
+  /// Where an element of `packed` is in `qkv`.
+  constexpr Index place_of(Index row, Index column) const {
+    const Index head = column / shape.head_width;
+    const bool query = head < shape.heads;
+    const HeadLayout part = shape.layout_of(query               ? Projection::query
+                                            : is_turned(column) ? Projection::key
+                                                                : Projection::value);
+    return part.first + (row * part.heads + (query ? head : (head - shape.heads) % shape.kv_heads)) * part.stride +
+           column % shape.head_width;
+  }
 };
 
 /// Causal attention that never stores its matrix.
 struct Attention {
   AttentionShape shape;
-  Tensor qkv;          ///< [position, batch, head, 3, head_width]
+  Tensor qkv;
   Tensor y;            ///< [position, batch, head, head_width]
   Tensor log_sum_exp;  ///< [batch, head, position], of the scaled scores
 };
@@ -183,17 +269,39 @@ struct EmbeddingBackward {
   Tensor tokens, dy, dtable;
 };
 
+// In a pass that has a `cast`, the 16-bit result is absent if nothing else reads it.
+
+/// With no `shift` it is RMSNorm, which takes the mean to be zero.
 struct LayerNorm {
   Index rows = 0;
   Index width = 0;
   Tensor x, scale, shift, y;
   Tensor statistics;  ///< [rows, 2]: mean, and 1 / standard deviation
+  Fp8Cast cast;       ///< of y
 };
 
 struct LayerNormBackward {
   Index rows = 0;
   Index width = 0;
   Tensor x, scale, statistics, dy, dx, dscale, dshift;
+  Tensor residual_dx;  ///< optional: what x's other consumer gave it, which is added to dx
+  Fp8Cast cast;        ///< of dx
+};
+
+/// y = gate x sigmoid(gate) x up.
+struct SwiGlu {
+  Index rows = 0;
+  Index width = 0;
+  Tensor x;  ///< [rows, 2, width]: gate and up
+  Tensor y;
+  Fp8Cast cast;  ///< of y
+};
+
+struct SwiGluBackward {
+  Index rows = 0;
+  Index width = 0;
+  Tensor x, dy, dx;
+  Fp8Cast cast;  ///< of dx
 };
 
 /// One position of an LSTM. With s for the sigmoid:
@@ -240,10 +348,41 @@ struct Sgd {
   Tensor narrow_weights;  ///< optional: the new weights again, in 16 bits
 };
 
+/// As torch.optim.AdamW computes it, with Llama's constants.
+struct AdamW {
+  float learning_rate = 0;
+  Tensor state, gradients, velocity, variance, weights;
+  Tensor narrow_weights;  ///< optional, as in Sgd
+};
+
+/// AdamW's arithmetic for one step, which every back end shares.
+class AdamStep {
+ public:
+  constexpr AdamStep(float learning_rate, const StepState& state)
+      : gradient_scale_(state.gradient_scale),
+        kept_(1 - learning_rate * weight_decay),
+        rate_(learning_rate / (1 - state.momentum_bias)),
+        variance_scale_(1 / (1 - state.variance_bias)) {}
+
+  template <typename SquareRoot>
+  constexpr void update(float gradient, float& velocity, float& variance, float& weight, SquareRoot root) const {
+    gradient *= gradient_scale_;
+    velocity = adam_momentum * velocity + (1 - adam_momentum) * gradient;
+    variance = adam_variance_momentum * variance + (1 - adam_variance_momentum) * gradient * gradient;
+    weight = kept_ * weight - rate_ * velocity / (root(variance * variance_scale_) + epsilon);
+  }
+
+ private:
+  static constexpr float weight_decay = 0.1F;
+  static constexpr float epsilon = 1e-8F;
+  float gradient_scale_, kept_, rate_, variance_scale_;
+};
+
 /// Back ends visit this with no default, so one that lacks an op does not compile.
 using Op = std::variant<NextBatch, RandomUniform, RandomIntegers, Convolution, BatchNorm, BatchNormBackward, MaxPool,
                         MaxPoolBackward, AveragePool, Matmul, Attention, AttentionBackward, CausalSoftmax,
                         CausalSoftmaxBackward, Embedding, EmbeddingBackward, LayerNorm, LayerNormBackward, LstmCell,
-                        LstmCellBackward, CrossEntropy, Convert, Sgd>;
+                        LstmCellBackward, CrossEntropy, Convert, Sgd, AdamW, Rotary, SwiGlu, SwiGluBackward, Quantise,
+                        Rescale, SumOfRows>;
 
 }  // namespace gpuaccept::models

@@ -15,6 +15,12 @@ Index causal_product_flops(const AttentionShape& shape) {
   return shape.batch * shape.heads * shape.positions * shape.positions * shape.head_width;
 }
 
+OpTraits with_cast(OpTraits pass, const Fp8Cast& cast) {
+  pass.reads.push_back(cast.scale);
+  pass.writes.insert(pass.writes.end(), {cast.plain, cast.transposed, cast.scale});
+  return pass;
+}
+
 OpTraits traits(const NextBatch& op) { return {"step state", {op.state}, {op.state}}; }
 OpTraits traits(const RandomUniform& op) { return {"random data", {op.state}, {op.out}}; }
 OpTraits traits(const RandomIntegers& op) { return {"random data", {op.state}, {op.out}}; }
@@ -63,9 +69,11 @@ OpTraits traits(const AveragePool& op) {
 OpTraits traits(const Matmul& op) {
   return {"matmul",
           {touched(op.a, op.batches * op.m * op.k), touched(op.b, op.batches * op.k * op.n), op.addend, op.bias,
-           op.gate_mask},
+           op.gate_mask, op.a.scale, op.b.scale},
           {touched(op.out, op.batches * op.m * op.n), op.relu_mask, op.a_sums},
-          2 * op.batches * op.m * op.n * op.k};
+          2 * op.batches * op.m * op.n * op.k,
+          1,
+          op.precision == Precision::fp8};
 }
 
 OpTraits traits(const Attention& op) {
@@ -81,11 +89,29 @@ OpTraits traits(const CausalSoftmax& op) { return {"softmax", {op.x}, {op.y}}; }
 OpTraits traits(const CausalSoftmaxBackward& op) { return {"softmax", {op.y, op.dy}, {op.dx}}; }
 OpTraits traits(const Embedding& op) { return {"embedding", {op.tokens, op.table, op.positions}, {op.y}}; }
 OpTraits traits(const EmbeddingBackward& op) { return {"embedding", {op.tokens, op.dy}, {op.dtable}}; }
-OpTraits traits(const LayerNorm& op) { return {"layer norm", {op.x, op.scale, op.shift}, {op.y, op.statistics}}; }
+
+OpTraits traits(const LayerNorm& op) {
+  return with_cast({op.shift ? "layer norm" : "RMSNorm", {op.x, op.scale, op.shift}, {op.y, op.statistics}}, op.cast);
+}
 
 OpTraits traits(const LayerNormBackward& op) {
-  return {"layer norm, backward", {op.x, op.scale, op.statistics, op.dy}, {op.dx, op.dscale, op.dshift}, 0, 2};
+  return with_cast({op.dshift ? "layer norm, backward" : "RMSNorm, backward",
+                    {op.x, op.scale, op.statistics, op.dy, op.residual_dx},
+                    {op.dx, op.dscale, op.dshift},
+                    0,
+                    2},
+                   op.cast);
 }
+
+OpTraits traits(const Rotary& op) {
+  return with_cast({"RoPE", {op.turns, op.backward ? op.qkv : op.packed}, {op.backward ? op.packed : op.qkv}}, op.cast);
+}
+
+OpTraits traits(const SwiGlu& op) { return with_cast({"SwiGLU", {op.x}, {op.y}}, op.cast); }
+OpTraits traits(const SwiGluBackward& op) { return with_cast({"SwiGLU, backward", {op.x, op.dy}, {op.dx}}, op.cast); }
+OpTraits traits(const Quantise& op) { return with_cast({"cast to FP8", {op.x}}, op.cast); }
+OpTraits traits(const Rescale& op) { return {"step state", {op.scales}, {op.scales}}; }
+OpTraits traits(const SumOfRows& op) { return {"bias gradient", {op.x}, {op.sum}, 0, 2}; }
 
 OpTraits traits(const LstmCell& op) { return {"LSTM cell", {op.gates, op.earlier_cell}, {op.cell, op.hidden}}; }
 
@@ -101,6 +127,12 @@ OpTraits traits(const Convert& op) { return {"convert gradients", {op.from}, {op
 
 OpTraits traits(const Sgd& op) {
   return {"optimiser", {op.state, op.gradients, op.velocity, op.weights}, {op.velocity, op.weights, op.narrow_weights}};
+}
+
+OpTraits traits(const AdamW& op) {
+  return {"optimiser",
+          {op.state, op.gradients, op.velocity, op.variance, op.weights},
+          {op.velocity, op.variance, op.weights, op.narrow_weights}};
 }
 
 }  // namespace

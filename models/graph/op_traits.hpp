@@ -14,6 +14,7 @@ struct OpTraits {
   std::vector<Tensor> writes;  ///< one that is updated in place is in both lists
   Index flops = 0;             ///< of matrix products only, two for each multiply-add, as is the custom
   int launches = 1;            ///< kernels or library calls on a GPU
+  bool in_fp8 = false;         ///< its products are
 
   Index bytes() const;
 };

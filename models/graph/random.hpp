@@ -24,12 +24,23 @@ constexpr std::int32_t random_below(std::uint64_t key, std::uint64_t position, s
   return static_cast<std::int32_t>(((random_bits(key, position) >> 32) * static_cast<std::uint64_t>(limit)) >> 32);
 }
 
+inline constexpr float adam_momentum = 0.9F;
+inline constexpr float adam_variance_momentum = 0.95F;
+
 /// What changes between steps or between phases. It lives in device memory, because graph capture freezes arguments.
 struct StepState {
-  std::uint64_t data_key = 0;      ///< differs between ranks
-  std::uint64_t batch_number = 0;  ///< of the batch that the next step makes
-  std::uint32_t batch_stride = 1;  ///< 0 trains on one batch for ever
-  float gradient_scale = 1;        ///< turns summed, loss-scaled gradients into their mean
+  std::uint64_t data_key = 0;           ///< differs between ranks
+  std::uint64_t batch_number = 0;       ///< of the batch that the next step makes
+  std::uint32_t batch_stride = 1;       ///< 0 trains on one batch for ever
+  float gradient_scale = 1;             ///< turns summed, loss-scaled gradients into their mean
+  float momentum_bias = adam_momentum;  ///< to the power of the step's number, from 1
+  float variance_bias = adam_variance_momentum;
+
+  constexpr void advance() {
+    batch_number += batch_stride;
+    momentum_bias *= adam_momentum;
+    variance_bias *= adam_variance_momentum;
+  }
 };
 
 /// The key of an op's numbers: fixed without a state, else new for every rank and batch.

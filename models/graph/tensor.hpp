@@ -14,7 +14,7 @@ constexpr Index round_up(Index value, Index multiple) { return divide_up(value, 
 /// Rows are a multiple of this many elements: one 16-byte access in 16 bits, and one byte of a ReLU mask.
 inline constexpr int pack_width = 8;
 
-enum class DType : std::uint8_t { f32, bf16, f16, i32, u8 };
+enum class DType : std::uint8_t { f32, bf16, f16, e4m3, e5m2, i32, u8 };
 
 // What depends on a type or a precision is a switch with no default, so that the compiler asks about a new one.
 struct TypeTraits {
@@ -30,6 +30,10 @@ constexpr TypeTraits traits_of(DType type) {
       return {"bf16", 2};
     case DType::f16:
       return {"fp16", 2};
+    case DType::e4m3:
+      return {"fp8 e4m3", 1};
+    case DType::e5m2:
+      return {"fp8 e5m2", 1};
     case DType::i32:
       return {"int32", 4};
     case DType::u8:
@@ -41,13 +45,14 @@ constexpr TypeTraits traits_of(DType type) {
 constexpr std::string_view name_of(DType type) { return traits_of(type).name; }
 constexpr Index size_of(DType type) { return traits_of(type).bytes; }
 
-enum class Precision : std::uint8_t { fp32, tf32, bf16, fp16 };
+enum class Precision : std::uint8_t { fp32, tf32, bf16, fp16, fp8 };
 
-inline constexpr Precision all_precisions[] = {Precision::fp32, Precision::tf32, Precision::bf16, Precision::fp16};
+inline constexpr Precision all_precisions[] = {Precision::fp32, Precision::tf32, Precision::bf16, Precision::fp16,
+                                               Precision::fp8};
 
 struct PrecisionTraits {
   std::string_view name;
-  DType storage;  ///< of activations. TF32 is a way to multiply, not a way to store
+  DType storage;  ///< of activations. TF32 and FP8 are ways to multiply, not ways to store
   bool tensor_cores;
 };
 
@@ -61,6 +66,8 @@ constexpr PrecisionTraits traits_of(Precision precision) {
       return {"bf16", DType::bf16, true};
     case Precision::fp16:
       return {"fp16", DType::f16, true};
+    case Precision::fp8:
+      return {"fp8", DType::bf16, true};
   }
   __builtin_unreachable();
 }

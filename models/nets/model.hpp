@@ -14,7 +14,10 @@ struct ModelShape {
   Index batch = 0;
   Index classes = 0;     ///< for a language model, the vocabulary
   Index seq_length = 0;  ///< 0 for a model of images
+  Index layers = 0;      ///< 0 for a model whose depth is fixed
 };
+
+enum class Optimiser : std::uint8_t { sgd, adamw };
 
 struct Model {
   std::string name;
@@ -25,12 +28,21 @@ struct Model {
   /// measurements. None for a model that magnifies rounding until such gradients cannot be compared.
   std::optional<double> gradient_tolerance;
   void (*define)(Builder&, const ModelShape&);
+  Optimiser optimiser = Optimiser::sgd;
+  double learning_rate = 0.01;
+  bool has_fp8 = false;
+  bool sharded_by_default = false;
+
+  bool takes(Precision precision) const { return precision != Precision::fp8 || has_fp8; }
+  /// cuDNN writes a filter's gradient in 16 bits, and shards are summed in fp32.
+  bool can_be_sharded() const { return full.seq_length > 0; }
 };
 
 Model resnet50();
 Model transformer();
 Model lstm();
+Model llama();
 
-inline std::vector<Model> all_models() { return {resnet50(), transformer(), lstm()}; }
+inline std::vector<Model> all_models() { return {resnet50(), transformer(), lstm(), llama()}; }
 
 }  // namespace gpuaccept::models

@@ -21,7 +21,7 @@ void define_transformer(Builder& net, const ModelShape& shape) {
   Value x = net.embedding("embedding", net.random_integers(tokens, shape.classes), shape.batch, shape.classes, width,
                           Positions::sinusoidal);
   for (int layer = 0; layer < layers; ++layer) x = transformer_layer(net, "layer" + std::to_string(layer), x, heads);
-  const Value logits = net.linear("head", x, shape.classes);
+  const Value logits = net.linear("head", x, shape.classes, {.fp8 = false});
   net.cross_entropy(logits, net.random_integers(tokens, shape.classes, shape.batch));  // one position later
 }
 
@@ -33,7 +33,8 @@ Model transformer() {
           .tiny = {.tiny = true, .batch = 4, .classes = 16, .seq_length = 16},
           .default_precision = Precision::bf16,
           .gradient_tolerance = 0.3,
-          .define = define_transformer};
+          .define = define_transformer,
+          .has_fp8 = true};
 }
 
 }  // namespace gpuaccept::models

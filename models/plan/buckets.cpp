@@ -53,22 +53,36 @@ std::vector<std::span<FinishedParameter>> cut_into_buckets(std::span<FinishedPar
 
 }  // namespace
 
-ParameterLayout lay_out_parameters(Graph& graph, DType bucket_type) {
+void ParameterLayout::add_flat_buffers(Graph& graph, Optimiser optimiser, Index count) {
+  weights = graph.add_tensor(DType::f32, count, true);
+  reduced = gradients = graph.add_tensor(DType::f32, count, true);
+  velocity = graph.add_tensor(DType::f32, count, true);
+  if (optimiser == Optimiser::adamw) variance = graph.add_tensor(DType::f32, count, true);
+  if (const DType type = storage_type(graph.precision); type != DType::f32)
+    narrow_weights = graph.add_tensor(type, count, true);
+  shares.resize(graph.parameters.size());
+}
+
+Op ParameterLayout::update(const Graph& graph, float learning_rate, Index first, Index count) const {
+  const auto part = [&](const Tensor& flat) { return flat.slice(first, count); };
+  if (!variance)
+    return Sgd{learning_rate, graph.state, part(reduced), part(velocity), part(weights), part(narrow_weights)};
+  return AdamW{learning_rate,  graph.state,   part(reduced),       part(velocity),
+               part(variance), part(weights), part(narrow_weights)};
+}
+
+ParameterLayout lay_out_parameters(Graph& graph, Optimiser optimiser, DType bucket_type) {
   std::vector<FinishedParameter> order = in_finishing_order(graph);
   Index total = 0;
   for (const FinishedParameter& finished : order) total += finished.count();
 
   ParameterLayout layout;
   const DType narrow_type = storage_type(graph.precision);
-  layout.weights = graph.add_tensor(DType::f32, total, true);
-  layout.gradients = graph.add_tensor(DType::f32, total, true);
-  layout.velocity = graph.add_tensor(DType::f32, total, true);
-  if (narrow_type != DType::f32) layout.narrow_weights = graph.add_tensor(narrow_type, total, true);
+  layout.add_flat_buffers(graph, optimiser, total);
   if (std::ranges::any_of(order, &FinishedParameter::narrow)) {
     layout.narrow_gradients = graph.add_tensor(narrow_type, total, true);
   }
 
-  layout.reduced = layout.gradients;
   if (bucket_type != DType::f32) {
     const bool written_so = layout.narrow_gradients && narrow_type == bucket_type;
     layout.reduced = written_so ? layout.narrow_gradients : graph.add_tensor(bucket_type, total, true);
@@ -90,6 +104,7 @@ ParameterLayout lay_out_parameters(Graph& graph, DType bucket_type) {
       for (const Tensor& tensor : {parameter.gradient, parameter.written_gradient}) {
         place(tensor, layout.gradients, layout.narrow_gradients);
       }
+      layout.shares[&parameter - graph.parameters.data()] = {0, parameter.master.count, next};
       next += member.count();
       if (member.narrow()) bucket.narrow_count += member.count();
     }

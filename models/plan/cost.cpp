@@ -24,8 +24,8 @@ double replayed_seconds(const Program& program, const Peaks& peaks, const Cluste
       event_seconds[signal->event] = now;
     } else if (const auto* await = std::get_if<Await>(&instruction.action)) {
       now = std::max(now, event_seconds[await->event]);
-    } else if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
-      now += cluster.all_reduce_seconds(reduce->gradients.bytes());
+    } else if (const auto* collective = std::get_if<CollectiveOp>(&instruction.action)) {
+      now += cluster.seconds_of(*collective);
     } else {
       now += peaks.least_seconds(traits_of(std::get<Op>(instruction.action)));
     }
@@ -36,14 +36,18 @@ double replayed_seconds(const Program& program, const Peaks& peaks, const Cluste
 }  // namespace
 
 double Peaks::least_seconds(const OpTraits& op) const {
-  return std::max(static_cast<double>(op.flops) / flops_per_second, static_cast<double>(op.bytes()) / bytes_per_second);
+  return std::max(static_cast<double>(op.flops) / (op.in_fp8 ? fp8_flops_per_second : flops_per_second),
+                  static_cast<double>(op.bytes()) / bytes_per_second);
 }
 
 StepCost count_cost(const Program& program, const Peaks& peaks) {
   StepCost cost{.total = {"total"}};
   for (const Instruction& instruction : program.step) {
-    if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
-      cost.bucket_bytes.push_back(reduce->gradients.bytes());
+    const auto* collective = std::get_if<CollectiveOp>(&instruction.action);
+    if (collective != nullptr && collective->kind == CollectiveOp::Kind::all_gather) {
+      cost.gathered_bytes += collective->bytes();
+    } else if (collective != nullptr) {
+      cost.bucket_bytes.push_back(collective->bytes());
     }
     const Op* op = std::get_if<Op>(&instruction.action);
     if (op == nullptr) continue;
@@ -60,11 +64,12 @@ StepCost count_cost(const Program& program, const Peaks& peaks) {
   return cost;
 }
 
-double Cluster::all_reduce_seconds(Index bytes) const {
+double Cluster::seconds_of(const CollectiveOp& op) const {
   if (gpus == 1) return 0;
-  const int hops = 2 * (gpus - 1);
-  const int network_hops = 2 * ((gpus - 1) / gpus_per_host);
-  const double streaming_seconds = static_cast<double>(bytes) * hops / gpus / bus_bytes_per_second;
+  const int laps = op.kind == CollectiveOp::Kind::all_reduce ? 2 : 1;
+  const int hops = laps * (gpus - 1);
+  const int network_hops = laps * ((gpus - 1) / gpus_per_host);
+  const double streaming_seconds = static_cast<double>(op.bytes()) * hops / gpus / bus_bytes_per_second;
   double least = std::numeric_limits<double>::infinity();
   for (const RingProtocol& protocol : ring_protocols) {
     const double microseconds = protocol.base_microseconds + (hops - network_hops) * protocol.nvlink_hop_microseconds +

@@ -13,6 +13,7 @@ namespace gpuaccept::models {
 struct Peaks {
   double flops_per_second = std::numeric_limits<double>::infinity();
   double bytes_per_second = std::numeric_limits<double>::infinity();
+  double fp8_flops_per_second = flops_per_second;
 
   /// The longer of the time that the op's products and its memory traffic need.
   double least_seconds(const OpTraits& op) const;
@@ -29,25 +30,26 @@ struct Cost {
 struct StepCost {
   std::vector<Cost> by_kind;  ///< in the order of first use
   Cost total;
-  std::vector<Index> bucket_bytes;
+  std::vector<Index> bucket_bytes;  ///< of each all-reduce and reduce-scatter
+  Index gathered_bytes = 0;
 };
 
 StepCost count_cost(const Program& program, const Peaks& peaks = {});
 
-// A model of how much of the all-reduces backward hides. It measures nothing, and no verdict uses it.
+// A model of how much of the collectives the computing hides. It measures nothing, and no verdict uses it.
 
 /// Hosts of eight GPUs on NVLink, with a network adapter for each GPU.
 struct Cluster {
   int gpus = 1;
   double bus_bytes_per_second = 0;  ///< of a ring through them all, with large messages
 
-  double all_reduce_seconds(Index bytes) const;
+  double seconds_of(const CollectiveOp& op) const;
 };
 
 /// The step's schedule replayed with every op at its roofline. Slower ops would hide more, so this errs on the high
 /// side; it errs on the low side in that the lanes never compete for the GPU.
 struct ModelledStep {
-  double alone_seconds = 0;  ///< with no all-reduces
+  double alone_seconds = 0;  ///< with no collectives
   double together_seconds = 0;
 
   double exposed_seconds() const { return together_seconds - alone_seconds; }

@@ -16,12 +16,8 @@ struct MemoryUse {
 };
 
 MemoryUse memory_use(const Program& program, const Instruction& instruction) {
-  OpTraits traits;
-  if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
-    traits = {"all-reduce", {reduce->gradients}, {reduce->gradients}};
-  } else {
-    traits = traits_of(std::get<Op>(instruction.action));
-  }
+  const auto* collective = std::get_if<CollectiveOp>(&instruction.action);
+  const OpTraits traits = collective != nullptr ? traits_of(*collective) : traits_of(std::get<Op>(instruction.action));
   const auto range = [&](const Tensor& tensor) {
     const Index first = program.buffer_offsets[tensor.buffer] + tensor.first_byte();
     return std::pair{first, first + tensor.bytes()};

@@ -21,7 +21,7 @@ std::map<Index, Tenant> gradients_inside(int buffer, const Graph& graph, const s
   std::map<Index, Tenant> tenants;
   for (const Parameter& parameter : graph.parameters) {
     const auto view = views.find(parameter.gradient.buffer);
-    if (view == views.end() || view->second.parent != buffer) break;
+    if (view == views.end() || view->second.parent != buffer) return {};
     const Index padded_count = round_up(parameter.gradient.count, parameter_alignment);
     Lifetime life = always_alive;  // nothing writes the padding, which must stay zero
     if (padded_count == parameter.gradient.count) life.first_op = lifetimes[parameter.written_gradient.buffer].first_op;

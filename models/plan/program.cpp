@@ -4,46 +4,41 @@
 
 #include "models/plan/buckets.hpp"
 #include "models/plan/memory_plan.hpp"
+#include "models/plan/shards.hpp"
 
 namespace gpuaccept::models {
 namespace {
 
-std::vector<Op> reset_ops(const Graph& graph, const ParameterLayout& layout, std::uint64_t seed) {
-  std::vector<Op> ops{RandomUniform{.out = layout.velocity}};
-  std::uint64_t number = 0;
-  for (const Parameter& parameter : graph.parameters) {
-    const InitialValues& initial = parameter.initial;
-    RandomUniform fill{parameter.master,       {}, random_bits(seed, number++), initial.centre, initial.radius,
-                       initial.padded_channels};
-    ops.emplace_back(fill);
-    if (parameter.working.buffer != parameter.master.buffer) {
-      fill.out = parameter.working;
-      ops.emplace_back(fill);
+void add_reset_ops(Program& program, const ParameterLayout& layout, std::uint64_t seed) {
+  for (const Tensor& history : {layout.velocity, layout.variance}) {
+    if (history) program.reset.emplace_back(RandomUniform{.out = history});
+  }
+  for (std::size_t number = 0; number < layout.shares.size(); ++number) {
+    const Parameter& parameter = program.graph.parameters[number];
+    const auto& [centre, radius, padded_channels] = parameter.initial;
+    const auto& [first, count, place] = layout.shares[number];
+    for (const Tensor& flat : {layout.weights, parameter.of_norm ? Tensor{} : layout.narrow_weights}) {
+      if (!flat || count == 0) continue;
+      program.reset.emplace_back(RandomUniform{
+          flat.slice(place, count), {}, random_bits(seed, number), centre, radius, padded_channels, first});
     }
   }
-  return ops;
 }
 
 /// Backward stays on the compute lane. As it finishes each bucket, the other lane reduces and updates that bucket.
 void schedule_step(Program& program, const ParameterLayout& layout, float learning_rate) {
-  const auto hand_over = [&](Lane from, Lane to) {
-    program.step.push_back({from, Signal{program.event_count}});
-    program.step.push_back({to, Await{program.event_count++}});
-  };
   const auto update = [&](const Bucket& bucket) {
-    const auto part = [&](const Tensor& flat) { return flat.slice(bucket.first, bucket.count); };
     const auto convert = [&](const Tensor& written, Index first, Index count) {
       if (count == 0 || written.buffer == layout.reduced.buffer) return;
       program.step.push_back(
           {Lane::communication, Convert{written.slice(first, count), layout.reduced.slice(first, count)}});
     };
-    hand_over(Lane::compute, Lane::communication);
+    program.hand_over(Lane::compute, Lane::communication);
     convert(layout.narrow_gradients, bucket.first, bucket.narrow_count);
     convert(layout.gradients, bucket.first + bucket.narrow_count, bucket.count - bucket.narrow_count);
-    program.step.push_back({Lane::communication, AllReduce{part(layout.reduced)}});
+    program.step.push_back({Lane::communication, all_reduce_of(layout.reduced.slice(bucket.first, bucket.count))});
     program.step.push_back(
-        {Lane::communication, Sgd{learning_rate, program.graph.state, part(layout.reduced), part(layout.velocity),
-                                  part(layout.weights), part(layout.narrow_weights)}});
+        {Lane::communication, layout.update(program.graph, learning_rate, bucket.first, bucket.count)});
   };
 
   auto bucket = layout.buckets.begin();
@@ -51,8 +46,6 @@ void schedule_step(Program& program, const ParameterLayout& layout, float learni
     program.step.push_back({Lane::compute, program.graph.ops[op]});
     for (; bucket != layout.buckets.end() && bucket->last_op == op; ++bucket) update(*bucket);
   }
-  hand_over(Lane::communication, Lane::compute);
-  program.step.push_back({Lane::compute, NextBatch{program.graph.state}});
 }
 
 /// cuDNN's scratch memory grows with the tensors, and cuBLASLt asks for 32 MiB on Hopper. Fixing the amount here, and
@@ -74,8 +67,18 @@ Index Program::parameter_count() const {
 }
 
 Tensor Program::applied_gradient(const Parameter& parameter) const {
-  const Index offset_bytes = buffer_offsets[parameter.master.buffer] - buffer_offsets[weights.buffer];
-  return gradients.slice(offset_bytes / size_of(weights.type), parameter.master.count);
+  const Share& share = shares.at(&parameter - graph.parameters.data());
+  return gradients.slice(share.place, share.count);
+}
+
+void Program::hand_over(Lane from, Lane to) {
+  step.push_back({from, Signal{event_count}});
+  step.push_back({to, Await{event_count++}});
+}
+
+OpTraits traits_of(const CollectiveOp& op) {
+  constexpr std::string_view kinds[] = {"all-reduce", "all-gather", "reduce-scatter"};
+  return {kinds[static_cast<int>(op.kind)], {op.from}, {op.to}};
 }
 
 Program build_program(const ProgramSpec& spec) {
@@ -84,15 +87,24 @@ Program build_program(const ProgramSpec& spec) {
   builder.differentiate();
 
   Program program{.graph = std::move(builder.graph())};
-  const ParameterLayout layout = lay_out_parameters(program.graph, spec.bucket_type);
+  ParameterLayout layout;
+  if (spec.shards > 1) {
+    layout = shard_and_schedule(program, spec);
+  } else {
+    layout = lay_out_parameters(program.graph, spec.model.optimiser, spec.bucket_type);
+    program.replicated_count = layout.weights.count;
+    schedule_step(program, layout, spec.learning_rate);
+  }
+  program.hand_over(Lane::communication, Lane::compute);
+  program.step.push_back({Lane::compute, NextBatch{program.graph.state}});
+  program.shares = layout.shares;
   program.weights = layout.weights;
   program.gradients = layout.reduced;
   program.rendezvous = program.graph.add_tensor(DType::f32, 1, true);
   if (spec.reserve_workspace) {
     program.workspace = program.graph.add_tensor(DType::u8, workspace_bytes_for(program.graph), true);
   }
-  program.reset = reset_ops(program.graph, layout, spec.seed);
-  schedule_step(program, layout, spec.learning_rate);
+  add_reset_ops(program, layout, spec.seed);
 
   MemoryPlan memory = plan_memory(program.graph, layout.views);
   program.buffer_offsets = std::move(memory.offsets);

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "models/graph/graph.hpp"
+#include "models/graph/op_traits.hpp"
 #include "models/nets/model.hpp"
 
 namespace gpuaccept::models {
@@ -13,9 +15,31 @@ namespace gpuaccept::models {
 /// Work on one lane runs in order. The lanes run side by side, ordered only by Signal and Await.
 enum class Lane : std::uint8_t { compute, communication };
 
-/// Sums a bucket over the ranks, in place.
-struct AllReduce {
-  Tensor gradients;
+/// Which of the ranks take part in a collective. Tensor and expert parallelism would add their groups here.
+enum class RankGroup : std::uint8_t { data_parallel };
+
+struct CollectiveOp {
+  enum class Kind : std::uint8_t {
+    all_reduce,      ///< sums in place: `from` is `to`
+    all_gather,      ///< `to` is every rank's `from`, in the group's order
+    reduce_scatter,  ///< `to` is this rank's part of the sum of every `from`
+  };
+  Kind kind = Kind::all_reduce;
+  Tensor from, to;
+  RankGroup group = RankGroup::data_parallel;
+
+  /// Of the whole, of which a rank may hold a part.
+  Index bytes() const { return std::max(from.bytes(), to.bytes()); }
+};
+
+inline CollectiveOp all_reduce_of(const Tensor& values) { return {CollectiveOp::Kind::all_reduce, values, values}; }
+OpTraits traits_of(const CollectiveOp& op);
+
+/// The part of a parameter that this rank keeps and updates. Without sharding, all of it.
+struct Share {
+  Index first = 0;  ///< in the parameter
+  Index count = 0;
+  Index place = 0;  ///< in the rank's flat buffers
 };
 
 struct Signal {
@@ -28,7 +52,7 @@ struct Await {
 
 struct Instruction {
   Lane lane = Lane::compute;
-  std::variant<Op, AllReduce, Signal, Await> action;
+  std::variant<Op, CollectiveOp, Signal, Await> action;
 };
 
 struct ProgramSpec {
@@ -41,6 +65,9 @@ struct ProgramSpec {
   std::uint64_t seed = 0;
   /// Or bf16, which halves the traffic. Never fp16: a sum of scaled gradients over many ranks could overflow it.
   DType bucket_type = DType::f32;
+  /// How many ranks divide the weights, the gradients and the optimiser's state among them, with fp32 buckets.
+  int shards = 1;
+  int own_shard = 0;
 };
 
 /// A whole training step as data, with a place in one arena for every buffer.
@@ -50,16 +77,22 @@ struct Program {
   std::vector<Instruction> step;
   int event_count = 0;
 
-  Tensor weights, gradients;  ///< of all parameters, in bucket order, with zeros between: fp32; the buckets' type
-  Tensor rendezvous;          ///< a zero that ranks all-reduce so that their devices start together
-  Tensor workspace;           ///< scratch memory for whichever op the compute lane is running
+  Tensor weights, gradients;          ///< of this rank's shares, with zeros between: fp32; the buckets' type
+  std::vector<Share> shares;          ///< by parameter
+  Index replicated_count = 0;         ///< the leading part of `weights`, which is the same on every rank
+  std::vector<CollectiveOp> gathers;  ///< those that between them bring every sharded weight once
+  Tensor rendezvous;                  ///< a zero that ranks all-reduce so that their devices start together
+  Tensor workspace;                   ///< scratch memory for whichever op the compute lane is running
 
   std::vector<Index> buffer_offsets;  ///< in bytes, by buffer
   Index arena_bytes = 0;
 
   Index parameter_count() const;
-  /// Its part of `gradients`, which after a step is the sum over the ranks.
+  /// Its share of `gradients`, which after a step is the sum over the ranks. `parameter` is one of the graph's own.
   Tensor applied_gradient(const Parameter& parameter) const;
+
+  /// Holds back the later work of one lane until the other's so far is done.
+  void hand_over(Lane from, Lane to);
 };
 
 Program build_program(const ProgramSpec& spec);

@@ -39,7 +39,7 @@ Discrepancy check_gradients(const OpCase& op_case, Backend& backend);
 
 /// The losses and first gradients of three training steps on `device`, against fp32 on `reference`.
 Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& reference,
-                           const SumOverRanks& device_sum = {}, const SumOverRanks& reference_sum = {}, int rank = 0,
+                           const Communicate& device_link = {}, const Communicate& reference_link = {}, int rank = 0,
                            int ranks = 1);
 
 /// Three recorded steps against the same steps launched one op at a time. `device` must be deterministic.

@@ -37,7 +37,9 @@ class CaseBuilder {
       case_.inputs.push_back({parameter.working, parameter.name.ends_with("bias") || parameter.initial.centre != 0});
       case_.outputs.push_back({"gradient of " + parameter.name, parameter.written_gradient, parameter.working});
     }
-    for (const Constant& constant : graph.constants) output("stored statistics", constant.tensor);
+    for (const Constant& constant : graph.constants) {
+      if (constant.tensor.buffer != graph.fp8_scales.buffer) output("stored statistics", constant.tensor);
+    }
     if (graph.loss) output("loss", graph.loss);
     case_.graph = graph;
     return case_;
@@ -136,6 +138,38 @@ std::vector<OpCase> row_cases() {
   };
 }
 
+std::vector<OpCase> llama_cases() {
+  const auto attention = [](Index positions, Index batch, Index heads, Index kv_heads, Index width) {
+    return [=](CaseBuilder& c) {
+      c.result(c.net.rotary_attention(c.sequence(positions, batch, (heads + 2 * kv_heads) * width), heads, kv_heads));
+    };
+  };
+  constexpr auto nothing = OpCase::Needs::nothing;
+  constexpr auto flash = OpCase::Needs::flash_attention;
+  using enum OpCase::InFp8;
+  return {
+      {"RMSNorm beside a residual", "llama",
+       [](CaseBuilder& c) {
+         const Value x = c.sequence(5, 3, 24);
+         c.result(c.net.linear("layer", c.net.rms_norm("norm", x), 24, {.add = x, .bias = false}));
+       }},
+      {"RMSNorm, the widest rows", "",
+       [](CaseBuilder& c) { c.result(c.net.rms_norm("norm", c.sequence(3, 1, 4096))); }},
+      {"SwiGLU", "llama", [](CaseBuilder& c) { c.result(c.net.swiglu(c.sequence(7, 5, 80))); }},
+      {"RoPE + grouped unfused attention", "llama", attention(13, 3, 6, 2, 8)},
+      {"RoPE + grouped flash attention", "llama", attention(128, 1, 4, 2, 64), flash},
+      {"linear, whole FP8 tiles", "fp8",
+       [](CaseBuilder& c) { c.result(c.net.linear("layer", c.sequence(16, 3, 80), 32)); }, nothing, exact},
+      {"casts in RMSNorm and SwiGLU", "fp8",
+       [](CaseBuilder& c) {
+         const Value x = c.net.rms_norm("norm", c.net.linear("before", c.sequence(16, 10, 16), 48));
+         const Value gated = c.net.swiglu(c.net.linear("expand", x, 32, {.bias = false}));
+         c.result(c.net.linear("contract", gated, 16, {.bias = false}));
+       },
+       nothing, rounded},
+  };
+}
+
 std::vector<OpCase> flat_cases() {
   constexpr Index count = Index{263} * pack_width;
   const auto sgd = [](CaseBuilder& c, const Tensor& gradients) {
@@ -159,6 +193,21 @@ std::vector<OpCase> flat_cases() {
        }},
       {"SGD", "*", [=](CaseBuilder& c) { sgd(c, c.floats(count)); }},
       {"SGD of a bf16 bucket", "*", [=](CaseBuilder& c) { sgd(c, c.narrow_bucket(count)); }},
+      {"AdamW, two steps", "llama",
+       [](CaseBuilder& c) {
+         const Tensor state = c.net.graph().state;
+         const AdamW update{0.25F,
+                            state,
+                            c.input(c.floats(count)),
+                            c.output("velocity", c.input(c.floats(count))),
+                            c.output("variance", c.floats(count)),
+                            c.output("weights", c.input(c.floats(count))),
+                            c.output("working weights", c.net.activations(count))};
+         c.emit(RandomUniform{.out = update.variance, .centre = 1, .radius = 0.5F, .first = 5});
+         AdamW second = update;
+         second.gradients = c.input(c.narrow_bucket(count));
+         for (const Op& op : {Op(update), Op(NextBatch{state}), Op(second)}) c.emit(op);
+       }},
   };
 }
 
@@ -167,7 +216,7 @@ std::vector<OpCase> flat_cases() {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
-    for (const auto& group : {image_cases(), row_cases(), flat_cases()})
+    for (const auto& group : {image_cases(), row_cases(), llama_cases(), flat_cases()})
       all.insert(all.end(), group.begin(), group.end());
     return all;
   }();

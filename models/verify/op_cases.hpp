@@ -42,9 +42,13 @@ struct OpCase {
   enum class Needs : std::uint8_t { nothing, flash_attention };
 
   std::string name;
-  std::string short_form_for;  ///< the model whose runs begin with this case; "*" for all, "" for none
+  std::string short_form_for;  ///< the model or the precision whose runs begin with this case; "*" for all, "" for none
   std::function<void(CaseBuilder&)> define;
   Needs needs = Needs::nothing;
+  /// For a case that is also run in FP8. Whether FP8 holds all its factors exactly, which makes the check a sharp one.
+  enum class InFp8 : std::uint8_t { no, exact, rounded } in_fp8 = InFp8::no;
+
+  bool takes(Precision precision) const { return precision != Precision::fp8 || in_fp8 != InFp8::no; }
 
   /// In every precision, the inputs and outputs correspond one to one.
   CaseGraph build(Precision precision) const;

@@ -75,6 +75,7 @@ double op_tolerance(Precision precision) {
     case Precision::fp16:
       return 8e-3;
     case Precision::bf16:
+    case Precision::fp8:
       return 4e-2;
   }
   __builtin_unreachable();
@@ -110,6 +111,9 @@ Discrepancy check_op(const OpCase& op_case, Precision precision, Backend& device
     feed_exact_values(*run);
     run->run();
   }
+  // E5M2 keeps three bits, and such a case rounds to them several times.
+  constexpr double rounded_fp8_tolerance = 0.5;
+  const bool rounded = precision == Precision::fp8 && op_case.in_fp8 == OpCase::InFp8::rounded;
   Discrepancy worst;
   for (std::size_t i = 0; i < tested.graph().outputs.size(); ++i) {
     const CaseGraph::Output& output = tested.graph().outputs[i];
@@ -118,7 +122,8 @@ Discrepancy check_op(const OpCase& op_case, Precision precision, Backend& device
       for (float& value : actual) value /= tested.graph().graph.loss_scale;
     }
     const std::vector<float> expected = trusted.read(trusted.graph().outputs[i].tensor);
-    worst.keep_worse({output.name, largest_error(actual, expected), op_tolerance(precision)});
+    worst.keep_worse(
+        {output.name, largest_error(actual, expected), rounded ? rounded_fp8_tolerance : op_tolerance(precision)});
   }
   if (!tested.guards_intact()) return {"guard bytes, which were overwritten", not_a_number_error};
   return worst;

@@ -40,6 +40,7 @@ double whole_gradient_tolerance(Precision precision) {
     case Precision::fp16:
       return 0.35;
     case Precision::bf16:
+    case Precision::fp8:
       return 0.7;
   }
   __builtin_unreachable();
@@ -56,26 +57,28 @@ Discrepancy compare_gradients(const ProgramSpec& spec, const std::vector<float>&
   constexpr double length_tolerance = 0.15;
   worst.keep_worse(
       {"the length of the gradients", std::abs(length_of(actual) / length_of(expected) - 1), length_tolerance});
-  if (!spec.model.gradient_tolerance) return worst;
+  if (!spec.model.gradient_tolerance || spec.precision == Precision::fp8) return worst;
   const Program program = build_program(spec);
   Index first = 0;
   for (const Parameter& parameter : program.graph.parameters) {
-    const auto part = [&](std::span<const float> all) { return all.subspan(first, parameter.master.count); };
+    const Index count = program.applied_gradient(parameter).count;
+    if (count == 0) continue;
+    const auto part = [&](std::span<const float> all) { return all.subspan(first, count); };
     worst.keep_worse({"the gradient of " + parameter.name, vector_error(part(actual), part(expected)),
                       *spec.model.gradient_tolerance});
-    first += parameter.master.count;
+    first += count;
   }
   return worst;
 }
 
 }  // namespace
 
-Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& reference, const SumOverRanks& device_sum,
-                           const SumOverRanks& reference_sum, int rank, int ranks) {
-  const auto trace_on = [&](Backend& backend, const ProgramSpec& its_spec, const SumOverRanks& sum) {
+Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& reference, const Communicate& device_link,
+                           const Communicate& reference_link, int rank, int ranks) {
+  const auto trace_on = [&](Backend& backend, const ProgramSpec& its_spec, const Communicate& link) {
     Executor executor(backend, build_program(its_spec));
     executor.prepare();
-    std::function<void()> launch = executor.step_launcher(sum);
+    std::function<void()> launch = executor.step_launcher(link);
     int launched = 0;
     const auto as_in_a_run = [&] {
       if (launched++ == 1) launch = backend.record(launch);
@@ -87,8 +90,8 @@ Discrepancy check_training(const ProgramSpec& spec, Backend& device, Backend& re
   reference_spec.precision = Precision::fp32;
   reference_spec.bucket_type = DType::f32;
   reference_spec.reserve_workspace = false;
-  const Trace actual = trace_on(device, spec, device_sum);
-  const Trace expected = trace_on(reference, reference_spec, reference_sum);
+  const Trace actual = trace_on(device, spec, device_link);
+  const Trace expected = trace_on(reference, reference_spec, reference_link);
 
   const double loss_tolerance = traits_of(spec.precision).tensor_cores ? 2e-2 : 1e-3;
   Discrepancy worst{"loss", largest_error(actual.losses, expected.losses), loss_tolerance};

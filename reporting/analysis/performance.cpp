@@ -234,9 +234,11 @@ std::string workload_difference(const Workload& one, const Workload& other) {
   if (one.model != other.model) return "model";
   if (one.size != other.size) return "size";
   if (one.batch_size_per_gpu != other.batch_size_per_gpu) return "batch size";
-  const bool equal_shape = one.seq_length == other.seq_length && one.num_classes == other.num_classes;
+  const bool equal_shape =
+      one.seq_length == other.seq_length && one.num_classes == other.num_classes && one.layers == other.layers;
   if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
   if (one.gradient_buckets != other.gradient_buckets) return "gradient buckets";
+  if (one.shard != other.shard) return "sharding";
   // A form of attention that is not stated is taken to be the GPU's usual one, which a fall-back is not.
   const bool equal_attention = one.attention.empty() || other.attention.empty()
                                    ? one.attention_fallback.empty() && other.attention_fallback.empty()

@@ -76,9 +76,9 @@ ExpectedResult to_expected(const toml::table& row) {
 }
 
 BaselineTable to_baseline_table(const toml::node& node) {
-  const toml::table& entry =
-      table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
-                 {"size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention"});
+  const toml::table& entry = table_with(
+      node, {"gpu", "model", "batch_size_per_gpu", "results"},
+      {"size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention", "layers", "shard"});
   BaselineTable table{
       .gpu_name = name_in(entry, "gpu", ""),
       .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
@@ -87,7 +87,11 @@ BaselineTable to_baseline_table(const toml::node& node) {
                                  .batch_size_per_gpu = count_in(entry, "batch_size_per_gpu"),
                                  .seq_length = count_in(entry, "seq_length"),
                                  .num_classes = count_in(entry, "num_classes"),
-                                 .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32"))})};
+                                 .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32")),
+                                 .layers = count_in(entry, "layers"),
+                                 .shard = plain_name(name_in(entry, "shard", ""))})};
+  if (table.workload.shard != "none" && table.workload.shard != "full")
+    refuse_at(entry.at("shard"), "'shard' must be none or full");
   table.workload.attention = plain_name(name_in(entry, "attention", ""));
   if (table.workload.attention == "unfused") {
     table.workload.attention_fallback = "the baseline says so";
@@ -182,6 +186,9 @@ std::string Baseline::to_toml() const {
     if (workload.num_classes > 0) text += fmt::format("num_classes = {}\n", workload.num_classes);
     if (workload.gradient_buckets != "fp32")
       text += fmt::format("gradient_buckets = {}\n", toml_string(workload.gradient_buckets));
+    if (workload.layers > 0) text += fmt::format("layers = {}\n", workload.layers);
+    if (workload.layers > 0 || workload.shard != "none")
+      text += fmt::format("shard = {}\n", toml_string(workload.shard));
     if (!workload.attention_fallback.empty()) text += "attention = \"unfused\"\n";
     text += "results = [\n";
     for (const auto& [world_size, expected] : by_world_size) {

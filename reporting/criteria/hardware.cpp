@@ -56,9 +56,9 @@ GpuModel to_gpu(const toml::table& table) {
                .floors = rates_in(table["floors"].as_table())};
   gpu.names.push_back(gpu.row);
   if (const auto peak = table["peak"]) {
-    gpu.peak =
-        Peak{peak["bf16_tflops"].value_or(0.0), peak["tf32_tflops"].value_or(0.0), peak["fp32_tflops"].value_or(0.0),
-             peak["memory_gb_per_second"].value_or(0.0), peak["ring_gb_per_second"].value_or(0.0)};
+    gpu.peak = Peak{peak["bf16_tflops"].value_or(0.0),        peak["tf32_tflops"].value_or(0.0),
+                    peak["fp32_tflops"].value_or(0.0),        peak["memory_gb_per_second"].value_or(0.0),
+                    peak["ring_gb_per_second"].value_or(0.0), peak["fp8_tflops"].value_or(0.0)};
   }
   const auto collectives = table["collectives"];
   gpu.collectives = {.gpus = collectives["gpus"].value_or(0),
@@ -80,7 +80,9 @@ Catalogue load_catalogue() {
     loaded.models[std::string(name.str())] = {.precision = table["precision"].value_or(""),
                                               .seq_length = table["seq_length"].value_or(0),
                                               .num_classes = table["num_classes"].value_or(0),
-                                              .default_batch_size = table["batch_size"].value_or(0)};
+                                              .default_batch_size = table["batch_size"].value_or(0),
+                                              .layers = table["layers"].value_or(0),
+                                              .shard = table["shard"].value_or("none")};
     if (table["in_playbook"].value_or(true)) loaded.playbook_models.emplace(name.str());
   }
   return loaded;
@@ -136,7 +138,7 @@ std::optional<Peak> peak_of(std::string_view name) {
 
 bool is_playbook_workload(const Workload& workload) {
   return catalogue().playbook_models.contains(workload.model) && workload.gradient_buckets == "fp32" &&
-         workload.size == "full" && workload.default_shape && workload.default_precision &&
+         workload.shard == "none" && workload.size == "full" && workload.default_shape && workload.default_precision &&
          workload.batch_size_per_gpu >= workload.default_batch_size;
 }
 
@@ -147,8 +149,11 @@ Workload with_defaults(Workload stated) {
   const bool has_no_sequence = model.num_classes != 0 && model.seq_length == 0;
   if (stated.seq_length == 0 || has_no_sequence) stated.seq_length = model.seq_length;
   if (stated.num_classes == 0) stated.num_classes = model.num_classes;
+  if (stated.layers == 0) stated.layers = model.layers;
+  if (stated.shard.empty()) stated.shard = found == catalogue().models.end() ? "none" : found->second.shard;
   stated.default_batch_size = model.default_batch_size;
-  stated.default_shape = stated.seq_length == model.seq_length && stated.num_classes == model.num_classes;
+  stated.default_shape =
+      stated.seq_length == model.seq_length && stated.num_classes == model.num_classes && stated.layers == model.layers;
   stated.default_precision = stated.precision.empty() || stated.precision == model.precision;
   return stated;
 }

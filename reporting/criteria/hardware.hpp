@@ -24,12 +24,14 @@ struct Peak {
   double fp32_tflops = 0;
   double memory_gb_per_second = 0;
   double ring_gb_per_second = 0;  ///< the published bus bandwidth of a ring through a host's 8 GPUs, or 0
+  double fp8_tflops = 0;
 
   /// Nothing for a precision that the table does not have.
   std::optional<double> tflops_in(std::string_view precision) const {
     const double tflops = precision == "bf16" || precision == "fp16" ? bf16_tflops
                           : precision == "tf32"                      ? tf32_tflops
                           : precision == "fp32"                      ? fp32_tflops
+                          : precision == "fp8"                       ? fp8_tflops
                                                                      : 0;
     return tflops > 0 ? std::optional(tflops) : std::nullopt;
   }

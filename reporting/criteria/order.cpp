@@ -116,6 +116,12 @@ Order parse_order(std::string_view toml_bytes, const std::string& file) {
       {"oversubscription", [&](Node node) { order.oversubscription = ordered_ratio(node); }},
       {"gpus_per_nvlink_domain",
        [&](Node node) { order.gpus_per_nvlink_domain = ordered_count(node, "gpus_per_nvlink_domain", 1e4); }},
+      {"storage_write_gb_per_second",
+       [&](Node node) {
+         order.storage_write_gb_per_second = ordered_number(node, "storage_write_gb_per_second", 1e6);
+       }},
+      {"storage_read_gb_per_second",
+       [&](Node node) { order.storage_read_gb_per_second = ordered_number(node, "storage_read_gb_per_second", 1e6); }},
       {"driver", [&](Node node) { order.driver = ordered_driver(node); }},
       {"least_bus_gb_per_second", [&](Node node) { order.least_bus_gb_per_second = ordered_rates(node); }}};
   const std::vector<std::string> keys = keys_of(readers);
@@ -130,6 +136,8 @@ Order parse_order(std::string_view toml_bytes, const std::string& file) {
     readers.at (*key)(node);
   }
   if (order.empty()) throw InputError(file + " is empty: it orders nothing");
+  if (order.hosts.empty() && order.storage_write_gb_per_second + order.storage_read_gb_per_second > 0)
+    throw InputError(file + " states a rate for storage, so it must also list the hosts that share that rate");
   return order;
 }
 
@@ -148,6 +156,10 @@ std::string Order::to_toml() const {
   if (!driver.empty()) text += fmt::format("driver = {}\n", toml_string(driver));
   if (oversubscription > 0) text += fmt::format("oversubscription = {}\n", oversubscription);
   if (gpus_per_nvlink_domain > 0) text += fmt::format("gpus_per_nvlink_domain = {}\n", gpus_per_nvlink_domain);
+  if (storage_write_gb_per_second > 0)
+    text += fmt::format("storage_write_gb_per_second = {}\n", storage_write_gb_per_second);
+  if (storage_read_gb_per_second > 0)
+    text += fmt::format("storage_read_gb_per_second = {}\n", storage_read_gb_per_second);
   if (!least_bus_gb_per_second.empty()) text += "\n[least_bus_gb_per_second]\n";
   for (const auto& [collective, rate] : least_bus_gb_per_second)
     text += fmt::format("{} = {}\n", name_of(collective), rate);

@@ -20,6 +20,8 @@ struct Order {
   std::map<Collective, double> least_bus_gb_per_second;  ///< across all hosts, on large messages
   double oversubscription = 0;                           ///< of the network: 2 for 2:1
   int gpus_per_nvlink_domain = 0;
+  double storage_write_gb_per_second = 0;  ///< of all the hosts together
+  double storage_read_gb_per_second = 0;
 
   bool empty() const { return *this == Order{}; }
   /// Empty for no order; otherwise parse_order() reads it back.

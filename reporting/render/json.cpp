@@ -82,9 +82,12 @@ Json result_keys(const TestFigures& test) {
           {"precision", text_or_null(test.workload.precision)},
           {"seq_length", count_or_null(test.workload.seq_length)},
           {"num_classes", count_or_null(test.workload.num_classes)},
+          {"layers", count_or_null(test.workload.layers)},
+          {"shard", test.workload.shard},
           {"gradient_buckets", test.workload.gradient_buckets},
           {"attention", text_or_null(test.workload.attention)},
           {"attention_fallback", text_or_null(test.workload.attention_fallback)},
+          {"tokens_per_second_per_gpu", or_null(test.tokens_per_second_per_gpu())},
           {"tflops_per_gpu", or_null(test.tflops)},
           {"share_of_peak", or_null(test.share_of_peak)},
           {"exposed_communication_seconds", or_null(test.exposed_communication_seconds)}};

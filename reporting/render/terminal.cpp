@@ -52,6 +52,9 @@ void add_tests(Page& page, const std::vector<TestFigures>& tests) {
 /// Only a run of this program knows these; the playbook's summaries do not.
 void add_rates(Page& page, const std::vector<TestFigures>& tests) {
   std::vector<Row> rows{{"Test", "TFLOP/s per rank", "Of peak", "Exposed communication"}};
+  const bool of_tokens =
+      std::ranges::any_of(tests, [](const TestFigures& test) { return test.workload.seq_length > 0; });
+  if (of_tokens) rows[0].emplace_back("Tokens/s per rank");
   for (const TestFigures& test : tests) {
     if (!test.tflops) continue;
     const std::optional<double> exposed = test.exposed_communication_seconds;
@@ -59,10 +62,12 @@ void add_rates(Page& page, const std::vector<TestFigures>& tests) {
         {test.name, fmt::format("{:.4g}", *test.tflops), quantity(test.share_of_peak, "fraction"),
          exposed ? fmt::format("{:.2f} ms, {}", 1000 * *exposed, quantity(*exposed / test.step_seconds, "fraction"))
                  : ""});
+    const std::optional<double> tokens = test.tokens_per_second_per_gpu();
+    if (of_tokens) rows.back().push_back(tokens ? grouped(*tokens) : "");
   }
   if (rows.size() == 1) return;
   page.blank_line();
-  page.table(rows, "<>>>");
+  page.table(rows, of_tokens ? "<>>>>" : "<>>>");
 }
 
 /// A ladder's many tests would bury its few faults, so three or more like results of one rule share a row.

@@ -181,6 +181,30 @@ struct Omission {
   }
 };
 
+/// One rank's checkpoint file, which it wrote and read while the others did theirs.
+struct StorageTest {
+  int rank = 0;
+  int recheck = 0;  ///< 1 when only the hosts that looked slow did it again
+  std::int64_t bytes = 0;
+  double write_seconds = 0;  ///< until it was synced
+  double read_seconds = 0;
+  std::int64_t wrong_blocks = 0;  ///< of 4 KiB
+  bool direct = false;            ///< with O_DIRECT; otherwise the page cache was asked to drop the file
+  std::string problem;            ///< what stopped it; empty if nothing did
+
+  bool operator==(const StorageTest&) const = default;
+  static constexpr void fields(auto& field) {
+    field("rank", &StorageTest::rank, {.range = rank_of_job});
+    field("retest", &StorageTest::recheck, {.range = not_negative});
+    field("bytes", &StorageTest::bytes, {.units = "byte", .range = not_negative});
+    field("write_seconds", &StorageTest::write_seconds, {.units = "s", .range = not_negative});
+    field("read_seconds", &StorageTest::read_seconds, {.units = "s", .range = not_negative});
+    field("wrong_blocks", &StorageTest::wrong_blocks, {.range = not_negative});
+    field("direct", &StorageTest::direct);
+    field("problem", &StorageTest::problem);
+  }
+};
+
 struct Probes {
   std::vector<ProbeRound> rounds;
   std::vector<DigestRound> digests;
@@ -189,6 +213,7 @@ struct Probes {
   std::vector<CopyTest> copy_tests;
   std::vector<TuningTest> tuning_tests;
   std::vector<ProbeKind> kinds;  ///< of the rounds, each once; those of released_probes() may be left out
+  std::vector<StorageTest> storage_tests;
 
   /// Of a probe that has rounds here, or is a released one. It lives as long as `kinds` does not change.
   const ProbeKind& kind_of(std::string_view name) const;

@@ -99,6 +99,8 @@ struct Workload {
   std::string gradient_buckets = "fp32";  ///< or "bf16": the type that is all-reduced
   std::string attention;           ///< "flash" or "unfused"; empty for a model without any, and where it is not stated
   std::string attention_fallback;  ///< why it is unfused, where these GPUs should have had flash attention
+  int layers = 0;                  ///< 0 for a model whose depth is fixed
+  std::string shard = "none";      ///< or "full"; empty in what is imported, until with_defaults()
 
   bool operator==(const Workload&) const = default;
   static constexpr void fields(auto& field) {
@@ -117,6 +119,8 @@ struct Workload {
     field("gradient_buckets", &Workload::gradient_buckets, {.may_be_absent = true});
     field("attention", &Workload::attention, {.may_be_absent = true});
     field("attention_fallback", &Workload::attention_fallback, {.may_be_absent = true});
+    field("layers", &Workload::layers, {.range = not_negative, .may_be_absent = true});
+    field("shard", &Workload::shard, {.may_be_absent = true});
   }
 };
 

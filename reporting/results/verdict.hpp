@@ -126,9 +126,15 @@ struct TestFigures {
   std::optional<double> joules_per_sample;  ///< of the GPUs alone
   std::optional<double> tflops;             ///< of each GPU, counting matrix products only
   std::optional<double> share_of_peak;      ///< of the datasheet's, in this precision
-  /// The mean step less the slowest rank's solo step: what the all-reduces add. Never below 0.
+  /// The mean step less the slowest rank's solo step: what the collectives add. Never below 0.
   std::optional<double> exposed_communication_seconds;
   bool from_later_file = false;  ///< an earlier file has a test of its name, or is retested by this one
+
+  /// Nothing for a model of images.
+  std::optional<double> tokens_per_second_per_gpu() const {
+    return workload.seq_length > 0 ? std::optional(samples_per_second * workload.seq_length / world_size)
+                                   : std::nullopt;
+  }
 };
 
 /// A policy value that differs from the built-in one, both as TOML spells them.

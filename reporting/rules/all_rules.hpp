@@ -15,7 +15,7 @@ extern const Rule throughput, scaling_efficiency, step_time;
 extern const Rule stability, step_drift, step_jitter, slow_group, input_consistency;
 extern const Rule utilization, temperature, memory_growth, hardware_errors;
 extern const Rule inventory, order, transport, fabric, nvlink_domain, bisection, collectives;
-extern const Rule straggler, stalls, clocks, floor, integrity;
+extern const Rule straggler, stalls, clocks, floor, integrity, storage;
 extern const Rule energy, gpu_used, memory_released, clock_held;
 extern const Rule selftest, passthrough;
 
@@ -26,7 +26,7 @@ inline constexpr std::array all{
     &energy, &gpu_used, &memory_released, &clock_held,
     &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &slow_group, &input_consistency,
     &utilization, &temperature, &hardware_errors, &memory_growth,
-    &transport, &fabric, &nvlink_domain, &bisection, &collectives, &straggler, &stalls, &clocks, &floor, &integrity};
+    &transport, &fabric, &nvlink_domain, &bisection, &collectives, &straggler, &stalls, &clocks, &floor, &integrity, &storage};
 // clang-format on
 
 }  // namespace rules

@@ -48,6 +48,7 @@ void write_probes(const h5::Writer& root, const Results& results) {
   write_table(group.group("omitted"), "entry", probes.omissions);
   write_table(group.group("copies"), "entry", probes.copy_tests);
   write_table(group.group("tuning"), "entry", probes.tuning_tests);
+  if (!probes.storage_tests.empty()) write_table(group.group("storage"), "entry", probes.storage_tests);
 }
 
 void read_probes(const Group& root, Results& results) {
@@ -68,6 +69,7 @@ void read_probes(const Group& root, Results& results) {
   probes.omissions = read_table<Omission>(group.open("omitted"), {"entry"});
   if (group.has("copies")) probes.copy_tests = read_table<CopyTest>(group.open("copies"), {"entry"});
   if (group.has("tuning")) probes.tuning_tests = read_table<TuningTest>(group.open("tuning"), {"entry"});
+  if (group.has("storage")) probes.storage_tests = read_table<StorageTest>(group.open("storage"), {"entry"});
 }
 
 }  // namespace gpuaccept::store

@@ -190,6 +190,8 @@ Summary to_summary(const SummaryFields& fields, const std::string& file) {
   if (summary.workload.model.empty()) fields.refuse("'model' names no model");
   if (const std::string type = plain_name(fields.text("gradient_buckets")); !type.empty())
     summary.workload.gradient_buckets = type;
+  summary.workload.layers = fields.count("layers");
+  summary.workload.shard = plain_name(fields.text("shard"));
   summary.workload.attention = plain_name(fields.text("attention"));
   summary.workload.attention_fallback = fields.text("attention_fallback");
   if (summary.workload.size.empty()) summary.workload.size = "full";

@@ -72,6 +72,11 @@ class CriteriaList {
     if (order.gpus_per_nvlink_domain > 0)
       add(rules::nvlink_domain, "GPUs in each NVLink domain", "",
           fmt::format("under {}", order.gpus_per_nvlink_domain));
+    for (const auto& [what, least] :
+         {std::pair{"writing", order.storage_write_gb_per_second}, {"reading", order.storage_read_gb_per_second}}) {
+      if (least > 0)
+        add(rules::storage, fmt::format("all hosts {} at once", what), "", fmt::format("under {:g} GB/s", least));
+    }
     for (const auto& [collective, least] : order.least_bus_gb_per_second)
       term(true, collective_text(collective) + " across all hosts, largest message", "",
            fmt::format("under {:g} GB/s", least));

@@ -60,7 +60,8 @@ TEST_CASE("timed steps allocate nothing, on either lane") {
       executor.prepare();
       executor.reset(0, false, 1);
       int all_reduces = 0;
-      const auto step = executor.step_launcher([&](void*, models::DType, models::Index, void*) { ++all_reduces; });
+      const auto step =
+          executor.step_launcher([&](const models::CollectiveOp&, const void*, void*, void*) { ++all_reduces; });
       training::StepTimer timer(device, executor.addresses().of<float>(executor.program().graph.loss));
       std::array<training::StepSample, 2> samples{};
 

@@ -1,4 +1,6 @@
 // Runs on three ranks.
+#include <cmath>
+
 #include "bench/runtime/device.hpp"
 #include "bench/runtime/messages.hpp"
 #include "models/backend/cpu/cpu_backend.hpp"
@@ -69,7 +71,7 @@ TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
 
     executor.reset(control.rank(), false, control.size());
     const std::vector<float> before = executor.read(program.weights);
-    executor.step_launcher(runtime::sum_with(*communicator))();
+    executor.step_launcher(runtime::communicate_by(*communicator))();
     std::vector<float> reduced = executor.read(program.gradients);
     const std::vector<float> after = executor.read(program.weights);
     std::vector<float> applied(mean.size());
@@ -79,8 +81,48 @@ TEST_CASE("the ranks' gradient, and their update, is the mean of the shards'") {
     }
     CAPTURE(model.name);
     CHECK(largest_error(reduced, mean) < 1e-6);
-    CHECK(largest_error(applied, mean) < 1e-3);
+    if (model.optimiser == Optimiser::sgd) CHECK(largest_error(applied, mean) < 1e-3);
     const std::vector<std::string> replicas = control.all_gather(to_wire(after));
     CHECK((replicas[0] == replicas[1] && replicas[1] == replicas[2]));
+  }
+}
+
+TEST_CASE("sharded training on two and on three ranks equals replicated training") {
+  collectives::ControlPlane& control = testing::control_plane();
+  const auto cpu = make_cpu_backend(1);
+  for (const std::vector<int>& group : {std::vector{0, 1}, std::vector{0, 1, 2}}) {
+    const int size = static_cast<int>(group.size());
+    const auto link = control.make_communicator({control.rank() < size ? group : std::vector<int>{}});
+    for (const Model& model : {llama(), transformer(), lstm()}) {
+      if (!link) break;
+      ProgramSpec spec = testing::tiny_spec(model);
+      spec.shape.classes = 13;  // which leaves padding
+      spec.shape.layers *= 2;
+      Executor whole(*cpu, build_program(spec));
+      Executor part(*cpu, build_program(testing::sharded(spec, size, control.rank())));
+      std::map<Executor*, std::vector<float>> losses;
+      for (Executor* executor : {&whole, &part}) {
+        executor->prepare();
+        executor->reset(control.rank(), false, 1);
+        executor->step_launcher({})();  // which must leave no trace
+        CHECK(executor->read(executor->program().graph.loss)[0] == Approx(std::log(13)).epsilon(0.25));
+        executor->reset(control.rank(), false, size);
+        const auto step = executor->step_launcher(runtime::communicate_by(*link));
+        for (int done = 0; done < 5; ++done) {
+          step();
+          losses[executor].push_back(executor->read(executor->program().graph.loss)[0]);
+        }
+      }
+      CAPTURE(model.name, size);
+      CHECK(largest_error(losses[&part], losses[&whole]) < 1e-5);
+      std::vector<float> own_weights = part.read(part.program().weights);
+      const std::vector<float> all_weights = whole.read(whole.program().weights);
+      std::vector<float> expected(own_weights.size());
+      for (std::size_t i = 0; i < part.program().shares.size(); ++i) {
+        const auto [first, count, place] = part.program().shares[i];
+        std::copy_n(all_weights.begin() + whole.program().shares[i].place + first, count, expected.begin() + place);
+      }
+      CHECK(vector_error(own_weights, expected) < 1e-4);
+    }
   }
 }

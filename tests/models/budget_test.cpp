@@ -9,6 +9,7 @@
 
 using namespace gpuaccept::models;
 using gpuaccept::testing::full_spec;
+using gpuaccept::testing::sharded;
 
 namespace {
 
@@ -29,7 +30,7 @@ std::vector<Wanted> ops_of(const Program& program) {
   return found;
 }
 
-Peaks h100(Precision precision) { return {precision == Precision::tf32 ? 495e12 : 989e12, 3350e9}; }
+Peaks h100(Precision precision) { return {precision == Precision::tf32 ? 495e12 : 989e12, 3350e9, 1979e12}; }
 
 }  // namespace
 
@@ -61,15 +62,15 @@ TEST_CASE("the Transformer in 16 bits has no pass for a bias, a ReLU, a sum or a
 }
 
 TEST_CASE("each bucket is updated, 16-bit weights and all, by one pass that directly follows its all-reduce") {
-  for (const Model& model : all_models()) {
+  for (const Model& model : {resnet50(), transformer(), lstm()}) {
     const Program program = build_program(full_spec(model, Precision::bf16));
     Index updated = 0;
     for (std::size_t at = 0; at < program.step.size(); ++at) {
-      const auto* reduce = std::get_if<AllReduce>(&program.step[at].action);
+      const auto* reduce = std::get_if<CollectiveOp>(&program.step[at].action);
       if (reduce == nullptr) continue;
       const Instruction& next = program.step.at(at + 1);
       const Sgd& update = std::get<Sgd>(std::get<Op>(next.action));
-      CHECK((next.lane == Lane::communication && update.gradients.first == reduce->gradients.first));
+      CHECK((next.lane == Lane::communication && update.gradients.first == reduce->to.first));
       updated += update.narrow_weights.count;
     }
     CHECK(updated == program.weights.count);
@@ -77,7 +78,7 @@ TEST_CASE("each bucket is updated, 16-bit weights and all, by one pass that dire
 }
 
 TEST_CASE("bf16 buckets halve the all-reduces, and move no more memory") {
-  for (const Model& model : all_models()) {
+  for (const Model& model : {resnet50(), transformer(), lstm()}) {
     ProgramSpec spec = full_spec(model, Precision::bf16);
     const StepCost wide = count_cost(build_program(spec));
     spec.bucket_type = DType::bf16;
@@ -106,7 +107,7 @@ TEST_CASE("the model of a step agrees with one that is worked by hand") {
   const Program program{.step = {{Lane::compute, pass},
                                  {Lane::compute, Signal{0}},
                                  {Lane::communication, Await{0}},
-                                 {Lane::communication, AllReduce{billion_bytes}},
+                                 {Lane::communication, all_reduce_of(billion_bytes)},
                                  {Lane::compute, pass},
                                  {Lane::communication, Signal{1}},
                                  {Lane::compute, Await{1}}},
@@ -115,5 +116,39 @@ TEST_CASE("the model of a step agrees with one that is worked by hand") {
   const ModelledStep step = model_step(program, {.bytes_per_second = 1e9}, {4, 0.5e9});
   CHECK(step.alone_seconds == 2);
   CHECK(step.exposed_seconds() == Approx(2).epsilon(1e-4));
-  CHECK(Cluster{16, 1e9}.all_reduce_seconds(0) == Approx((6.6 + 28 * 0.6 + 2 * 2.7) * 1e-6));
+  CHECK(Cluster{16, 1e9}.seconds_of({}) == Approx((6.6 + 28 * 0.6 + 2 * 2.7) * 1e-6));
+  CHECK(Cluster{4, 0.5e9}.seconds_of({CollectiveOp::Kind::all_gather, {}, billion_bytes}) == Approx(1.5).epsilon(1e-4));
+}
+
+TEST_CASE("llama has no pass for a sum or a transpose, one for SwiGLU, and no fp32 logits") {
+  for (const Precision precision : {Precision::bf16, Precision::fp8}) {
+    const Program program = build_program(sharded(full_spec(llama(), precision), 8));
+    Kinds kinds = kinds_of(count_cost(program));
+    CHECK(kinds.erase("cast to FP8") == (precision == Precision::fp8 ? 1 : 0));
+    CHECK(kinds == Kinds{"random data", "embedding", "RMSNorm", "RMSNorm, backward", "matmul", "RoPE", "attention",
+                         "attention, backward", "SwiGLU", "SwiGLU, backward", "cross-entropy", "optimiser",
+                         "step state"});
+    CHECK(ops_of<SwiGlu>(program).size() == 32);
+    CHECK(ops_of<Matmul>(program).size() == std::size_t{3} * (4 * 32 + 1));
+    CHECK(ops_of<RandomUniform>(program).empty());
+    const CrossEntropy loss = ops_of<CrossEntropy>(program).at(0);
+    CHECK((loss.logits.type == DType::bf16 && loss.dlogits.type == DType::bf16));
+  }
+}
+
+TEST_CASE("in FP8, llama casts only weights and attention's result in passes of their own") {
+  const Program program = build_program(sharded(full_spec(llama(), Precision::fp8), 8));
+  CHECK(std::ranges::count(ops_of<Matmul>(program), Precision::fp8, &Matmul::precision) == 3 * 4 * 32);
+  CHECK(ops_of<Quantise>(program).size() == std::size_t{2 * 4 + 1} * 32);
+  for (const SwiGluBackward& gate : ops_of<SwiGluBackward>(program)) CHECK((gate.cast && !gate.dx));
+}
+
+TEST_CASE("modelled on H100s, llama's exposed communication is under 3% of a step on 8 and under 8% on 64") {
+  const auto exposed = [](int gpus, double bus_bytes_per_second) {
+    const Program program = build_program(sharded(full_spec(llama(), Precision::bf16), gpus));
+    return model_step(program, h100(Precision::bf16), {gpus, bus_bytes_per_second}).exposed_share();
+  };
+  CHECK(exposed(8, 370e9) < 0.03);
+  CHECK(exposed(64, 8 * 46e9) < 0.08);
+  CHECK(exposed(64, 46e9) > 0.5);  // with one adapter for each host
 }

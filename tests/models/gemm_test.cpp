@@ -3,6 +3,8 @@
 #include <array>
 
 #include "models/backend/cpu/cpu_backend.hpp"
+#include "models/backend/cpu/kernels.hpp"
+#include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace gpuaccept::models;
@@ -39,5 +41,42 @@ TEST_CASE("the CPU's product is exact for whole numbers, across the edges of its
         CHECK((out == expected));
       }
     }
+  }
+}
+
+TEST_CASE("Winograd's convolution gives what the plain sums do, in all three passes") {
+  using namespace gpuaccept::models;
+  const Window window{.batch = 15, .in_size = 10, .in_channels = 64, .out_channels = 80, .kernel = 3, .stride = 1};
+  REQUIRE(cpu::suits_winograd(window));  // with more tiles than it takes at once, and some that overhang
+  constexpr Index pixels = 1500;
+  std::vector<std::vector<float>> given;
+  for (const Index count : {pixels * 64, Index{80} * 9 * 64, pixels * 80}) {
+    std::vector<float>& values = given.emplace_back(count);
+    for (Index i = 0; i < count; ++i) values[i] = random_signed(count, i);
+  }
+  std::vector<std::vector<float>> expected{std::vector<float>(pixels * 64), std::vector<float>(given[1].size()),
+                                           std::vector<float>(pixels * 80)};
+  for (Index tap = 0; tap < pixels * 9; ++tap) {
+    const Index pixel = tap / 9;
+    const Index row = pixel / 10 % 10 + tap % 9 / 3 - 1;
+    const Index column = pixel % 10 + tap % 3 - 1;
+    for (Index pair = 0; pair < Index{80} * 64 && std::min(row, column) >= 0 && std::max(row, column) < 10; ++pair) {
+      const Index x = (pixel / 100 * 100 + row * 10 + column) * 64 + pair % 64;
+      const Index w = (pair / 64 * 9 + tap % 9) * 64 + pair % 64;
+      const Index y = pixel * 80 + pair / 64;
+      expected[0][x] += given[1][w] * given[2][y];
+      expected[1][w] += given[0][x] * given[2][y];
+      expected[2][y] += given[0][x] * given[1][w];
+    }
+  }
+  const auto backend = make_cpu_backend(2);
+  using enum Convolution::Pass;
+  for (int result = 0; const auto pass : {input_gradient, filter_gradient, forward}) {
+    std::vector<std::vector<float>> found = given;
+    Addresses addresses;
+    for (std::vector<float>& values : found) addresses.buffers.push_back(reinterpret_cast<std::byte*>(values.data()));
+    backend->prepare(Convolution{pass, window, Precision::fp32, {0}, {1}, {2}}, addresses)(nullptr);
+    CHECK(largest_error(found[result], expected[result]) < 5e-5);
+    ++result;
   }
 }

@@ -9,12 +9,14 @@
 
 using namespace gpuaccept::models;
 using gpuaccept::testing::full_spec;
+using gpuaccept::testing::sharded;
 using gpuaccept::testing::tiny_spec;
 
 TEST_CASE("the full models have the published numbers of parameters") {
   CHECK(build_program(full_spec(resnet50(), Precision::tf32)).parameter_count() == 25'557'032);
   CHECK(build_program(full_spec(transformer(), Precision::bf16)).parameter_count() == 153'203'688);
   CHECK(build_program(full_spec(lstm(), Precision::bf16)).parameter_count() == 18'842'600);  // as torch.nn.LSTM has
+  CHECK(build_program(sharded(full_spec(llama(), Precision::bf16), 8)).parameter_count() == 8'030'261'248);
 }
 
 TEST_CASE("ResNet-50's forward pass takes the published 4.09 billion multiply-adds for each image") {
@@ -26,7 +28,14 @@ TEST_CASE("ResNet-50's forward pass takes the published 4.09 billion multiply-ad
 TEST_CASE("no schedule has a hazard") {
   for (const Model& model : all_models()) {
     for (const Precision precision : all_precisions) {
+      if (!model.takes(precision)) continue;
       CAPTURE(model.name, name_of(precision));
+      for (const int shards : {2, 3, 64}) {
+        if (!model.can_be_sharded()) break;
+        CHECK(find_hazard(build_program(sharded(tiny_spec(model, precision), shards, 1))).value_or("none") == "none");
+        if (model.sharded_by_default)
+          CHECK(find_hazard(build_program(sharded(full_spec(model, precision), shards))).value_or("none") == "none");
+      }
       CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("none") == "none");
       CHECK(find_hazard(build_program(full_spec(model, precision))).value_or("none") == "none");
       ProgramSpec narrow = tiny_spec(model, precision);
@@ -37,15 +46,18 @@ TEST_CASE("no schedule has a hazard") {
 }
 
 TEST_CASE("the hazard check fails when any one wait or signal is removed") {
-  for (const Model& model : all_models()) {
-    const Program whole = build_program(tiny_spec(model, Precision::bf16));
+  std::vector<ProgramSpec> specs{sharded(tiny_spec(llama(), Precision::bf16), 3)};
+  specs[0].shape.layers = 4;
+  for (const Model& model : all_models()) specs.push_back(tiny_spec(model, Precision::bf16));
+  for (const ProgramSpec& spec : specs) {
+    const Program whole = build_program(spec);
     int removed = 0;
     for (std::ptrdiff_t at = 0; at < std::ssize(whole.step); ++at) {
       const auto& action = whole.step[at].action;
       if (!std::holds_alternative<Await>(action) && !std::holds_alternative<Signal>(action)) continue;
       Program broken = whole;
       broken.step.erase(broken.step.begin() + at);
-      CAPTURE(model.name, at);
+      CAPTURE(spec.model.name, spec.shards, at);
       CHECK(find_hazard(broken).has_value());
       ++removed;
     }
@@ -54,15 +66,15 @@ TEST_CASE("the hazard check fails when any one wait or signal is removed") {
 }
 
 TEST_CASE("buckets are reduced while backward still runs, cover every gradient once, and end small") {
-  for (const Model& model : all_models()) {
+  for (const Model& model : {resnet50(), transformer(), lstm()}) {
     const Program program = build_program(full_spec(model, Precision::bf16));
     Index covered = 0;
     Index flops_after_first_bucket = 0;
     for (const Instruction& instruction : program.step) {
-      if (const auto* reduce = std::get_if<AllReduce>(&instruction.action)) {
+      if (const auto* reduce = std::get_if<CollectiveOp>(&instruction.action)) {
         CHECK(instruction.lane == Lane::communication);
-        CHECK(reduce->gradients.first == covered);
-        covered += reduce->gradients.count;
+        CHECK(reduce->to.first == covered);
+        covered += reduce->to.count;
       } else if (const Op* op = std::get_if<Op>(&instruction.action); op != nullptr && covered > 0) {
         flops_after_first_bucket += traits_of(*op).flops;
       }
@@ -132,4 +144,29 @@ TEST_CASE("activations borrow the gradients' memory, but only until backward wri
       CHECK(too_late == 0);
     }
   }
+}
+
+TEST_CASE("the ranks' shares hold every weight once, and their memory shrinks with their number") {
+  for (const int shards : {2, 3, 7}) {
+    std::map<std::size_t, Index> covered;
+    for (int own = 0; own < shards; ++own) {
+      const Program program = build_program(sharded(tiny_spec(llama()), shards, own));
+      for (std::size_t i = 0; i < program.shares.size(); ++i) {
+        const Parameter& parameter = program.graph.parameters[i];
+        const auto [first, count, place] = program.shares[i];
+        CHECK((count == 0 || parameter.of_norm || first == covered[i]));
+        CHECK((parameter.of_norm ? place + count <= program.replicated_count
+                                 : count == 0 || place >= program.replicated_count));
+        covered[i] = parameter.of_norm ? count : covered[i] + count;
+        if (own == shards - 1) CHECK(covered[i] == parameter.master.count);
+      }
+    }
+  }
+  const auto gib_on = [](int shards, Precision precision) {
+    return build_program(sharded(full_spec(llama(), precision), shards)).arena_bytes >> 30;
+  };
+  CHECK(gib_on(1, Precision::bf16) > 130);
+  CHECK(gib_on(8, Precision::bf16) < 70);  // of an H100's 79, which leaves room for NCCL
+  CHECK(gib_on(8, Precision::fp8) < gib_on(8, Precision::bf16));
+  CHECK(gib_on(64, Precision::bf16) < gib_on(8, Precision::bf16) - 12);
 }

@@ -76,7 +76,8 @@ TEST_CASE("the CPU's ops keep inside their buffers, and give the same on several
 TEST_CASE("the table of op cases has every kind of op") {
   std::vector<bool> covered(std::variant_size_v<Op>);
   for (const OpCase& op_case : op_cases()) {
-    for (const Op& op : op_case.build(Precision::bf16).graph.ops) covered[op.index()] = true;
+    for (const Op& op : op_case.build(op_case.takes(Precision::fp8) ? Precision::fp8 : Precision::bf16).graph.ops)
+      covered[op.index()] = true;
   }
   CHECK(covered == std::vector<bool>(covered.size(), true));
 }

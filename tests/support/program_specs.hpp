@@ -12,6 +12,12 @@ inline models::ProgramSpec tiny_spec(const models::Model& model,
           .fused_attention = storage_type(precision) != models::DType::f32};
 }
 
+inline models::ProgramSpec sharded(models::ProgramSpec spec, int shards, int own_shard = 0) {
+  spec.shards = shards;
+  spec.own_shard = own_shard;
+  return spec;
+}
+
 inline models::ProgramSpec full_spec(const models::Model& model, models::Precision precision) {
   models::ProgramSpec spec = tiny_spec(model, precision);
   spec.shape = model.full;

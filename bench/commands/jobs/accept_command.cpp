@@ -12,8 +12,9 @@ namespace {
 /// Those that shape the tests, as a retest must give them.
 std::string flags_to_repeat(const Arguments& arguments) {
   std::vector<std::string> words;
-  for (const Flag& flag : training_flags() + all_but(job_flags(), {"share-gpu"}) +
-                              only(accept_command().flags, {"soak", "all-pairs", "memory-fraction", "root"})) {
+  for (const Flag& flag :
+       training_flags() + all_but(job_flags(), {"share-gpu"}) +
+           only(accept_command().flags, {"soak", "all-pairs", "memory-fraction", "root", "storage", "storage-bytes"})) {
     // The sbatch scripts ask for GPUs by themselves.
     if (!arguments.has(flag.name) || (flag.name == "device" && arguments.text("device") == "cuda")) continue;
     words.push_back("--" + flag.name + (flag.value_name.empty() ? "" : "=" + arguments.text(flag.name).value_or("")));
@@ -21,9 +22,17 @@ std::string flags_to_repeat(const Arguments& arguments) {
   return joined(words, "\n");
 }
 
+std::optional<std::int64_t> storage_bytes(const Arguments& arguments) {
+  constexpr std::int64_t most_gib = 1024;
+  if (arguments.has("storage-bytes") && !arguments.has("storage"))
+    throw InputError("--storage-bytes needs --storage DIR");
+  return arguments.size_bytes("storage-bytes", 1 << 20, most_gib);
+}
+
 int execute_accept(const Arguments& arguments) {
-  const RunSpec spec = run_spec(arguments.without({"seq-length"}));
+  const RunSpec spec = run_spec(for_its_model(arguments));
   expected_gpus(arguments);
+  storage_bytes(arguments);
   arguments.duration_seconds("soak", 7 * 24 * 3600);
   for (const char* flag : {"output", "json"}) refuse_overwriting_inputs(arguments, flag, arguments.texts("plan"));
   if (arguments.has("dry-run") || arguments.has("show-plan")) {
@@ -81,11 +90,18 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
       workloads.push_back(workload);
       tests.emplace_back();
     }
+    // The smallest groups have the largest shards, and whether those fit is checked before anything is measured.
+    const int shards = static_cast<int>(step.groups.front().size());
+    if (tests.back().empty() || shards < workloads.back().spec.shards) workloads.back() = workload.in_group(shards);
     tests.back().push_back({{step.name, step.groups}, timing, soak ? std::optional(links) : std::nullopt});
   }
 
   schedule.stages = {stages::inventory(root, expected_gpus(arguments)), stages::brief_self_test(root, workloads),
                      stages::gpu_probes(workloads), stages::fabric_tests(allocation, links)};
+  if (const auto folder = arguments.text("storage")) {
+    schedule.stages.insert(schedule.stages.begin() + 1,
+                           stages::storage_test(allocation, *folder, storage_bytes(arguments)));
+  }
   for (std::size_t i = 0; i < workloads.size(); ++i) {
     schedule.stages.push_back(stages::training_tests(allocation, workloads[i], tests[i]));
   }
@@ -93,18 +109,21 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
 }
 
 Command accept_command() {
-  Flags flags{{"plan", "quick|playbook|soak|FILE",
-               "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
-               "override each of its tests"},
-              {"soak", "24h", "end with a soak of this length"},
-              expect_gpus_flag(),
-              {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
-              {"resume", "", "go on with the unfinished acceptance in --output, on this job's nodes"},
-              {"absent", "NODES", "a Slurm host list of nodes that could not start the program, and are rejected"},
-              {"show-plan", "", "print the plan's TOML and stop"},
-              {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
-              {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
-              root_flag()};
+  Flags flags{
+      {"plan", "quick|playbook|production|soak|FILE",
+       "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
+       "override each of its tests"},
+      {"soak", "24h", "end with a soak of this length"},
+      expect_gpus_flag(),
+      {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
+      {"storage", "DIR", "also write and read a checkpoint in this folder, from every rank at once"},
+      {"storage-bytes", "SIZE", "each rank's file (its shard of llama's checkpoint, from 1G to 12G; 16M on CPUs)"},
+      {"resume", "", "go on with the unfinished acceptance in --output, on this job's nodes"},
+      {"absent", "NODES", "a Slurm host list of nodes that could not start the program, and are rejected"},
+      {"show-plan", "", "print the plan's TOML and stop"},
+      {"nodes", "N", "for --dry-run: the cluster's nodes (1)"},
+      {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
+      root_flag()};
   return {.name = "accept",
           .summary = "The whole acceptance in one job: inventory, self-test, probes, fabric, training ladder and soak.",
           .example = "srun --mpi=pmix gpuaccept accept --plan playbook --expect-gpus 64 --output cluster.h5",

@@ -7,6 +7,7 @@
 #include "reporting/store/input_file.hpp"
 #include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::cli {
@@ -50,17 +51,14 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
   if (const auto length = arguments.text("soak"); length && row.soak) {
     merged = laid_over(Arguments({"--duration=" + *length}, training_flags()), merged);
   }
-  // One --seq-length is for those of the plan's models that have a sequence.
-  if (run_spec(merged.without({"seq-length"})).workload.model.full.seq_length == 0)
-    merged = merged.without({"seq-length"});
-  const RunSpec spec = run_spec(merged);
+  const RunSpec spec = run_spec(for_its_model(merged));
   return {.workload = training::resolve(spec.workload, capabilities), .timing = spec.timing, .soak = row.soak};
 }
 
 std::string workload_key(const Workload& work) {
-  return fmt::format("{} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision, work.batch_size_per_gpu,
-                     work.seq_length, work.num_classes, work.learning_rate, work.seed, work.fixed_batch,
-                     work.gradient_buckets);
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision,
+                     work.batch_size_per_gpu, work.seq_length, work.num_classes, work.learning_rate, work.seed,
+                     work.fixed_batch, work.gradient_buckets, work.layers, work.shard);
 }
 
 }  // namespace
@@ -71,8 +69,9 @@ PlanText load_plan(const Arguments& arguments) {
   const auto known = built_in.find(plain_name(name));
   if (known != built_in.end() && name.size() == known->first.size()) return {known->first, known->second};
   if (std::error_code error; name != "-" && !std::filesystem::exists(name, error)) {
-    throw InputError(fmt::format("--plan takes quick, playbook, soak or a TOML file, and there is no file '{}'.{}",
-                                 name, did_you_mean(name, {"quick", "playbook", "soak"})));
+    throw InputError(
+        fmt::format("--plan takes quick, playbook, production, soak or a TOML file, and there is no file '{}'.{}", name,
+                    did_you_mean(name, keys_of(built_in))));
   }
   store::InputFile file(name);
   if (!store::is_hdf5(file.start())) return {name, file.read_all(plans::most_plan_bytes)};

@@ -48,6 +48,9 @@ std::string benchmark_text(const Figures& figures) {
   line("Step", fmt::format("{:.2f} ms; rounds took {:.2f} to {:.2f}", 1e3 * number("step_seconds"),
                            1e3 * number("least_step_seconds"), 1e3 * number("most_step_seconds")));
   line("Samples/s", fmt::format("{:.2f}", number("samples_per_second")));
+  if (number("seq_length") > 0)
+    line("Tokens/s on each rank",
+         fmt::format("{:.1f}", number("batch_size_per_gpu") * number("seq_length") / number("step_seconds")));
   line("TFLOP/s on each rank", fmt::format("{:.4g}, which is {:.0f}% of a plain GEMM's {:.4g}", number("tflops"),
                                            100 * number("tflops") / number("gemm_tflops"), number("gemm_tflops")));
   line("GB/s on each rank",
@@ -66,11 +69,12 @@ std::string benchmark_text(const Figures& figures) {
 /// One rank's part in `benchmark`. It owns the steps, so that a failure can end the job without freeing them.
 class Benchmark {
  public:
-  Benchmark(session::Session& session, training::ResolvedWorkload workload, training::Timing timing, bool usual_warm_up)
+  Benchmark(session::Session& session, const training::ResolvedWorkload& workload, training::Timing timing,
+            bool usual_warm_up)
       : session_(session),
         job_(session.job()),
         device_(session.device()),
-        workload_(std::move(workload)),
+        workload_(workload.in_group(job_.size(), job_.rank())),
         timing_(std::move(timing)),
         usual_warm_up_(usual_warm_up) {}
 
@@ -115,6 +119,8 @@ class Benchmark {
             {"batch_size_per_gpu", record.batch_size_per_gpu},
             {"seq_length", record.seq_length},
             {"num_classes", record.num_classes},
+            {"layers", record.layers},
+            {"shard", record.shard},
             {"world_size", job_.size()},
             {"device", own.device},
             {"device_name", device_.name},
@@ -213,8 +219,8 @@ int execute_benchmark(const Arguments& arguments) {
 }  // namespace
 
 Command benchmark_command() {
-  const Flags of_the_step = only(
-      training_flags(), {"model", "size", "batch-size", "seq-length", "num-classes", "precision", "gradient-buckets"});
+  const Flags of_the_step = only(training_flags(), {"model", "size", "batch-size", "seq-length", "num-classes",
+                                                    "layers", "precision", "shard", "gradient-buckets"});
   const Flags flags{{"warmup-iterations", "N", "steps before any are timed (50; 1 for a full model on the CPU)"},
                     {"active-iterations", "N", "steps in each round (50; 1 for a full model on the CPU)"},
                     {"repeats", "N", "rounds (3)"},

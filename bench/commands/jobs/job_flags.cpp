@@ -36,22 +36,46 @@ auto chosen(const Arguments& arguments, const std::string& flag, const Choices& 
   return name ? std::optional(all[std::ranges::find(names, *name) - names.begin()]) : std::nullopt;
 }
 
+models::Model model_in(const Arguments& arguments) {
+  return chosen(arguments, "model", models::all_models(), [](const models::Model& model) { return model.name; })
+      .value_or(models::resnet50());
+}
+
+std::optional<models::Precision> precision_in(const Arguments& arguments) {
+  return chosen(arguments, "precision", models::all_precisions,
+                [](models::Precision precision) { return name_of(precision); });
+}
+
+/// The given flags that the model cannot take, each with a model that could.
+std::map<std::string, std::string> unsuitable_flags(const Arguments& arguments) {
+  const models::Model model = model_in(arguments);
+  std::map<std::string, std::string> flags;
+  if (arguments.has("seq-length") && model.full.seq_length == 0) flags["seq-length"] = "transformer";
+  if (arguments.has("layers") && model.full.layers == 0) flags["layers"] = "llama";
+  if (arguments.choice("shard", {"none", "full"}) == "full" && !model.can_be_sharded()) flags["shard"] = "llama";
+  if (!model.takes(precision_in(arguments).value_or(model.default_precision)))
+    flags["precision"] = "llama or transformer";
+  return flags;
+}
+
 training::WorkloadRequest workload_request(const Arguments& arguments) {
-  training::WorkloadRequest request{
-      .model = chosen(arguments, "model", models::all_models(), [](const models::Model& model) { return model.name; })
-                   .value_or(models::resnet50()),
-      .batch = arguments.integer("batch-size", 1, 16384),
-      .seq_length = arguments.integer("seq-length", 1, 16384),
-      .classes = arguments.integer("num-classes", 2, 1'000'000),
-      .precision = chosen(arguments, "precision", models::all_precisions,
-                          [](models::Precision precision) { return name_of(precision); }),
-      .fixed_batch = arguments.has("fixed-batch")};
+  training::WorkloadRequest request{.model = model_in(arguments),
+                                    .batch = arguments.integer("batch-size", 1, 16384),
+                                    .seq_length = arguments.integer("seq-length", 1, 16384),
+                                    .classes = arguments.integer("num-classes", 2, 1'000'000),
+                                    .layers = arguments.integer("layers", 1, 128),
+                                    .precision = precision_in(arguments),
+                                    .learning_rate = arguments.positive("learning-rate", 100),
+                                    .fixed_batch = arguments.has("fixed-batch")};
   if (const auto size = arguments.choice("size", {"full", "tiny"})) request.tiny = size == "tiny";
   request.narrow_buckets = arguments.choice("gradient-buckets", {"fp32", "bf16"}) == "bf16";
-  request.learning_rate = arguments.positive("learning-rate", 100).value_or(request.learning_rate);
+  if (const auto shard = arguments.choice("shard", {"none", "full"})) request.sharded = shard == "full";
   request.seed = arguments.integer("seed", 0, std::numeric_limits<std::int64_t>::max()).value_or(0);
-  if (request.seq_length && request.model.full.seq_length == 0) {
-    throw InputError("--seq-length does not apply to " + request.model.name + "; try --model transformer");
+  if (const auto flags = unsuitable_flags(arguments); !flags.empty()) {
+    const auto& [flag, other_model] = *flags.begin();
+    const std::string value = flag == "precision" || flag == "shard" ? " " + arguments.text(flag).value_or("") : "";
+    throw InputError(
+        fmt::format("--{}{} does not apply to {}; try --model {}", flag, value, request.model.name, other_model));
   }
   return request;
 }
@@ -157,15 +181,17 @@ fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
 }
 
 Flags training_flags() {
-  return {{"model", "resnet50|transformer|lstm", "(resnet50)"},
+  return {{"model", "resnet50|transformer|lstm|llama", "(resnet50)"},
           {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
-          {"batch-size", "N", "per GPU (64, or 32 for transformer; less on small cards)"},
-          {"seq-length", "N", "tokens in each sample (512 for transformer, 128 for lstm)"},
-          {"num-classes", "N", "classes, or words in the vocabulary (1000)"},
-          {"precision", "fp32|tf32|bf16|fp16", "(tf32 for resnet50, else bf16; fp16 before Ampere)"},
+          {"batch-size", "N", "per GPU (64; 32 for transformer, 1 for llama; less on small cards)"},
+          {"seq-length", "N", "tokens in each sample (512 for transformer, 128 for lstm, 8192 for llama)"},
+          {"num-classes", "N", "classes, or words in the vocabulary (1000; 128256 for llama)"},
+          {"layers", "N", "of llama, to fit fewer or smaller GPUs (32)"},
+          {"shard", "none|full", "divide weights, gradients and optimiser state among the GPUs (full for llama)"},
+          {"precision", "fp32|tf32|bf16|fp16|fp8", "(tf32 for resnet50, else bf16; fp16 before Ampere)"},
           {"gradient-buckets", "fp32|bf16",
            "what GPUs all-reduce; bf16 halves the traffic, so it tests the network less (fp32)"},
-          {"learning-rate", "RATE", "(0.01)"},
+          {"learning-rate", "RATE", "(0.01; 0.0003 for llama)"},
           {"seed", "N", "of the weights and the data (0)"},
           {"fixed-batch", "", "train on one batch, so that the loss must fall"},
           {"warmup-iterations", "N", "steps before any are timed (50)"},
@@ -173,6 +199,8 @@ Flags training_flags() {
           {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
           {"repeats", "N", "(3)"}};
 }
+
+Arguments for_its_model(const Arguments& arguments) { return arguments.without(keys_of(unsuitable_flags(arguments))); }
 
 Flags run_flags() {
   const Flags flags{{"memory-fraction", "F", "the most of a GPU's memory that the run may take"},

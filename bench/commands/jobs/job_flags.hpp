@@ -46,6 +46,8 @@ struct RunSpec {
 
 /// Those that say what to train and for how long, which are also the keys of a plan's tests.
 Flags training_flags();
+/// Without those that do not apply to the model that they name, since one command line serves all of a plan's tests.
+Arguments for_its_model(const Arguments& arguments);
 Flags run_flags();
 /// Throws InputError.
 RunSpec run_spec(const Arguments& arguments);

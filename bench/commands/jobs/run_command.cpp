@@ -5,12 +5,14 @@
 #include "bench/commands/commands.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/stages/stages.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
 session::Schedule schedule_run(const RunSpec& spec, const session::Allocation& allocation) {
-  const training::ResolvedWorkload workload = training::resolve(spec.workload, allocation.capabilities);
+  const training::ResolvedWorkload workload =
+      training::resolve(spec.workload, allocation.capabilities).in_group(allocation.hosts.size());
   std::vector<int> everyone(allocation.hosts.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   const training::Teams one_team{fmt::format("{}-{}", workload.record.model, everyone.size()), {everyone}};
@@ -31,6 +33,8 @@ int execute_run(const Arguments& arguments) {
     if (runtime::launcher_rank(runtime::current_environment()) == 0) print_plan(spec, arguments);
     return exit_ok;
   }
+  if (arguments.has("world-size"))
+    throw InputError("--world-size is for --dry-run; a real run takes its size from the launcher");
   session::Spec job = judged_job("run", arguments);
   job.drills = spec.drills;
   job.memory_fraction = spec.memory_fraction;
@@ -46,7 +50,7 @@ Command run_command() {
   return {.name = "run",
           .summary = "Train one model on every rank, store the timings, and give a verdict.",
           .example = "mpirun -np 8 gpuaccept run --model transformer --output node07.h5",
-          .flags = run_flags(),
+          .flags = run_flags() + Flags{{"world-size", "N", "for --dry-run: the GPUs that share a sharded model (8)"}},
           .execute = execute_run,
           .parallel = true};
 }

@@ -1,5 +1,5 @@
-// Causal attention, with a thread for each head. It takes a band of queries at a time: their scores stay in the cache,
-// and the keys that come after the band are never multiplied.
+// Causal attention, with a thread for each head of keys. It takes a band of queries at a time: their scores stay in the
+// cache, and the keys that come after the band are never multiplied.
 #include <utility>
 
 #include "models/backend/cpu/kernels.hpp"
@@ -24,6 +24,7 @@ class Head {
       : width(shape.head_width),
         y_stride(shape.batch * shape.heads * width),
         scale(1 / std::sqrt(static_cast<float>(width))),
+        shape_(shape),
         positions_(shape.positions),
         number_(number),
         free_(memory) {}
@@ -36,14 +37,21 @@ class Head {
     return std::exchange(free_, free_ + round_up(positions_, Scratch::alignment) * columns);
   }
 
-  /// Its [position, 3, width] of the packed projections. In place, the rows are too far apart to stay in the cache.
+  /// Its [position, 3, width] of the projections. In place, the rows are too far apart to stay in the cache.
   float* gather(const float* qkv) {
     float* own = take(3 * width);
-    for (Index row = 0; row < positions_; ++row) std::copy_n(qkv + 3 * y_at(row), 3 * width, own + row * 3 * width);
+    for_each_vector([&](Index packed, Index at, Projection /*part*/) { std::copy_n(qkv + packed, width, own + at); });
     return own;
   }
+  /// The heads of a group, which must come in order, add up the gradients of the keys and values that they share.
   void scatter(const float* own, float* qkv) const {
-    for (Index row = 0; row < positions_; ++row) std::copy_n(own + row * 3 * width, 3 * width, qkv + 3 * y_at(row));
+    for_each_vector([&](Index packed, Index at, Projection part) {
+      if (part == Projection::query || number_ % shape_.group() == 0) {
+        std::copy_n(own + at, width, qkv + packed);
+      } else {
+        std::transform(own + at, own + at + width, qkv + packed, qkv + packed, std::plus{});
+      }
+    });
   }
 
   Operand queries(const float* own, const Band& band) const { return {own + band.first * 3 * width, 3 * width}; }
@@ -68,17 +76,29 @@ class Head {
   const float scale;
 
  private:
+  template <typename Visit>
+  void for_each_vector(const Visit& visit) const {
+    for (const Projection part : {Projection::query, Projection::key, Projection::value}) {
+      const HeadLayout layout = shape_.layout_of(part);
+      const Index head = number_ * layout.heads / shape_.heads;
+      for (Index row = 0; row < positions_; ++row)
+        visit(layout.first + (row * shape_.batch * layout.heads + head) * layout.stride,
+              (3 * row + static_cast<Index>(part)) * width, part);
+    }
+  }
+
+  AttentionShape shape_;
   Index positions_, number_;
   float* free_;
 };
 
 template <typename Work>
 Kernel for_each_head(const AttentionShape& shape, Scratch& scratch, const Work& work) {
-  const Index slices = std::min(free_threads(), shape.batch * shape.heads);
+  const Index slices = std::min(free_threads(), shape.batch * shape.kv_heads);
   scratch.reserve(slices * Head::floats_needed(shape));
   return [=, &scratch](void*) {
-    on_threads(slices, shape.batch * shape.heads, [&](const Slice& slice) {
-      for (Index number = slice.first; number < slice.end; ++number) {
+    on_threads(slices, shape.batch * shape.kv_heads, [&](const Slice& slice) {
+      for (Index number = slice.first * shape.group(); number < slice.end * shape.group(); ++number) {
         work(Head(shape, number, scratch.data() + slice.number * Head::floats_needed(shape)));
       }
     });
@@ -86,6 +106,31 @@ Kernel for_each_head(const AttentionShape& shape, Scratch& scratch, const Work& 
 }
 
 }  // namespace
+
+Kernel prepare(const Rotary& op, const Context& context) {
+  return
+      [op, turns = context.floats(op.turns), packed = context.floats(op.packed), qkv = context.floats(op.qkv)](void*) {
+        const Index width = op.shape.head_width;
+        const float direction = op.backward ? -1 : 1;
+        for_each_row(op.shape.rows(), [&](Index row) {
+          const float* turn = turns + row / op.shape.batch * width;
+          for (Index column = 0; column < op.shape.packed_width(); column += width) {
+            float* from = packed + row * op.shape.packed_width() + column;
+            float* to = qkv + op.place_of(row, column);
+            if (op.backward) std::swap(from, to);
+            if (!op.is_turned(column)) {
+              std::copy_n(from, width, to);
+              continue;
+            }
+            for (Index i = 0; i < width; i += 2) {
+              const float sine = direction * turn[i + 1];
+              to[i] = from[i] * turn[i] - from[i + 1] * sine;
+              to[i + 1] = from[i] * sine + from[i + 1] * turn[i];
+            }
+          }
+        });
+      };
+}
 
 Kernel prepare(const Attention& op, const Context& context) {
   const float* qkv = context.floats(op.qkv);

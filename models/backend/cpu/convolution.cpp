@@ -63,6 +63,7 @@ class PrimitiveChain {
 }  // namespace
 
 Kernel prepare(const Convolution& op, const Context& context) {
+  if (suits_winograd(op.window)) return prepare_by_winograd(op, context);
   if (op.pass == Convolution::Pass::filter_gradient) return prepare_filter_gradient(op, context);
   const Window& window = op.window;
   if (op.pass == Convolution::Pass::forward && window.kernel == 3) return prepare_forward_by_patches(op, context);

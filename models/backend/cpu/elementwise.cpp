@@ -1,12 +1,13 @@
 // Data, embeddings and the optimiser.
 #include <algorithm>
+#include <cmath>
 
 #include "models/backend/cpu/kernels.hpp"
 
 namespace gpuaccept::models::cpu {
 
 Kernel prepare(const NextBatch& op, const Context& context) {
-  return [state = context.addresses.of<StepState>(op.state)](void*) { state->batch_number += state->batch_stride; };
+  return [state = context.addresses.of<StepState>(op.state)](void*) { state->advance(); };
 }
 
 Kernel prepare(const RandomUniform& op, const Context& context) {
@@ -14,7 +15,7 @@ Kernel prepare(const RandomUniform& op, const Context& context) {
     const std::uint64_t key = random_key(op.key, state);
     for (Index i = 0; i < op.out.count; ++i) {
       const bool padding = op.padded_channels && i % image_channels == image_channels - 1;
-      out[i] = padding ? 0 : op.centre + op.radius * random_signed(key, i);
+      out[i] = padding ? 0 : op.centre + op.radius * random_signed(key, op.first + i);
     }
   };
 }
@@ -69,6 +70,19 @@ Kernel prepare(const Sgd& op, const Context& context) {
       velocity[i] = sgd_momentum * velocity[i] + gradients[i] * scale;
       weights[i] -= rate * velocity[i];
     }
+    if (copy != nullptr) std::copy_n(weights, count, copy);
+  };
+}
+
+Kernel prepare(const AdamW& op, const Context& context) {
+  return [op, state = context.addresses.of<StepState>(op.state), gradients = context.floats(op.gradients),
+          velocity = context.floats(op.velocity), variance = context.floats(op.variance),
+          weights = context.floats(op.weights), copy = context.floats(op.narrow_weights)](void*) {
+    const AdamStep step(op.learning_rate, *state);
+    const Index count = op.weights.count;
+#pragma omp simd
+    for (Index i = 0; i < count; ++i)
+      step.update(gradients[i], velocity[i], variance[i], weights[i], [](float x) { return std::sqrt(x); });
     if (copy != nullptr) std::copy_n(weights, count, copy);
   };
 }

@@ -14,6 +14,7 @@ constexpr Index tile_rows = 6;
 constexpr Index block_depth = 512;
 constexpr Index block_columns = 128;
 constexpr Index block_rows = 768;
+constexpr Index most_few_rows = 64;
 
 struct PackedBlocks {
   float b[block_depth * block_columns];
@@ -211,6 +212,35 @@ void multiply_on_this_thread(Index m, Index n, Index k, Operand a, Operand b, co
   }
 }
 
+/// For an `a` of few rows, as an LSTM's recurrent product has. Packing `b` would take as long as multiplying by it. So
+/// this works out the transpose, b' a', in which `b` is read where it lies.
+template <int LaneCount>
+void multiply_few_rows(Index m, Index n, Index k, Operand a, Operand b, const Target& target, PackedBlocks& packed) {
+  using Narrow = Tile<LaneCount>;
+  const Index stride = round_up(m, Narrow::width);
+  const Index most_depth = b.transposed ? std::ssize(packed.b) / most_few_rows : 32;
+  for (Index done = 0; done < k; done += most_depth) {
+    const Index depth = std::min(most_depth, k - done);
+    pack_strips<Narrow::width>({a.from(0, done).data, a.row_stride, !a.transposed}, depth, m, packed.b);
+    const auto columns_at = [&](Index first) {
+      TileRows tile{.step = b.transposed ? 1 : b.row_stride};
+      for (Index row = 0; row < tile_rows; ++row) tile.first[row] = b.from(done, std::min(first + row, n - 1)).data;
+      // No hardware follows 32 rows at once. Each tile asks for its share of the next block.
+      for (Index row = first / tile_rows % 2; row < depth && !b.transposed; row += 2)
+        __builtin_prefetch(b.from(done + depth + row, first).data, 0, 2);
+      return tile;
+    };
+    Narrow::multiply_block(round_up(n, tile_rows), stride, depth, columns_at, packed.b,
+                           {1, done == 0 ? nullptr : packed.a, packed.a, stride});
+  }
+  for (Index row = 0; row < m; ++row) {
+    const Target place = target.from(row, 0);
+    for (Index column = 0; column < n; ++column)
+      place.out[column] =
+          target.alpha * packed.a[column * stride + row] + (place.addend == nullptr ? 0 : place.addend[column]);
+  }
+}
+
 }  // namespace
 
 void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, const float* addend, float* out,
@@ -218,11 +248,19 @@ void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, const fl
   const Target target{alpha, addend, out, out_stride};
   // Threads share the longer side in whole tiles, so that they all pack the smaller operand and never wait.
   const bool by_rows = m > n;
+  const bool few_rows = m <= most_few_rows && k >= block_depth && n >= 4 * block_columns &&
+                        (n + tile_rows) * most_few_rows <= block_rows * block_depth;
   const Index unit = by_rows ? tile_rows : Tile<16>::width;
   const Index side = std::max(m, n);
   on_threads(free_threads(), divide_up(side, unit), [&](const Slice& slice) {
     const Index first = slice.first * unit;
     const Index count = std::min(side, slice.end * unit) - first;
+    if (few_rows && count > 0) {
+      return vectorised([&](auto lanes) {
+        multiply_few_rows<std::min(lanes(), 8)>(m, count, k, a, b.from(0, first), target.from(0, first),
+                                                packed_blocks());
+      });
+    }
     if (by_rows) return multiply_on_this_thread(count, n, k, a.from(first, 0), b, target.from(first, 0));
     multiply_on_this_thread(m, count, k, a, b.from(0, first), target.from(0, first));
   });

@@ -52,6 +52,8 @@ Kernel prepare(const RandomUniform& op, const Context& context);
 Kernel prepare(const RandomIntegers& op, const Context& context);
 Kernel prepare(const Convolution& op, const Context& context);
 Kernel prepare_forward_by_patches(const Convolution& op, const Context& context);
+bool suits_winograd(const Window& window);
+Kernel prepare_by_winograd(const Convolution& op, const Context& context);
 Kernel prepare_filter_gradient(const Convolution& op, const Context& context);
 Kernel prepare(const BatchNorm& op, const Context& context);
 Kernel prepare(const BatchNormBackward& op, const Context& context);
@@ -72,5 +74,15 @@ Kernel prepare(const LstmCellBackward& op, const Context& context);
 Kernel prepare(const CrossEntropy& op, const Context& context);
 Kernel prepare(const Convert& op, const Context& context);
 Kernel prepare(const Sgd& op, const Context& context);
+Kernel prepare(const AdamW& op, const Context& context);
+Kernel prepare(const Rotary& op, const Context& context);
+Kernel prepare(const SwiGlu& op, const Context& context);
+Kernel prepare(const SwiGluBackward& op, const Context& context);
+
+template <typename Fp8Op>
+requires std::same_as<Fp8Op, Quantise> || std::same_as<Fp8Op, Rescale> || std::same_as<Fp8Op, SumOfRows> Kernel
+prepare(const Fp8Op& /*op*/, const Context& /*context*/) {
+  throw std::logic_error("the CPU back end computes in fp32 only");
+}
 
 }  // namespace gpuaccept::models::cpu

@@ -5,11 +5,6 @@
 namespace gpuaccept::models::cpu {
 namespace {
 
-inline float sigmoid(float x) {
-  const float small = exponential(-std::abs(x));
-  return (x < 0 ? small : 1.0F) / (1 + small);
-}
-
 inline float hyperbolic_tangent(float x) {
   const float small = exponential(-2 * std::abs(x));
   return std::copysign((1 - small) / (1 + small), x);

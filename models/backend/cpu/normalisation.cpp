@@ -112,15 +112,17 @@ Kernel prepare(const BatchNormBackward& op, const Context& context) {
 }
 
 Kernel prepare(const LayerNorm& op, const Context& context) {
-  return [op, x = context.floats(op.x), scale = context.floats(op.scale), shift = context.floats(op.shift),
-          y = context.floats(op.y), statistics = context.floats(op.statistics)](void*) {
+  return [op, x = context.floats(op.x), scale = context.floats(op.scale),
+          shifts = OptionalRows(context.floats(op.shift), op.width), y = context.floats(op.y),
+          statistics = context.floats(op.statistics)](void*) {
     const Index width = op.width;
     for_each_row(op.rows, [&](Index row) {
       const float* in = x + row * width;
       float sum = 0;
 #pragma omp simd reduction(+ : sum)
       for (Index c = 0; c < width; ++c) sum += in[c];
-      const float mean = sum / static_cast<float>(width);
+      const float mean = op.shift ? sum / static_cast<float>(width) : 0;
+      const float* shift = shifts.at(0);
       float squares = 0;
 #pragma omp simd reduction(+ : squares)
       for (Index c = 0; c < width; ++c) squares += (in[c] - mean) * (in[c] - mean);
@@ -135,7 +137,8 @@ Kernel prepare(const LayerNorm& op, const Context& context) {
 Kernel prepare(const LayerNormBackward& op, const Context& context) {
   return [op, x = context.floats(op.x), scale = context.floats(op.scale), statistics = context.floats(op.statistics),
           dy = context.floats(op.dy), dx = context.floats(op.dx), dscale = context.floats(op.dscale),
-          dshift = context.floats(op.dshift), columns = ColumnSums<float>(op.width)](void*) mutable {
+          dshift = context.floats(op.dshift), residuals = OptionalRows(context.floats(op.residual_dx), op.width),
+          columns = ColumnSums<float>(op.width)](void*) mutable {
     const Index width = op.width;
     const float* sums = columns.over_rows(op.rows, [&](Index row, float* scale_sums, float* shift_sums) {
       const float mean = statistics[2 * row];
@@ -152,13 +155,16 @@ Kernel prepare(const LayerNormBackward& op, const Context& context) {
         scale_sums[c] += gradient[c] * normalised;
         shift_sums[c] += gradient[c];
       }
+      if (dshift == nullptr) along_ones = 0;
+      const float* residual = residuals.at(row);
+#pragma omp simd
       for (Index c = 0; c < width; ++c) {
         const float removed = (along_ones + (in[c] - mean) * inverse_deviation * along_x) / static_cast<float>(width);
-        dx[row * width + c] = inverse_deviation * (gradient[c] * scale[c] - removed);
+        dx[row * width + c] = inverse_deviation * (gradient[c] * scale[c] - removed) + residual[c];
       }
     });
     std::copy_n(sums, width, dscale);
-    std::copy_n(sums + width, width, dshift);
+    if (dshift != nullptr) std::copy_n(sums + width, width, dshift);
   };
 }
 

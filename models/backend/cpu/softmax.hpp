@@ -25,6 +25,11 @@ inline float exponential(float x) {
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(result) & (x < -60 ? 0U : ~0U));
 }
 
+inline float sigmoid(float x) {
+  const float small = exponential(-std::abs(x));
+  return (x < 0 ? small : 1.0F) / (1 + small);
+}
+
 /// Replaces the first `count` values by their softmax, and returns the logarithm of the sum of their exponentials.
 inline float softmax_in_place(float* values, Index count) {
   float largest = values[0];

@@ -21,13 +21,20 @@ TensorLayout channels_last(std::int64_t id, Index count, Index channels, Index s
   return {id, {count, channels, size, size}, {size * size * channels, 1, size * channels, channels}};
 }
 
-/// cuDNN always lists sizes as batch, head, position, width. In memory the position is outermost, and a head holds
-/// `parts` vectors side by side: three in the packed projections, else one.
-TensorLayout position_major(std::int64_t id, const AttentionShape& shape, Index parts) {
-  const Index head = parts * shape.head_width;
+/// cuDNN always lists sizes as batch, head, position, width. In memory the position is outermost.
+TensorLayout position_major(std::int64_t id, const AttentionShape& shape, const HeadLayout& layout) {
   return {id,
-          {shape.batch, shape.heads, shape.positions, shape.head_width},
-          {shape.heads * head, head, shape.batch * shape.heads * head, 1}};
+          {shape.batch, layout.heads, shape.positions, shape.head_width},
+          {layout.heads * layout.stride, layout.stride, shape.batch * layout.heads * layout.stride, 1}};
+}
+
+TensorLayout result_layout(std::int64_t id, const AttentionShape& shape) {
+  return position_major(id, shape, {0, shape.heads, shape.head_width});
+}
+
+/// The query's, the key's and the value's names are consecutive, from `first_id`.
+TensorLayout projection_layout(std::int64_t first_id, const AttentionShape& shape, Projection part) {
+  return position_major(first_id + static_cast<int>(part), shape, shape.layout_of(part));
 }
 
 TensorLayout one_per_query(const AttentionShape& shape) {
@@ -44,11 +51,13 @@ fe::DataType_t frontend_type(DType type) {
       return fe::DataType_t::HALF;
     case DType::f32:
       return fe::DataType_t::FLOAT;
+    case DType::e4m3:
+    case DType::e5m2:
     case DType::i32:
     case DType::u8:
       break;
   }
-  throw std::logic_error("cuDNN was given integers in place of real numbers");
+  throw std::logic_error("cuDNN was given a type that it does not compute in");
 }
 
 /// Each query sees the keys up to its own position: the band ends at the diagonal that starts top left.
@@ -165,11 +174,11 @@ CudnnGraph::CudnnGraph(const Convolution& op, const CudnnTarget& target)
 CudnnGraph::CudnnGraph(const Attention& op, const CudnnTarget& target)
     : frontend_(std::make_unique<Frontend>(op.qkv.type, target)) {
   Frontend& f = *frontend_;
-  const auto packed = [&](std::int64_t id) { return f.input(position_major(id, op.shape, 3)); };
+  const auto packed = [&](Projection part) { return f.input(projection_layout(uid::query, op.shape, part)); };
   const auto [y, log_sum_exp] =
-      f.graph.sdpa(packed(uid::query), packed(uid::key), packed(uid::value),
+      f.graph.sdpa(packed(Projection::query), packed(Projection::key), packed(Projection::value),
                    causal_attention<fe::graph::SDPA_attributes>(op.shape).set_generate_stats(true));
-  Frontend::output(y, position_major(uid::output, op.shape, 1));
+  Frontend::output(y, result_layout(uid::output, op.shape));
   Frontend::output(log_sum_exp, one_per_query(op.shape))->set_data_type(fe::DataType_t::FLOAT);
   f.list_candidates(target, true);
 }
@@ -181,17 +190,17 @@ CudnnGraph::CudnnGraph(const AttentionBackward& op, const CudnnTarget& target)
   if (!f.refusal.empty()) return;
   // Before 9.18, this pass could read what the op before it had left there: NVIDIA/TransformerEngine issue 2186.
   f.needs_zeroed_workspace = cudnnGetVersion() < 91800;
-  const auto heads = [&](std::int64_t id, Index parts) { return f.input(position_major(id, op.shape, parts)); };
+  const auto packed = [&](Projection part) { return f.input(projection_layout(uid::query, op.shape, part)); };
   const GraphTensor log_sum_exp = f.input(one_per_query(op.shape));
   log_sum_exp->set_data_type(fe::DataType_t::FLOAT);
-  const auto [dquery, dkey, dvalue] =
-      f.graph.sdpa_backward(heads(uid::query, 3), heads(uid::key, 3), heads(uid::value, 3), heads(uid::output, 1),
-                            heads(uid::doutput, 1), log_sum_exp,
-                            causal_attention<fe::graph::SDPA_backward_attributes>(op.shape).set_deterministic_algorithm(
-                                target.deterministic));
-  Frontend::output(dquery, position_major(uid::dquery, op.shape, 3));
-  Frontend::output(dkey, position_major(uid::dkey, op.shape, 3));
-  Frontend::output(dvalue, position_major(uid::dvalue, op.shape, 3));
+  const auto [dquery, dkey, dvalue] = f.graph.sdpa_backward(
+      packed(Projection::query), packed(Projection::key), packed(Projection::value),
+      f.input(result_layout(uid::output, op.shape)), f.input(result_layout(uid::doutput, op.shape)), log_sum_exp,
+      causal_attention<fe::graph::SDPA_backward_attributes>(op.shape).set_deterministic_algorithm(
+          target.deterministic));
+  Frontend::output(dquery, projection_layout(uid::dquery, op.shape, Projection::query));
+  Frontend::output(dkey, projection_layout(uid::dquery, op.shape, Projection::key));
+  Frontend::output(dvalue, projection_layout(uid::dquery, op.shape, Projection::value));
   f.list_candidates(target, true);
 }
 

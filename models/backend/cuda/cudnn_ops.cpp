@@ -11,14 +11,15 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
 }
 
 std::string attention_problem(std::string_view pass, const AttentionShape& shape, DType type) {
-  return fmt::format("attention {}, {}, batch {}, {} heads of {}, {} positions", pass, name_of(type), shape.batch,
-                     shape.heads, shape.head_width, shape.positions);
+  return fmt::format("attention {}, {}, batch {}, {} heads of {} with {} of keys, {} positions", pass, name_of(type),
+                     shape.batch, shape.heads, shape.head_width, shape.kv_heads, shape.positions);
 }
 
-/// The three parts of packed projections have consecutive names, and lie one head's width apart.
+/// The three parts of packed projections have consecutive names.
 void add_packed(CudnnPointers& pointers, std::int64_t first_uid, const Tensor& packed, const AttentionShape& shape,
                 const Addresses& addresses) {
-  for (int part = 0; part < 3; ++part) pointers[first_uid + part] = addresses.of(packed.from(part * shape.head_width));
+  for (int part = 0; part < 3; ++part)
+    pointers[first_uid + part] = addresses.of(packed.from(shape.layout_of(static_cast<Projection>(part)).first));
 }
 
 }  // namespace

@@ -46,6 +46,10 @@ cudaDataType cublas_type(DType type) {
       return CUDA_R_16F;
     case DType::f32:
       return CUDA_R_32F;
+    case DType::e4m3:
+      return CUDA_R_8F_E4M3;
+    case DType::e5m2:
+      return CUDA_R_8F_E5M2;
     case DType::i32:
     case DType::u8:
       break;
@@ -60,6 +64,7 @@ cublasComputeType_t compute_type(Precision precision) {
     case Precision::fp32:
     case Precision::bf16:
     case Precision::fp16:
+    case Precision::fp8:
       return CUBLAS_COMPUTE_32F;
   }
   __builtin_unreachable();
@@ -133,6 +138,11 @@ class Product {
     description_.reset(created);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSA, op.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSB, op.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (op.precision == Precision::fp8) {
+      set<void*>(description_, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, addresses.of(op.b.scale));
+      set<void*>(description_, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, addresses.of(op.a.scale));
+      set<std::int8_t>(description_, CUBLASLT_MATMUL_DESC_FAST_ACCUM, op.fast_accumulation ? 1 : 0);
+    }
     if (with_epilogue) set_epilogue(description_, op, addresses);
   }
 
@@ -187,11 +197,12 @@ std::string matmul_problem(const Matmul& op) {
     return fmt::format("stride {}/{}{}, aligned {}", matrix.row_stride, matrix.batch_stride,
                        matrix.transposed ? " transposed" : "", alignment_of(matrix));
   };
-  return fmt::format("matmul, {}, {} of {}x{}x{}, a {}, b {}, out {} of {} bytes{}{}{}{}{}", name_of(op.precision),
+  return fmt::format("matmul, {}, {} of {}x{}x{}, a {}, b {}, out {} of {} bytes{}{}{}{}{}{}{}", name_of(op.precision),
                      op.batches, op.m, op.n, op.k, operand(op.a), operand(op.b), operand(op.out),
                      size_of(op.out.data.type), op.addend ? ", addend " + operand(addend_of(op)) : "",
                      op.bias ? ", bias" : "", op.relu_mask ? ", ReLU" : "", op.gate_mask ? ", gate" : "",
-                     op.a_sums ? ", sums" : "");
+                     op.a_sums ? ", sums" : "", op.a.data.type == DType::e5m2 ? ", E5M2" : "",
+                     op.fast_accumulation ? ", fast" : "");
 }
 
 }  // namespace

@@ -201,7 +201,8 @@ Html not_tested(const Report& report) {
         verdict.checks, [&](const Check& check) { return check.id == id && check.status != Status::not_applicable; });
   });
   if (!moot.empty()) items += html("<li>Not applicable: {}</li>", short_list(moot));
-  return html("<ul>{}<li>Storage and data loading</li></ul>", items);
+  const bool has_storage = std::ranges::count(verdict.checks, acceptance::rules::storage.id, &Check::id) > 0;
+  return html("<ul>{}<li>{}</li></ul>", items, has_storage ? "Data loading" : "Storage and data loading");
 }
 
 }  // namespace

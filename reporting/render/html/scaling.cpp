@@ -122,18 +122,21 @@ Html scaling_section(const Report& report) {
   Html body;
   for (const Ladder& ladder : ladders_of(report.verdict.tests)) body += ladder_figures(ladder, report.criteria);
   Table table({"Test", ">Ranks", ">Batch", ">Repeats", ">Timed for", ">Samples/s", ">Step, ms", ">Efficiency",
-               ">TFLOP/s", ">Of peak", ">Exposed, ms"});
+               ">TFLOP/s", ">Of peak", ">Exposed, ms", ">Tokens/s"});
   for (const TestFigures& test : report.verdict.tests) {
     table.add({test.name, (test.groups > 1 ? grouped(test.groups) + " × " : "") + grouped(test.world_size),
                grouped(test.workload.batch_size_per_gpu), grouped(test.repeats),
                test.total_seconds > 0 ? duration_of(test.total_seconds) : "", plain_number(test.samples_per_second),
                plain_number(1000 * test.step_seconds), quantity(test.scaling_efficiency, "fraction"),
                test.tflops ? plain_number(*test.tflops) : "", quantity(test.share_of_peak, "fraction"),
-               test.exposed_communication_seconds ? plain_number(1000 * *test.exposed_communication_seconds) : ""});
+               test.exposed_communication_seconds ? plain_number(1000 * *test.exposed_communication_seconds) : "",
+               test.tokens_per_second_per_gpu() ? plain_number(*test.tokens_per_second_per_gpu()) : ""});
   }
   body += table.markup();
   if (std::ranges::any_of(report.verdict.tests, [](const TestFigures& test) { return test.tflops.has_value(); })) {
-    body += html("<p class=note>TFLOP/s are each rank's. The exposed time is what the all-reduces add to a step.</p>");
+    body += html(
+        "<p class=note>TFLOP/s and tokens/s are each rank's. The exposed time is what the collectives add to a "
+        "step.</p>");
   }
   const Html groups = for_each_run(report, groups_table);
   if (groups.empty()) return body;

@@ -46,18 +46,22 @@ TEST_CASE("cuDNN plans every graph of the full-size models, for training and for
   CAPTURE(gpu, deterministic);
   const cuda::CudnnTarget target = described(gpu, deterministic);
   for (const Precision precision : all_precisions) {
+    if (!resnet50().takes(precision)) continue;
     CAPTURE(name_of(precision));
     // 23 shapes in three passes, less the gradient of the images.
     CHECK(plan_program(target, gpuaccept::testing::full_spec(resnet50(), precision)) == 68);
   }
   if (deterministic && gpu == "a100") return;  // which uses unfused attention
   CHECK(plan_program(target, gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
+  CHECK(plan_program(target, gpuaccept::testing::sharded(gpuaccept::testing::full_spec(llama(), Precision::bf16), 8)) ==
+        2);
 }
 
 TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm") {
   const std::string gpu = GENERATE("a100", "h100", "b200");
   cuda::CudnnPlans plans(described(gpu));
   for (const Precision precision : all_precisions) {
+    if (precision == Precision::fp8) continue;  // which gives cuDNN the graphs of bf16
     CAPTURE(gpu, name_of(precision));
     for (const OpCase& op_case : op_cases()) {
       // Flash attention takes seconds to compile, and fp16 differs from bf16 in no way that a plan could refuse.

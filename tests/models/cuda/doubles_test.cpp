@@ -4,6 +4,7 @@
 
 #include "tests/support/catch.hpp"
 #include "tests/support/cuda/machine.hpp"
+#include "tests/support/scoped_variable.hpp"
 
 namespace {
 
@@ -86,4 +87,33 @@ TEST_CASE("cuBLASLt's double refuses what the documentation forbids", "[doubles]
   CHECK(status_of(CUDA_R_32F, CUDA_R_16BF, 8, plain) == CUBLAS_STATUS_NOT_SUPPORTED);
   CHECK(status_of(CUDA_R_32F, CUDA_R_32F, 8, CUBLASLT_EPILOGUE_RELU_AUX) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(status_of(CUDA_R_32F, CUDA_R_32F, 8, CUBLASLT_EPILOGUE_BGRADB) == CUBLAS_STATUS_NOT_SUPPORTED);
+}
+
+TEST_CASE("cuBLASLt's double holds FP8 to the documented layouts, types and sizes", "[doubles]") {
+  const auto takes = [](const char* capability, cudaDataType a_type, cudaDataType b_type, std::int32_t transpose_a,
+                        std::int64_t depth) {
+    const gpuaccept::testing::ScopedVariable model("FAKE_GPU_CAPABILITY", capability);
+    cublasLtMatmulDesc_t operation = nullptr;
+    cublasLtMatrixLayout_t a = nullptr;
+    cublasLtMatrixLayout_t b = nullptr;
+    cublasLtMatrixLayout_t d = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
+    cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose_a, sizeof transpose_a);
+    cublasLtMatrixLayoutCreate(&a, a_type, depth, 16, depth);
+    cublasLtMatrixLayoutCreate(&b, b_type, depth, 16, depth);
+    cublasLtMatrixLayoutCreate(&d, CUDA_R_16BF, 16, 16, 16);
+    cublasLtMatmulPreferenceCreate(&preference);
+    cublasLtMatmulHeuristicResult_t result{};
+    int count = 0;
+    return cublasLtMatmulAlgoGetHeuristic(nullptr, operation, a, b, d, d, preference, 1, &result, &count) ==
+           CUBLAS_STATUS_SUCCESS;
+  };
+  CHECK(takes("89", CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUBLAS_OP_T, 16));
+  CHECK(takes("100", CUDA_R_8F_E4M3, CUDA_R_8F_E4M3, CUBLAS_OP_N, 16));
+  CHECK_FALSE(takes("90", CUDA_R_8F_E4M3, CUDA_R_8F_E4M3, CUBLAS_OP_N, 16));
+  CHECK_FALSE(takes("80", CUDA_R_8F_E4M3, CUDA_R_8F_E4M3, CUBLAS_OP_T, 16));
+  CHECK_FALSE(takes("90", CUDA_R_8F_E5M2, CUDA_R_8F_E5M2, CUBLAS_OP_T, 16));
+  CHECK_FALSE(takes("90", CUDA_R_8F_E4M3, CUDA_R_16BF, CUBLAS_OP_T, 16));
+  CHECK_FALSE(takes("90", CUDA_R_8F_E4M3, CUDA_R_8F_E4M3, CUBLAS_OP_T, 24));
 }

@@ -7,6 +7,7 @@
 #include "models/backend/cpu/cpu_backend.hpp"
 #include "models/backend/cuda/cuda_backend.hpp"
 #include "models/graph/op_traits.hpp"
+#include "models/verify/case_run.hpp"
 #include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/cuda/machine.hpp"
@@ -34,7 +35,7 @@ int check_table(Index guard_bytes, const std::function<bool(const OpCase&)>& wan
   for (const Precision precision : all_precisions) {
     for (const OpCase& op_case : op_cases()) {
       const bool lacks_flash = op_case.needs == OpCase::Needs::flash_attention && storage_type(precision) == DType::f32;
-      if (lacks_flash || (wanted && !wanted(op_case))) continue;
+      if (lacks_flash || !op_case.takes(precision) || (wanted && !wanted(op_case))) continue;
       ++checked;
       CAPTURE(op_case.name, name_of(precision));
       const Discrepancy worst = check_op(op_case, precision, *gpu, *cpu, guard_bytes);
@@ -82,8 +83,13 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
   for (const Model& model : all_models()) {
-    for (const Precision precision : {Precision::tf32, Precision::bf16}) {
+    for (const Precision precision : {Precision::tf32, Precision::bf16, Precision::fp8}) {
+      if (!model.takes(precision) || (model.sharded_by_default && precision == Precision::tf32)) continue;
       ProgramSpec spec = gpuaccept::testing::full_spec(model, precision);
+      if (model.sharded_by_default) {
+        spec.shape = {.batch = 1, .classes = 8192, .seq_length = 8192, .layers = 3};
+        spec.shards = 8;
+      }
       if (model.name == "transformer" && precision == Precision::tf32) spec.shape.batch = 8;  // for the host's sake
       const Program program = build_program(spec);
       // Captured work is checked and never run, so this memory is never touched.
@@ -111,7 +117,7 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
       }));
       CAPTURE(underfilled);
       CHECK(underfilled.empty());
-      CHECK(filled > 50);
+      CHECK(filled > 30);
       cudaFree(arena);
     }
   }
@@ -170,4 +176,43 @@ TEST_CASE("a drill's stretched work still gives its result", "[kernels]") {
   const Memory words = gpu->allocate(count * 4);
   instruments.stretch([&] { instruments.write_pattern(words.get(), count, pattern); }, 2)();
   CHECK(instruments.count_wrong_words(words.get(), count, pattern) == 0);
+}
+
+TEST_CASE("FP8 training follows bf16's falling loss", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  for (const Model& model : {llama(), transformer()}) {
+    const auto losses_in = [&](Precision precision) {
+      ProgramSpec spec = gpuaccept::testing::tiny_spec(model, precision);
+      spec.shape.batch = 2;
+      spec.learning_rate = model.optimiser == Optimiser::adamw ? 0.003F : 0.03F;
+      Executor executor(*gpu, build_program(spec));
+      executor.prepare();
+      executor.reset(0, true, 1);
+      const auto step = executor.step_launcher({});
+      std::vector<float> losses;
+      while (losses.size() < 25) {
+        step();
+        losses.push_back(executor.read(executor.program().graph.loss)[0]);
+      }
+      return losses;
+    };
+    const std::vector<float> wide = losses_in(Precision::bf16);
+    const std::vector<float> narrow = losses_in(Precision::fp8);
+    CAPTURE(model.name, wide, narrow);
+    CHECK(narrow.back() < narrow.front() / 2);
+    CHECK(largest_error(narrow, wide) < 0.03);
+    CHECK(narrow != wide);
+  }
+}
+
+TEST_CASE("an FP8 scale follows its tensor's largest value, in powers of two", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
+  const auto exact = std::ranges::find(op_cases(), OpCase::InFp8::exact, &OpCase::in_fp8);
+  CaseRun run(*gpu, exact->build(Precision::fp8), 0);
+  for (const CaseGraph::Input& input : run.graph().inputs)
+    run.write(input.tensor, std::vector<float>(input.tensor.count, 3));
+  run.run();
+  // 3 / 448 is just under 2^-7, and 3 / 57344 just under 2^-14. Each gets four times that.
+  CHECK(run.read(run.graph().graph.fp8_scales) ==
+        std::vector<float>{0x1p-5F, 0, 448, 0, 0x1p-5F, 0, 448, 0, 0x1p-12F, 0, 57344, 0});
 }

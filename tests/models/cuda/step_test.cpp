@@ -14,7 +14,7 @@ using namespace gpuaccept::models;
 
 namespace {
 
-using runtime::sum_with;
+using runtime::communicate_by;
 
 Discrepancy train_on_both(const ProgramSpec& spec, const CudaOptions& options) {
   collectives::ControlPlane& control = testing::control_plane();
@@ -23,7 +23,7 @@ Discrepancy train_on_both(const ProgramSpec& spec, const CudaOptions& options) {
   const auto cpu = make_cpu_backend(1);
   const auto nccl = collectives::make_nccl_communicator(control, control.everyone());
   const auto mpi = control.make_communicator(control.everyone());
-  return check_training(spec, *gpu, *cpu, sum_with(*nccl), sum_with(*mpi), control.rank(), control.size());
+  return check_training(spec, *gpu, *cpu, communicate_by(*nccl), communicate_by(*mpi), control.rank(), control.size());
 }
 
 }  // namespace
@@ -50,9 +50,14 @@ TEST_CASE("a copy into a peer's memory arrives in the other process, unless the 
 TEST_CASE("two emulated GPUs train as two CPUs do, in every precision", "[ranks]") {
   for (const Model& model : all_models()) {
     for (const Precision precision : all_precisions) {
-      const Discrepancy worst = train_on_both(testing::tiny_spec(model, precision), {});
+      if (!model.takes(precision)) continue;
+      const Discrepancy worst =
+          train_on_both(testing::sharded(testing::tiny_spec(model, precision), model.sharded_by_default ? 2 : 1,
+                                         testing::control_plane().rank()),
+                        {});
       CAPTURE(model.name, name_of(precision), worst.what);
-      const double share_of_tolerance = model.name == "resnet50" ? 0.5 : 0.33;  // batch norm magnifies rounding
+      const double share_of_tolerance =
+          model.name == "resnet50" || precision == Precision::fp8 ? 0.5 : 0.33;  // batch norm magnifies rounding
       CHECK(worst.error <= (precision == Precision::fp32 ? 1e-4 : worst.tolerance * share_of_tolerance));
     }
   }
@@ -61,8 +66,8 @@ TEST_CASE("two emulated GPUs train as two CPUs do, in every precision", "[ranks]
 TEST_CASE("a gradient of half the right size fails every model's check, even in bf16", "[ranks]") {
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
   const auto cpu = make_cpu_backend(1);
-  const SumOverRanks doubled = [](void* values, DType /*type*/, Index count, void* /*stream*/) {
-    for (float& value : std::span(static_cast<float*>(values), count)) value *= 2;
+  const Communicate doubled = [](const CollectiveOp& op, const void* /*from*/, void* to, void* /*stream*/) {
+    for (float& value : std::span(static_cast<float*>(to), op.to.count)) value *= 2;
   };
   for (const Model& model : all_models()) {
     ProgramSpec spec = testing::tiny_spec(model, Precision::bf16);
@@ -92,7 +97,7 @@ TEST_CASE("so they do without graphs or epilogues, at odd sizes, on a communicat
   const testing::ScopedVariable blocking("NCCL_COMM_BLOCKING", "0");
   for (const Model& model : all_models()) {
     ProgramSpec spec = testing::tiny_spec(model);
-    spec.shape = {.tiny = true, .batch = 3, .classes = 13, .seq_length = 11};
+    spec.shape = {.tiny = true, .batch = 3, .classes = 13, .seq_length = 11, .layers = 1};
     const Discrepancy worst = train_on_both(spec, {.use_graph = false, .fuse_epilogues = false});
     CAPTURE(model.name, worst.what);
     CHECK(worst.error <= 1e-4);

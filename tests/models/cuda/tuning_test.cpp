@@ -13,7 +13,8 @@ namespace {
 /// Smaller even than the tiny models, since tuning runs each product a hundred times.
 struct TunedModel {
   TunedModel(const Model& model, Precision precision) : spec(gpuaccept::testing::tiny_spec(model, precision)) {
-    spec.shape = {.tiny = true, .batch = 2, .classes = 13, .seq_length = 4};
+    spec.shape = {.tiny = true, .batch = 2, .classes = 13, .seq_length = 4, .layers = 1};
+    spec.shards = model.sharded_by_default ? 2 : 1;
     executor.emplace(*gpu, build_program(spec));
     executor->tune([] { return true; });
   }

@@ -33,7 +33,10 @@ struct Operation {
   std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   void* bias = nullptr;
   void* mask = nullptr;
-  int64_t mask_leading = 0;  ///< in bits
+  int64_t mask_leading = 0;        ///< in bits
+  const float* a_scale = nullptr;  ///< on the device, and read as the product runs
+  const float* b_scale = nullptr;
+  std::int8_t fast_accumulation = 0;
 
   bool adds_bias() const { return epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_RELU_AUX_BIAS; }
   bool rectifies() const {
@@ -103,6 +106,8 @@ struct Problem {
     if (!shapes_agree || (masked && (operation.mask_leading % 128 != 0 || operation.mask_leading < d.rows))) {
       return CUBLAS_STATUS_INVALID_VALUE;
     }
+    if (is_fp8(a.type) || is_fp8(b.type)) return validate_fp8();
+    if (operation.a_scale != nullptr || operation.b_scale != nullptr) return CUBLAS_STATUS_INVALID_VALUE;
     const bool fast = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F;
     const bool types_agree = (operation.compute == CUBLAS_COMPUTE_32F || fast) && operation.scale_type == CUDA_R_32F &&
                              a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F);
@@ -111,6 +116,25 @@ struct Problem {
     const bool too_old = a.type == CUDA_R_16BF && compute_capability() < 80;
     if (!types_agree || !known || too_old || (!plain && has_fault("no_epilogues"))) return CUBLAS_STATUS_NOT_SUPPORTED;
     return CUBLAS_STATUS_SUCCESS;
+  }
+
+  /// The requirements and the table of types under "FP8 kernels" in the documentation of cublasLtMatmul. That table has
+  /// only a bias, so other epilogues are refused.
+  cublasStatus_t validate_fp8() const {
+    const auto in_16_bytes = [](const Layout& layout) {
+      return (layout.rows | layout.leading) * element_bytes(layout.type) % 16 == 0;
+    };
+    const bool any_layout = compute_capability() / 10 == 10 || compute_capability() / 10 == 11;
+    const bool types = is_fp8(a.type) && is_fp8(b.type) && (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3) &&
+                       c.type == d.type && !is_fp8(d.type) && operation.compute == CUBLAS_COMPUTE_32F &&
+                       operation.scale_type == CUDA_R_32F;
+    const bool epilogue =
+        operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+        (operation.epilogue == CUBLASLT_EPILOGUE_BIAS && d.type != CUDA_R_32F && !has_fault("no_epilogues"));
+    const bool supported = compute_capability() >= 89 && types && epilogue &&
+                           (any_layout || (a_transposed() && !b_transposed())) && in_16_bytes(a) && in_16_bytes(b) &&
+                           in_16_bytes(d);
+    return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
   }
 
   /// op(matrix) as rows of `depth` values: the rows of op(A), or the columns of op(B).
@@ -138,6 +162,7 @@ struct Problem {
 
   void multiply(float alpha, const void* a_data, const void* b_data, float beta, const void* c_data,
                 void* d_data) const {
+    for (const float* scale : {operation.a_scale, operation.b_scale}) alpha *= scale == nullptr ? 1 : *scale;
     if (has_fault("wrong_product")) alpha *= 1.25F;
     if (has_fault("inexact_product")) alpha *= 1.001F;  // within the self-test's tolerance in 16 bits
     for (int64_t batch = 0; batch < d.batches; ++batch) {
@@ -218,6 +243,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
   if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return fake::set_field(operation.bias, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return fake::set_field(operation.mask, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return fake::set_field(operation.mask_leading, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return fake::set_field(operation.a_scale, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return fake::set_field(operation.b_scale, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_FAST_ACCUM) return fake::set_field(operation.fast_accumulation, value, bytes);
   fake::violation("the double does not know this matmul attribute");
 }
 
@@ -289,6 +317,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   }
   if (operation.rectifies() || operation.gates()) {
     fake::require_device_range(operation.mask, operation.mask_leading / 8 * problem.d.columns, 16, "the ReLU mask");
+  }
+  for (const float* scale : {operation.a_scale, operation.b_scale}) {
+    if (scale != nullptr) fake::require_device_range(scale, sizeof(float), 16, "an FP8 scale");
+  }
+  for (const void* matrix : {a, b, c, static_cast<const void*>(d)}) {
+    if (fake::is_fp8(problem.a.type)) fake::require_device_range(matrix, 16, 16, "a matrix of an FP8 product");
   }
   if (fake::on_device(alpha) || fake::on_device(beta))
     fake::violation("alpha and beta are read on the host by default");

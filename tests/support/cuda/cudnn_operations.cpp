@@ -54,6 +54,11 @@ struct Array {
   }
   int64_t extent() const { return offset({sizes[0] - 1, sizes[1] - 1, sizes[2] - 1, sizes[3] - 1}) + 1; }
   float& operator[](const Place& place) { return values[offset(place)]; }
+  /// In grouped-query attention, consecutive heads of `whole` share one of these.
+  float& shared(Place place, const Array& whole) {
+    place[1] = place[1] * sizes[1] / whole.sizes[1];
+    return (*this)[place];
+  }
 
   int64_t uid;
   bool is_virtual, by_value;
@@ -170,7 +175,7 @@ void evaluate(Step& step) {
     if (in[0].sizes[3] != in[1].sizes[2]) violation("a cuDNN matmul's inner sizes differ");
     for_each_place(out.sizes, [&](const Place& at) {
       for (int64_t k = 0; k < in[0].sizes[3]; ++k)
-        out[at] += in[0][{at[0], at[1], at[2], k}] * in[1][{at[0], at[1], k, at[3]}];
+        out[at] += in[0][{at[0], at[1], at[2], k}] * in[1].shared({at[0], at[1], k, at[3]}, out);
     });
   } else if (operation.type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
     const Descriptor& details = operation.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
@@ -186,7 +191,8 @@ void evaluate(Step& step) {
     if (mode != CUDNN_REDUCE_TENSOR_ADD && mode != CUDNN_REDUCE_TENSOR_MAX) violation("an unknown cuDNN reduction");
     if (mode == CUDNN_REDUCE_TENSOR_MAX) std::ranges::fill(out.values, -std::numeric_limits<float>::infinity());
     for_each_place(in[0].sizes, [&](const Place& at) {
-      out[at] = mode == CUDNN_REDUCE_TENSOR_ADD ? out[at] + in[0][at] : std::max(out[at], in[0][at]);
+      float& result = out.shared(at, in[0]);
+      result = mode == CUDNN_REDUCE_TENSOR_ADD ? result + in[0][at] : std::max(result, in[0][at]);
     });
   } else {
     // A reshape: the same memory under other sizes and strides.

@@ -8,6 +8,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
 #include "tests/support/cuda/fibers.hpp"
@@ -17,6 +18,12 @@
 #undef __shared__
 #define __shared__ static  // blocks run one at a time
 
+#undef __launch_bounds__
+#define __launch_bounds__(threads)
+
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+inline void atomicMax(unsigned* place, unsigned value) { *place = std::max(*place, value); }
 inline void __syncthreads() { gpuaccept::fake::block_barrier(); }
 inline void __nanosleep(unsigned nanoseconds) { gpuaccept::fake::kernel_seconds() += 1e-9 * nanoseconds; }
 inline std::uint64_t device_nanoseconds() { return std::llround(1e9 * gpuaccept::fake::kernel_seconds()); }

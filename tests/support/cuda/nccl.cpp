@@ -168,6 +168,10 @@ struct ncclComm {
       if (call.kind == Kind::broadcast && peer != call.root) continue;
       const float* from = mailboxes[peer].values + (call.kind == Kind::reduce_scatter ? rank * call.count : 0);
       float* to = call.to + (call.kind == Kind::all_gather ? peer * call.count : 0);
+      if (call.kind == Kind::all_gather) {  // which copies bytes, whatever they are
+        std::memcpy(to, from, call.count * sizeof(float));
+        continue;
+      }
       for (std::size_t i = 0; i < call.count; ++i) {  // rounding at every rank, as a ring does
         fake::write_element(to, call.type, i, fake::read_element(to, call.type, i) + from[i]);
       }

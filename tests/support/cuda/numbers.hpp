@@ -5,16 +5,20 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <library_types.h>
 
-// Elements of the three types that the doubles compute on.
+// Elements of the types that the doubles compute on.
 namespace gpuaccept::fake {
 
-inline std::size_t element_bytes(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
+inline bool is_fp8(cudaDataType type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+inline std::size_t element_bytes(cudaDataType type) { return type == CUDA_R_32F ? 4 : is_fp8(type) ? 1 : 2; }
 
 inline float read_element(const void* data, cudaDataType type, std::int64_t at) {
   if (type == CUDA_R_16BF) return __bfloat162float(static_cast<const __nv_bfloat16*>(data)[at]);
   if (type == CUDA_R_16F) return __half2float(static_cast<const __half*>(data)[at]);
+  if (type == CUDA_R_8F_E4M3) return static_cast<float>(static_cast<const __nv_fp8_e4m3*>(data)[at]);
+  if (type == CUDA_R_8F_E5M2) return static_cast<float>(static_cast<const __nv_fp8_e5m2*>(data)[at]);
   return static_cast<const float*>(data)[at];
 }
 

@@ -4,7 +4,7 @@
 namespace gpuaccept::models::cuda {
 namespace {
 
-__global__ void next_batch(StepState* state) { state->batch_number += state->batch_stride; }
+__global__ void next_batch(StepState* state) { state->advance(); }
 
 template <typename T>
 __global__ void fill_uniform(RandomUniform op, const StepState* state, T* out) {
@@ -13,7 +13,7 @@ __global__ void fill_uniform(RandomUniform op, const StepState* state, T* out) {
     Pack values;
     for (int i = 0; i < pack_width; ++i) {
       const bool padding = op.padded_channels && i % image_channels == image_channels - 1;
-      values[i] = padding ? 0 : op.centre + op.radius * random_signed(key, at + i);
+      values[i] = padding ? 0 : op.centre + op.radius * random_signed(key, op.first + at + i);
     }
     store_up_to(out + at, values, op.out.count - at);
   }
@@ -51,6 +51,25 @@ __global__ void sgd(const StepState* state, float learning_rate, Index count, co
   }
 }
 
+template <typename Gradient, typename T>
+__global__ void adamw(const StepState* state, float learning_rate, Index count, const Gradient* __restrict__ gradients,
+                      float* __restrict__ velocities, float* __restrict__ variances, float* __restrict__ weights,
+                      T* __restrict__ narrow_weights) {
+  const AdamStep step(learning_rate, *state);
+  for (Index at = grid_thread() * pack_width; at < count; at += grid_threads() * pack_width) {
+    const Pack gradient = load(gradients + at);
+    Pack velocity = load(velocities + at);
+    Pack variance = load(variances + at);
+    Pack weight = load(weights + at);
+    for (int i = 0; i < pack_width; ++i)
+      step.update(gradient[i], velocity[i], variance[i], weight[i], [](float x) { return sqrtf(x); });
+    store(velocities + at, velocity);
+    store(variances + at, variance);
+    store(weights + at, weight);
+    if (narrow_weights != nullptr) store(narrow_weights + at, weight);
+  }
+}
+
 template <typename Make>
 Kernel with_bucket_type(DType type, const Make& make) {
   if (type == DType::f32) return make(float{});
@@ -74,6 +93,16 @@ Kernel bind_sgd(const Sgd& op, const Context& context) {
     return bind_kernel(sgd<Gradient, T>, grid_for(op.weights.count / pack_width, context), at.of<StepState>(op.state),
                        op.learning_rate, op.weights.count, at.of<Gradient>(op.gradients), at.of<float>(op.velocity),
                        at.of<float>(op.weights), at.of<T>(op.narrow_weights));
+  });
+}
+
+template <typename Gradient>
+Kernel bind_adamw(const AdamW& op, const Context& context) {
+  const Addresses& at = context.addresses;
+  return with_type(op.narrow_weights.type, [&]<typename T>(T) {
+    return bind_kernel(adamw<Gradient, T>, grid_for(op.weights.count / pack_width, context), at.of<StepState>(op.state),
+                       op.learning_rate, op.weights.count, at.of<Gradient>(op.gradients), at.of<float>(op.velocity),
+                       at.of<float>(op.variance), at.of<float>(op.weights), at.of<T>(op.narrow_weights));
   });
 }
 
@@ -104,6 +133,11 @@ Kernel prepare(const Convert& op, const Context& context) {
 Kernel prepare(const Sgd& op, const Context& context) {
   return with_bucket_type(op.gradients.type,
                           [&]<typename Gradient>(Gradient) { return bind_sgd<Gradient>(op, context); });
+}
+
+Kernel prepare(const AdamW& op, const Context& context) {
+  return with_bucket_type(op.gradients.type,
+                          [&]<typename Gradient>(Gradient) { return bind_adamw<Gradient>(op, context); });
 }
 
 }  // namespace gpuaccept::models::cuda

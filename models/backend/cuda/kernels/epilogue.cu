@@ -40,6 +40,17 @@ __global__ void finish_product(T* out, Index rows, Index columns, Index row_stri
   }
 }
 
+/// `x` is [rows, sums.count].
+Kernel bind_row_sum(const Tensor& x, Index rows, Index row_stride, const Tensor& sums, const Context& context) {
+  const dim3 tiles = tile_grid(rows, sums.count, 4, context);
+  float* partials = workspace_floats(tiles.y * sums.count, context);
+  return with_type(x.type, [&]<typename T>(T) {
+    return in_order({bind_kernel(sum_tiles<T>, tiles, block_threads, context.addresses.of<T>(x), rows, sums.count,
+                                 row_stride, partials),
+                     finish_column_sums(partials, tiles.y, sums.count, context.addresses.of<float>(sums))});
+  });
+}
+
 }  // namespace
 
 Kernel finish_column_sums(const float* partials, Index slices, Index columns, float* first, float* second) {
@@ -47,22 +58,20 @@ Kernel finish_column_sums(const float* partials, Index slices, Index columns, fl
   return bind_kernel(add_partials, blocks, block_threads, partials, slices, columns, first, second);
 }
 
+Kernel prepare(const SumOfRows& op, const Context& context) {
+  return bind_row_sum(op.x, op.rows, op.sum.count, op.sum, context);
+}
+
 Kernel prepare_epilogue(const Matmul& op, const Context& context) {
   const Addresses& at = context.addresses;
-  return with_type(op.a.data.type, [&]<typename T>(T) {
+  return with_type(op.out.data.type, [&]<typename T>(T) {
     std::vector<Kernel> kernels;
     if (op.bias || op.relu_mask || op.gate_mask) {
       kernels.push_back(bind_kernel(finish_product<T>, tile_grid(op.m, op.n, 8, context), block_threads,
                                     at.of<T>(op.out.data), op.m, op.n, op.out.row_stride, at.of<T>(op.bias),
                                     at.of<std::uint8_t>(op.relu_mask), at.of<std::uint8_t>(op.gate_mask)));
     }
-    if (op.a_sums) {
-      const dim3 tiles = tile_grid(op.k, op.m, 4, context);
-      float* partials = workspace_floats(tiles.y * op.m, context);
-      kernels.push_back(
-          bind_kernel(sum_tiles<T>, tiles, block_threads, at.of<T>(op.a.data), op.k, op.m, op.a.row_stride, partials));
-      kernels.push_back(finish_column_sums(partials, tiles.y, op.m, at.of<float>(op.a_sums)));
-    }
+    if (op.a_sums) kernels.push_back(bind_row_sum(op.a.data, op.k, op.a.row_stride, op.a_sums, context));
     return in_order(std::move(kernels));
   });
 }

@@ -4,7 +4,7 @@
 #include "models/backend/instruments.hpp"
 #include "models/graph/op.hpp"
 
-// The ops that our own kernels run. None uses atomics, so each gives the same bits every time.
+// The ops that our own kernels run. None adds atomically, so each gives the same bits every time.
 namespace gpuaccept::models::cuda {
 
 struct Context {
@@ -31,6 +31,13 @@ Kernel prepare(const LstmCellBackward& op, const Context& context);
 Kernel prepare(const CrossEntropy& op, const Context& context);
 Kernel prepare(const Convert& op, const Context& context);
 Kernel prepare(const Sgd& op, const Context& context);
+Kernel prepare(const AdamW& op, const Context& context);
+Kernel prepare(const Rotary& op, const Context& context);
+Kernel prepare(const SwiGlu& op, const Context& context);
+Kernel prepare(const SwiGluBackward& op, const Context& context);
+Kernel prepare(const Quantise& op, const Context& context);
+Kernel prepare(const Rescale& op, const Context& context);
+Kernel prepare(const SumOfRows& op, const Context& context);
 
 /// All of a Matmul but its product and addend, for when cuBLASLt cannot fuse it, or is slower when it does.
 Kernel prepare_epilogue(const Matmul& op, const Context& context);

@@ -15,6 +15,7 @@ namespace gpuaccept::models::cuda {
 
 inline constexpr int warp_threads = 32;
 inline constexpr int block_threads = 256;
+inline constexpr int most_block_threads = 512;
 inline constexpr int block_warps = block_threads / warp_threads;
 
 /// The one way that kernels are launched. It has no <<<>>>, so the tests can compile kernels for the CPU.
@@ -63,11 +64,13 @@ Kernel with_type(DType type, const Make& make) {
       return make(__half{});
     case DType::f32:
       return make(float{});
-    case DType::i32:
+    case DType::e4m3:
+case DType::e5m2:
+case DType::i32:
     case DType::u8:
       break;
   }
-  throw std::logic_error("a kernel was given integers in place of real numbers");
+  throw std::logic_error("a kernel was given a type that it does not compute in");
 }
 
 inline float* workspace_floats(Index count, const Context& context) {

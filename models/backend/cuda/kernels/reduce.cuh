@@ -23,7 +23,7 @@ __device__ inline float warp_max(float value) {
 
 /// Two sums for the price of one, given to every thread.
 __device__ inline float2 block_sum(float first, float second) {
-  __shared__ float2 by_warp[block_warps];
+  __shared__ float2 by_warp[most_block_threads / warp_threads];
   const float2 own{warp_sum(first), warp_sum(second)};
   if (warp_lane() == 0) by_warp[threadIdx.x / warp_threads] = own;
   __syncthreads();
