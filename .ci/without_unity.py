@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-
 COMMON_HEADERS = (
     "algorithm array chrono filesystem functional map memory optional random ranges set span string thread vector "
     "fmt/format.h fmt/ranges.h"

@@ -84,6 +84,9 @@ class ShardedPlan {
            (layout.narrow_weights ? layout.narrow_weights : layout.weights).slice(layers_[number].place, shard),
            weight_slots_[number % slots].slice(0, layers_[number].count)});
     }
+    for (const Tensor& padded : {layout.weights, layout.narrow_weights}) {
+      if (padded) program_.reset.emplace_back(RandomUniform{.out = padded});
+    }
     // A step without its collectives works on these, so it is as much work and draws as much power as one with them.
     const float radius = layers_.back().members.front().first->initial.radius;
     for (const Tensor& unfilled : {weight_slots_[0], weight_slots_[1], layout.gradients.from(norms_.count)})

@@ -6,18 +6,18 @@ import shlex
 import h5py
 import numpy as np
 import pytest
-from conftest import PROGRAM
 from judging import assert_refused
 from launching import (
     EMULATED,
     NVML,
-    needs_host_names,
     checks_in,
     emulate,
     launch,
     messages_in,
     needs_cuda_build,
+    needs_host_names,
     needs_nvml,
+    on_hosts,
 )
 
 OUTPUT = ("--output", "r.h5", "--json", "-")
@@ -97,13 +97,16 @@ def test_the_quick_plan_on_cpus_does_every_stage_and_can_be_judged_again(tmp_pat
         assert (alone[:, 0] == together[:, 0]).all() and (alone[:, 1] != together[:, 1]).all()
 
 
-def on_hosts(folder, hosts, setup, *words, program=PROGRAM, **variables):
-    """One rank on each of the hosts. `setup` is shell, and sees $host."""
-    script = f'host=$(echo {" ".join(hosts)} | cut -d" " -f$((OMPI_COMM_WORLD_RANK + 1))); hostname $host; {setup}; exec "{program}" "$@"'
-    return launch(folder, len(hosts), "--uts", "sh", "-c", script, "sh", *words, program="unshare", **variables)
-
-
-ONE_TEST = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\n[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 3\n"
+ONE_TEST = """[fabric]
+only = 'all_reduce'
+min_bytes = '1M'
+max_bytes = '1M'
+[[test]]
+model = 'transformer'
+size = 'tiny'
+warmup_iterations = 2
+active_iterations = 3
+"""
 
 
 @needs_host_names

@@ -77,7 +77,7 @@ def test_a_healthy_cluster_runs_the_quick_plan_and_blames_no_one(folder, cluster
 
 
 def test_a_slow_uplink_is_named_by_slurms_own_topology_and_drains_no_host(folder, cluster):
-    cluster.control("slow", "leaf2", "30mbit")
+    cluster.control("slow", "leaf2", "100mbit")
     try:
         job = cluster.submit(
             folder, ("--nodelist=n[1-4]", "--gres=gpu:1"), "acceptance.sbatch", *ON_CPUS, "--plan", "site.toml"
@@ -188,7 +188,7 @@ def four_faults(folder, cluster, program, flags, faults):
 
 
 def test_one_submission_on_cpus_names_four_bad_nodes_and_trains_the_other_two(folder, cluster):
-    cluster.control("slow", "n5", "30mbit")
+    cluster.control("slow", "n5", "100mbit")
     faults = "n2) exit 127 ;;"
     drills = ("--inject", "kill:host=n3", "--inject", "hang:host=n4")
     flags = ("--device", "cpu", "--plan", "site.toml", "--timeout", 6, *drills)

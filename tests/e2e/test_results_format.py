@@ -26,7 +26,20 @@ def files(tmp_path_factory):
     # As a job leaves it that died and was resumed without a node.
     with h5py.File(folder / "accept.h5", "r+") as file:
         file.attrs["complete"] = 0
-    launch(folder, 2, "accept", "--device", "cpu", "--output", "accept.h5", "--resume", "--absent", "other")
+    launch(
+        folder,
+        2,
+        "accept",
+        "--device",
+        "cpu",
+        "--output",
+        "accept.h5",
+        "--resume",
+        "--absent",
+        "other",
+        "--storage",
+        ".",
+    )
     launch(folder, None, "energy", "--runs", 1, "--output", "energy.h5", "--", "true")
     return [folder / "accept.h5", folder / "energy.h5", simulated(folder / "gpus.h5", "--hosts", 2, "--fault", "xid")]
 

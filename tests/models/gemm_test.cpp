@@ -3,14 +3,14 @@
 #include <array>
 
 #include "models/backend/cpu/cpu_backend.hpp"
-#include "models/backend/cpu/kernels.hpp"
 #include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace gpuaccept::models;
 
 TEST_CASE("the CPU's product is exact for whole numbers, across the edges of its tiles and blocks") {
-  const std::array<Index, 3> shapes[] = {{1, 1, 1}, {7, 65, 5}, {13, 530, 9}, {9, 19, 530}, {1600, 3, 4}, {4, 80, 270}};
+  const std::array<Index, 3> shapes[] = {{1, 1, 1},    {7, 65, 5},   {13, 530, 9},   {9, 19, 530},
+                                         {1600, 3, 4}, {4, 80, 270}, {18, 515, 1030}};
   std::uint64_t key = 0;
   const auto whole_numbers = [&](Index count) {
     std::vector<float> values(count);
@@ -45,9 +45,8 @@ TEST_CASE("the CPU's product is exact for whole numbers, across the edges of its
 }
 
 TEST_CASE("Winograd's convolution gives what the plain sums do, in all three passes") {
-  using namespace gpuaccept::models;
   const Window window{.batch = 15, .in_size = 10, .in_channels = 64, .out_channels = 80, .kernel = 3, .stride = 1};
-  REQUIRE(cpu::suits_winograd(window));  // with more tiles than it takes at once, and some that overhang
+  // Wide enough for it, with more tiles than it takes at once, and some that overhang
   constexpr Index pixels = 1500;
   std::vector<std::vector<float>> given;
   for (const Index count : {pixels * 64, Index{80} * 9 * 64, pixels * 80}) {

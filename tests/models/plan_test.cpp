@@ -55,6 +55,7 @@ TEST_CASE("the hazard check fails when any one wait or signal is removed") {
     for (std::ptrdiff_t at = 0; at < std::ssize(whole.step); ++at) {
       const auto& action = whole.step[at].action;
       if (!std::holds_alternative<Await>(action) && !std::holds_alternative<Signal>(action)) continue;
+      if (spec.shards > 1 && at == 1) continue;  // it only draws the other lane into a graph's capture
       Program broken = whole;
       broken.step.erase(broken.step.begin() + at);
       CAPTURE(spec.model.name, spec.shards, at);

@@ -14,7 +14,8 @@ NVML = BUILD / "tests" / "support" / "nvml"
 needs_nvml = pytest.mark.skipif(not NVML.exists(), reason="built without nvml.h")
 
 needs_host_names = pytest.mark.skipif(
-    not shutil.which("unshare") or subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode != 0,
+    not shutil.which("unshare")
+    or subprocess.run(["unshare", "--uts", "--mount", "true"], capture_output=True).returncode != 0,
     reason="giving ranks host names of their own needs root",
 )
 
@@ -56,6 +57,15 @@ def launch(folder, ranks, *words, **options):
 def emulate(folder, ranks, *words, **variables):
     """On imaginary GPUs: see tests/support/cuda/machine.hpp."""
     return launch(folder, ranks, *words, program=EMULATED, **variables)
+
+
+def on_hosts(folder, hosts, setup, *words, program=PROGRAM, **variables):
+    """One rank on each of the hosts, with mounts of its own. `setup` is shell, and sees $host."""
+    own_name = f'$(echo {" ".join(hosts)} | cut -d" " -f$((OMPI_COMM_WORLD_RANK + 1)))'
+    script = f'host={own_name}; hostname $host; {setup}; exec "{program}" "$@"'
+    return launch(
+        folder, len(hosts), "--uts", "--mount", "sh", "-c", script, "sh", *words, program="unshare", **variables
+    )
 
 
 def checks_in(done):

@@ -176,7 +176,8 @@ struct ncclComm {
         fake::write_element(to, call.type, i, fake::read_element(to, call.type, i) + from[i]);
       }
     }
-    if (count > 0 && fake::has_fault("nccl_bad_receiver"))
+    if (count > 0 &&
+        (fake::has_fault("nccl_bad_receiver") || (call.kind == Kind::all_gather && fake::has_fault("nccl_bad_gather"))))
       fake::flip_a_bit(call.to[call.type == CUDA_R_32F ? count - 1 : 0]);
 
     const auto sends_to_me = [&](const fake::Mailbox& other) { return other.sent_count[rank] > 0; };
