@@ -24,11 +24,14 @@ Fingerprinter::Fingerprinter(runtime::Job& job, const runtime::Device& device,
 void Fingerprinter::plan() {
   backend_ = device_.make_plain_backend();
   spec_.bucket_type = models::DType::f32;  // bf16 would round a small error away
-  spec_ = training::with_supported_attention(spec_, *backend_);
+
   const auto too_large = [&] { return models::build_program(spec_).arena_bytes > allowed_bytes_; };
   // Each GPU works alone, so a model that needs sharding is cut down. Two layers have every kind of op that it has.
   models::ModelShape& shape = spec_.shape;
   shape.layers = std::min<models::Index>(shape.layers, 2);
+  // On an H100, cuDNN's deterministic attention needs workspace for the whole matrix of scores.
+  if (shape.layers > 0) shape.seq_length = std::min<models::Index>(shape.seq_length, 2048);
+  spec_ = training::with_supported_attention(spec_, *backend_);
   const auto halves_to_tiles = [&](models::Index size) {
     return spec_.precision != models::Precision::fp8 || size / 2 * shape.seq_length % models::fp8_tile == 0;
   };

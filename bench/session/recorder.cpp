@@ -185,7 +185,7 @@ std::vector<SetAside> Recorder::nodes_that_fail() {
   return results_.with([&](Results& results) {
     // They are lent to the judge, since a copy would double the steps in memory.
     acceptance::Evidence evidence;
-    Results& so_far = evidence.runs.emplace_back(acceptance::Run{path_, std::move(results)}).results;
+    Results& so_far = evidence.runs.emplace_back(acceptance::Run{path_, std::exchange(results, {})}).results;
     const std::shared_ptr<void> give_back(nullptr, [&](void* /*nothing*/) {
       so_far.complete = false;
       so_far.telemetry.clear();

@@ -78,7 +78,7 @@ void blame_broken_hosts(Check& check, std::vector<std::string>& faults, const Re
   if (is_shared)
     check.parts.push_back({.kind = Part::Kind::fleet, .hosts = hosts_of(results), .name = "the file system"});
   for (const auto& [host, what] : broken) {
-    add_shortfall(check, faults, Status::fail, host + " " + what);
+    add_shortfall(check, faults, Status::fail, fmt::format("{} {}", host, what));
     if (!is_shared) blame_host(check, host);
   }
 }

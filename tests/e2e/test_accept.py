@@ -139,8 +139,8 @@ def test_under_mpirun_a_hang_prints_the_command_that_resumes(tmp_path, gpuaccept
 def test_a_first_node_that_fails_the_self_test_is_set_aside_and_finished_tests_are_kept(tmp_path):
     (tmp_path / "site.toml").write_text(ONE_TEST + "nodes = 1\n" + ONE_TEST[ONE_TEST.index("[[") :])
     setup = """export FAKE_HOST=$OMPI_COMM_WORLD_RANK FAKE_GPUS=1
-               case $host in a) export FAKE_FAULT=wrong_product ;; c) export NVML_DOUBLE=ecc ;; esac"""
-    flags = ("accept", "--plan", "site.toml", "--root", ".", *OUTPUT)
+               case $host in a) export FAKE_FAULT=wrong_product ;;  esac"""
+    flags = ("accept", "--plan", "site.toml", "--root", ".", "--inject", "corrupt:host=c", *OUTPUT)
     done = on_hosts(tmp_path, "abcd", setup, *flags, program=EMULATED, LD_LIBRARY_PATH=NVML, FAKE_GRAPH_WALL_MS=20)
     verdict = json.loads(done.stdout)
     assert (done.returncode, verdict["exclude"]) == (3, "a,c"), done.stderr

@@ -97,11 +97,13 @@ def test_sharded_fp8_runs_on_the_doubles_and_a_spoilt_gather_is_named(tmp_path, 
     assert (verdict["precision"], verdict["shard"], verdict["layers"]) == ("fp8", "full", 2)
     assert verdict["share_of_peak"] == pytest.approx(verdict["tflops_per_gpu"] / 1979)
     assert "gemm_fp8" in gpuaccept("export", "r.h5", "--table", "probes").stdout
-    spoilt = checks_in(emulate(tmp_path, 3, *flags, FAKE_FAULT="nccl_bad_gather", FAKE_FAULT_GPU=1))["integrity"]
+    spoilt = checks_in(emulate(tmp_path, 3, *flags, FAKE_GPUS=3, FAKE_FAULT="nccl_bad_gather", FAKE_FAULT_GPU=1))[
+        "integrity"
+    ]
     assert (spoilt["status"], spoilt["ranks"]) == ("fail", [1])
 
 
 @needs_cuda_build
 def test_a_llama_that_cannot_fit_says_what_would(tmp_path):
     (message,) = messages_in(emulate(tmp_path, None, *LLAMA, FAKE_GPU_MIB=81000))
-    assert "--layers 9, or --shard full on 8 ranks would fit" in message
+    assert "--layers 14, or --shard full on 8 ranks would fit" in message

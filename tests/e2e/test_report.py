@@ -169,7 +169,7 @@ def test_a_retest_shows_what_it_replaced_and_both_checksums(show, tmp_path):
     page = show("retest.h5", "first.h5", exit_code=0)
     outcomes = {row[1]: row[0] for row in rows(page, "#retests")}
     assert (outcomes["temperature"], outcomes["slow_group of resnet50-32"]) == ("replaced", "replaced")
-    assert "failed temperature" in page.text("#nodes") and "cleared" in page.text("#nodes")
+    assert re.search(r"first.h5: failed .*temperature.*\n.*retest.h5: cleared .*temperature", page.text("#nodes"))
     assert "Retests replaced" in page.text(".verdict") and HOT_SERIAL not in page.text("#summary table")
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() in page.text("#record") for path in (first, retest))
     simulated(tmp_path / "brief.h5", "--first-host", 5, "--hosts", 1, "--steps", 20)

@@ -6,7 +6,7 @@ import h5py
 import pytest
 from judging import assert_refused, check_of, judged, simulated
 
-FP8 = {"probe": "gemm_fp8", "title": "fp8 GEMM", "rate_key": "gemm_fp8_tflops"}
+FP4 = {"probe": "gemm_fp4", "title": "fp4 GEMM", "rate_key": "gemm_fp4_tflops"}
 
 
 def with_new_probe(path, slow_rank=None, speed=1.0, **description):
@@ -14,12 +14,12 @@ def with_new_probe(path, slow_rank=None, speed=1.0, **description):
     with h5py.File(simulated(path, "--hosts", 2, "--steps", 10, "--samples", 4), "r+") as file:
         timings = file["probes/timings"]
         (first,) = (group for group in timings.values() if group.attrs["probe"] == "gemm_bf16")
-        first.attrs.update(FP8 | description)
+        first.attrs.update(FP4 | description)
         first["seconds"][...] /= speed
         if slow_rank is not None:
             first["seconds"][slow_rank] *= 1.25
-        timings.copy(first, "99999-gemm_fp8")
-        timings["99999-gemm_fp8"].attrs["retest"] = 1
+        timings.copy(first, "99999-gemm_fp4")
+        timings["99999-gemm_fp4"].attrs["retest"] = 1
     return path
 
 
@@ -28,8 +28,8 @@ def test_a_slow_gpu_in_an_unknown_probe_is_named(gpuaccept, tmp_path):
     path = with_new_probe(tmp_path / "slow.h5", slow_rank=11)
     check = check_of(judged(gpuaccept, path), "straggler")
     assert (check["status"], check["ranks"], check["hosts"]) == ("fail", [11], ["sim001"])
-    assert "in fp8 GEMM" in check["detail"] and "TFLOP/s" in check["detail"]
-    assert gpuaccept("export", path, "--table", "probes").stdout.count("\ngemm_fp8,") == 2 * 16 * 8
+    assert "in fp4 GEMM" in check["detail"] and "TFLOP/s" in check["detail"]
+    assert gpuaccept("export", path, "--table", "probes").stdout.count("\ngemm_fp4,") == 2 * 16 * 8
 
 
 def test_a_baseline_gives_an_unknown_probe_its_floor(gpuaccept, tmp_path):
@@ -38,7 +38,7 @@ def test_a_baseline_gives_an_unknown_probe_its_floor(gpuaccept, tmp_path):
     path = with_new_probe(tmp_path / "all-slow.h5", speed=0.6)
     assert check_of(judged(gpuaccept, path), "floor")["status"] == "pass"
     check = check_of(judged(gpuaccept, path, "--baseline", "site.toml"), "floor")
-    assert check["status"] == "fail" and "below the site baseline in fp8 GEMM" in check["detail"]
+    assert check["status"] == "fail" and "below the site baseline in fp4 GEMM" in check["detail"]
 
 
 def test_a_title_cannot_steer_the_terminal_or_the_report(gpuaccept, tmp_path):
@@ -59,5 +59,5 @@ SPOILT = {
 @pytest.mark.parametrize("cause", SPOILT)
 def test_a_probe_that_cannot_be_judged_is_refused(gpuaccept, tmp_path, cause):
     with h5py.File(with_new_probe(tmp_path / "run.h5"), "r+") as file:
-        SPOILT[cause](file["probes/timings/99999-gemm_fp8"].attrs)
+        SPOILT[cause](file["probes/timings/99999-gemm_fp4"].attrs)
     assert_refused(gpuaccept("judge", "run.h5"), "run.h5", cause)

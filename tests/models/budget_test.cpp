@@ -138,7 +138,7 @@ TEST_CASE("llama has no pass for a sum or a transpose, one for SwiGLU, and no fp
 
 TEST_CASE("in FP8, llama casts only weights and attention's result in passes of their own") {
   const Program program = build_program(sharded(full_spec(llama(), Precision::fp8), 8));
-  CHECK(std::ranges::count(ops_of<Matmul>(program), Precision::fp8, &Matmul::precision) == 3 * 4 * 32);
+  CHECK(std::ranges::count(ops_of<Matmul>(program), Precision::fp8, &Matmul::precision) == Index{3} * 4 * 32);
   CHECK(ops_of<Quantise>(program).size() == std::size_t{2 * 4 + 1} * 32);
   for (const SwiGluBackward& gate : ops_of<SwiGluBackward>(program)) CHECK((gate.cast && !gate.dx));
 }

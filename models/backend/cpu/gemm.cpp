@@ -218,16 +218,37 @@ template <int LaneCount>
 void multiply_few_rows(Index m, Index n, Index k, Operand a, Operand b, const Target& target, PackedBlocks& packed) {
   using Narrow = Tile<LaneCount>;
   const Index stride = round_up(m, Narrow::width);
-  const Index most_depth = b.transposed ? std::ssize(packed.b) / most_few_rows : 32;
+  // A plain `b`'s rows are so far apart that they would evict each other, so a few tiles' worth at a time are copied.
+  constexpr Index near_rows = 32;
+  constexpr Index near_columns = 8 * tile_rows;
+  constexpr Index line = 16;
+  alignas(64) float near[near_rows * near_columns] = {};
+  const Index most_depth = b.transposed ? std::ssize(packed.b) / most_few_rows : near_rows;
   for (Index done = 0; done < k; done += most_depth) {
     const Index depth = std::min(most_depth, k - done);
     pack_strips<Narrow::width>({a.from(0, done).data, a.row_stride, !a.transposed}, depth, m, packed.b);
     const auto columns_at = [&](Index first) {
-      TileRows tile{.step = b.transposed ? 1 : b.row_stride};
-      for (Index row = 0; row < tile_rows; ++row) tile.first[row] = b.from(done, std::min(first + row, n - 1)).data;
-      // No hardware follows 32 rows at once. Each tile asks for its share of the next block.
-      for (Index row = first / tile_rows % 2; row < depth && !b.transposed; row += 2)
-        __builtin_prefetch(b.from(done + depth + row, first).data, 0, 2);
+      TileRows tile{.step = b.transposed ? 1 : near_columns};
+      if (b.transposed) {
+        for (Index row = 0; row < tile_rows; ++row) {
+          tile.first[row] = b.from(done, std::min(first + row, n - 1)).data;
+          for (Index at = 0; at < 4 * line; at += line)
+            __builtin_prefetch(b.from(done + at, first + row + tile_rows).data);
+        }
+        return tile;
+      }
+      for (Index row = 0; row < depth && first % near_columns == 0; ++row) {
+        const float* source = b.from(done + row, first).data;
+        if (first + near_columns <= n) {
+          std::memcpy(near + row * near_columns, source, sizeof(float) * near_columns);  // of a known size, so inlined
+        } else {
+          std::copy_n(source, n - first, near + row * near_columns);
+        }
+      }
+      for (Index row = 0; row < tile_rows; ++row) tile.first[row] = near + first % near_columns + row;
+      // Each tile asks for its share of the next rows, in the order of memory.
+      for (Index at = 0; at < tile_rows * depth; at += line)
+        __builtin_prefetch(b.from(done + depth, first * depth + at).data, 0, 2);
       return tile;
     };
     Narrow::multiply_block(round_up(n, tile_rows), stride, depth, columns_at, packed.b,

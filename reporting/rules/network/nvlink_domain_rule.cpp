@@ -29,7 +29,7 @@ class DomainJudgement {
   Check judge() {
     for (const auto& [host, ranks] : ranks_by_host_) {
       if (const std::string problem = problem_of_tray(ranks); !problem.empty())
-        blame({Part::Kind::host, {host}}, Status::fail, host + " " + problem,
+        blame({Part::Kind::host, {host}}, Status::fail, fmt::format("{} {}", host, problem),
               "A tray outside its domain: reseat it, and read the fabric manager's log on the rack's switch trays.");
     }
     const bool all_joined = check_.parts.empty();

@@ -53,8 +53,9 @@ TEST_CASE("cuDNN plans every graph of the full-size models, for training and for
   }
   if (deterministic && gpu == "a100") return;  // which uses unfused attention
   CHECK(plan_program(target, gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
-  CHECK(plan_program(target, gpuaccept::testing::sharded(gpuaccept::testing::full_spec(llama(), Precision::bf16), 8)) ==
-        2);
+  ProgramSpec large = gpuaccept::testing::full_spec(llama(), Precision::bf16);
+  if (deterministic) large.shape.seq_length = 2048;  // as the fingerprint has
+  CHECK(plan_program(target, large) == 2);
 }
 
 TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm") {

@@ -65,8 +65,8 @@ Kernel with_type(DType type, const Make& make) {
     case DType::f32:
       return make(float{});
     case DType::e4m3:
-case DType::e5m2:
-case DType::i32:
+    case DType::e5m2:
+    case DType::i32:
     case DType::u8:
       break;
   }

@@ -4,8 +4,8 @@
 
 #include "models/backend/cuda/kernels/reduce.cuh"
 
-// Where a pass puts its result of [rows, width]: as it is, or also in FP8 both ways round. A thread gives its writer the
-// same eight columns of `run` consecutive rows, and every thread calls `finish`.
+// Where a pass puts its result of [rows, width]: as it is, or also in FP8 both ways round. A thread gives its writer
+// the same eight columns of `run` consecutive rows, and every thread calls `finish`.
 namespace gpuaccept::models::cuda {
 
 struct Destination {
@@ -55,7 +55,8 @@ class Fp8Writer {
       uint4& latest = columns_[i];  // its last sixteen rows, which each move down a byte
       latest = {latest.x >> 8 | latest.y << 24, latest.y >> 8 | latest.z << 24, latest.z >> 8 | latest.w << 24,
                 latest.w >> 8 | static_cast<unsigned>(bytes >> 8 * i) << 24};
-      if (row % run == run - 1) *reinterpret_cast<uint4*>(to_.transposed + (column + i) * to_.rows + row + 1 - run) = latest;
+      if (row % run == run - 1)
+        *reinterpret_cast<uint4*>(to_.transposed + (column + i) * to_.rows + row + 1 - run) = latest;
     }
   }
 
@@ -73,9 +74,15 @@ class Fp8Writer {
   uint4 columns_[pack_width] = {};
 };
 
-inline Destination destination_of(Index rows, Index width, const Tensor& wide, const Fp8Cast& cast, const Context& context) {
+inline Destination destination_of(Index rows, Index width, const Tensor& wide, const Fp8Cast& cast,
+                                  const Context& context) {
   const Addresses& at = context.addresses;
-  return {rows, width, at.of(wide), at.of<std::uint8_t>(cast.plain), at.of<std::uint8_t>(cast.transposed), at.of<Fp8Scale>(cast.scale)};
+  return {rows,
+          width,
+          at.of(wide),
+          at.of<std::uint8_t>(cast.plain),
+          at.of<std::uint8_t>(cast.transposed),
+          at.of<Fp8Scale>(cast.scale)};
 }
 
 /// Calls `make` with a null pointer to the writer that a pass on `type` needs.
