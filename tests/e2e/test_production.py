@@ -5,7 +5,17 @@ import json
 import h5py
 import pytest
 from judging import assert_refused
-from launching import BRIEF, checks_in, emulate, launch, messages_in, needs_cuda_build, needs_host_names, on_hosts
+from launching import (
+    BRIEF,
+    checks_in,
+    emulate,
+    launch,
+    messages_in,
+    needs_cuda_build,
+    needs_host_names,
+    on_hosts,
+    whatever_the_speed,
+)
 
 OUTPUT = ("--output", "r.h5", "--json", "-")
 LLAMA = ("--model", "llama", *BRIEF, "--repeats", 1)
@@ -83,7 +93,7 @@ def test_a_host_without_the_folder_is_named(tmp_path):
     (tmp_path / "site.toml").write_text(LLAMA_PLAN)
     setup = f"mkdir -p {tmp_path}/scratch; [ $host != b ] || mount -t tmpfs -o ro none {tmp_path}/scratch"
     flags = ("accept", "--device", "cpu", "--plan", "site.toml", "--storage", tmp_path / "scratch", *OUTPUT)
-    done = on_hosts(tmp_path, "abc", setup, *flags)
+    done = on_hosts(tmp_path, "abc", setup, *flags, *whatever_the_speed(tmp_path))
     verdict = json.loads(done.stdout)
     assert (done.returncode, verdict["exclude"], verdict["tests"][-1]["test"]) == (3, "b", "llama-2"), done.stderr
 

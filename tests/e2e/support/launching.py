@@ -59,6 +59,13 @@ def emulate(folder, ranks, *words, **variables):
     return launch(folder, ranks, *words, program=EMULATED, **variables)
 
 
+def whatever_the_speed(folder):
+    """Flags for CPU ranks that share a busy machine, whose noise would otherwise set sound hosts aside."""
+    limits = "fabric.cpu_least_mib_count = 1000\nstraggler.rough_fail_above = inf\nstalls.fail_from = inf\n"
+    (folder / "any-speed.toml").write_text(limits)
+    return ("--policy", "any-speed.toml")
+
+
 def on_hosts(folder, hosts, setup, *words, program=PROGRAM, **variables):
     """One rank on each of the hosts, with mounts of its own. `setup` is shell, and sees $host."""
     own_name = f'$(echo {" ".join(hosts)} | cut -d" " -f$((OMPI_COMM_WORLD_RANK + 1)))'
