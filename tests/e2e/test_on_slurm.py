@@ -11,7 +11,6 @@ import h5py
 import pytest
 from conftest import PROGRAM, ROOT
 from launching import BRIEF, EMULATED, NVML, messages_in, needs_cuda_build, needs_nvml, whatever_the_speed
-
 from slurm_cluster import needs_cluster, running_cluster
 
 pytestmark = needs_cluster
