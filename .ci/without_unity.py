@@ -54,11 +54,12 @@ def checks(build: Path) -> Iterator[list[str]]:
 
 
 def main(build: str, pattern: str = "") -> int:
-    commands = [command for command in checks(Path(build)) if re.search(pattern, command[-1])]
+    possible = list(checks(Path(build)))
+    commands = [command for command in possible if re.search(pattern, command[-1])]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = sum(status != 0 for status in pool.map(subprocess.call, commands))
     print(f"{len(commands) - failures} of {len(commands)} sources compile by themselves")
-    return 0 if commands and failures == 0 else 1
+    return 0 if possible and failures == 0 else 1
 
 
 if __name__ == "__main__":
