@@ -7,10 +7,11 @@ import pandas as pd
 
 
 def load_repeats(path: str) -> pd.DataFrame:
-    """A row for each repeat of each training test."""
+    """A row for each repeat of each training test, in every attempt."""
     rows = []
     with h5py.File(path) as file:
-        for name, test in file["training"].items():
+        attempts = [*file.get("attempts", {}).values(), file]  # the root holds the last one
+        for name, test in (item for attempt in attempts for item in attempt.get("training", {}).items()):
             gpus, batch = test.attrs["world_size"], test.attrs["batch_size_per_gpu"]
             for seconds in test["step_seconds"]:  # [rank, step], and NaN where never run
                 steps = pd.DataFrame(seconds, dtype=float).dropna(axis="columns")

@@ -178,9 +178,13 @@ void Recorder::resume(Results& results) {
   last.progress.reset();
   results.earlier_attempts = std::exchange(last.earlier_attempts, {});
   results.earlier_attempts.push_back(std::move(last));
+  std::fprintf(stderr, "[%7.1f s] attempt %zu begins, on %s. The clock starts again.\n", job_.seconds(),
+               results.earlier_attempts.size() + 1, counted(present.size(), "host").c_str());
 }
 
 std::vector<SetAside> Recorder::judge_so_far() {
+  // An error of the stage that has just ended must set its node aside now.
+  if (monitoring_) monitor_->count_now(std::chrono::seconds(1));
   const runtime::RankReports reports = job_.control().gather(own_report(false, {}));
   if (!job_.leads()) return {};
   const auto [verdict, nodes] = results_.with(

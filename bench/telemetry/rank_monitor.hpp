@@ -53,6 +53,7 @@ class RankMonitor {
   Connections take_connections() { return nccl_.take_connections(); }
 
   /// See SampleSeries.
+  void count_now(std::chrono::milliseconds patience) { sampler_.count_now(patience); }
   void begin_stage() { sampler_.begin_stage(); }
 
  private:

@@ -124,6 +124,15 @@ class Sampler::Shared {
     return latest_.start_seconds >= asked_seconds ? latest_ : GpuSample{};
   }
 
+  void count_now(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    const Clock::time_point asked = Clock::now();
+    next_count_ = asked;
+    wanted_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, patience, [&] { return finished_ || counted_ >= asked; });
+  }
+
   void begin_stage() {
     const std::lock_guard lock(mutex_);
     series_.begin_stage();
@@ -136,13 +145,13 @@ class Sampler::Shared {
     record_.before = before;
     started_ = true;
     changed_.notify_all();
-    for (Clock::time_point due = Clock::now(), counted = due; !stopping_;) {
+    next_count_ = Clock::now() + counting_interval;
+    for (Clock::time_point due = Clock::now(); !stopping_;) {
+      const bool count_is_due = Clock::now() >= next_count_;
+      if (count_is_due) next_count_ = Clock::now() + counting_interval;
       lock.unlock();
       take_sample(sensors);
-      if (Clock::now() - counted > std::chrono::seconds(10)) {
-        take_counters(sensors);  // for the checkpoints
-        counted = Clock::now();
-      }
+      if (count_is_due) take_counters(sensors);
       lock.lock();
       // After a slow reading the missed ones are not made up for, which would crowd the driver.
       if (due <= Clock::now()) due = std::max(due + interval_, Clock::now() + interval_ / 2);
@@ -155,9 +164,12 @@ class Sampler::Shared {
   }
 
   void take_counters(GpuSensors& sensors) {
+    const Clock::time_point start = Clock::now();
     const GpuCounters now = sensors.counters();
     const std::lock_guard lock(mutex_);
     record_.after = now;
+    counted_ = start;
+    changed_.notify_all();
   }
 
   void take_sample(GpuSensors& sensors) {
@@ -185,6 +197,8 @@ class Sampler::Shared {
     }
   }
 
+  static constexpr std::chrono::seconds counting_interval{10};  ///< for the checkpoints
+
   const Clock::time_point origin_;
   const Clock::duration interval_;
   std::mutex mutex_;
@@ -192,6 +206,8 @@ class Sampler::Shared {
   SampleSeries series_;
   RankTelemetry record_;
   GpuSample latest_;
+  Clock::time_point counted_;
+  Clock::time_point next_count_;
   bool wanted_ = false;  ///< a sample, ahead of its time
   bool started_ = false;
   bool stopping_ = false;
@@ -211,6 +227,8 @@ RankTelemetry Sampler::stop(std::chrono::milliseconds patience) { return shared_
 RankTelemetry Sampler::so_far() const { return shared_->so_far(); }
 
 GpuSample Sampler::sample_now(std::chrono::milliseconds patience) { return shared_->sample_now(patience); }
+
+void Sampler::count_now(std::chrono::milliseconds patience) { shared_->count_now(patience); }
 
 void Sampler::begin_stage() { shared_->begin_stage(); }
 

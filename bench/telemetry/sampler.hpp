@@ -53,6 +53,8 @@ class Sampler {
   RankTelemetry so_far() const;
   /// Has a sample taken now, and returns it. Nothing in it was read if that takes longer than `patience`.
   GpuSample sample_now(std::chrono::milliseconds patience);
+  /// Has the error counters read now, and waits up to `patience` for that.
+  void count_now(std::chrono::milliseconds patience);
   /// See SampleSeries.
   void begin_stage();
 

@@ -138,7 +138,7 @@ def test_under_mpirun_a_hang_prints_the_command_that_resumes(tmp_path, gpuaccept
 @needs_host_names
 @needs_cuda_build
 @needs_nvml
-def test_a_first_node_that_fails_the_self_test_is_set_aside_and_finished_tests_are_kept(tmp_path):
+def test_a_first_node_that_fails_the_self_test_is_set_aside_and_finished_tests_are_kept(tmp_path, gpuaccept):
     (tmp_path / "site.toml").write_text(ONE_TEST + "nodes = 1\n" + ONE_TEST[ONE_TEST.index("[[") :])
     setup = """export FAKE_HOST=$OMPI_COMM_WORLD_RANK FAKE_GPUS=1
                case $host in a) export FAKE_FAULT=wrong_product ;;  esac"""
@@ -148,6 +148,35 @@ def test_a_first_node_that_fails_the_self_test_is_set_aside_and_finished_tests_a
     assert (done.returncode, verdict["exclude"]) == (3, "a,c"), done.stderr
     assert "the self-test failed" in next(check for check in verdict["checks"] if check["status"] == "fail")["detail"]
     assert [test["test"] for test in verdict["tests"]] == ["transformer-1", "transformer-2"]
+
+    # The record of the three attempts reads as one job's.
+    assert "attempt 3 begins, on 2 hosts. The clock starts again." in done.stderr
+    with h5py.File(tmp_path / "r.h5") as file:
+        first_start = file["attempts/1"].attrs["start_time"]
+        assert first_start < file.attrs["start_time"]
+    assert gpuaccept("report", "r.h5", "--output", "again.html").returncode == 3
+    assert f" · started {first_start}" in (tmp_path / "again.html").read_text()
+    assert gpuaccept("ticket", "r.h5", "--host", "c").returncode == 0
+    assert (tmp_path / "ticket-c.html").read_text().count("<h3>Parts</h3>") == 1
+
+
+@needs_host_names
+@needs_cuda_build
+@needs_nvml
+def test_a_node_is_set_aside_in_the_attempt_that_shows_its_fault_and_is_named_by_serial(tmp_path):
+    (tmp_path / "site.toml").write_text(ONE_TEST)
+    setup = """export FAKE_HOST=$OMPI_COMM_WORLD_RANK FAKE_GPUS=1
+               case $host in a) export NVML_DOUBLE=narrow:0 ;; b) export NVML_DOUBLE=ecc:0 ;; esac"""
+    flags = ("accept", "--plan", "site.toml", "--root", ".", *OUTPUT)
+    done = on_hosts(tmp_path, "abc", setup, *flags, program=EMULATED, LD_LIBRARY_PATH=NVML, FAKE_GRAPH_WALL_MS=20)
+    verdict = json.loads(done.stdout)
+    assert {node["name"]: node["serials"] for node in verdict["nodes"] if node["status"] == "rejected"} == {
+        "a": ["1654922000000"],
+        "b": ["1654922000100"],
+    }
+    before_the_last_attempt = done.stderr.partition("attempt 3 begins")[0]
+    assert "b is set aside" in before_the_last_attempt
+    assert "transformer" not in before_the_last_attempt
 
 
 def test_a_soak_goes_by_the_clock_and_tests_the_fabric_between_its_repeats(tmp_path):

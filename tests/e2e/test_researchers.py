@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -132,6 +133,14 @@ def test_the_example_plots_the_verdicts_throughputs(gpuaccept, results, tmp_path
     }
     assert pd.read_csv(io.StringIO(printed), index_col="gpus").resnet50.to_dict() == pytest.approx(expected, abs=0.06)
     assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_example_reads_the_tests_of_every_attempt(results, tmp_path):
+    load_repeats = runpy.run_path(str(ROOT / "docs" / "plot_scaling.py"))["load_repeats"]
+    with h5py.File(shutil.copy(results, tmp_path / "attempts.h5"), "r+") as file:
+        first = next(iter(file["training"]))
+        file.move(f"training/{first}", f"attempts/1/training/{first}")
+    assert load_repeats(tmp_path / "attempts.h5").equals(load_repeats(results))
 
 
 def test_the_documented_xarray_recipe_gives_the_verdicts_throughput(gpuaccept, tmp_path, monkeypatch, capsys):

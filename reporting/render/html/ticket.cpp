@@ -96,17 +96,35 @@ Html telemetry_of(const HostRun& run) {
               sensor_chart(run, "SM clock", "MHz", &GpuSample::sm_clock_mhz), log);
 }
 
-Html failures_of(const Verdict& verdict, const std::string& host) {
-  Table table({"", "Check", ">Value", ">Threshold", "What was seen"});
+/// The host's faults, each with all the rows that show it. A fault that lasts is found by each attempt of a job.
+std::vector<std::vector<const PartResult*>> faults_of(const Verdict& verdict, const std::string& host) {
+  std::vector<std::vector<const PartResult*>> faults;
   for (const PartResult& row : verdict.parts) {
     const bool blames_it = can_be_culprit(row.part.kind) && row.part.hosts.contains(host);
     if (!falls_short(row.status) || row.effect || !blames_it) continue;
+    const auto is_same_fault = [&](const std::vector<const PartResult*>& rows) {
+      const PartResult& earlier = *rows.back();
+      return earlier.id == row.id && earlier.fault == row.fault && earlier.detail == row.detail &&
+             earlier.status == row.status && earlier.file != row.file;
+    };
+    const auto known = std::ranges::find_if(faults, is_same_fault);
+    (known == faults.end() ? faults.emplace_back() : *known).push_back(&row);
+  }
+  return faults;
+}
+
+Html failures_of(const Verdict& verdict, const std::string& host) {
+  Table table({"", "Check", ">Value", ">Threshold", "What was seen"});
+  for (const std::vector<const PartResult*>& rows : faults_of(verdict, host)) {
+    const auto standing = std::ranges::find(rows, false, &PartResult::replaced);
+    const PartResult& row = standing == rows.end() ? *rows.back() : **standing;
     const Check shown{
         .id = row.id, .test = row.test, .threshold = row.threshold, .comparison = row.comparison, .unit = row.unit};
+    const std::string files = joined(each_of(rows, &PartResult::file), ", ");
     const Html sequel =
         row.replaced ? html("Measured again in {}.", row.replaced_by) : html("<b>Next:</b> {}", row.advice);
     table.add({row.replaced ? html("retested") : badge(row.status), title_of(shown), quantity(row.value, row.unit),
-               threshold_of(shown), html("{}{}<br>{}", row.file.empty() ? "" : row.file + ": ", row.detail, sequel)});
+               threshold_of(shown), html("{}{}<br>{}", files.empty() ? "" : files + ": ", row.detail, sequel)});
   }
   return table.markup();
 }
@@ -127,6 +145,7 @@ std::string to_ticket(const Report& report, const std::string& typed_host) {
   const std::string& host = *found;
 
   Html runs;
+  Html last_parts;
   std::string command_line;
   for (const acceptance::Run* file : report.evidence.results_files()) {
     HostRun run{file->results, host};
@@ -135,8 +154,10 @@ std::string to_ticket(const Report& report, const std::string& typed_host) {
     }
     if (run.ranks.empty()) continue;
     if (command_line.empty()) command_line = run.results.provenance.command_line;
+    const Html parts = identity_of(run);
+    const bool same_parts = std::exchange(last_parts, parts).markup() == parts.markup();
     runs += html("<h2>{}, started {}</h2>{}{}{}", file->file, run.results.provenance.start_time,
-                 subsection("Parts", identity_of(run)), subsection("Against its peers", against_peers(run)),
+                 subsection("Parts", same_parts ? Html() : parts), subsection("Against its peers", against_peers(run)),
                  subsection("Telemetry", telemetry_of(run)));
   }
   std::vector<Culprit> culprits = verdict.culprits;
