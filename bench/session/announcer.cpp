@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "reporting/results/part_names.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/verdict/judge.hpp"
 
@@ -38,7 +39,7 @@ Announcer::News Announcer::announce_telemetry(Results watched) {
   const Rank& gpu = watched.ranks[hottest - watched.telemetry.begin()];
   job_.activity().with([&](RunProgress& now) {
     now.hottest_c = hottest->latest_temperature_c;
-    now.hottest_gpu = std::isnan(now.hottest_c) ? "" : fmt::format("{}, GPU {}", gpu.host, gpu.local_rank);
+    now.hottest_gpu = std::isnan(now.hottest_c) ? "" : host_and_slot_name(gpu);
   });
   watched.complete = true;  // so that the warnings which NCCL has survived count as such
   acceptance::Evidence evidence;

@@ -7,6 +7,7 @@
 
 #include "reporting/analysis/energy.hpp"
 #include "reporting/analysis/step_windows.hpp"
+#include "reporting/results/part_names.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
@@ -14,10 +15,9 @@ namespace {
 GpuSummary identity_of(const Results& results, int rank) {
   const Rank& own = results.ranks[rank];
   const std::string& place = own.pci_address.empty() ? own.device : own.pci_address;
-  return {
-      .host = own.host,
-      .label = fmt::format("GPU {} ({}{})", own.local_rank, place, own.serial.empty() ? "" : ", serial " + own.serial),
-      .name = own.gpu_name};
+  return {.host = own.host,
+          .label = fmt::format("{} ({}{})", slot_name(own), place, own.serial.empty() ? "" : ", serial " + own.serial),
+          .name = own.gpu_name};
 }
 
 /// Whether the sample lies wholly in one of the rank's repeats, `lag_seconds` or more after its start.
@@ -60,12 +60,6 @@ double share_at_work(const TrainingTest& test, std::size_t place) {
   return working_seconds > 0 && span_seconds > working_seconds ? working_seconds / span_seconds : 1;
 }
 
-/// A state that lasts for fewer samples than this may be a change of clocks on its way.
-constexpr int least_lasting_samples = 3;
-
-/// Under MIG there is no utilisation to tell by.
-bool is_working(const GpuSample& sample) { return !(sample.utilization < 0.5); }
-
 }  // namespace
 
 double mean_in_repeats(const Results& results, const TrainingTest& test, std::size_t place, float GpuSample::*sensor,
@@ -80,14 +74,14 @@ double mean_in_repeats(const Results& results, const TrainingTest& test, std::si
   return readings > 0 ? sum / readings : NAN;
 }
 
-bool pcie_fell_under_load(const RankTelemetry& telemetry) {
+bool pcie_fell_under_load(const RankTelemetry& telemetry, const SensorRules& rules) {
   float generation = 0;
   float width = 0;
   int fallen = 0;
   for (const GpuSample& sample : telemetry.samples) {
     const bool lower = sample.pcie_generation < generation || sample.pcie_width < width;
-    fallen = lower && sample.utilization >= 0.5 ? fallen + 1 : 0;
-    if (fallen == least_lasting_samples) return true;
+    fallen = lower && sample.utilization >= rules.working_utilization ? fallen + 1 : 0;
+    if (fallen > 0 && fallen >= rules.least_lasting_samples) return true;
     generation = std::fmax(generation, sample.pcie_generation);
     width = std::fmax(width, sample.pcie_width);
   }
@@ -102,14 +96,22 @@ std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Co
   return *after >= *before ? *after - *before : *after;
 }
 
-GpuSummary summarize_run(const Results& results, int rank) {
+SlowdownCause slowdown_cause(std::uint64_t reasons) {
+  if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0) return SlowdownCause::heat;
+  if ((reasons & slowdown::power_brake) != 0) return SlowdownCause::power_brake;
+  if ((reasons & slowdown::hardware) != 0) return SlowdownCause::hardware;
+  return SlowdownCause::none;
+}
+
+GpuSummary summarize_run(const Results& results, int rank, const SensorRules& rules) {
   const RankTelemetry& telemetry = results.telemetry[rank];
   GpuSummary gpu = identity_of(results, rank);
   int slowed_samples = 0;
   for (const GpuSample& sample : telemetry.samples) {
     if (sample.memory_temperature_c > gpu.max_memory_temp_c.value_or(0))
       gpu.max_memory_temp_c = sample.memory_temperature_c;
-    if (sample.slowdown_reasons > 0 && (sample.slowdown_reasons & slowdown::hardware) != 0 && is_working(sample))
+    const bool is_idle = sample.utilization < rules.working_utilization;  // under MIG it is NaN
+    if (sample.slowdown_reasons > 0 && (sample.slowdown_reasons & slowdown::hardware) != 0 && !is_idle)
       ++slowed_samples;
     if (!std::isnan(sample.temperature_c)) {
       gpu.max_temp_c = std::max<double>(gpu.max_temp_c.value_or(0), sample.temperature_c);
@@ -117,7 +119,8 @@ GpuSummary summarize_run(const Results& results, int rank) {
     if (sample.slowdown_reasons >= 0) gpu.slowdown_reasons = gpu.slowdown_reasons.value_or(0) | sample.slowdown_reasons;
   }
   // By nvml.h, this bit also shows while the clocks change. Heat and the power brake have bits of their own.
-  if (gpu.slowdown_reasons && slowed_samples < least_lasting_samples) *gpu.slowdown_reasons &= ~slowdown::hardware;
+  if (gpu.slowdown_reasons && slowed_samples < rules.least_lasting_samples)
+    *gpu.slowdown_reasons &= ~slowdown::hardware;
   // A row is remapped for an error, even one that the ECC counters missed.
   gpu.corrected_ecc =
       std::max(rise(telemetry, &GpuCounters::corrected_ecc), rise(telemetry, &GpuCounters::corrected_remaps));

@@ -12,8 +12,20 @@ namespace gpuaccept::analysis {
 /// NVML's utilisation is a mean over up to this long, so it still shows the time before a repeat.
 inline constexpr double utilization_lag_seconds = 1;
 
+/// When samples show a state. The policy's section `sensors` explains each number.
+struct SensorRules {
+  double least_lasting_samples = 3;
+  double working_utilization = 0.5;
+  double hotter_by_c = 8;
+  double lower_clock_by = 0.03;
+};
+
+/// What the driver's reasons for a slowdown point to.
+enum class SlowdownCause { none, heat, power_brake, hardware };
+SlowdownCause slowdown_cause(std::uint64_t reasons);
+
 /// A rank's peaks and errors over the whole run.
-GpuSummary summarize_run(const Results& results, int rank);
+GpuSummary summarize_run(const Results& results, int rank, const SensorRules& rules = {});
 
 /// Its utilisation and memory growth in one test. `place` is its index in `test.ranks`.
 GpuSummary summarize_test(const Results& results, const TrainingTest& test, std::size_t place);
@@ -23,7 +35,7 @@ double mean_in_repeats(const Results& results, const TrainingTest& test, std::si
                        std::optional<std::size_t> only = {});
 
 /// Whether its PCIe link stayed for a while under a speed or a width that it had reached, while the GPU was working.
-bool pcie_fell_under_load(const RankTelemetry& telemetry);
+bool pcie_fell_under_load(const RankTelemetry& telemetry, const SensorRules& rules);
 
 /// How far a counter rose; empty unless it was read both before and after.
 std::optional<std::int64_t> rise(const RankTelemetry& telemetry, GpuCounters::Count GpuCounters::*counter);

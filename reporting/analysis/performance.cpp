@@ -3,25 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include "reporting/analysis/statistics.hpp"
-#include "reporting/analysis/step_windows.hpp"
+#include "reporting/analysis/steadiness.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
 
 bool is_timed(float seconds) { return seconds > 0 && std::isfinite(seconds); }
-
-/// Of steps, or of windows.
-double drift_of(const std::vector<double>& seconds) {
-  const auto tenth = std::max<std::ptrdiff_t>(1, std::ssize(seconds) / 10);
-  return median({seconds.end() - tenth, seconds.end()}) / median({seconds.begin(), seconds.begin() + tenth}) - 1;
-}
 
 /// [rank, solo step]. Empty unless every rank was timed, lest the median be that of a lucky few.
 std::vector<std::vector<double>> timed_solo_steps(const TrainingTest& test) {
@@ -46,29 +39,6 @@ void describe_devices(Performance& performance, const std::vector<Rank>& ranks) 
   if (models.size() == 1) performance.gpu_name = *models.begin();
 }
 
-/// One rank's steps are enough, and better than all: a pause makes one step late on each rank, but not the same one.
-void find_delays(std::span<const float> seconds, Repeat& repeat) {
-  const double usual = median({seconds.begin(), seconds.end()});
-  const auto is_late = [&](float step) { return step > late_factor * usual; };
-  for (auto first = std::ranges::find_if(seconds, is_late); first != seconds.end();) {
-    const auto last = std::find_if_not(first, seconds.end(), is_late);
-    if (last - first <= 2) {
-      const double delay = std::accumulate(first, last, 0.0) - usual * static_cast<double>(last - first);
-      repeat.isolated_delay_seconds += delay;
-      repeat.longest_delay_seconds = std::max(repeat.longest_delay_seconds, delay);
-    }
-    first = std::find_if(last, seconds.end(), is_late);
-  }
-}
-
-/// Without the latest step and its neighbours, if it is late.
-double jitter_of(std::vector<double> seconds) {
-  const auto latest = std::ranges::max_element(seconds);
-  if (*latest > late_factor * median(seconds))
-    seconds.erase(latest - (latest == seconds.begin() ? 0 : 1), latest + (latest + 1 == seconds.end() ? 1 : 2));
-  return relative_deviation(seconds);
-}
-
 /// By rank: the longer of its median solo steps, before the training and after it.
 std::map<int, double> solo_seconds_by_rank(const TrainingTest& test, const Probes& probes,
                                            const std::vector<std::vector<double>>& before) {
@@ -86,148 +56,42 @@ std::map<int, double> solo_seconds_by_rank(const TrainingTest& test, const Probe
   return seconds;
 }
 
-/// A shorter repeat's tenth is too few steps for a median that noise cannot move.
-constexpr std::size_t least_steps_for_own_drift = 50;
-
-/// The places on a test's rank axis that are measured together, and each repeat's timed steps.
-struct Rows {
-  const TrainingTest& test;
-  const std::vector<std::size_t>& steps_by_repeat;
-  std::size_t first;
-  std::size_t count;
-};
-
-Repeat& add_repeat(Performance& performance, const Rows& rows, std::size_t repeat, double total_seconds) {
-  const std::size_t steps = rows.steps_by_repeat[repeat];
-  const double step_seconds = total_seconds / static_cast<double>(steps);
-  return performance.repeats.emplace_back(
-      Repeat{.samples_per_second = performance.global_batch() / step_seconds,
-             .step_seconds = step_seconds,
-             .total_seconds = total_seconds,
-             .finished = static_cast<std::int64_t>(steps) >= rows.test.steps_planned[repeat]});
-}
-
-void measure_steps(Performance& performance, const Rows& rows) {
-  const auto& [test, steps_by_repeat, first, count] = rows;
-  std::vector<double> all_steps;
-  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
-    const std::size_t steps = steps_by_repeat[repeat];
-    if (steps == 0) continue;
-    std::vector<double> slowest(steps);  // [step]: a step lasts until its last rank is done
-    double total_seconds = 0;
-    std::size_t last_rank = first;
-    for (std::size_t rank = first; rank < first + count; ++rank) {
-      const auto row = test.row(test.step_seconds, repeat, rank);
-      double sum = 0;
-      for (std::size_t step = 0; step < steps; ++step) {
-        sum += row[step];
-        slowest[step] = std::max<double>(slowest[step], row[step]);
-      }
-      if (sum > total_seconds) last_rank = rank;
-      total_seconds = std::max(total_seconds, sum);
-    }
-    find_delays(test.row(test.step_seconds, repeat, last_rank).first(steps),
-                add_repeat(performance, rows, repeat, total_seconds));
-    if (steps >= least_steps_for_own_drift)
-      performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(slowest));
-    append(all_steps, slowest);
-  }
-  if (all_steps.size() < least_steps_for_trend) return;
-  performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(all_steps));
-  performance.jitter = jitter_of(std::move(all_steps));
-}
-
-/// The late steps of one group in one repeat. Two in a row may be one pause that the ranks met in different steps, so
-/// only the longer counts.
-void find_delays(std::span<const OutlyingStep* const> late, double usual_seconds, Repeat& repeat) {
-  for (std::size_t first = 0, end = 0; first < late.size(); first = end) {
-    for (end = first + 1; end < late.size() && late[end]->step == late[end - 1]->step + 1;) ++end;
-    if (end - first > 2) continue;
-    const double delay = std::max(late[first]->seconds, late[end - 1]->seconds) - usual_seconds;
-    repeat.isolated_delay_seconds += delay;
-    repeat.longest_delay_seconds = std::max(repeat.longest_delay_seconds, delay);
-  }
-}
-
-/// As jitter_of() gives it from the steps.
-double jitter_of(const std::vector<Pace>& paces) {
-  double steps = 0;
-  double sum = 0;
-  double squares = 0;
-  double longest = 0;
-  for (const Pace& pace : paces) {
-    steps += pace.steps();
-    sum += pace.total_seconds();
-    squares += pace.steps() * (std::pow(pace.cell.mean_seconds, 2) + std::pow(pace.cell.deviation_seconds, 2));
-    longest = std::max<double>(longest, pace.cell.longest_seconds);
-  }
-  if (longest > late_factor * sum / steps) {
-    steps -= 1;
-    sum -= longest;
-    squares -= longest * longest;
-  }
-  return std::sqrt(std::max(0.0, squares * steps / (sum * sum) - 1));
-}
-
-/// The same figures of a summarised test. `late` are the outlying steps of these rows.
-void measure_windows(Performance& performance, const Rows& rows, const std::vector<const OutlyingStep*>& late) {
-  const auto& [test, steps_by_repeat, first, count] = rows;
-  std::vector<Pace> all_paces;
-  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
-    std::vector<std::size_t> windows;
-    std::vector<double> sums(count);
-    for (std::size_t at = 0; at < test.windows.size(); ++at) {
-      const StepWindow& window = test.windows[at];
-      if (std::cmp_not_equal(window.repeat, repeat) ||
-          std::cmp_greater_equal(window.first_step, steps_by_repeat[repeat]))
-        continue;
-      windows.push_back(at);
-      for (std::size_t row = 0; row < count; ++row)
-        sums[row] += Pace{window, test.cell(at, first + row)}.total_seconds();
-    }
-    if (windows.empty()) continue;
-    const auto last = std::ranges::max_element(sums);
-    const std::size_t last_rank = first + (last - sums.begin());
-    const auto paces = each_of(windows, [&](std::size_t at) {
-      return Pace{rows.test.windows[at], rows.test.cell(at, last_rank)};
-    });
-    const std::vector<double> usual = each_of(paces, &Pace::usual_seconds);
-    std::vector<const OutlyingStep*> own = late;
-    std::erase_if(own, [&](const OutlyingStep* step) {
-      return std::cmp_not_equal(step->repeat, repeat) || !std::isfinite(step->loss);
-    });
-    Repeat& made = add_repeat(performance, rows, repeat, *last);
-    find_delays(own, median(usual), made);
-    // Several groups' pauses do not add up.
-    const std::vector<double> delays = each_of(paces, [](const Pace& pace) { return double{pace.cell.delay_seconds}; });
-    made.isolated_delay_seconds =
-        std::min(made.isolated_delay_seconds, std::accumulate(delays.begin(), delays.end(), 0.0));
-    made.longest_delay_seconds = std::min(made.longest_delay_seconds, made.isolated_delay_seconds);
-    performance.drift = std::max<std::optional<double>>(performance.drift, drift_of(usual));
-    append(all_paces, paces);
-  }
-  if (!all_paces.empty() &&
-      std::accumulate(steps_by_repeat.begin(), steps_by_repeat.end(), std::size_t{0}) >= least_steps_for_trend)
-    performance.jitter = jitter_of(all_paces);
-  // One window shows no change, whatever happened in it.
-  if (all_paces.size() < 2) return performance.drift.reset();
-  performance.drift =
-      std::max<std::optional<double>>(performance.drift, drift_of(each_of(all_paces, &Pace::usual_seconds)));
-}
-
-Performance measure_rows(const Rows& rows, const std::vector<Rank>& ranks,
-                         const std::vector<const OutlyingStep*>& late) {
-  const TrainingTest& test = rows.test;
+/// `steps_by_repeat` has each repeat's timed steps.
+Performance measure_group(const GroupOfTest& group, const std::vector<std::size_t>& steps_by_repeat,
+                          const std::vector<Rank>& ranks, const TrendRules& rules) {
+  const TrainingTest& test = group.test;
   Performance performance{.name = test.name,
                           .workload = test.workload,
                           .world_size = test.world_size(),
                           .backend = test.backend,
                           .flops_per_step = test.flops_per_step,
                           .further_repeats = test.further_repeats};
-  const auto members = std::span(test.ranks).subspan(rows.first, rows.count);
+  const auto members = std::span(test.ranks).subspan(group.first_place, group.places);
   performance.ranks.assign(members.begin(), members.end());
   describe_devices(performance, ranks);
-  test.summarised ? measure_windows(performance, rows, late) : measure_steps(performance, rows);
+
+  std::vector<Pace> all_paces;
+  double all_steps = 0;
+  for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
+    if (steps_by_repeat[repeat] == 0) continue;
+    const RepeatSteps read = steps_of_repeat(group, repeat, steps_by_repeat[repeat]);
+    const IsolatedDelays delays = isolated_delays_of(read);
+    const auto steps = static_cast<double>(steps_by_repeat[repeat]);
+    const double step_seconds = read.total_seconds / steps;
+    performance.repeats.push_back(
+        {.samples_per_second = performance.global_batch() / step_seconds,
+         .step_seconds = step_seconds,
+         .total_seconds = read.total_seconds,
+         .finished = std::cmp_greater_equal(steps_by_repeat[repeat], test.steps_planned[repeat]),
+         .isolated_delay_seconds = delays.total_seconds,
+         .longest_delay_seconds = delays.longest_seconds});
+    if (steps >= rules.least_steps_of_a_repeat) performance.drift = std::max(performance.drift, drift_of(read.paces));
+    append(all_paces, read.paces);
+    all_steps += steps;
+  }
+  if (all_paces.empty() || all_steps < rules.least_steps) return performance;
+  performance.drift = std::max(performance.drift, drift_of(all_paces));
+  performance.jitter = jitter_of(all_paces);
   return performance;
 }
 
@@ -283,16 +147,16 @@ std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
   return steps;
 }
 
-Performance measure(const TrainingTest& test, const Results& results) {
+Performance measure(const TrainingTest& test, const Results& results, const TrendRules& rules) {
   const std::vector<Rank>& ranks = results.ranks;
   std::vector<std::size_t> steps_by_repeat(test.repeats());
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) steps_by_repeat[repeat] = timed_steps(test, repeat);
   const auto late = outlying_steps_by_group(test, ranks.size());
-  Performance whole = measure_rows({test, steps_by_repeat, 0, test.ranks.size()}, ranks,
-                                   each_of(test.outlying_steps, [](const OutlyingStep& step) { return &step; }));
+  const auto all_late = each_of(test.outlying_steps, [](const OutlyingStep& step) { return &step; });
+  Performance whole = measure_group({test, 0, test.ranks.size(), all_late}, steps_by_repeat, ranks, rules);
   const auto size = static_cast<std::size_t>(test.world_size());
   for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size)
-    whole.groups.push_back(measure_rows({test, steps_by_repeat, first, size}, ranks, late[first / size]));
+    whole.groups.push_back(measure_group({test, first, size, late[first / size]}, steps_by_repeat, ranks, rules));
 
   const auto solo = timed_solo_steps(test);
   if (solo.empty()) return whole;

@@ -57,13 +57,16 @@ struct Performance {
   std::optional<double> step_seconds() const;
 };
 
-/// A test has no drift or jitter with fewer steps than this, as a tenth of them would be none.
-inline constexpr std::size_t least_steps_for_trend = 10;
+/// How many steps it takes to show drift and jitter. The policy's section `step_drift` explains each number.
+struct TrendRules {
+  double least_steps = 10;
+  double least_steps_of_a_repeat = 50;
+};
 
 /// How many of a repeat's first steps have a time above 0 on every rank. Only these are ever used.
 std::size_t timed_steps(const TrainingTest& test, std::size_t repeat);
 
-Performance measure(const TrainingTest& test, const Results& results);
+Performance measure(const TrainingTest& test, const Results& results, const TrendRules& rules = {});
 
 /// Where the stated throughput is further than `tolerance` from global batch / step time, the second is used.
 Performance measure(const Summary& summary, double tolerance);

@@ -7,8 +7,6 @@
 
 #include <fmt/format.h>
 
-#include "reporting/analysis/gpu_activity.hpp"
-
 namespace gpuaccept::analysis {
 namespace {
 
@@ -46,14 +44,14 @@ void gather_round(const ProbeRound& round, GatheredMeasure& gathered) {
   }
 }
 
-Readings readings_of(const RateSamples& samples) {
+Readings readings_of(const RateSamples& samples, double late_from) {
   Readings readings;
   for (const auto& [pair, rates] : samples) {
     if (rates.empty()) continue;
     Reading reading{typical_rate(rates), std::ranges::max(rates)};
     double delay = 0;  // in usual samples' times
     for (const double rate : rates) {
-      if (rate * late_factor >= reading.typical.value) continue;
+      if (rate * late_from >= reading.typical.value) continue;
       ++reading.late;
       delay += reading.typical.value / rate - 1;
     }
@@ -96,7 +94,8 @@ double active_nvlinks(const RankTelemetry& telemetry) {
 
 }  // namespace
 
-std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test) {
+std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test,
+                                 double late_from) {
   // The released probes come first, in their usual order, and then any others by name.
   std::map<std::tuple<std::ptrdiff_t, std::string, std::string, std::string>, GatheredMeasure> by_probe;
   const auto add = [&](const ProbeRound& round) {
@@ -113,8 +112,8 @@ std::vector<Measure> measures_of(const Results& results, const std::optional<std
   std::vector<Measure> measures;
   for (auto& [key, gathered] : by_probe) {
     Measure& measure = measures.emplace_back(std::move(gathered.measure));
-    measure.first = readings_of(gathered.first);
-    measure.recheck = readings_of(gathered.recheck);
+    measure.first = readings_of(gathered.first, late_from);
+    measure.recheck = readings_of(gathered.recheck, late_from);
     for (const auto& [pair, rates] : gathered.first) {
       if (!measure.first.contains(pair.first)) measure.untimed.push_back(pair.first);
     }
@@ -125,7 +124,7 @@ std::vector<Measure> measures_of(const Results& results, const std::optional<std
 /// It shows where `is_odd` holds of this GPU's reading and the usual one of its model. `text` is given both.
 struct Causes::Symptom {
   Sensor sensor;
-  bool (*is_odd)(double own, double usual);
+  std::function<bool(double own, double usual)> is_odd;
   std::string_view text;
   std::string_view advice;
   bool is_fault = true;
@@ -162,19 +161,20 @@ Cause Causes::in_host_link(int rank) {
 
 Cause Causes::in_clocks(int rank) {
   constexpr std::string_view cooling = "Check its heat sink, its fans or coolant, and the air that reaches it.";
-  const std::uint64_t reasons = summarize_run(results_, rank).slowdown_reasons.value_or(0);
-  if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0)
-    return {"thermally throttled", std::string(cooling)};
-  if ((reasons & slowdown::power_brake) != 0) {
-    return {"held back by the power brake", "Check the host's power supplies and its BMC's log."};
+  switch (slowdown_cause(summarize_run(results_, rank, rules_).slowdown_reasons.value_or(0))) {
+    case SlowdownCause::heat:
+      return {"thermally throttled", std::string(cooling)};
+    case SlowdownCause::power_brake:
+      return {"held back by the power brake", "Check the host's power supplies and its BMC's log."};
+    case SlowdownCause::hardware:
+      return {"in hardware slowdown", "Check its cooling and power, and the BMC's log."};
+    case SlowdownCause::none:
+      break;
   }
-  if ((reasons & slowdown::hardware) != 0)
-    return {"in hardware slowdown", "Check its cooling and power, and the BMC's log."};
   constexpr std::string_view advice =
       "Compare its power limit and clocks with a good GPU's, in 'nvidia-smi -q -d POWER,CLOCK'.";
-  // A board's slot alone is worth up to 7 C.
-  const auto is_hotter = [](double own, double usual) { return own >= usual + 8; };
-  const auto is_slower = [](double own, double usual) { return own < 0.97 * usual; };
+  const auto is_hotter = [&](double own, double usual) { return own >= usual + rules_.hotter_by_c; };
+  const auto is_slower = [&](double own, double usual) { return own < (1 - rules_.lower_clock_by) * usual; };
   return first_symptom(
       rank, {{highest_of(&GpuSample::temperature_c), is_hotter, "at up to {:.0f} C against {:.0f}", cooling},
              {mean_during(measure_, &GpuSample::memory_clock_mhz), is_slower,

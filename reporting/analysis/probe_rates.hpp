@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/results/results.hpp"
 
@@ -40,8 +41,10 @@ struct Measure {
 };
 
 /// A rank that copied to several peers is read by the best of them: one bad GPU slows a copy of each of the others.
-/// With `only_test`, just that test's measures; or, if it is empty, just those before any training.
-std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test = {});
+/// With `only_test`, just that test's measures; or, if it is empty, just those before any training. A sample is late
+/// when it takes `late_from` times as long as its rank's median.
+std::vector<Measure> measures_of(const Results& results, const std::optional<std::string>& only_test = {},
+                                 double late_from = late_factor);
 
 struct Cause {
   std::string seen;  ///< "thermally throttled"; empty when the telemetry shows none
@@ -52,7 +55,8 @@ struct Cause {
 /// Why GPUs were slow in one measure, as far as the run's telemetry tells.
 class Causes {
  public:
-  Causes(const Results& results, const Measure& measure) : results_(results), measure_(measure) {}
+  Causes(const Results& results, const Measure& measure, const SensorRules& rules)
+      : results_(results), measure_(measure), rules_(rules) {}
 
   Cause of(int rank);
 
@@ -64,6 +68,7 @@ class Causes {
 
   const Results& results_;
   const Measure& measure_;
+  SensorRules rules_;
   /// Sorted, by symptom and GPU model. To gather them reads every GPU's telemetry.
   std::map<std::pair<std::string_view, std::string>, std::vector<double>> readings_;
 };

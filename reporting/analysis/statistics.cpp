@@ -11,11 +11,10 @@ namespace {
 /// A normal distribution's quartiles lie this many standard deviations from its median.
 constexpr double quartile_deviations = 0.6745;
 
-/// The least of n normal values lies about sqrt(2 ln n) deviations out. With this margin, about one fleet in a thousand
-/// has a part that lies further: 3.5 deviations for 8 parts, and 5 for 4,096.
-double deviations_of_the_slowest(std::size_t parts) {
-  constexpr double margin = 64;
-  return std::sqrt(2 * std::log(margin * static_cast<double>(parts)));
+/// The least of n normal values lies about sqrt(2 ln n) deviations out. With the usual margin, about one fleet in a
+/// thousand has a part that lies further: 3.5 deviations for 8 parts, and 5 for 4,096.
+double deviations_of_the_slowest(std::size_t parts, const PeerRules& rules) {
+  return std::sqrt(2 * std::log(std::max(1.0, rules.spread_margin) * static_cast<double>(parts)));
 }
 
 const Rate& upper_median(std::span<const Rate> sorted) { return sorted[sorted.size() / 2]; }
@@ -24,7 +23,7 @@ const Rate& upper_median(std::span<const Rate> sorted) { return sorted[sorted.si
 double healthy_spread(std::span<const Rate> sorted, const PeerRules& rules) {
   if (static_cast<double>(sorted.size()) < rules.least_parts_for_spread) return 0;
   const double deviation = (sorted[sorted.size() * 3 / 4].value / upper_median(sorted).value - 1) / quartile_deviations;
-  return deviation * deviations_of_the_slowest(sorted.size());
+  return deviation * deviations_of_the_slowest(sorted.size(), rules);
 }
 
 /// The relative standard deviation of one measurement, as the repeats of the usual part show it. Most parts must have
@@ -56,7 +55,7 @@ Sides deviations_between(std::span<const Rate> sorted, const PeerRules& rules) {
 /// Without repeats, the differences between the parts stand in for them, if they are wide on both sides.
 double scatter_between_parts(std::span<const Rate> sorted, const PeerRules& rules) {
   const Sides sides = deviations_between(sorted, rules);
-  const bool wide_on_both_sides = sides.narrower * deviations_of_the_slowest(sorted.size()) > rules.least_lead;
+  const bool wide_on_both_sides = sides.narrower * deviations_of_the_slowest(sorted.size(), rules) > rules.least_lead;
   return wide_on_both_sides ? sides.wider : 0;
 }
 
@@ -64,7 +63,7 @@ double scatter_between_parts(std::span<const Rate> sorted, const PeerRules& rule
 double excused_by_scatter(std::span<const Rate> sorted, const PeerRules& rules) {
   const std::optional<double> of_repeats = scatter_of_repeats(sorted);
   const double deviation = of_repeats ? *of_repeats : scatter_between_parts(sorted, rules);
-  const double unluckiest_share = std::exp(-deviation * deviations_of_the_slowest(sorted.size()));
+  const double unluckiest_share = std::exp(-deviation * deviations_of_the_slowest(sorted.size(), rules));
   if (1 - unluckiest_share <= rules.least_lead) return 0;
   return 1 - unluckiest_share * (1 - rules.least_lead);
 }
@@ -148,14 +147,14 @@ Rate best_of_repeats(std::span<const double> repeats) {
 
 PeerComparison PeerGroupRate::compare(const Rate& part) const {
   const double ratio = part.value / rate.value;
-  const Rate difference{ratio, std::hypot(part.relative_error, rate.relative_error)};
-  return {rate.value, 1 - ratio, ratio * noise_of(difference), spread, scatter};
+  const double relative_error = std::hypot(part.relative_error, rate.relative_error);
+  return {rate.value, 1 - ratio, ratio * standard_errors * relative_error, spread, scatter};
 }
 
 PeerGroupRate find_peers(std::span<const Rate> rates, const PeerRules& rules) {
   std::vector<Rate> sorted(rates.begin(), rates.end());
   std::ranges::sort(sorted, {}, &Rate::value);
-  PeerGroupRate peers{.scatter = excused_by_scatter(sorted, rules)};
+  PeerGroupRate peers{.scatter = excused_by_scatter(sorted, rules), .standard_errors = rules.standard_errors};
   const std::span<const Rate> reference = reference_group(sorted, peers.scatter, rules);
   peers.rate = upper_median(reference);
   peers.rate.relative_error /= std::sqrt(std::max(1.0, static_cast<double>(reference.size()) - 1));
@@ -163,12 +162,13 @@ PeerGroupRate find_peers(std::span<const Rate> rates, const PeerRules& rules) {
   peers.scatter_hides_a_gap = peers.scatter > 0 && 1 - sorted.front().value / sorted.back().value >= rules.least_lead;
 
   const double healthy_lead =
-      deviations_between(reference, rules).narrower * deviations_of_the_slowest(reference.size());
+      deviations_between(reference, rules).narrower * deviations_of_the_slowest(reference.size(), rules);
   const double lead = std::max({rules.least_lead, peers.scatter, healthy_lead});
   peers.faster_few = parts_ahead(rates, peers.rate.value, lead);
   // One or two parts are more easily ahead by chance.
   if (static_cast<double>(peers.faster_few.size()) < rules.least_fast_parts)
-    peers.faster_few = parts_ahead(rates, peers.rate.value, std::max(2 * rules.least_lead, lead));
+    peers.faster_few =
+        parts_ahead(rates, peers.rate.value, std::max(rules.lead_factor_of_a_few * rules.least_lead, lead));
   if (!peers.faster_few.empty())
     peers.faster_rate = upper_median(std::span(sorted).last(peers.faster_few.size())).value;
   return peers;

@@ -11,7 +11,8 @@ namespace gpuaccept::analysis {
 
 double mean(std::span<const double> values);
 double median(std::vector<double> values);
-/// A step or a sample is late when it takes this many times as long as its median.
+/// A step is late when it takes this many times as long as its median. It belongs to the format of the results, and is
+/// no key of the policy: a long test keeps only the steps that were late by it.
 inline constexpr double late_factor = 1.5;
 
 /// (max - min) / mean.
@@ -38,15 +39,15 @@ Rate typical_rate(std::span<const double> samples);
 /// The best of a part's measurements, and how they scatter. Needs at least one, and all above 0.
 Rate best_of_repeats(std::span<const double> repeats);
 
-/// The shortfall that the scatter of a rate's samples could explain: three standard errors.
-inline double noise_of(const Rate& rate) { return 3 * rate.relative_error; }
-
 /// When faster parts become the reference for the rest. The policy's section `peers` explains each number.
 struct PeerRules {
   double least_fast_parts = 3;
   double least_fast_share = 0.25;
   double agree_within = 0.05;
   double least_parts_for_spread = 8;
+  double spread_margin = 64;
+  double standard_errors = 3;
+  double lead_factor_of_a_few = 2;
   double least_lead = INFINITY;  ///< the shortfall from which a part warns; a smaller gap does not matter
 };
 
@@ -54,7 +55,7 @@ struct PeerRules {
 struct PeerComparison {
   double peers_rate = 0;
   double shortfall = 0;  ///< negative for a part that is faster
-  double noise = 0;      ///< the shortfall that the samples' scatter could explain: three standard errors
+  double noise = 0;      ///< the shortfall that the samples' scatter could explain
   double spread = 0;     ///< the shortfall that the slowest of this many healthy parts could have; it excuses a warning
   double scatter = 0;    ///< the shortfall that an erratic test gives healthy parts; it excuses a failure too
 };
@@ -64,8 +65,9 @@ struct PeerGroupRate {
   /// The median of a fast group that meets the PeerRules. Without one, the median of all: the faster of the middle two,
   /// so that a slow half still shows.
   Rate rate;
-  double spread = 0;   ///< as in PeerComparison; 0 for few parts
-  double scatter = 0;  ///< as in PeerComparison; 0 unless it is past the warning limit
+  double spread = 0;           ///< as in PeerComparison; 0 for few parts
+  double scatter = 0;          ///< as in PeerComparison; 0 unless it is past the warning limit
+  double standard_errors = 0;  ///< of the PeerRules
 
   // In these two cases nobody can be blamed, and yet the parts are not shown to be sound.
 

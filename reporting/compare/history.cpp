@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "reporting/analysis/fabric.hpp"
+#include "reporting/results/part_names.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -58,7 +59,7 @@ class PartsOfRun {
     if (kind == Kind::fleet) return {"fleet", {kind, "the whole fleet"}};
     const Rank& own = results_.ranks[rank];
     if (kind == Kind::gpu) {
-      const std::string name = fmt::format("{}, {} {}", own.host, own.has_gpu() ? "GPU" : "local rank", own.local_rank);
+      const std::string name = host_and_slot_name(own);
       return {"gpu " + (!own.serial.empty()     ? own.serial
                         : !own.gpu_uuid.empty() ? own.gpu_uuid
                                                 : name),
@@ -71,8 +72,7 @@ class PartsOfRun {
       return {"host " + own.host, {kind, own.host, own.host, serial}};
     }
     const std::string& port = ports_[rank];
-    const std::string name =
-        port.empty() ? fmt::format("the link of {}, GPU {}", own.host, own.local_rank) : own.host + ", " + port;
+    const std::string name = port.empty() ? "the link of " + host_and_slot_name(own) : own.host + ", " + port;
     Named adapter{"adapter " + name, {kind, name, own.host}};
     if (host == hosts_.end()) return adapter;
     if (const auto known = std::ranges::find(host->second->rdma_ports, port, &NetworkPort::name);

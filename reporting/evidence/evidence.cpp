@@ -9,6 +9,8 @@
 
 #include "reporting/analysis/energy.hpp"
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/evidence/threads.hpp"
+#include "reporting/results/part_names.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -43,7 +45,7 @@ class TestList {
   std::map<std::set<std::string>, std::vector<std::size_t>> by_hosts_;
 };
 
-void add_tests_of_runs(TestList& list, const Evidence& evidence) {
+void add_tests_of_runs(TestList& list, const Evidence& evidence, const analysis::TrendRules& rules) {
   std::map<std::string, std::string> accepted_in;  // by host: the file of its first acceptance
   for (const Run* run : in_order_of_time(evidence)) {
     const Results& results = run->results;
@@ -53,10 +55,18 @@ void add_tests_of_runs(TestList& list, const Evidence& evidence) {
       if (results.from_accept()) accepted_in.try_emplace(host, job);
       is_retest = is_retest || (accepted_in.contains(host) && accepted_in.at(host) != job);
     }
-    for (const TrainingTest& test : results.training) {
+    auto joules = std::async(launch_for(results), [&] {
+                    return each_of(results.training, [&](const TrainingTest& test) {
+                      return analysis::joules_per_sample(results, test);
+                    });
+                  }).share();
+    std::vector<Performance> measured_tests =
+        each_of(results.training, [&](const TrainingTest& test) { return analysis::measure(test, results, rules); });
+    for (std::size_t at = 0; at < results.training.size(); ++at) {
+      const TrainingTest& test = results.training[at];
       if (!run->continued_in.empty() && !ran_to_the_end(test)) continue;  // a later attempt ran it again
-      Performance measured = analysis::measure(test, results);
-      measured.joules_per_sample = analysis::joules_per_sample(results, test);
+      Performance& measured = measured_tests[at];
+      measured.joules_per_sample = joules.get()[at];
       measured.file = run->file;
       measured.from_later_file = is_retest;
       list.add({std::move(measured), {run, {&test}}}, accepted_in.empty());
@@ -115,9 +125,9 @@ std::vector<const Run*> in_order_of_time(const Evidence& evidence) {
   return runs;
 }
 
-std::vector<CombinedTest> combine_tests(const Evidence& evidence, double tolerance) {
+std::vector<CombinedTest> combine_tests(const Evidence& evidence, double tolerance, const analysis::TrendRules& rules) {
   TestList list;
-  add_tests_of_runs(list, evidence);
+  add_tests_of_runs(list, evidence, rules);
   for (Summary summary : evidence.summaries) {
     summary.workload = with_defaults(summary.workload);
     if (summary.gpu_name.empty()) summary.gpu_name = evidence.gpu_name;
@@ -155,10 +165,8 @@ std::vector<Input> inputs_of(const Evidence& evidence) {
 
 std::string name_of_rank(const Results& results, int rank) {
   const Rank& own = results.ranks.at(rank);
-  if (!own.has_gpu()) return fmt::format("{}, rank {}", own.host, rank);
-  // The number is only its place among the host's ranks, so something that stays with the board follows it.
-  const std::string identity = own.serial.empty() ? own.gpu_uuid : "serial " + own.serial;
-  return fmt::format("{}, GPU {}{}{}", own.host, own.local_rank, identity.empty() ? "" : ", ", identity);
+  // A CPU has no board, and its rank is what the launcher's messages show.
+  return own.has_gpu() ? gpu_and_board_name(own) : fmt::format("{}, rank {}", own.host, rank);
 }
 
 }  // namespace gpuaccept::acceptance

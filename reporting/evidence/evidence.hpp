@@ -102,7 +102,7 @@ struct CombinedTest {
 /// The evidence's tests, by model and size, each under a name of its own. Results of one workload on the same GPUs
 /// become one test's repeats, until an acceptance makes later runs its retests. Runs on different hosts stay apart,
 /// since a mean would hide the slow ones. `tolerance` is for summaries, as in analysis::measure().
-std::vector<CombinedTest> combine_tests(const Evidence& evidence, double tolerance);
+std::vector<CombinedTest> combine_tests(const Evidence& evidence, double tolerance, const analysis::TrendRules& rules);
 
 /// The runs and their earlier attempts, by their start. The order in which the files were given has no say.
 std::vector<const Run*> in_order_of_time(const Evidence& evidence);

@@ -8,6 +8,7 @@
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/port_findings.hpp"
+#include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
@@ -86,11 +87,11 @@ void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTele
 
 void add_faults_of_rank(const Results& results, int rank, const Policy& policy, std::vector<Finding>& findings) {
   const RankTelemetry& telemetry = results.telemetry[rank];
-  const GpuSummary gpu = analysis::summarize_run(results, rank);
+  const GpuSummary gpu = analysis::summarize_run(results, rank, sensor_rules(policy));
   GpuFaults faults(findings, gpu, rank);
   faults.add_fatal_ones();
   add_counted_errors(faults, gpu, telemetry, policy);
-  faults.add("pcie.downgraded", analysis::pcie_fell_under_load(telemetry) ? 1 : 0);
+  faults.add("pcie.downgraded", analysis::pcie_fell_under_load(telemetry, sensor_rules(policy)) ? 1 : 0);
   // A node check that only reads a GPU may see the faults of another job's program.
   constexpr std::array of_programs{13, 31, 43, 45};
   const bool only_read = results.from_node_check() && results.probes.rounds.empty();

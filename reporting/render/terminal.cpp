@@ -143,26 +143,26 @@ void add_checks(Page& page, const Verdict& verdict) {
   page.table(rows, one_test ? "<><*<" : "<<><*<");
 }
 
-void add_advice(Page& page, const std::vector<Check>& checks, const std::vector<Finding>& findings) {
+void add_advice(Page& page, const Verdict& verdict) {
   std::set<std::string> given;
-  for (const Finding& finding : findings) given.insert(finding.advice);  // it stands with the finding
-  for (const Status status : {Status::fail, Status::warn, Status::not_measured, Status::not_applicable}) {
-    for (const Check& check : checks) {
-      const bool repeated = given.contains(check.advice);
-      const bool faulty = status == Status::fail || status == Status::warn;
-      if (check.status != status || check.explained || (!faulty && (check.advice.empty() || repeated))) continue;
-      page.blank_line();
-      const std::string value = check.unit.empty() || !faulty ? "" : quantity(check.value, check.unit) + ", ";
-      page.paragraph(fmt::format("{} [{}]: {}{}", title_of(check), name_of(status), value, check.detail));
-      if (!check.hosts().empty()) page.paragraph("Hosts: " + short_list(check.hosts()), "  ");
-      if (!check.ranks().empty()) page.paragraph("Ranks: " + short_list(check.ranks()), "  ");
-      const bool has_named_faults =
-          std::ranges::any_of(check.faults, [&](const std::string& id) { return id != check.id; });
-      if (status == Status::fail && has_named_faults)
-        page.paragraph("Faults: " + short_list(each_of(check.faults)), "  ");
-      if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");
-      given.insert(check.advice);
-    }
+  for (const Finding& finding : verdict.findings) given.insert(finding.advice);  // it stands with the finding
+  for (const Check* each : most_urgent_first(verdict)) {
+    const Check& check = *each;
+    const Status status = check.status;
+    const bool repeated = given.contains(check.advice);
+    const bool faulty = falls_short(status);
+    if (status == Status::pass || check.explained || (!faulty && (check.advice.empty() || repeated))) continue;
+    page.blank_line();
+    const std::string value = check.unit.empty() || !faulty ? "" : quantity(check.value, check.unit) + ", ";
+    page.paragraph(fmt::format("{} [{}]: {}{}", title_of(check), name_of(status), value, check.detail));
+    if (!check.hosts().empty()) page.paragraph("Hosts: " + short_list(check.hosts()), "  ");
+    if (!check.ranks().empty()) page.paragraph("Ranks: " + short_list(check.ranks()), "  ");
+    const bool has_named_faults =
+        std::ranges::any_of(check.faults, [&](const std::string& id) { return id != check.id; });
+    if (status == Status::fail && has_named_faults)
+      page.paragraph("Faults: " + short_list(each_of(check.faults)), "  ");
+    if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");
+    given.insert(check.advice);
   }
 }
 
@@ -225,7 +225,7 @@ std::string to_terminal(const Verdict& verdict, bool colour) {
   add_rates(page, verdict.tests);
   if (verdict.goodput) add_goodput(page, *verdict.goodput);
   add_checks(page, verdict);
-  add_advice(page, verdict.checks, verdict.findings);
+  add_advice(page, verdict);
   add_findings(page, verdict.findings);
   add_replacements(page, verdict.replacements);
   add_drain_advice(page, drain_advice(verdict));

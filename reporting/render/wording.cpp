@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cmath>
+#include <map>
+#include <tuple>
 
 #include "reporting/text/utf8.hpp"
 
@@ -41,6 +43,19 @@ std::string remarks_on(const Verdict& verdict) {
 }
 
 std::string title_of(const Check& check) { return check.test.empty() ? check.id : check.id + " of " + check.test; }
+
+std::vector<const Check*> most_urgent_first(const Verdict& verdict) {
+  std::multimap<std::tuple<int, bool, std::size_t>, const Check*> in_order;
+  for (const Check& check : verdict.checks) {
+    const bool is_optional_gap = check.status == Status::not_measured && !check.required;
+    const int urgency = severity(is_optional_gap ? Status::pass : check.status);
+    const std::size_t hosts = check.hosts().size();
+    const bool names_parts = falls_short(check.status) && hosts > 0;
+    const std::size_t breadth = names_parts ? std::max(hosts, check.ranks().size()) : SIZE_MAX;
+    in_order.emplace(std::tuple(-urgency, check.explained, breadth), &check);
+  }
+  return each_of(in_order, [](const auto& entry) { return entry.second; });
+}
 
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too) {
   std::vector<std::string> ids;

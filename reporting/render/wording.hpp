@@ -26,6 +26,10 @@ std::string remarks_on(const Verdict& verdict);
 /// "stability of resnet50-8", or the id alone for a check of a whole run.
 std::string title_of(const Check& check);
 
+/// The order in which every form gives its advice: failures, the gaps that block a pass, warnings, and then the rest.
+/// Among equals a cause comes before an effect, and a check that names few parts before one that names many.
+std::vector<const Check*> most_urgent_first(const Verdict& verdict);
+
 /// The ids of the checks with this status, each once. Optional ones that were not measured need `optional_too`.
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too = false);
 

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -15,7 +16,8 @@ std::vector<PolicySection> policy_sections() {
   static constexpr std::array switches{allow_tiny_model, judge_speed_on_cpu};
   std::vector<PolicySection> sections{
       {"run", "", switches},
-      {"peers", "What a part is compared with, among like GPUs, groups, hosts or links.", peer_limits::all}};
+      {"peers", "What a part is compared with, among like GPUs, groups, hosts or links.", peer_limits::all},
+      {"sensors", "When a GPU's samples show a state.", sensor_limits::all}};
   for (const Rule* rule : rules::all) {
     if (!rule->limits.empty()) sections.push_back({rule->id, rule->value, rule->limits});
   }

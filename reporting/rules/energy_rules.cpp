@@ -10,6 +10,15 @@ namespace {
 
 constexpr Limit most_memory_kept{"memory_released.fail_above_mib_count", 64, Unit::mib, Source::ours, fails_above};
 constexpr Limit least_gpu_use{"gpu_used.warn_below", 0.10, Unit::fraction, Source::ours, warns_below};
+constexpr Limit least_idle_readings{"gpu_used.least_reading_count",
+                                    5,
+                                    Unit::count,
+                                    Source::ours,
+                                    std::nullopt,
+                                    "A GPU is shown to be idle only by this many readings, this long a run and no "
+                                    "longer gaps. Else work may go unseen."};
+constexpr Limit least_idle_seconds{"gpu_used.least_run_seconds", 1, Unit::rate, Source::ours};
+constexpr Limit most_idle_interval{"gpu_used.longest_interval_seconds", 0.5, Unit::rate, Source::ours};
 constexpr Limit most_clock_miss{"clock_held.warn_above", 0.02, Unit::fraction, Source::ours, warns_above};
 
 PartResult sensor_unread(const EnergyCase& the_case, const std::string& what) {
@@ -36,13 +45,9 @@ PartResult energy_measured(const EnergyCase& the_case) {
 }
 
 PartResult gpu_used_in(const EnergyCase& the_case, const EnergyRun& run) {
-  // With fewer, or within NVML's lag, a burst of work could have gone unseen.
-  constexpr int least_readings = 5;
-  constexpr double least_seconds = 1;
-  constexpr double most_interval_seconds = 0.5;
   const auto& [results, profile, figures, criteria] = the_case;
-  const bool brief = run.work_end_seconds - run.work_start_seconds < least_seconds;
-  const bool sparse = profile.sample_interval_seconds > most_interval_seconds;
+  const bool brief = run.work_end_seconds - run.work_start_seconds < criteria.policy.value(least_idle_seconds);
+  const bool sparse = profile.sample_interval_seconds > criteria.policy.value(most_idle_interval);
   bool used = false;
   bool conclusive = true;
   double peak = 0;
@@ -59,7 +64,8 @@ PartResult gpu_used_in(const EnergyCase& the_case, const EnergyRun& run) {
     const bool took_no_memory =
         activity.peak_memory_bytes && *activity.peak_memory_bytes <= run.gpus[rank].memory_before_bytes;
     used |= activity.busy;
-    conclusive &= activity.utilization_readings >= least_readings && (took_no_memory || !(brief || sparse));
+    conclusive &= activity.utilization_readings >= criteria.policy.value(least_idle_readings) &&
+                  (took_no_memory || !(brief || sparse));
     peak = std::max(peak, activity.peak_utilization.value_or(0));
   }
   if (used) return {.status = Status::pass};
@@ -189,7 +195,7 @@ const Rule rules::gpu_used{.id = "gpu_used",
                            .need = Need::wherever_given,
                            .retest = {Redo::never, Load::any},
                            .value = "Energy profiles: the share of a run's time that its GPU had work.",
-                           .limits = {least_gpu_use},
+                           .limits = {least_gpu_use, least_idle_readings, least_idle_seconds, most_idle_interval},
                            .of_energy = gpu_used_by_command};
 
 const Rule rules::memory_released{.id = "memory_released",

@@ -6,8 +6,10 @@
 
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/step_windows.hpp"
+#include "reporting/results/part_names.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/peers.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/words.hpp"
 
@@ -33,6 +35,16 @@ constexpr Limit least_own_loss{
     std::nullopt,
     "A GPU is blamed only if it is this far behind its earlier self, beyond what its peers are."};
 
+constexpr Limit warming_share{
+    "goodput.warming_share",
+    0.05,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "Cold GPUs are faster than they can stay, so the best pace is not taken from this first part of a test,"};
+constexpr Limit longest_warming{"goodput.longest_warming_seconds",          300, Unit::rate, Source::ours, std::nullopt,
+                                "or from this much of it, if that is less."};
+
 constexpr int nobody = -1;
 constexpr int every_gpu = -2;
 
@@ -41,7 +53,7 @@ struct Loser {
   int rank = nobody;
 };
 
-/// The rank whose figure fell most, by how much more than the median's; and how far the median's fell.
+/// The rank whose figure fell most, by how much more than its peers'; and how far its peers' fell.
 struct Fall {
   int rank = nobody;
   double own = 0;
@@ -49,19 +61,18 @@ struct Fall {
 };
 
 /// `ratio` gives a rank's figure over its earlier one, or NaN.
-Fall fall_among(std::span<const int> ranks, const std::function<double(int)>& ratio) {
-  std::vector<double> ratios;
+Fall fall_among(std::span<const int> ranks, const analysis::PeerRules& rules, const std::function<double(int)>& ratio) {
+  std::vector<analysis::Rate> ratios;
   Fall fall;
   double least = HUGE_VAL;
   for (const int rank : ranks) {
     const double own = ratio(rank);
     if (!(own > 0) || !std::isfinite(own)) continue;
-    ratios.push_back(own);
+    ratios.push_back({.value = own, .scatter = 0});
     if (own < least) std::tie(least, fall.rank) = std::pair(own, rank);
   }
   if (ratios.empty()) return fall;
-  std::ranges::nth_element(ratios, ratios.begin() + std::ssize(ratios) / 2);
-  const double usual = ratios[ratios.size() / 2];
+  const double usual = analysis::find_peers(ratios, rules).rate.value;
   fall.own = ratios.size() == 1 ? 1 - least : 1 - least / usual;
   fall.common = 1 - usual;
   return fall;
@@ -70,7 +81,10 @@ Fall fall_among(std::span<const int> ranks, const std::function<double(int)>& ra
 class LossAccount {
  public:
   LossAccount(const Results& results, const TrainingTest& test, const Policy& policy)
-      : results_(results), test_(test), policy_(policy) {
+      : results_(results),
+        test_(test),
+        policy_(policy),
+        peer_rules_(peer_rules(policy, policy.thresholds(straggler_fails, straggler_warns))) {
     for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
       for (const XidEvent& event : results.telemetry[rank].xids) xids_.emplace(event.time_seconds, rank);
     }
@@ -87,9 +101,8 @@ class LossAccount {
       }
     }
     for (const auto& [start_seconds, readings] : later_) {
-      std::vector<double> rates = each_of(readings, [](const auto& each) { return each.second.typical.value; });
-      std::ranges::nth_element(rates, rates.begin() + std::ssize(rates) / 2);
-      usual_rates_[start_seconds] = rates[rates.size() / 2];
+      const auto rates = each_of(readings, [](const auto& each) { return each.second.typical; });
+      usual_rates_[start_seconds] = analysis::find_peers(rates, peer_rules_).rate.value;
     }
   }
 
@@ -102,12 +115,11 @@ class LossAccount {
     double total_seconds = 0;
     for (const Pace& pace : paces) total_seconds += pace.total_seconds();
 
-    // Cold GPUs are faster than they can stay, and healthy ones wander a little.
-    constexpr double longest_warming_seconds = 300;
     const double wander = 1 + policy_.value(healthy_wander);
     auto warm = paces.begin();
-    for (double left = std::min(longest_warming_seconds, total_seconds / 20); left > warm->total_seconds(); ++warm)
-      left -= warm->total_seconds();
+    double warming_seconds = std::min(policy_.value(longest_warming), policy_.value(warming_share) * total_seconds);
+    for (; warm + 1 != paces.end() && warming_seconds > warm->total_seconds(); ++warm)
+      warming_seconds -= warm->total_seconds();
     const Pace& best = *std::ranges::min_element(warm, paces.end(), {}, &Pace::usual_seconds);
     std::vector<double> fast = each_of(paces, &Pace::usual_seconds);
     std::erase_if(fast, [&](double seconds) { return seconds > wander * best.usual_seconds(); });
@@ -137,7 +149,7 @@ class LossAccount {
     if (later_.empty()) return {nobody, 0};
     const auto next = later_.upper_bound(best.window.start_seconds);
     const auto solo = next == later_.end() ? std::prev(next) : next;  // a killed run has none after its steps
-    const int slowest = fall_among(group_, [&](int rank) { return rate_in(solo->second, rank); }).rank;
+    const int slowest = fall_among(group_, peer_rules_, [&](int rank) { return rate_in(solo->second, rank); }).rank;
     if (slowest == nobody) return {nobody, 0};
     const double usual = usual_rates_.at(solo->first);
     const double rate = rate_in(solo->second, slowest);
@@ -162,9 +174,11 @@ class LossAccount {
 
   Loser by_reasons(int rank, const StepWindow& window, LossCause otherwise) const {
     const GpuSample* sample = sample_in(rank, window);
-    const std::uint64_t reasons = sample == nullptr ? 0 : std::max(sample->slowdown_reasons, 0);
-    if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0) return {LossCause::heat, rank};
-    return {(reasons & slowdown::power_brake) != 0 ? LossCause::power : otherwise, rank};
+    const analysis::SlowdownCause cause =
+        analysis::slowdown_cause(sample == nullptr ? 0 : std::max(sample->slowdown_reasons, 0));
+    if (cause == analysis::SlowdownCause::heat) return {LossCause::heat, rank};
+    if (cause == analysis::SlowdownCause::power_brake) return {LossCause::power, rank};
+    return {otherwise, rank};
   }
 
   int rank_with_xid(const StepWindow& window) const {
@@ -178,8 +192,8 @@ class LossAccount {
   const Fall& fall_in(const std::pair<const double, analysis::Readings>& solo) {
     const auto [entry, is_new] = falls_.try_emplace(solo.first);
     if (is_new)
-      entry->second =
-          fall_among(group_, [&](int rank) { return rate_in(solo.second, rank) / rate_in(at_start_, rank); });
+      entry->second = fall_among(group_, peer_rules_,
+                                 [&](int rank) { return rate_in(solo.second, rank) / rate_in(at_start_, rank); });
     return entry->second;
   }
 
@@ -190,7 +204,8 @@ class LossAccount {
       const GpuSample* sample = sample_in(rank, then.window);
       return sample == nullptr ? NAN : sample->sm_clock_mhz;
     };
-    const Fall clocks = fall_among(group_, [&](int rank) { return mhz_in(rank, pace) / mhz_in(rank, best); });
+    const Fall clocks =
+        fall_among(group_, peer_rules_, [&](int rank) { return mhz_in(rank, pace) / mhz_in(rank, best); });
     if (explains(clocks)) return by_reasons(clocks.rank, pace.window, LossCause::low_clock);
     // The solo steps before this window, and those after it.
     const auto next = later_.upper_bound(pace.window.start_seconds);
@@ -199,9 +214,8 @@ class LossAccount {
         return by_reasons(fall_in(*solo).rank, pace.window, LossCause::slow_gpu);
     }
     // A large job's samples span hours, so the one of its best time may have the fall in it already.
-    constexpr double healthy_spread = 0.07;
-    if (const Fall now = fall_among(group_, [&](int rank) { return mhz_in(rank, pace); });
-        now.own >= std::max(half, healthy_spread))
+    if (const Fall now = fall_among(group_, peer_rules_, [&](int rank) { return mhz_in(rank, pace); });
+        now.own >= std::max(half, policy_.value(clocks_warn)))
       return by_reasons(now.rank, pace.window, LossCause::low_clock);
     if (clocks.common < half) return {};
     return {by_reasons(clocks.rank, pace.window, LossCause::low_clock).cause, every_gpu};
@@ -210,9 +224,10 @@ class LossAccount {
   const Results& results_;
   const TrainingTest& test_;
   const Policy& policy_;
+  analysis::PeerRules peer_rules_;
   analysis::Readings at_start_;
   std::map<double, analysis::Readings> later_;  ///< solo steps, by their time
-  std::map<double, double> usual_rates_;        ///< the upper median of each of those
+  std::map<double, double> usual_rates_;        ///< what a healthy GPU reached in each of those
 
   std::multimap<double, int> xids_;
   std::span<const int> group_;
@@ -222,8 +237,7 @@ class LossAccount {
 LostTime lost_by(const Results& results, const Loser& loser) {
   if (loser.rank < 0) return {loser.cause, loser.rank == every_gpu ? "every GPU" : ""};
   const Rank& own = results.ranks[loser.rank];
-  return {loser.cause, fmt::format("{}, {} {}", own.host, own.has_gpu() ? "GPU" : "local rank", own.local_rank),
-          own.host, own.serial};
+  return {loser.cause, host_and_slot_name(own), own.host, own.serial};
 }
 
 /// A job that fails in a test stands still from its last step until the failure is noticed.
@@ -290,16 +304,17 @@ Grades goodput_of_run(const Results& results, const Criteria& criteria) {
 
 }  // namespace
 
-const Rule rules::goodput{.id = "goodput",
-                          .need = Need::optional,
-                          .retest = {Redo::same_workload, Load::sustained},
-                          .source = Source::ours,
-                          .value = "The share of a soak's time that was not lost to slow or late steps.",
-                          .limits = {goodput_warns, goodput_fails, healthy_wander, least_own_loss},
-                          .of_run = goodput_of_run,
-                          .rests_on_speed = true,
-                          .slows_its_groups = true,
-                          .follows_slowest = true};
+const Rule rules::goodput{
+    .id = "goodput",
+    .need = Need::optional,
+    .retest = {Redo::same_workload, Load::sustained},
+    .source = Source::ours,
+    .value = "The share of a soak's time that was not lost to slow or late steps.",
+    .limits = {goodput_warns, goodput_fails, healthy_wander, least_own_loss, warming_share, longest_warming},
+    .of_run = goodput_of_run,
+    .rests_on_speed = true,
+    .slows_its_groups = true,
+    .follows_slowest = true};
 
 std::optional<Goodput> goodput_of(const Evidence& evidence, const Policy& policy) {
   Goodput goodput;

@@ -1,6 +1,7 @@
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/findings.hpp"
+#include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 
@@ -132,7 +133,7 @@ Grades utilization_of(const Fleet& fleet, const Policy& policy) {
 
 std::string_view slowdown_of(const FleetGpu& gpu) {
   const std::uint64_t reasons = gpu.slowdown_reasons.value_or(0);
-  if ((reasons & (slowdown::software_thermal | slowdown::hardware_thermal)) != 0) return " with thermal slowdown";
+  if (analysis::slowdown_cause(reasons) == analysis::SlowdownCause::heat) return " with thermal slowdown";
   if ((reasons & slowdown::power_brake) != 0) return " with the power brake on";
   return (reasons & slowdown::hardware) != 0 ? " with hardware slowdown" : "";
 }
@@ -239,9 +240,10 @@ double seconds_until_hot(const Results& results, int rank, const Policy& policy)
 
 Grades temperature_of_run(const Results& results, const Criteria& criteria) {
   if (const std::optional<PartResult> unwatched = without_telemetry(results)) return *unwatched;
+  const analysis::SensorRules rules = sensor_rules(criteria.policy);
   Fleet fleet;
   for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
-    fleet.push_back(member_of_run(results, rank, analysis::summarize_run(results, rank)));
+    fleet.push_back(member_of_run(results, rank, analysis::summarize_run(results, rank, rules)));
   }
   Grades grades = temperature_of(fleet, criteria.policy);
   for (PartResult& row : grades.rows) {

@@ -58,7 +58,9 @@ Case::Case(const Evidence& all_evidence, const Criteria& its_criteria, WithoutTe
 
 Case::Case(const Evidence& all_evidence, const Criteria& its_criteria)
     : Case(all_evidence, its_criteria, WithoutTests{}) {
-  for (CombinedTest& test : combine_tests(evidence, criteria.policy.value(most_inconsistency) + rounding_error)) {
+  const Policy& policy = criteria.policy;
+  const analysis::TrendRules rules{policy.value(least_steps_for_trend), policy.value(least_steps_for_own_drift)};
+  for (CombinedTest& test : combine_tests(evidence, policy.value(most_inconsistency) + rounding_error, rules)) {
     for (const TrainingTest* stored : test.source.stored) names_[stored] = test.performance.name;
     tests.push_back(std::move(test.performance));
     sources_.push_back(std::move(test.source));

@@ -11,6 +11,19 @@
 
 namespace gpuaccept::acceptance {
 
+inline constexpr Limit least_steps_for_trend{"step_drift.least_step_count",
+                                             analysis::TrendRules{}.least_steps,
+                                             Unit::count,
+                                             Source::ours,
+                                             std::nullopt,
+                                             "A test with fewer steps shows neither drift nor jitter."};
+inline constexpr Limit least_steps_for_own_drift{"step_drift.least_repeat_step_count",
+                                                 analysis::TrendRules{}.least_steps_of_a_repeat,
+                                                 Unit::count,
+                                                 Source::ours,
+                                                 std::nullopt,
+                                                 "A repeat with this many steps is also judged by itself."};
+
 /// A part of any kind that these ranks stand for, with their hosts.
 Part part_of_ranks(Part::Kind kind, const Results& results, const std::vector<int>& ranks, std::string name = "");
 Part part_of_gpu(const Results& results, int rank);
@@ -68,7 +81,7 @@ inline constexpr std::string_view delivery_advice =
     "Take the shortfall up with the vendor; or correct the order, if it is wrong.";
 
 /// The part of `order` that holds each GPU to the order's rates for the probes.
-Grades ordered_probe_rates(const Results& results, const Order& order);
+Grades ordered_probe_rates(const Results& results, const Criteria& criteria);
 
 // The part of `integrity` that compares the GPUs' results.
 

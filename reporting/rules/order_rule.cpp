@@ -187,14 +187,14 @@ Grades delivery_in_run(const Results& results, const Criteria& criteria) {
   // Another run may have taken the inventory that this one lacks: see terms_without_inventory().
   if (results.inventory.hosts.empty())
     std::erase_if(grades.rows, [](const PartResult& row) { return row.status == Status::not_measured; });
-  grades.add(ordered_probe_rates(results, criteria.order));
+  grades.add(ordered_probe_rates(results, criteria));
   return grades;
 }
 
 Grades delivery_of_node(const Results& results, const Criteria& criteria) {
   if (results.inventory.hosts.empty()) return {};
   Grades grades = delivery_of(as_in_service(results), criteria);
-  if (results.complete) grades.add(ordered_probe_rates(results, criteria.order));
+  if (results.complete) grades.add(ordered_probe_rates(results, criteria));
   return grades;
 }
 

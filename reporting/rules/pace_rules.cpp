@@ -42,7 +42,6 @@ constexpr Limit least_clock_span{"clocks.least_repeat_seconds",
                                  std::nullopt,
                                  "A repeat that is this long is also judged by itself."};
 constexpr Limit stalls_fail{"stalls.fail_from", 0.10, Unit::fraction, Source::ours, fails_from};
-constexpr Limit clocks_warn{"clocks.warn_from", 0.07, Unit::fraction, Source::ours, warns_from};
 
 struct GpuStalls {
   double weight = 0;
@@ -57,9 +56,9 @@ struct GpuStalls {
 };
 
 /// [rank]; empty where no measure is steady enough to tell.
-std::vector<GpuStalls> stalls_by_rank(const Results& results) {
+std::vector<GpuStalls> stalls_by_rank(const Results& results, const Policy& policy) {
   std::vector<GpuStalls> gpus;
-  for (const analysis::Measure& measure : analysis::measures_of(results)) {
+  for (const analysis::Measure& measure : analysis::measures_of(results, std::nullopt, policy.value(late_sample))) {
     if (is_noisy(results, measure) || measure.size == "tiny") continue;
     gpus.resize(results.ranks.size());
     for (const analysis::Readings* round : {&measure.first, &measure.recheck}) {
@@ -80,7 +79,7 @@ double expected_by_chance(double rounds, double late_once, double gpus) {
 }
 
 Grades stalls_in(const Results& results, const Criteria& criteria) {
-  std::vector<GpuStalls> gpus = stalls_by_rank(results);
+  std::vector<GpuStalls> gpus = stalls_by_rank(results, criteria.policy);
   if (gpus.empty()) return {};
   const Threshold recurring = criteria.policy.threshold(stalled_rounds);
   const Threshold costly = criteria.policy.threshold(stalls_fail);
@@ -183,7 +182,7 @@ const Rule rules::stalls{.id = "stalls",
                          .retest = {Redo::same_test, Load::any},
                          .source = Source::ours,
                          .value = "The share of its time that a GPU lost to late samples, in two rounds of probes.",
-                         .limits = {stalled_rounds, stalls_by_chance, usual_stalls, stalls_fail},
+                         .limits = {stalled_rounds, stalls_by_chance, usual_stalls, stalls_fail, late_sample},
                          .of_run = stalls_in,
                          .rests_on_speed = true,
                          .slows_its_groups = true,

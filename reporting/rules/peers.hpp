@@ -34,7 +34,28 @@ inline constexpr Limit least_parts_for_spread{
     Source::ours,
     std::nullopt,
     "From this many parts on, the differences between them show how far healthy ones spread."};
-inline constexpr std::array all{least_fast_parts, least_fast_share, agree_within, least_parts_for_spread};
+inline constexpr Limit spread_margin{
+    "peers.spread_margin",
+    analysis::PeerRules{}.spread_margin,
+    Unit::rate,
+    Source::ours,
+    std::nullopt,
+    "The slowest of N healthy parts may lie as far out as the slowest of N times this many would."};
+inline constexpr Limit standard_errors{"peers.noise_standard_errors",
+                                       analysis::PeerRules{}.standard_errors,
+                                       Unit::rate,
+                                       Source::ours,
+                                       std::nullopt,
+                                       "A difference of up to this many standard errors is put down to noise."};
+inline constexpr Limit lead_factor_of_a_few{
+    "peers.lead_factor_of_a_few",
+    analysis::PeerRules{}.lead_factor_of_a_few,
+    Unit::rate,
+    Source::ours,
+    std::nullopt,
+    "Fewer parts than make a group cast doubt on the rest only if they lead by this many times the warning limit."};
+inline constexpr std::array all{least_fast_parts, least_fast_share, agree_within,        least_parts_for_spread,
+                                spread_margin,    standard_errors,  lead_factor_of_a_few};
 }  // namespace peer_limits
 
 /// `thresholds` are the rule's own, on a part's shortfall.

@@ -28,6 +28,7 @@ Grades plan_of(const Results& results, const Criteria& /*criteria*/) {
   }
   const std::size_t fitting = plan.tests.size() - left_out.rows.size();
   PartResult whole{.status = Status::pass, .detail = fmt::format("'{}': {} ran", plan.name, counted(fitting, "test"))};
+  if (!results.set_aside.empty()) whole.detail += " in the last attempt, and any others before it";
   if (fitting == 0) whole = {.detail = "the run ended before its tests were planned"};
   if (!missing.empty()) whole = {.detail = fmt::format("'{}' lacks {}", plan.name, first_few(missing))};
   Grades grades = whole;
@@ -114,7 +115,8 @@ const Rule rules::coverage{.id = "coverage",
                            .retest = {Redo::never, Load::any},
                            .source = Source::ours,
                            .value = "What all the runs together must cover.",
-                           .limits = {coverage_limits::nodes_together, coverage_limits::share_of_training}};
+                           .limits = {coverage_limits::nodes_together, coverage_limits::share_of_training,
+                                      coverage_limits::share_to_show, coverage_limits::longest_to_show}};
 
 /// It gives a row only for evidence that must never pass.
 const Rule rules::representative{

@@ -4,6 +4,7 @@
 
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/node_check.hpp"
@@ -48,7 +49,7 @@ std::string fault_in(const ProbeKind& kind) {
 }
 
 /// One row for each GPU and fault, from its worst lag.
-Grades rows_of_lags(const Results& results, std::vector<Lag> lags, std::string_view advice) {
+Grades rows_of_lags(const Results& results, std::vector<Lag> lags, std::string_view advice, const Policy& policy) {
   std::ranges::stable_sort(lags,
                            [](const Lag& one, const Lag& other) { return one.graded.is_worse_than(other.graded); });
   constexpr std::size_t most_causes = 16;  // to find a cause reads every GPU's telemetry
@@ -56,8 +57,9 @@ Grades rows_of_lags(const Results& results, std::vector<Lag> lags, std::string_v
   std::set<std::tuple<int, GpuPart, bool>> told;
   for (const Lag& lag : lags) {
     if (!told.emplace(lag.rank, lag.measure->kind->part, lag.with_the_fleet).second) continue;
-    const analysis::Cause cause =
-        told.size() <= most_causes ? analysis::Causes(results, *lag.measure).of(lag.rank) : analysis::Cause{};
+    const analysis::Cause cause = told.size() <= most_causes
+                                      ? analysis::Causes(results, *lag.measure, sensor_rules(policy)).of(lag.rank)
+                                      : analysis::Cause{};
     PartResult row = lag.graded;
     row.part = part_of_gpu(results, lag.rank);
     if (lag.with_the_fleet) blame_the_fleet(row.part, "every GPU");
@@ -149,7 +151,8 @@ class PeerFindings {
     Grades grades =
         rows_of_lags(results_, confirmed_,
                      "A job runs at the pace of its slowest GPU. Drain the host, see that nothing else uses "
-                     "the GPU, and rerun there; if it is still behind, have it replaced.");
+                     "the GPU, and rerun there; if it is still behind, have it replaced.",
+                     policy_);
     for (const Lag& lag : confirmed_) {
       if (lag.graded.status == Status::fail) doubts_.erase(lag.rank);
     }
@@ -246,6 +249,14 @@ Grades straggler_in(const Results& results, const Criteria& criteria) {
   return found.grades();
 }
 
+constexpr Limit fleet_short_from{
+    "floor.fleet_share_of_limit",
+    0.5,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "If every GPU is short by this share of the warning limit, the fleet is blamed, and no single host."};
+
 /// What all a run's probes come to against their expected rates.
 struct FloorFindings {
   std::vector<Lag> lags;
@@ -255,16 +266,18 @@ struct FloorFindings {
   bool path_unknown = false;     ///< that is why some lags only warn
   bool under_power_cap = false;  ///< and so is that
 
-  void add(const Results& results, const Measure& measure, const std::vector<FloorComparison>& comparisons) {
+  void add(const Results& results, const Measure& measure, const std::vector<FloorComparison>& comparisons,
+           const Policy& policy) {
     if (comparisons.empty()) return;
     if (std::ranges::count(judged, measure.title()) == 0) judged.push_back(measure.title());
     compute_judged |= measure.kind->part == GpuPart::compute && comparisons.size() == measure.first.size();
     // Healthy GPUs differ, so the best of a fleet that is short alike may be just inside the limit. One that is also
     // behind the others is named by `straggler`.
-    const bool all_short =
-        comparisons.size() == results.ranks.size() && std::ranges::all_of(comparisons, [](const FloorComparison& each) {
-          return crosses_any(each.expected.thresholds, 2 * each.shortfall());
-        });
+    const double share_of_limit = policy.value(fleet_short_from);
+    const bool all_short = comparisons.size() == results.ranks.size() &&
+                           std::ranges::all_of(comparisons, [&](const FloorComparison& each) {
+                             return crosses_any(each.expected.thresholds, each.shortfall() / share_of_limit);
+                           });
     for (const FloorComparison& comparison : comparisons) {
       const ProbeExpectation& expected = comparison.expected;
       const bool only_warns = all_short && expected.path_unknown;
@@ -285,7 +298,8 @@ Grades floor_in(const Results& results, const Criteria& criteria) {
   if (results.probes.rounds.empty()) return PartResult{.detail = "no probe was run"};
   const std::vector<Measure> measures = analysis::measures_of(results);
   FloorFindings found;
-  for (const Measure& measure : measures) found.add(results, measure, review_floors(results, measure, criteria));
+  for (const Measure& measure : measures)
+    found.add(results, measure, review_floors(results, measure, criteria), criteria.policy);
   const auto is_ordered_gemm = [&](const Measure& each) {
     return each.kind->part == GpuPart::compute && ordered_in_probe(*each.kind, each.size, criteria.order);
   };
@@ -304,7 +318,7 @@ Grades floor_in(const Results& results, const Criteria& criteria) {
         " The order's power cap may explain this, so it only warns. State the rate that was agreed under that cap in "
         "the order, as gemm_bf16_tflops.";
   }
-  Grades grades = rows_of_lags(results, found.lags, advice);
+  Grades grades = rows_of_lags(results, found.lags, advice, criteria.policy);
   std::set<std::string> missed;
   for (const Lag& lag : found.lags) missed.insert(lag.measure->title());
   for (PartResult& row : grades.rows) row.conditions.measurements = missed;
@@ -327,7 +341,8 @@ Grades floor_in(const Results& results, const Criteria& criteria) {
 
 }  // namespace
 
-Grades ordered_probe_rates(const Results& results, const Order& order) {
+Grades ordered_probe_rates(const Results& results, const Criteria& criteria) {
+  const Order& order = criteria.order;
   if (order.least_probe_rates.empty() || results.sweeps_only()) return {};
   const bool shows_speed = !on_cpus(results.ranks) && !results.is_rehearsal();
   const std::vector<Measure> measures = shows_speed ? analysis::measures_of(results) : std::vector<Measure>();
@@ -335,10 +350,10 @@ Grades ordered_probe_rates(const Results& results, const Order& order) {
   std::vector<std::string> unmeasured = keys_of(order.least_probe_rates);
   for (const Measure& measure : measures) {
     const std::vector<FloorComparison> comparisons = review_ordered_rate(measure, order);
-    found.add(results, measure, comparisons);
+    found.add(results, measure, comparisons, criteria.policy);
     if (comparisons.size() == results.ranks.size()) std::erase(unmeasured, measure.kind->rate_key);
   }
-  Grades grades = rows_of_lags(results, found.lags, delivery_advice);
+  Grades grades = rows_of_lags(results, found.lags, delivery_advice, criteria.policy);
   if (found.nearest) {
     found.nearest->graded.detail = "the ordered rate was reached in " + joined(found.judged, ", ");
     grades.add(found.nearest->graded);
@@ -357,7 +372,8 @@ const Rule rules::straggler{
     .source = Source::ours,
     .value = "A GPU's shortfall against the median of like GPUs, once a retest has confirmed it.",
     .limits = {straggler_warns, straggler_fails, noisy_straggler_fails, cpu_straggler_fails, memory_straggler_warns,
-               straggler_margin, most_rechecks, most_noisy_rechecks},
+               straggler_margin, noise_between_rounds, noisy_recheck_share, most_rechecked_alone, most_rechecks,
+               most_noisy_rechecks},
     .of_run = straggler_in,
     .of_node = once_timed(straggler_in),
     .rests_on_speed = true,
@@ -373,7 +389,7 @@ const Rule rules::floor{
     .value = "A GPU's shortfall against what its model is known to sustain on its path, or against the site baseline.",
     .limits = {floor_limits::published_warns, floor_limits::published_fails, floor_limits::baseline_warns,
                floor_limits::baseline_fails, floor_limits::share_of_pcie, floor_limits::share_of_memory,
-               floor_limits::own_warns, floor_limits::own_fails},
+               floor_limits::own_warns, floor_limits::own_fails, fleet_short_from},
     .of_run = floor_in,
     .of_node = once_timed(floor_in),
     .rests_on_speed = true,

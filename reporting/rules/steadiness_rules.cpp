@@ -78,7 +78,7 @@ PartResult stability_of(const Performance& test, const Case& the_case) {
   if (!fails.crossed_by(range(nothing))) {
     // Late steps are left out of the range as far as a job of this size has them anyway.
     const double deviation = deviation_from_pauses(test, test.repeats.front().total_seconds, policy);
-    const double allowance = analysis::noise_of({.relative_error = deviation});
+    const double allowance = policy.value(peer_limits::standard_errors) * deviation;
     const double without_pauses = std::max(range(isolated_steps), range(nothing) - allowance);
     const double plain = std::min(range(nothing), range(one_step));
     const bool pauses_explain_it = warns.crossed_by(plain) && !warns.crossed_by(without_pauses);
@@ -109,15 +109,15 @@ PartResult stability_of_energy(const EnergyCase& the_case) {
                      "other jobs on this node, and give each run more work beside its start-up.");
 }
 
-PartResult too_few_steps() {
-  return {.detail = fmt::format("fewer than {} steps", analysis::least_steps_for_trend),
+PartResult too_few_steps(const Policy& policy) {
+  return {.detail = fmt::format("fewer than {} steps", policy.value(least_steps_for_trend)),
           .advice = "Run more steps with --active-iterations or --duration."};
 }
 
 PartResult drift_of(const Performance& test, const Case& the_case) {
   if (!test.drift && test.jitter)
     return {.detail = "its steps were kept as a single window", .advice = "Run for longer."};
-  if (!test.drift) return too_few_steps();
+  if (!test.drift) return too_few_steps(the_case.criteria.policy);
   PartResult row{.detail = "last tenth of the steps against the first"};
   grade(row, *test.drift, the_case.criteria.policy.thresholds(drift_fails, drift_warns));
   return with_advice(row,
@@ -126,7 +126,7 @@ PartResult drift_of(const Performance& test, const Case& the_case) {
 }
 
 PartResult jitter_of(const Performance& test, const Case& the_case) {
-  if (!test.jitter) return too_few_steps();
+  if (!test.jitter) return too_few_steps(the_case.criteria.policy);
   PartResult row{.detail = "standard deviation of the step time"};
   const Policy& policy = the_case.criteria.policy;
   Threshold limit = policy.threshold(jitter_warns);
@@ -266,7 +266,7 @@ const Rule rules::stability{.id = "stability",
 const Rule rules::step_drift{.id = "step_drift",
                              .retest = {Redo::same_test, Load::sustained},
                              .value = "Median of the last tenth of the steps / that of the first - 1.",
-                             .limits = {drift_warns, drift_fails},
+                             .limits = {drift_warns, drift_fails, least_steps_for_trend, least_steps_for_own_drift},
                              .of_test = for_each_group_with_steps(drift_of),
                              .rests_on_speed = true,
                              .follows_slowest = true};

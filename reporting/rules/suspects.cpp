@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/lists.hpp"
@@ -19,13 +20,15 @@ struct ComparedRound {
 };
 
 ComparedRound compare_round(const Results& results, const analysis::Measure& measure,
-                            const analysis::Readings& readings, const PeerReview& review) {
+                            const analysis::Readings& readings, const PeerReview& review, const Policy& policy) {
   if (readings.empty()) return {};
   const bool noisy = review.noisy;
   const std::vector<PeerGroup> groups = peer_groups(results, *measure.kind);
   std::map<PeerGroup, std::vector<int>> by_group;
   for (const auto& [rank, reading] : readings) by_group[groups[rank]].push_back(rank);
-  analysis::Causes causes(results, measure);
+  analysis::Causes causes(results, measure, sensor_rules(policy));
+  const double round_noise_factor = policy.value(noise_between_rounds);
+  const double most_margin = policy.value(straggler_margin);
   ComparedRound round;
   for (const auto& entry : by_group) {
     const std::vector<int>& ranks = entry.second;
@@ -43,9 +46,8 @@ ComparedRound compare_round(const Results& results, const analysis::Measure& mea
       PeerComparison& own = round.by_rank[ranks[i]] = peers.compare(typical[i]);
       // Other work can spoil a rank's median, or leave a peer one lucky sample. A slow device is behind in both.
       if (noisy) own = std::ranges::min({own, peers_at_best.compare(fastest[i])}, {}, &PeerComparison::shortfall);
-      // Among thousands of GPUs, some lie just inside the warning limit, and noise must not carry them over it. Rounds
-      // differ from each other about twice as much as their own samples suggest.
-      const double margin = std::min(2 * own.noise, review.most_noise_margin);
+      // Among thousands of GPUs, some lie just inside the warning limit, and noise must not carry them over it.
+      const double margin = std::min(round_noise_factor * own.noise, most_margin);
       if (margin > 0) own.spread = std::max(own.spread, review.thresholds.back().value + margin);
       if (!crosses_any(review.thresholds, own.shortfall) || stands_out(own, review.thresholds)) continue;
       // The fleet's spread excuses only a GPU whose slowness has no cause.
@@ -60,9 +62,8 @@ Threshold rough_threshold(const Results& results, const Policy& policy) {
   return policy.threshold(on_cpus(results.ranks) && cpus_allow_more ? cpu_straggler_fails : noisy_straggler_fails);
 }
 
-/// Noise hides faults as well as faking them, so a noisy measure is rechecked from half its limit.
 bool worth_rechecking(const PeerComparison& comparison, const PeerReview& review) {
-  if (review.noisy) return review.thresholds.front().crossed_by(2 * comparison.shortfall);
+  if (review.noisy) return review.thresholds.front().crossed_by(comparison.shortfall / review.recheck_share);
   return stands_out(comparison, review.thresholds);
 }
 
@@ -81,9 +82,9 @@ bool needs_recheck(const PeerReview& review, int rechecks, const Policy& policy)
          });
 }
 
-/// The worst suspects, and as many ordinary ranks to hold them to. Few, since each takes a turn of the whole job.
-std::vector<int> ranks_to_recheck_alone(const PeerReview& review) {
-  constexpr std::size_t most_suspects = 4;
+/// The worst suspects, and as many ordinary ranks to compare them with.
+std::vector<int> ranks_to_recheck_alone(const PeerReview& review, const Policy& policy) {
+  const auto most_suspects = static_cast<std::size_t>(policy.value(most_rechecked_alone));
   std::vector<int> ranks;
   for (const Suspect& suspect : review.suspects) {
     if (ranks.size() < most_suspects) ranks.push_back(suspect.rank);
@@ -143,12 +144,12 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
   PeerReview review{.noisy = is_noisy(results, measure)};
   review.thresholds =
       review.noisy ? Thresholds{rough_threshold(results, policy)} : straggler_thresholds(*measure.kind, policy);
-  review.most_noise_margin = policy.value(straggler_margin);
+  review.recheck_share = policy.value(noisy_recheck_share);
   review.rules = peer_rules(policy, review.thresholds);
   // Other work on a host makes whole groups of ranks slow, so a noisy measure is compared with the plain median.
   if (review.noisy) review.rules.least_lead = INFINITY;
-  ComparedRound first_round = compare_round(results, measure, measure.first, review);
-  const ComparedRound rechecks = compare_round(results, measure, measure.recheck, review);
+  ComparedRound first_round = compare_round(results, measure, measure.first, review, policy);
+  const ComparedRound rechecks = compare_round(results, measure, measure.recheck, review, policy);
   const std::map<int, PeerComparison>& again = rechecks.by_rank;
   review.comparisons = std::move(first_round.by_rank);
   review.doubts = again.empty() ? first_round.doubts : rechecks.doubts;
@@ -213,7 +214,7 @@ std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& crite
     return crosses_any(comparison.expected.thresholds, comparison.shortfall());
   };
   std::vector<Recheck> rechecks;
-  for (const analysis::Measure& measure : analysis::measures_of(results, test)) {
+  for (const analysis::Measure& measure : analysis::measures_of(results, test, criteria.policy.value(late_sample))) {
     const PeerReview review = review_peers(results, measure, criteria.policy);
     const auto stalled = [&](const auto& each) {
       return !review.noisy && crosses_any(review.thresholds, each.second.lost);
@@ -225,8 +226,9 @@ std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& crite
          std::ranges::any_of(review_floors(results, measure, criteria), under_floor) ||
          std::ranges::any_of(review_ordered_rate(measure, criteria.order), under_floor));
     if (needs_second_round || needs_recheck(review, measure.rechecks, criteria.policy)) {
-      rechecks.push_back({std::string(measure.kind->name), measure.rechecks + 1,
-                          on_cpus(results.ranks) ? ranks_to_recheck_alone(review) : std::vector<int>{}});
+      rechecks.push_back(
+          {std::string(measure.kind->name), measure.rechecks + 1,
+           on_cpus(results.ranks) ? ranks_to_recheck_alone(review, criteria.policy) : std::vector<int>{}});
     }
   }
   return rechecks;

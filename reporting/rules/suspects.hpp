@@ -13,6 +13,7 @@
 
 namespace gpuaccept::acceptance {
 
+inline constexpr Limit clocks_warn{"clocks.warn_from", 0.07, Unit::fraction, Source::ours, warns_from};
 inline constexpr Limit straggler_warns{"straggler.warn_from", 0.05, Unit::fraction, Source::ours, warns_from};
 inline constexpr Limit straggler_fails{"straggler.fail_from", 0.10, Unit::fraction, Source::ours, fails_from};
 inline constexpr Limit noisy_straggler_fails{"straggler.rough_fail_above",
@@ -42,6 +43,34 @@ inline constexpr Limit straggler_margin{
     Source::ours,
     std::nullopt,
     "A GPU warns only if it is past the limit by more than its noise, or by this much."};
+inline constexpr Limit noise_between_rounds{
+    "straggler.round_noise_factor",
+    2,
+    Unit::rate,
+    Source::ours,
+    std::nullopt,
+    "That noise is this many times what a round's own samples suggest, since rounds differ more."};
+inline constexpr Limit noisy_recheck_share{
+    "straggler.rough_recheck_share",
+    0.5,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "Noise hides faults too, so CPUs and tiny probes are measured again from this share of their limit."};
+inline constexpr Limit most_rechecked_alone{
+    "straggler.most_cpu_suspect_count",
+    4,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "How many slow CPU ranks are measured again. Each takes a turn of the whole job."};
+inline constexpr Limit late_sample{
+    "stalls.late_sample_factor",
+    analysis::late_factor,
+    Unit::rate,
+    Source::ours,
+    std::nullopt,
+    "A probe's sample is late when it takes this many times as long as its GPU's median."};
 inline constexpr Limit most_rechecks{
     "straggler.most_recheck_count",
     3,
@@ -66,7 +95,7 @@ struct PeerReview {
   std::map<int, analysis::PeerComparison> comparisons;  ///< in the first round, of the ranks that have peers
   std::vector<Suspect> suspects;                        ///< the worst in the first round comes first
   analysis::PeerRules rules;
-  double most_noise_margin = 0;
+  double recheck_share = 1;        ///< of the limit, from which a noisy measure is rechecked
   std::vector<PartResult> doubts;  ///< about whole groups of peers, in the latest round
   /// Some GPU is past the warning limit in one round only. Its telemetry, which a running job lacks, may make it a
   /// suspect. Or the peers are in doubt after the first round.

@@ -43,7 +43,7 @@ class Group : public h5::Reader {
   /// These refuse what the field may not hold. A word comes back as its place among the field's words.
   void check_number(const char* name, double number, const Range& range) const {
     const double most = range.below_job_size ? static_cast<double>(job_ranks_) - 1 : range.most;
-    if (std::isnan(number) ? !range.allows_nan : number < range.least || number > most) refuse(name, range.complaint);
+    if (std::isnan(number) ? !range.allows_nan : number < range.least || number > most) refuse_number(name, range);
   }
   bool to_flag(const char* name, double number) const;
   std::size_t find_word(const char* name, const std::string& word, const Storage& storage) const;
@@ -55,6 +55,11 @@ class Group : public h5::Reader {
                          std::vector<LoggedPart>& list);
 
  private:
+  /// It is apart from check_number(), which is called for every cell, so that the compiler inlines that.
+  [[noreturn, gnu::noinline]] void refuse_number(const char* name, const Range& range) const {
+    refuse(name, range.complaint);
+  }
+
   std::size_t job_ranks_;
   std::map<std::string, std::size_t> lengths_;
 };

@@ -57,9 +57,12 @@ std::string advice_of(const Rows& rows) {
   for (const Row* row : rows) {
     const bool another_finding = row->finding && std::exchange(has_finding, true);
     const bool same_fault = row->fault != row->id && falls_short(row->status) && !faults.insert(row->fault).second;
-    const bool given = std::ranges::count(pieces, row->advice) > 0;
-    if (!another_finding && !same_fault && !given && !row->advice.empty() && pieces.size() < most_pieces)
-      pieces.push_back(row->advice);
+    const bool given =
+        std::ranges::any_of(pieces, [&](const std::string& piece) { return piece.starts_with(row->advice); });
+    if (another_finding || same_fault || given || row->advice.empty()) continue;
+    // Advice that adds to an earlier piece takes its place.
+    std::erase_if(pieces, [&](const std::string& piece) { return row->advice.starts_with(piece); });
+    if (pieces.size() < most_pieces) pieces.push_back(row->advice);
   }
   return joined(pieces, " ");
 }

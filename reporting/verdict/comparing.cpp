@@ -94,7 +94,7 @@ class QuantityComparison {
     if (const auto failure = failed_against_.find(host_of(in, member)); failure != failed_against_.end())
       own = {.peers_rate = std::max(own.peers_rate, failure->second)};
     own.shortfall = 1 - member.rate.value / own.peers_rate;
-    const bool beyond_noise = own.shortfall > analysis::noise_of(member.rate);
+    const bool beyond_noise = own.shortfall > rules_.standard_errors * member.rate.relative_error;
     PartResult row{.test = quantity.test,
                    .status = Status::pass,
                    .unit = "fraction",

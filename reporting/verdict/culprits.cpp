@@ -1,8 +1,7 @@
 // The view that lists each faulty part once, with all the checks that blame it.
 #include <tuple>
 
-#include <fmt/format.h>
-
+#include "reporting/results/part_names.hpp"
 #include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
@@ -65,8 +64,7 @@ class CulpritList {
     const Rank* board = row.board == nullptr && blamed_with_it.size() == 1 ? *blamed_with_it.begin() : row.board;
     if (all_of_them) return {Part::Kind::host, host, {}, each_of(blamed_with_it, [](const Rank* gpu) { return *gpu; })};
     if (board == nullptr) return {Part::Kind::host, host};
-    const char* noun = board->has_gpu() ? "GPU" : "local rank";
-    return {Part::Kind::gpu, fmt::format("{}, {} {}", host, noun, board->local_rank), {}, {*board}};
+    return {Part::Kind::gpu, host + ", " + slot_name(*board), {}, {*board}};
   }
 
   Culprit culprit_of(const Row& row, Spread& spread) const {

@@ -3,6 +3,7 @@
 
 #include "reporting/analysis/energy.hpp"
 #include "reporting/evidence/findings.hpp"
+#include "reporting/evidence/threads.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/steps.hpp"
 
@@ -100,16 +101,13 @@ void apply_among_files(Table& table, const Rule& rule) {
   }
 }
 
-/// Rules share no state, so a large run's are applied side by side. For a small one, threads would cost more than they
-/// save.
+/// Rules share no state, so they can be applied side by side.
 std::vector<std::future<Grades>> start_on_each_run(const Table& table, const Rule& rule) {
-  constexpr std::size_t least_ranks_for_a_thread = 1024;
   std::vector<std::future<Grades>> by_run;
   if (!rule.of_run) return by_run;
   for (const Run* run : table.delivery.runs()) {
-    const bool is_large = run->results.ranks.size() >= least_ranks_for_a_thread;
-    by_run.push_back(std::async(is_large ? std::launch::async : std::launch::deferred, std::cref(rule.of_run),
-                                std::cref(run->results), std::cref(table.the_case.criteria)));
+    by_run.push_back(std::async(launch_for(run->results), std::cref(rule.of_run), std::cref(run->results),
+                                std::cref(table.the_case.criteria)));
   }
   return by_run;
 }
@@ -151,6 +149,12 @@ void add_grades(Table& table, Grades grades, const Rule& rule, const Run* run) {
 
 void apply_rules(Table& table, std::span<const Rule* const> rules) {
   const Evidence& evidence = table.the_case.evidence;
+  std::vector<const Run*> runs = table.delivery.runs();
+  for (const Run& run : evidence.standalone) runs.push_back(&run);
+  std::vector<std::future<std::vector<Finding>>> findings = each_of(runs, [&](const Run* run) {
+    return std::async(launch_for(run->results), [&, run] { return findings_of(run->results, table.policy()); });
+  });
+
   constexpr std::size_t most_rules_at_once = 4;  // each holds its own figures of every GPU
   std::vector<std::vector<std::future<Grades>>> started;
   for (std::size_t at = 0; at < rules.size(); ++at) {
@@ -160,9 +164,7 @@ void apply_rules(Table& table, std::span<const Rule* const> rules) {
   }
   for (const Run& run : evidence.standalone) apply_to_standalone(table, rules, run);
   // No fault in a log or a counter may leave the verdict untouched, so no rule is asked whether it takes them.
-  std::vector<const Run*> runs = table.delivery.runs();
-  for (const Run& run : evidence.standalone) runs.push_back(&run);
-  for (const Run* run : runs) add_findings(table, rules, findings_of(run->results, table.policy()), run);
+  for (std::size_t at = 0; at < runs.size(); ++at) add_findings(table, rules, findings[at].get(), runs[at]);
   add_findings(table, rules, findings_of(evidence.logs, table.policy()), nullptr);
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "reporting/evidence/evidence.hpp"
+#include "reporting/rules/coverage_limits.hpp"
 
 namespace gpuaccept::acceptance {
 
@@ -23,10 +24,10 @@ double seconds_under_load(const Results& results, std::span<const TrainingTest> 
   return seconds;
 }
 
-double seconds_to_show(const Results& results, const TrainingTest* test) {
-  constexpr double long_enough_seconds = 600;
+double seconds_to_show(const Results& results, const TrainingTest* test, const Policy& policy) {
   const double seconds = test == nullptr ? seconds_under_load(results, results.training) : seconds_under_load(*test);
-  return std::min(seconds / 2, long_enough_seconds);
+  return std::min(policy.value(coverage_limits::share_to_show) * seconds,
+                  policy.value(coverage_limits::longest_to_show));
 }
 
 bool trains_as_long(const Results& results, const TrainingTest& test, double share) {

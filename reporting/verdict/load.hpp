@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "reporting/criteria/policy.hpp"
 #include "reporting/results/results.hpp"
 
 // How long a run has trained, and whether that is as long as another did.
@@ -15,7 +16,7 @@ double seconds_under_load(const Results& results, std::span<const TrainingTest> 
 
 /// The training that a retest must do to replace a fault that takes time to show, such as heat or a rare error.
 /// `test` is null for a fault of the whole run.
-double seconds_to_show(const Results& results, const TrainingTest* test);
+double seconds_to_show(const Results& results, const TrainingTest* test, const Policy& policy);
 
 /// Whether the run trained this test's workload for `share` of its time, or for as many steps.
 bool trains_as_long(const Results& results, const TrainingTest& test, double share);

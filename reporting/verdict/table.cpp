@@ -61,7 +61,7 @@ void Table::add(Row row) {
   if (falls_short(row.status) && row.fault.empty()) row.fault = row.id;
   if (row.run != nullptr && row.rule->retest.load == Load::sustained && row.is_open())
     row.conditions.load_seconds =
-        std::max(row.conditions.load_seconds, seconds_to_show(row.run->results, row.training));
+        std::max(row.conditions.load_seconds, seconds_to_show(row.run->results, row.training, policy()));
   std::set<std::string> hosts;
   for (const std::string& host : row.part.hosts) {
     if (!host.empty()) hosts.insert(delivery.name_of(host));

@@ -3,6 +3,7 @@
 
 #include "bench/training/step_record.hpp"
 #include "reporting/analysis/performance.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/example_results.hpp"
@@ -74,6 +75,40 @@ TEST_CASE("windows give the figures and the statuses that every step gives") {
     CHECK(each_of(one.checks, &Check::status) == each_of(other.checks, &Check::status));
     CHECK(std::abs(one.goodput.value_or(Goodput{}).share() - other.goodput.value_or(Goodput{}).share()) < 0.005);
   }
+}
+
+TEST_CASE("a pause that two ranks meet in different steps counts once, in windows and in single steps") {
+  constexpr float usual = 0.03F;
+  constexpr float pause = 0.5F;
+  const StepMaker make = [&](int rank, std::int64_t step) {
+    const bool meets_a_pause = rank >= 2 && step % 1000 == 500 + rank;
+    const bool is_late_twice = rank >= 2 && (step == 1250 || step == 1251);
+    return training::StepSample{meets_a_pause || is_late_twice ? usual + pause : usual, 6.9F};
+  };
+  std::vector<double> jitters;
+  for (const std::int64_t kept : {every_step, std::int64_t{0}}) {
+    const Results results = recorded(make, kept);
+    const analysis::Performance group = analysis::measure(results.training[0], results).groups[1];
+    CHECK(std::abs(group.repeats[0].isolated_delay_seconds - 5 * pause) < 1e-4);
+    CHECK(std::abs(group.repeats[0].longest_delay_seconds - 2 * pause) < 1e-4);
+    CHECK(std::abs(group.repeats[1].isolated_delay_seconds - 3 * pause) < 1e-4);
+    jitters.push_back(group.jitter.value_or(NAN));
+  }
+  CHECK(std::abs(jitters[0] / jitters[1] - 1) < 1e-3);
+}
+
+TEST_CASE("a policy says how many steps it takes to show drift") {
+  const StepMaker make = [](int /*rank*/, std::int64_t step) {
+    return training::StepSample{step < 8000 ? 0.03F : 0.06F, 6.9F};
+  };
+  const acceptance::Evidence evidence{.runs = {{"", recorded(make, every_step)}}};
+  const auto drift_under = [&](const std::string& toml) {
+    const acceptance::Policy policy = acceptance::parse_policy("run.judge_speed_on_cpu = true\n" + toml, "site.toml");
+    return check_named(acceptance::judge(evidence, {.policy = policy}), "step_drift").status;
+  };
+  CHECK(drift_under("") == Status::fail);
+  CHECK(drift_under("step_drift = {least_step_count = 10000, least_repeat_step_count = 10000}") ==
+        Status::not_measured);
 }
 
 TEST_CASE("in windows, the rank that first had a loss that is not finite is still the one named") {

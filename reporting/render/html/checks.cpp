@@ -1,5 +1,6 @@
 #include "reporting/render/html/sections.hpp"
 #include "reporting/render/wording.hpp"
+#include "reporting/results/part_names.hpp"
 #include "reporting/text/words.hpp"
 
 // The verdict in full: its culprits, findings and criteria.
@@ -21,8 +22,7 @@ Html part_cell(const Culprit& culprit) {
     const Rank& first = culprit.boards.front();
     part = culprit.boards.size() > 1 ? (culprit.by_links ? "links of all " : "all ") +
                                            counted(culprit.boards.size(), first.has_gpu() ? "GPU" : "rank")
-                                     : fmt::format("{}{} {}", culprit.by_links ? "link of " : "",
-                                                   first.has_gpu() ? "GPU" : "local rank", first.local_rank);
+                                     : (culprit.by_links ? "link of " : "") + slot_name(first);
   }
   return html("<span class=id>{}</span>", part);
 }
@@ -129,21 +129,18 @@ Html faults_section(const Report& report) {
 Html criteria_section(const Report& report) {
   Table table({"Status", "Check", "Test", ">Value", ">Threshold", "Source", "What was seen"}, 1000);
   std::set<std::string> advice_given;
-  std::vector<Check> causes_first = report.verdict.checks;
-  std::ranges::stable_sort(causes_first, {}, &Check::explained);
-  for (const Status status : {Status::fail, Status::not_measured, Status::warn, Status::pass, Status::not_applicable}) {
-    for (const Check& check : causes_first) {
-      if (check.status != status) continue;
-      Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts()), listed("Ranks", check.ranks()));
-      if (status == Status::not_measured && !check.required) seen += " (not required)";
-      if (check.explained) seen += html("<br>This is an effect of a culprit that is listed under Faults.");
-      if (!check.explained && !check.advice.empty() && advice_given.insert(check.advice).second)
-        seen += html("<br><b>Next:</b> {}", check.advice);
-      const bool judged = status != Status::not_measured && status != Status::not_applicable;
-      table.add({badge(status), check.id, html("<span class=id>{}</span>", clipped(check.test, 40)),
-                 quantity(check.value, check.unit), threshold_of(check),
-                 judged || check.threshold ? name_of(check.source) : "", seen});
-    }
+  for (const Check* each : most_urgent_first(report.verdict)) {
+    const Check& check = *each;
+    const Status status = check.status;
+    Html seen = html("{}{}{}", check.detail, listed("Hosts", check.hosts()), listed("Ranks", check.ranks()));
+    if (status == Status::not_measured && !check.required) seen += " (not required)";
+    if (check.explained) seen += html("<br>This is an effect of a culprit that is listed under Faults.");
+    if (!check.explained && !check.advice.empty() && advice_given.insert(check.advice).second)
+      seen += html("<br><b>Next:</b> {}", check.advice);
+    const bool judged = status != Status::not_measured && status != Status::not_applicable;
+    table.add({badge(status), check.id, html("<span class=id>{}</span>", clipped(check.test, 40)),
+               quantity(check.value, check.unit), threshold_of(check),
+               judged || check.threshold ? name_of(check.source) : "", seen});
   }
   Html body = html(
       "<p class=note>The threshold is the limit that was crossed or, for a pass, the one that was met. Its source is "

@@ -34,9 +34,10 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
 
 std::string occasion_of(const Report& report) {
   std::string text = fleet_in(report.evidence);
-  if (const auto& files = report.evidence.runs.empty() ? report.evidence.standalone : report.evidence.runs;
-      !files.empty()) {
-    const Provenance& first = files.front().results.provenance;
+  std::vector<const acceptance::Run*> runs = acceptance::in_order_of_time(report.evidence);
+  if (runs.empty()) runs = report.evidence.results_files();
+  if (!runs.empty()) {
+    const Provenance& first = runs.front()->results.provenance;
     text += " · started " + clipped(first.start_time, 32);
     if (!first.job_id.empty()) text += " · job " + clipped(first.job_id, 32);
   }
@@ -90,26 +91,15 @@ std::string advice_on(const Check& check, const Verdict& verdict) {
   return check.advice;
 }
 
-/// What to do, the gravest first. Among equals, advice that comes with a culprit is the sharper.
 Html next_actions(const Verdict& verdict) {
   constexpr std::size_t most_actions = 3;
-  struct Action {
-    std::pair<int, std::size_t> order;
-    const Check* check;
-  };
-  std::vector<Action> actions;
-  for (const Check& check : verdict.checks) {
-    const bool gap = check.status == Status::not_measured && check.required && !check.advice.empty();
-    // A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
-    if ((!falls_short(check.status) && !gap) || check.explained) continue;
-    const std::size_t breadth = check.hosts().empty() ? SIZE_MAX : std::max(check.hosts().size(), check.ranks().size());
-    actions.push_back({{check.status == Status::fail ? 0 : gap ? 1 : 2, breadth}, &check});
-  }
-  std::ranges::stable_sort(actions, {}, &Action::order);
   std::set<std::string> ids;
   std::set<std::string> advice;
   Html items;
-  for (const auto& [order, check] : actions) {
+  for (const Check* check : most_urgent_first(verdict)) {
+    const bool gap = check->status == Status::not_measured && check->required && !check->advice.empty();
+    // A group with a faulty GPU in it is slow, and that calls for no hunt through the network.
+    if ((!falls_short(check->status) && !gap) || check->explained) continue;
     const std::string next = advice_on(*check, verdict);
     if (ids.contains(check->id) || (!next.empty() && !advice.insert(next).second)) continue;
     ids.insert(check->id);
