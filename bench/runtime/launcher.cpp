@@ -80,6 +80,14 @@ int launcher_tasks(const Environment& environment) {
 void check_launch(const Environment& environment, std::optional<int> world_size) {
   const int tasks = launcher_tasks(environment);
   const bool can_meet = first_number(environment, {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}).has_value();
+  const int torchrun_processes = first_number(environment, {"WORLD_SIZE"}).value_or(1);
+  const bool by_torchrun = torchrun_processes > 1 && environment.contains("LOCAL_RANK");
+  if (by_torchrun && (!can_meet || environment.contains("TORCHELASTIC_RUN_ID"))) {
+    throw InputError(fmt::format(
+        "RANK, LOCAL_RANK and WORLD_SIZE are torchrun's, and its {0} processes would each test one GPU alone. Start "
+        "one rank for each GPU with MPI: 'mpirun -np {0} --hostfile HOSTS gpuaccept ...', or 'srun --mpi=pmix'.",
+        torchrun_processes));
+  }
   if (tasks <= 1 || (world_size ? *world_size > 1 : can_meet)) return;
   const bool by_srun = environment.contains("SLURM_STEP_NUM_TASKS") && !launched_by_mpirun(environment);
   throw InputError(fmt::format(

@@ -171,8 +171,11 @@ void Recorder::resume(Results& results) {
   const std::set<std::string> present = hosts_of(results);
   results.set_aside = last.set_aside;
   std::erase_if(results.set_aside, [&](const SetAside& node) { return present.contains(node.host); });
+  // After an orderly stop a scheduler may well give other nodes. Those that it leaves out are merely untested.
+  const bool stopped_in_order = acceptance::first_event(last, EventKind::stopped_by_signal) != nullptr;
   for (const std::string& host : hosts_of(last)) {
-    if (!present.contains(host) && std::ranges::count(results.set_aside, host, &SetAside::host) == 0)
+    const bool is_listed = std::ranges::count(results.set_aside, host, &SetAside::host) > 0;
+    if (!present.contains(host) && !is_listed && !stopped_in_order)
       results.set_aside.push_back({host, "it hung or died"});
   }
   last.progress.reset();

@@ -77,6 +77,15 @@ TEST_CASE("tasks that do not form one MPI job are refused") {
   CHECK_THROWS_WITH(check_launch({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}, 1), contains_text("mpirun of the MPI"));
 }
 
+TEST_CASE("torchrun's processes are refused, and its variables beside an MPI launch are not") {
+  Environment torchrun{{"RANK", "3"}, {"WORLD_SIZE", "16"}, {"LOCAL_RANK", "1"}};
+  CHECK_THROWS_WITH(check_launch(torchrun, std::nullopt), contains_text("mpirun -np 16"));
+  torchrun.insert({{"OMPI_COMM_WORLD_SIZE", "16"}, {"OMPI_COMM_WORLD_RANK", "3"}});
+  CHECK_NOTHROW(check_launch(torchrun, 16));
+  torchrun.emplace("TORCHELASTIC_RUN_ID", "none");  // MPI started torchrun, and torchrun started this
+  CHECK_THROWS_WITH(check_launch(torchrun, std::nullopt), contains_text("torchrun"));
+}
+
 TEST_CASE("one rank alone in a larger allocation is a proper launch") {
   CHECK_NOTHROW(check_launch({{"SLURM_NTASKS", "8"}, {"SLURM_PROCID", "0"}}, 1));
   const Environment under_mpirun{{"SLURM_STEP_NUM_TASKS", "4"},

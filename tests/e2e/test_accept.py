@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import h5py
 import numpy as np
@@ -118,6 +119,16 @@ def test_under_mpirun_a_hang_prints_the_command_that_resumes(tmp_path, gpuaccept
     assert "\n  mpirun" in done.stderr, done.stderr + done.stdout
     [command] = [shlex.split(line) for line in done.stderr.splitlines() if line.startswith("  mpirun")]
     assert command[:3] == ["mpirun", "--host", "a:1,c:1"] and command[-1] == "--resume"
+
+    # Had the job stopped in order, nothing would be held against the node that is left out.
+    (tmp_path / "stopped").mkdir()
+    for name in ("r.h5", "any-links.toml", "site.toml"):
+        shutil.copy(tmp_path / name, tmp_path / "stopped")
+    with h5py.File(tmp_path / "stopped/r.h5", "r+") as file:
+        file["events/kind"][:] = ["stopped_by_signal"] * len(file["events/kind"])
+    verdict = json.loads(on_hosts(tmp_path / "stopped", "ac", "true", *command[4:]).stdout)
+    assert [node["status"] for node in verdict["nodes"]] == ["untested"] * 3 and verdict["exclude"] is None
+
     verdict = json.loads(on_hosts(tmp_path, "ac", "true", *command[4:]).stdout)
     assert [(node["name"], node["status"]) for node in verdict["nodes"]] == [
         ("a", "untested"),
