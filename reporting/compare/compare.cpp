@@ -7,7 +7,8 @@
 #include <fmt/format.h>
 
 #include "reporting/analysis/odd_ones_out.hpp"
-#include "reporting/text/input_error.hpp"
+#include "reporting/compare/file_rates.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::acceptance {
@@ -32,57 +33,63 @@ void add_settings(const Settings& before, const Settings& after, const std::stri
   }
 }
 
-Settings settings_of(const Results& results) {
-  Settings settings = results.provenance.environment;
-  // These name the job's GPUs, which are matched one by one.
-  std::erase_if(settings, [](const auto& each) {
-    return each.first == "SLURM_JOB_NODELIST" || each.first == "CUDA_VISIBLE_DEVICES";
-  });
-  for (const auto& [library, version] : results.provenance.versions) settings[library + " version"] = version;
-  return settings;
-}
-
 /// By the host's name, or the GPU's UUID: a name for it, and what was read of it.
-std::map<std::string, std::pair<std::string, Settings>> facts_by_part(const Inventory& inventory) {
+std::map<std::string, std::pair<std::string, Settings>> facts_by_part(const Evidence& evidence) {
   std::map<std::string, std::pair<std::string, Settings>> parts;
   const auto add = [&](const std::string& identity, const std::string& name, const std::vector<analysis::Fact>& facts) {
     parts[identity].first = name;
     for (const analysis::Fact& fact : facts) parts[identity].second[fact.name] = fact.value;
   };
-  for (const HostInventory& host : inventory.hosts) {
-    add(host.host, host.host, analysis::facts_of(host));
-    for (const GpuInventory& gpu : host.gpus) {
-      if (!gpu.uuid.empty()) add(gpu.uuid, host.host + " " + gpu.pci_address, analysis::facts_of(gpu));
+  for (const Run* run : evidence.results_files()) {
+    for (const HostInventory& host : run->results.inventory.hosts) {
+      add(host.host, host.host, analysis::facts_of(host));
+      for (const GpuInventory& gpu : host.gpus) {
+        if (!gpu.uuid.empty()) add(gpu.uuid, host.host + " " + gpu.pci_address, analysis::facts_of(gpu));
+      }
     }
   }
   return parts;
 }
 
-void compare_inventories(const Inventory& before, const Inventory& after, Comparison& comparison) {
-  if (before.hosts.empty() || after.hosts.empty()) {
+/// Each value that any part has of a fact, as in "570.86.15, 580.65.06".
+Settings facts_of_all(const std::map<std::string, std::pair<std::string, Settings>>& parts) {
+  std::map<std::string, std::set<std::string>> values;
+  for (const auto& [identity, part] : parts) {
+    for (const auto& [name, value] : part.second) values[name].insert(value);
+  }
+  Settings facts;
+  for (const auto& [name, distinct] : values) facts[name] = short_list(each_of(distinct));
+  return facts;
+}
+
+void compare_inventories(const Evidence& before, const Evidence& after, Comparison& comparison) {
+  const auto old_parts = facts_by_part(before);
+  const auto new_parts = facts_by_part(after);
+  if (old_parts.empty() || new_parts.empty()) {
     comparison.not_compared.emplace_back(
         "drivers, VBIOS and power limits, which need an inventory in both files, from 'accept' or 'preflight'");
     return;
   }
-  const auto old_parts = facts_by_part(before);
-  for (const auto& [identity, part] : facts_by_part(after)) {
+  if (comparison.matched_gpus == 0)
+    return add_settings(facts_of_all(old_parts), facts_of_all(new_parts), "", comparison);
+  for (const auto& [identity, part] : new_parts) {
     if (old_parts.contains(identity)) add_settings(old_parts.at(identity).second, part.second, part.first, comparison);
   }
 }
 
-/// Null for a summary.
-const Results* results_in(const Evidence& evidence) {
-  const std::vector<const Run*> files = evidence.results_files();
-  return files.empty() ? nullptr : &files.front()->results;
-}
-
-/// A preflight's ranks drive no GPU, so its inventory's boards stand in for them.
-std::vector<Rank> boards_in(const Results& results) {
-  if (!results.from_preflight()) return results.ranks;
-  std::vector<Rank> boards;
-  for (const HostInventory& host : results.inventory.hosts) {
-    for (const GpuInventory& gpu : host.gpus)
-      boards.push_back({.host = host.host, .gpu_uuid = gpu.uuid, .pci_address = gpu.pci_address, .serial = gpu.serial});
+/// By identity_of(). A preflight's ranks drive no GPU, so its inventory's boards stand in for them.
+std::map<std::string, Rank> boards_in(const Evidence& evidence) {
+  std::map<std::string, Rank> boards;
+  const auto add = [&](const Rank& board) { boards[identity_of(board)] = board; };
+  for (const Run* run : evidence.results_files()) {
+    if (!run->results.from_preflight()) {
+      std::ranges::for_each(run->results.ranks, add);
+      continue;
+    }
+    for (const HostInventory& host : run->results.inventory.hosts) {
+      for (const GpuInventory& gpu : host.gpus)
+        add({.host = host.host, .gpu_uuid = gpu.uuid, .pci_address = gpu.pci_address, .serial = gpu.serial});
+    }
   }
   return boards;
 }
@@ -104,59 +111,42 @@ void compare_criteria(const Criteria& before, const Criteria& after, Comparison&
   add_settings(old_limits, new_limits, "", comparison);
 }
 
-std::string slot_of(const Rank& rank) {
-  return fmt::format("{} {}", rank.host,
-                     rank.pci_address.empty() ? fmt::format("rank {}", rank.local_rank) : rank.pci_address);
-}
-
 std::string board_of(const Rank& rank) {
   return rank.serial.empty() ? rank.gpu_uuid : fmt::format("{} (serial {})", rank.gpu_uuid, rank.serial);
 }
 
-std::map<std::string, int> ranks_by_identity(const std::vector<Rank>& ranks) {
-  std::map<std::string, int> found;
-  for (int rank = 0; rank < std::ssize(ranks); ++rank)
-    found.try_emplace(ranks[rank].gpu_uuid.empty() ? slot_of(ranks[rank]) : ranks[rank].gpu_uuid, rank);
-  return found;
-}
-
-/// Also tells of the boards that moved, came or went.
-std::vector<RankMatch> match_ranks(const std::vector<Rank>& before, const std::vector<Rank>& after,
-                                   Comparison& comparison) {
-  std::map<std::string, int> unmatched = ranks_by_identity(before);
-  std::vector<RankMatch> matches;
-  std::multimap<std::string, int> newcomers;
-  for (const auto& [identity, rank] : ranks_by_identity(after)) {
+/// Counts the boards that both files have, and tells of those that moved, came or went.
+void compare_boards(const Evidence& before, const Evidence& after, Comparison& comparison) {
+  std::map<std::string, Rank> unmatched = boards_in(before);
+  std::multimap<std::string, Rank> newcomers;  // by slot
+  for (const auto& [identity, board] : boards_in(after)) {
     const auto earlier = unmatched.extract(identity);
     if (!earlier) {
-      newcomers.emplace(slot_of(after[rank]), rank);
+      newcomers.emplace(slot_of(board), board);
       continue;
     }
-    matches.push_back({earlier.mapped(), rank});
-    if (const std::string slot = slot_of(before[earlier.mapped()]); slot != slot_of(after[rank])) {
-      comparison.differences.push_back({"gpu", "moved", slot, slot_of(after[rank]), {board_of(after[rank])}});
-    }
+    ++comparison.matched_gpus;
+    if (const std::string slot = slot_of(earlier.mapped()); slot != slot_of(board))
+      comparison.differences.push_back({"gpu", "moved", slot, slot_of(board), {board_of(board)}});
   }
   Difference gone{"gpu", "only in the old file"};
   Difference come{"gpu", "only in the new file"};
   const auto whereabouts = [](const Rank& rank) {
     return slot_of(rank) + (rank.gpu_uuid.empty() ? "" : " " + rank.gpu_uuid);
   };
-  for (const auto& [identity, rank] : unmatched) {
-    if (const auto successor = newcomers.extract(slot_of(before[rank]))) {
+  for (const auto& [identity, board] : unmatched) {
+    if (const auto successor = newcomers.extract(slot_of(board))) {
       comparison.differences.push_back(
-          {"gpu", "replaced", board_of(before[rank]), board_of(after[successor.mapped()]), {successor.key()}});
+          {"gpu", "replaced", board_of(board), board_of(successor.mapped()), {successor.key()}});
     } else {
-      gone.parts.push_back(whereabouts(before[rank]));
+      gone.parts.push_back(whereabouts(board));
     }
   }
-  for (const auto& [slot, rank] : newcomers) come.parts.push_back(whereabouts(after[rank]));
+  for (const auto& [slot, board] : newcomers) come.parts.push_back(whereabouts(board));
   std::ranges::sort(gone.parts);
   for (const Difference& difference : {gone, come}) {
     if (!difference.parts.empty()) comparison.differences.push_back(difference);
   }
-  std::ranges::sort(matches, {}, &RankMatch::after);
-  return matches;
 }
 
 /// By id and test.
@@ -169,13 +159,11 @@ std::map<std::string, const Check*> worst_checks(const Verdict& verdict) {
   return checks;
 }
 
-void compare_checks(const Verdict& before, const Verdict& after, const Results* new_run, Comparison& comparison) {
+void compare_checks(const Verdict& before, const Verdict& after, const Evidence& new_file, Comparison& comparison) {
   std::map<std::string, const Check*> old_checks = worst_checks(before);
   const std::map<std::string, const Check*> new_checks = worst_checks(after);
   std::set<std::string> new_hosts;
-  if (new_run != nullptr) {
-    for (const Rank& rank : new_run->ranks) new_hosts.insert(rank.host);
-  }
+  for (const Run* run : new_file.results_files()) new_hosts.merge(hosts_of(run->results));
   // A fault that the new run did not look for has not been mended.
   std::erase_if(old_checks, [&](const auto& entry) {
     const auto& [name, check] = entry;
@@ -205,27 +193,19 @@ Comparison compare(const Side& before, const Side& after) {
   const Verdict old_verdict = judge(before.evidence, before.criteria);
   const Verdict new_verdict = judge(after.evidence, after.criteria);
   Comparison comparison{.before = old_verdict.outcome, .after = new_verdict.outcome};
-  const Results* old_run = results_in(before.evidence);
-  const Results* new_run = results_in(after.evidence);
-  for (const Side* side : {&before, &after}) {
-    const auto rehearsal = std::ranges::find_if(side->evidence.runs, &Results::is_rehearsal, &Run::results);
-    if (rehearsal == side->evidence.runs.end()) continue;
-    throw InputError(rehearsal->file + " is a rehearsal on a shared GPU (--share-gpu), so its speeds mean nothing");
-  }
-  if (old_run == nullptr || new_run == nullptr) {
-    comparison.not_compared.emplace_back("GPUs, links and versions, of which a summary says nothing");
+  compare_parts(before.evidence, after.evidence, comparison);
+  if (before.evidence.results_files().empty() || after.evidence.results_files().empty()) {
+    comparison.not_compared = {"GPUs, links and versions, of which a summary says nothing"};
   } else {
-    add_settings(settings_of(*old_run), settings_of(*new_run), "", comparison);
-    compare_inventories(old_run->inventory, new_run->inventory, comparison);
-    const std::vector<RankMatch> matches = match_ranks(boards_in(*old_run), boards_in(*new_run), comparison);
-    comparison.matched_gpus = static_cast<int>(matches.size());
-    compare_parts(*old_run, *new_run, matches, comparison);
+    add_settings(settings_of(before.evidence), settings_of(after.evidence), "", comparison);
+    compare_boards(before.evidence, after.evidence, comparison);
+    compare_inventories(before.evidence, after.evidence, comparison);
   }
   compare_criteria(before.criteria, after.criteria, comparison);
   compare_tests(before, after, comparison);
   if (!old_verdict.energy.empty() && !new_verdict.energy.empty())
     compare_energy(old_verdict.energy[0], new_verdict.energy[0], comparison);
-  compare_checks(old_verdict, new_verdict, new_run, comparison);
+  compare_checks(old_verdict, new_verdict, after.evidence, comparison);
   std::ranges::stable_sort(comparison.movements, std::greater{},
                            [](const Movement& each) { return std::pair(each.worse, std::abs(each.change)); });
   return comparison;

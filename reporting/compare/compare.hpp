@@ -5,7 +5,7 @@
 
 namespace gpuaccept::acceptance {
 
-/// One of the two files: a run, or imported summaries.
+/// One of the files: a run, or imported summaries.
 struct Side {
   const Evidence& evidence;
   const Criteria& criteria;
@@ -13,16 +13,11 @@ struct Side {
 
 Comparison compare(const Side& before, const Side& after);
 
-/// The ranks of one GPU in the two runs.
-struct RankMatch {
-  int before = 0;
-  int after = 0;
-};
+void add_column(SideBySide& table, const std::string& file, const Side& side);
 
 // The parts of compare(), in compare_rates.cpp.
 void compare_tests(const Side& before, const Side& after, Comparison& comparison);
 void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Comparison& comparison);
-void compare_parts(const Results& before, const Results& after, const std::vector<RankMatch>& matches,
-                   Comparison& comparison);
+void compare_parts(const Evidence& before, const Evidence& after, Comparison& comparison);
 
 }  // namespace gpuaccept::acceptance

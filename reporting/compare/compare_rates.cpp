@@ -5,8 +5,7 @@
 
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/compare/compare.hpp"
-#include "reporting/compare/quantities.hpp"
-#include "reporting/rules/helpers.hpp"
+#include "reporting/compare/file_rates.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
@@ -44,30 +43,51 @@ Rate throughput_rate(const analysis::Performance& test) {
       rates.size() < 2 ? 0 : analysis::relative_deviation(rates) / std::sqrt(static_cast<double>(rates.size() - 1))};
 }
 
+/// Each part is compared with itself. Where most parts are in one file only, as for two clusters, their medians are
+/// too.
+void compare_quantity(const std::string& what, const FileQuantity& before, const FileQuantity& after,
+                      Comparison& comparison) {
+  std::multimap<int, const std::string*> shared;  // identities, by rank
+  for (const auto& [identity, part] : after.parts) {
+    if (before.parts.contains(identity)) shared.emplace(part.rank, &identity);
+  }
+  std::vector<analysis::RatePair> rates;
+  std::vector<Owner> owners;
+  for (const auto& [rank, identity] : shared) {
+    const PartRate& now = after.parts.at(*identity);
+    rates.push_back({before.parts.at(*identity).rate, now.rate});
+    owners.push_back({now.name, now.uuid});
+  }
+  add_movements(comparison, what, after.scale, rates, owners);
+
+  if (2 * shared.size() >= std::min(before.parts.size(), after.parts.size())) return;
+  const analysis::RatePair medians{before.typical(), after.typical()};
+  const Owner all{fmt::format("median of {}, against that of {}", after.parts.size(), before.parts.size())};
+  add_movements(comparison, what, after.scale, {medians}, {all});
+}
+
+void compare_test(const analysis::Performance& before, const analysis::Performance& after, Comparison& comparison) {
+  const bool noisy = !after.on_gpu || after.workload.size == "tiny";
+  const analysis::RatePair rates{.before = throughput_rate(before), .after = throughput_rate(after)};
+  const std::string old_name = before.name == after.name ? "" : " (was " + before.name + ")";
+  add_movements(comparison, "throughput of " + after.name + old_name,
+                {"samples/s", noisy ? least_noisy_change : least_gpu_change}, {rates});
+}
+
+bool do_the_same_work(const analysis::Performance& one, const analysis::Performance& other) {
+  return one.world_size == other.world_size && analysis::workload_difference(one.workload, other.workload).empty();
+}
+
 }  // namespace
 
-void compare_parts(const Results& before, const Results& after, const std::vector<RankMatch>& matches,
-                   Comparison& comparison) {
-  Quantities old_quantities = quantities_of(before);
-  std::vector<RankMatch> subjects = matches;
-  subjects.push_back({whole_job, whole_job});
-  for (const auto& [what, quantity] : quantities_of(after)) {
-    const auto old = old_quantities.extract(what);
-    if (!old) {
+void compare_parts(const Evidence& before, const Evidence& after, Comparison& comparison) {
+  std::map<std::string, FileQuantity> old_quantities = rates_of_file(before);
+  for (const auto& [what, quantity] : rates_of_file(after)) {
+    if (const auto old = old_quantities.extract(what)) {
+      compare_quantity(what, old.mapped(), quantity, comparison);
+    } else {
       comparison.not_compared.push_back(what + ", which only the new file has");
-      continue;
     }
-    std::vector<analysis::RatePair> rates;
-    std::vector<Owner> owners;
-    for (const auto& [old_rank, rank] : subjects) {
-      if (!old.mapped().rates.contains(old_rank) || !quantity.rates.contains(rank)) continue;
-      rates.push_back({old.mapped().rates.at(old_rank), quantity.rates.at(rank)});
-      Owner& owner = owners.emplace_back();
-      if (rank == whole_job) continue;
-      const Rank& own = after.ranks[rank];
-      owner = quantity.of == Part::Kind::host ? Owner{own.host} : Owner{name_of_rank(after, rank), own.gpu_uuid};
-    }
-    add_movements(comparison, what, quantity.scale, rates, owners);
   }
   for (const auto& [what, quantity] : old_quantities)
     comparison.not_compared.push_back(what + ", which only the old file has");
@@ -96,31 +116,42 @@ void compare_energy(const EnergyFigures& before, const EnergyFigures& after, Com
 }
 
 void compare_tests(const Side& before, const Side& after, Comparison& comparison) {
-  const auto timed_tests = [](const Side& side) {
-    std::map<std::string, analysis::Performance> tests;
-    for (analysis::Performance& test : Case(side.evidence, side.criteria).tests) {
-      if (!test.repeats.empty()) tests[test.name] = std::move(test);
+  using analysis::Performance;
+  std::vector<Performance> old_tests = timed_tests_of(before.evidence, before.criteria);
+  std::vector<Performance> new_tests = timed_tests_of(after.evidence, after.criteria);
+  // Each test is paired once, and then taken off both lists.
+  const auto pair_up = [&](const auto& belong_together, const auto& use) {
+    std::vector<Performance> left;
+    for (Performance& test : new_tests) {
+      const auto old =
+          std::ranges::find_if(old_tests, [&](const Performance& each) { return belong_together(each, test); });
+      if (old == old_tests.end()) {
+        left.push_back(std::move(test));
+        continue;
+      }
+      use(*old, test);
+      old_tests.erase(old);
     }
-    return tests;
+    new_tests = std::move(left);
   };
-  std::map<std::string, analysis::Performance> old_tests = timed_tests(before);
-  for (const auto& [name, test] : timed_tests(after)) {
-    const auto old = old_tests.extract(name);
-    if (!old) {
-      comparison.not_compared.push_back(name + ", which only the new file has");
-    } else if (const std::string unlike = analysis::workload_difference(old.mapped().workload, test.workload);
-               !unlike.empty()) {
-      comparison.differences.push_back(
-          {"setting", "workload of " + name, workload_words(old.mapped().workload), workload_words(test.workload)});
-      comparison.not_compared.push_back(fmt::format("{}, which differs in {}", name, unlike));
-    } else {
-      const bool noisy = !test.on_gpu || test.workload.size == "tiny";
-      const analysis::RatePair rates{.before = throughput_rate(old.mapped()), .after = throughput_rate(test)};
-      add_movements(comparison, "throughput of " + name, {"samples/s", noisy ? least_noisy_change : least_gpu_change},
-                    {rates});
-    }
-  }
-  for (const auto& [name, test] : old_tests) comparison.not_compared.push_back(name + ", which only the old file has");
+  const auto compare_pair = [&](const Performance& old, const Performance& test) {
+    compare_test(old, test, comparison);
+  };
+  const auto same_name = [](const Performance& old, const Performance& test) { return old.name == test.name; };
+  pair_up([&](const auto& old, const auto& test) { return same_name(old, test) && do_the_same_work(old, test); },
+          compare_pair);
+  pair_up(do_the_same_work, compare_pair);
+  pair_up(same_name, [&](const Performance& old, const Performance& test) {
+    const std::string unlike = analysis::workload_difference(old.workload, test.workload);
+    comparison.differences.push_back(
+        {"setting", "workload of " + test.name, workload_words(old.workload), workload_words(test.workload)});
+    comparison.not_compared.push_back(
+        fmt::format("{}, which differs in {}", test.name, unlike.empty() ? "ranks" : unlike));
+  });
+  for (const Performance& test : new_tests)
+    comparison.not_compared.push_back(test.name + ", which only the new file has");
+  for (const Performance& test : old_tests)
+    comparison.not_compared.push_back(test.name + ", which only the old file has");
 }
 
 }  // namespace gpuaccept::acceptance

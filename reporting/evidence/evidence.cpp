@@ -11,16 +11,23 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/threads.hpp"
 #include "reporting/results/part_names.hpp"
+#include "reporting/results/run_settings.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
 
 using analysis::Performance;
 
-bool repeats_test(const Performance& test, const Performance& next) {
-  return test.groups.empty() && next.groups.empty() && test.world_size == next.world_size && test.name == next.name &&
-         test.imported == next.imported && analysis::workload_difference(test.workload, next.workload).empty() &&
-         same_gpu(test.gpu_name, next.gpu_name);
+bool repeats_test(const CombinedTest& earlier, const CombinedTest& later) {
+  const Performance& test = earlier.performance;
+  const Performance& next = later.performance;
+  if (!test.groups.empty() || !next.groups.empty()) return false;
+  if (test.name != next.name || test.world_size != next.world_size || test.imported != next.imported) return false;
+  if (!analysis::workload_difference(test.workload, next.workload).empty()) return false;
+  if (!same_gpu(test.gpu_name, next.gpu_name)) return false;
+  if (test.imported) return true;
+  return earlier.source.stored.front()->nccl_sms == later.source.stored.front()->nccl_sms &&
+         have_same_settings(earlier.source.run->results.provenance, later.source.run->results.provenance);
 }
 
 class TestList {
@@ -30,7 +37,7 @@ class TestList {
     std::vector<std::size_t>& places = by_hosts_[next.performance.hosts];
     for (const std::size_t place : places) {
       CombinedTest& earlier = tests[place];
-      if (!may_repeat || !repeats_test(earlier.performance, next.performance)) continue;
+      if (!may_repeat || !repeats_test(earlier, next)) continue;
       analysis::merge(earlier.performance, next.performance);
       earlier.source.run = next.source.run;
       return append(earlier.source.stored, next.source.stored);
@@ -69,7 +76,7 @@ void add_tests_of_runs(TestList& list, const Evidence& evidence, const analysis:
       measured.joules_per_sample = joules.get()[at];
       measured.file = run->file;
       measured.from_later_file = is_retest;
-      list.add({std::move(measured), {run, {&test}}}, accepted_in.empty());
+      list.add({std::move(measured), {run, {&test}}}, evidence.joins_repeats && accepted_in.empty());
     }
   }
 }
@@ -131,7 +138,7 @@ std::vector<CombinedTest> combine_tests(const Evidence& evidence, double toleran
   for (Summary summary : evidence.summaries) {
     summary.workload = with_defaults(summary.workload);
     if (summary.gpu_name.empty()) summary.gpu_name = evidence.gpu_name;
-    list.add({analysis::measure(summary, tolerance)}, true);
+    list.add({analysis::measure(summary, tolerance)}, evidence.joins_repeats);
   }
   std::ranges::stable_sort(list.tests, {}, [](const CombinedTest& test) {
     return std::tie(test.performance.workload.model, test.performance.world_size);

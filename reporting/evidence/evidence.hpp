@@ -34,6 +34,7 @@ struct Evidence {
       standalone;  ///< of `preflight`, `check-node` and `energy`: each is judged by itself, and retests nothing
 
   std::vector<Run> attempts;  ///< those that went before the runs' last ones, in order
+  bool joins_repeats = true;  ///< see combine_tests(); if false, each run's tests stay by themselves
 
   /// Puts a results file in the list that its command belongs to, and its earlier attempts in theirs.
   Run& add(Run run);
@@ -99,9 +100,10 @@ struct CombinedTest {
   TestSource source;
 };
 
-/// The evidence's tests, by model and size, each under a name of its own. Results of one workload on the same GPUs
-/// become one test's repeats, until an acceptance makes later runs its retests. Runs on different hosts stay apart,
-/// since a mean would hide the slow ones. `tolerance` is for summaries, as in analysis::measure().
+/// The evidence's tests, by model and size, each under a name of its own. Results of one workload, with the same
+/// settings and on the same GPUs, become one test's repeats, until an acceptance makes later runs its retests. Runs on
+/// different hosts stay apart, since a mean would hide the slow ones. `tolerance` is for summaries, as in
+/// analysis::measure().
 std::vector<CombinedTest> combine_tests(const Evidence& evidence, double tolerance, const analysis::TrendRules& rules);
 
 /// The runs and their earlier attempts, by their start. The order in which the files were given has no say.

@@ -1,3 +1,5 @@
+#include <span>
+
 #include "reporting/render/formats.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/render/wording.hpp"
@@ -15,7 +17,45 @@ void add_short_table(Page& page, std::vector<Row> rows, std::string_view alignme
   if (count > most_rows) page.paragraph(fmt::format("And {} more, which --json lists.", count - most_rows));
 }
 
+/// A row for each setting in which the files differ.
+void add_setting_rows(std::vector<Row>& rows, const SideBySide& table) {
+  std::map<std::string, std::string> names;
+  for (const SideBySide::Column& column : table.columns) names.insert(column.settings.begin(), column.settings.end());
+  for (const auto& [name, first_value] : names) {
+    Row row{name, ""};
+    for (const SideBySide::Column& column : table.columns)
+      row.push_back(column.settings.contains(name) ? column.settings.at(name) : "-");
+    if (std::ranges::count(std::span(row).subspan(2), first_value) < std::ssize(table.columns)) rows.push_back(row);
+  }
+}
+
+void add_figure_rows(std::vector<Row>& rows, const SideBySide& table) {
+  std::map<std::string, SideBySide::Figure> first_figures;
+  for (const SideBySide::Column& column : table.columns)
+    first_figures.insert(column.figures.begin(), column.figures.end());
+  for (const auto& [what, first] : first_figures) {
+    Row& row = rows.emplace_back(Row{what, first.unit});
+    for (const SideBySide::Column& column : table.columns)
+      row.push_back(column.figures.contains(what) ? plain_number(column.figures.at(what).value) : "-");
+  }
+}
+
 }  // namespace
+
+std::string to_terminal(const SideBySide& table) {
+  std::vector<Row> rows{{"", ""}, {"verdict", ""}};
+  for (const SideBySide::Column& column : table.columns) {
+    rows[0].push_back(column.file);
+    rows[1].emplace_back(name_of(column.outcome));
+  }
+  add_setting_rows(rows, table);
+  add_figure_rows(rows, table);
+  Page page(false);
+  page.table(rows, "<<" + std::string(table.columns.size(), '>'));
+  page.blank_line();
+  page.paragraph("A figure of single parts is their median. To see which changes are beyond noise, compare two files.");
+  return page.text();
+}
 
 std::string to_terminal(const Comparison& comparison) {
   Page page(false);

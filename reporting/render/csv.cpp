@@ -4,6 +4,7 @@
 
 #include "reporting/analysis/step_windows.hpp"
 #include "reporting/render/tables.hpp"
+#include "reporting/results/run_settings.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 
@@ -267,15 +268,33 @@ void write_parts_table(const Verdict& verdict, const ResultsByFile& results, con
   csv.flush();
 }
 
+/// "NCCL_ALGO=Ring NCCL_PROTO=LL"
+std::string settings_text(const std::map<std::string, std::string>& settings) {
+  return joined(each_of(settings, [](const auto& each) { return each.first + "=" + each.second; }), " ");
+}
+
+/// A test has the name that its own file gives it, so that `file` and `test` join this table to the measurements.
 void write_tests_table(const Verdict& verdict, const ResultsByFile& results, const CsvSink& sink) {
   CsvWriter csv(sink, "", "");
   for (const TestFigures& test : verdict.tests) {
     const Workload& workload = test.workload;
+    const std::string name = test.name.substr(0, test.name.find('#'));
     csv.set_source(test.file, date_of(test.file, results));
-    csv.cells(test.name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size, test.groups,
+    csv.cells(name, workload.model, workload.size, workload.precision, test.gpu_name, test.world_size, test.groups,
               workload.batch_size_per_gpu, test.repeats, test.step_seconds, test.samples_per_second,
-              test.scaling_efficiency, test.tflops, test.share_of_peak, test.exposed_communication_seconds)
-        .end_row();
+              test.scaling_efficiency, test.tflops, test.share_of_peak, test.exposed_communication_seconds,
+              test.joules_per_sample, workload.seq_length, workload.num_classes, workload.layers, workload.shard,
+              workload.gradient_buckets, workload.attention, test.backend);
+    if (results.contains(test.file)) {
+      const Results& run = *results.at(test.file);
+      const auto stored = std::ranges::find(run.training, name, &TrainingTest::name);
+      csv.cells(workload.learning_rate, workload.seed, int{workload.fixed_batch},
+                stored == run.training.end() ? std::nullopt : std::optional(stored->nccl_sms),
+                settings_text(tuning_variables(run.provenance)), settings_text(run.provenance.versions));
+    } else {
+      csv.cells("", "", "", "", "", "");  // a summary states none of these
+    }
+    csv.end_row();
   }
   csv.flush();
 }
@@ -316,7 +335,9 @@ const std::array<VerdictTable, 3> verdict_tables{
       write_parts_table},
      {"tests",
       "test,model,size,precision,gpu_name,world_size,groups,batch_size_per_gpu,repeats,step_seconds,samples_per_second,"
-      "scaling_efficiency,tflops_per_gpu,share_of_peak,exposed_communication_seconds",
+      "scaling_efficiency,tflops_per_gpu,share_of_peak,exposed_communication_seconds,joules_per_sample,seq_length,num_"
+      "classes,layers,shard,gradient_buckets,attention,backend,learning_rate,seed,fixed_batch,nccl_sms,variables,"
+      "versions",
       write_tests_table}}};
 
 }  // namespace gpuaccept::render

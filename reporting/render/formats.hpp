@@ -17,6 +17,7 @@ std::string to_terminal(const Verdict& verdict, bool colour);
 
 /// For a terminal. Long lists are cut short; to_json() has them whole.
 std::string to_terminal(const Comparison& comparison);
+std::string to_terminal(const SideBySide& table);
 
 /// How every verdict's JSON begins.
 inline constexpr std::string_view json_opening = "{\n  \"verdict\": ";
@@ -26,6 +27,8 @@ std::string to_json(const Verdict& verdict);
 
 inline constexpr std::string_view comparison_json_opening = "{\n  \"old_verdict\": ";
 std::string to_json(const Comparison& comparison);
+inline constexpr std::string_view side_by_side_json_opening = "{\n  \"side_by_side\": ";
+std::string to_json(const SideBySide& table);
 /// One entry of an energy profile's `runs`.
 std::string to_json(const RunFigures& run);
 

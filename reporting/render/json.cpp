@@ -266,6 +266,20 @@ std::string to_json(const Verdict& verdict) {
   return document.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
+std::string to_json(const SideBySide& table) {
+  Json columns = Json::array();
+  for (const SideBySide::Column& column : table.columns) {
+    Json figures = Json::array();
+    for (const auto& [what, figure] : column.figures)
+      figures.push_back({{"what", what}, {"value", figure.value}, {"unit", figure.unit}});
+    columns.push_back({{"file", column.file},
+                       {"verdict", name_of(column.outcome)},
+                       {"settings", column.settings},
+                       {"measurements", figures}});
+  }
+  return Json{{"side_by_side", columns}}.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
 std::string to_json(const Comparison& comparison) {
   const Json document{{"old_verdict", name_of(comparison.before)},       {"new_verdict", name_of(comparison.after)},
                       {"matched_devices", comparison.matched_gpus},      {"measurements", comparison.measurements},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,22 @@ struct Comparison {
   std::vector<Difference> differences;
   std::vector<Movement> movements;  ///< the worst first
   std::vector<std::string> not_compared;
+};
+
+/// The figures of several files.
+struct SideBySide {
+  struct Figure {
+    double value = 0;  ///< the median over the file's parts
+    std::string unit;
+  };
+  struct Column {
+    std::string file;
+    Outcome outcome = Outcome::incomplete;
+    std::map<std::string, std::string> settings;
+    std::map<std::string, Figure> figures;  ///< by what was measured
+  };
+
+  std::vector<Column> columns;
 };
 
 }  // namespace gpuaccept

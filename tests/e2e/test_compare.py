@@ -137,6 +137,63 @@ def test_a_fault_that_was_not_looked_for_again_is_not_called_mended(gpuaccept, t
     assert "temperature [fail], which the new file does not repeat on sim005" in result["not_compared"]
 
 
+def test_another_cluster_is_compared_by_its_medians(compared):
+    def another_cluster(factor):
+        def edit(file):
+            for name in ("ranks/gpu_uuid", "ranks/host", "inventory/hosts/name", "inventory/gpus/uuid"):
+                file[name][:] = [f"other-{text}" for text in file[name].asstr()]
+            for group in file["probes/timings"].values():
+                group["seconds"][...] *= factor
+            file["inventory/hosts/driver"][:] = ["580.65.06"] * 8
+
+        return compared(edit)
+
+    assert another_cluster(1)["movements"] == []
+    slower = another_cluster(1 / 0.83)
+    gemm = next(each for each in slower["movements"] if each["what"] == "bf16 GEMM")
+    assert (gemm["part"], gemm["change"]) == ("median of 64, against that of 64", pytest.approx(-0.17, abs=0.01))
+    assert (slower["matched_devices"], slower["exit_code"]) == (0, 3)
+    assert differences(slower, "setting") == {"Driver": ("570.86.15", "580.65.06", [])}
+
+
+def test_tests_are_matched_by_their_work_and_not_by_their_names(compared):
+    def rename(file):
+        file.move("training/resnet50-64", "training/renamed")
+        file["training/renamed/step_seconds"][...] *= 1.1
+
+    (slower,) = compared(rename)["movements"]
+    assert slower["what"] == "throughput of renamed (was resnet50-64)" and slower["worse"]
+
+
+@pytest.mark.parametrize("measured_in", ["/", "/attempts/1/"])
+def test_a_loss_is_found_in_whichever_attempt_measured_it(compared, measured_in):
+    def two_attempts(file):
+        probe_seconds(file, "gemm_tf32")[...] *= 1.07
+        members = [name for name in file if name not in ("verdict", "policy")]
+        attempt = file.create_group("attempts/1")
+        attempt.attrs.update({**file.attrs, "position": 0})
+        for name in members:
+            file.copy(name, attempt)
+        del file["/attempts/1/probes" if measured_in == "/" else "/probes"]
+
+    result = compared(two_attempts)
+    assert [each["what"] for each in result["movements"]] == ["tf32 GEMM"] and result["exit_code"] == 3
+
+
+def test_three_files_stand_side_by_side(gpuaccept, days, tmp_path):
+    with h5py.File(shutil.copy(days[0], tmp_path / "tree.h5"), "r+") as file:
+        file["environment/name"][0], file["environment/value"][0] = "NCCL_ALGO", "Tree"
+        probe_seconds(file, "gemm_tf32")[...] *= 2
+    done = gpuaccept("compare", *days, "tree.h5", "--json", "all.json")
+    lines = {line.split("  ")[0]: line.split() for line in done.stdout.splitlines()}
+    assert lines["NCCL_ALGO"][1:] == ["-", "-", "Tree"] and "nccl version" not in lines
+    first, _, last = (float(word) for word in lines["tf32 GEMM"][-3:])
+    assert last == pytest.approx(first / 2, rel=0.01)
+    columns = json.loads((tmp_path / "all.json").read_text())["side_by_side"]
+    assert [column["verdict"] for column in columns] == ["PASS", "PASS", "FAIL"]
+    assert_refused(gpuaccept("compare", *days, "tree.h5", "--strict"), "--strict takes two files")
+
+
 def test_summaries_are_compared_and_other_files_refused(gpuaccept, tmp_path):
     for name, result in {"a": summary(), "b": summary(32, 47520), "c": summary(8, 14000)}.items():
         (tmp_path / name).write_text(json.dumps(result))

@@ -19,10 +19,27 @@ LoadedEvidence load_side(const std::string& path, const Arguments& arguments) {
   return loaded;
 }
 
+/// The files are read one at a time, so any number of large ones fit in memory.
+int compare_side_by_side(const std::vector<std::string>& files, const Arguments& arguments) {
+  if (arguments.has("strict")) throw InputError("--strict takes two files, the old and then the new");
+  const CriteriaFlags criteria(arguments);
+  const std::optional<std::string> json =
+      checked_destination(arguments, "json", render::side_by_side_json_opening, files);
+  SideBySide table;
+  for (const std::string& file : files) {
+    const LoadedEvidence loaded = load_side(file, arguments);
+    acceptance::add_column(table, file, {loaded.evidence, criteria.choose(loaded.criteria)});
+  }
+  if (json != "-") print_result(render::to_terminal(table));
+  if (json) write_form(*json, render::to_json(table));
+  return exit_ok;
+}
+
 int execute_compare(const Arguments& arguments) {
   const std::vector<std::string>& files = arguments.operands();
-  if (files.size() != 2) throw InputError("'compare' takes two results files, the old and then the new");
-  if (files[0] == "-" && files[1] == "-") throw InputError("only one of the two files can be standard input");
+  if (files.size() < 2) throw InputError("'compare' takes two results files, the old and then the new; or more");
+  if (std::ranges::count(files, "-") > 1) throw InputError("only one of the files can be standard input");
+  if (files.size() > 2) return compare_side_by_side(files, arguments);
   const CriteriaFlags criteria(arguments);
   const std::optional<std::string> json =
       checked_destination(arguments, "json", render::comparison_json_opening, files);
@@ -46,8 +63,8 @@ Command compare_command() {
                     {"overwrite", "", "let --json replace a file that is not an earlier comparison"},
                     {"strict", "", "exit with 3 if anything got worse, and with 4 if nothing could be compared"}};
   return {.name = "compare",
-          .operands = "OLD NEW",
-          .summary = "Show what changed between two results: GPUs, drivers, settings, and speeds beyond noise",
+          .operands = "OLD NEW [MORE...]",
+          .summary = "Show what changed between two results, beyond noise; or set several side by side",
           .example = "gpuaccept compare accepted.h5 after-upgrade.h5",
           .flags = CriteriaFlags::flags() + imported_gpu_flag + flags,
           .execute = execute_compare};

@@ -40,7 +40,8 @@ void export_measurements(const render::MeasurementTable& table, const std::vecto
 }
 
 void export_verdict(const render::VerdictTable& table, const Arguments& arguments, const CriteriaFlags& criteria) {
-  const LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
+  LoadedEvidence loaded = load_evidence(arguments.operands(), arguments.text("gpu"));
+  loaded.evidence.joins_repeats = table.name != "tests";
   const Verdict verdict = judge_loaded(loaded, criteria.choose_for(loaded));
   render::ResultsByFile results;
   for (const acceptance::Run* run : loaded.evidence.results_files()) results[run->file] = &run->results;

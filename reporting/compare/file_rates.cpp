@@ -1,0 +1,63 @@
+#include "reporting/compare/file_rates.hpp"
+
+#include <fmt/format.h>
+
+#include "reporting/rules/rule.hpp"
+#include "reporting/text/input_error.hpp"
+
+namespace gpuaccept::acceptance {
+
+std::string slot_of(const Rank& rank) {
+  return fmt::format("{} {}", rank.host,
+                     rank.pci_address.empty() ? fmt::format("rank {}", rank.local_rank) : rank.pci_address);
+}
+
+std::string identity_of(const Rank& rank) { return rank.gpu_uuid.empty() ? slot_of(rank) : rank.gpu_uuid; }
+
+analysis::Rate FileQuantity::typical() const {
+  if (parts.size() == 1) return parts.begin()->second.rate;
+  return analysis::typical_rate(each_of(parts, [](const auto& part) { return part.second.rate.value; }));
+}
+
+std::map<std::string, FileQuantity> rates_of_file(const Evidence& evidence) {
+  std::map<std::string, FileQuantity> rates;
+  for (const Run* run : evidence.results_files()) {
+    const Results& results = run->results;
+    if (results.is_rehearsal())
+      throw InputError(run->file + " is a rehearsal on a shared GPU (--share-gpu), so its speeds mean nothing");
+    for (const auto& [what, quantity] : quantities_of(results)) {
+      for (const auto& [rank, rate] : quantity.rates) {
+        FileQuantity& all = rates[what];
+        all.scale = quantity.scale;
+        if (rank == whole_job) {
+          all.parts[""] = {rate};
+        } else if (const Rank& own = results.ranks[rank]; quantity.of == Part::Kind::host) {
+          all.parts[identity_of(own)] = {rate, own.host, "", rank};
+        } else {
+          all.parts[identity_of(own)] = {rate, name_of_rank(results, rank), own.gpu_uuid, rank};
+        }
+      }
+    }
+  }
+  return rates;
+}
+
+std::vector<analysis::Performance> timed_tests_of(const Evidence& evidence, const Criteria& criteria) {
+  std::vector<analysis::Performance> tests = Case(evidence, criteria).tests;
+  std::erase_if(tests, [](const analysis::Performance& test) { return test.repeats.empty(); });
+  return tests;
+}
+
+std::map<std::string, std::string> settings_of(const Evidence& evidence) {
+  const std::vector<const Run*> runs = evidence.results_files();
+  if (runs.empty()) return {};
+  const Provenance& provenance = runs.back()->results.provenance;
+  std::map<std::string, std::string> settings = provenance.environment;
+  // These name the job's GPUs, which are matched one by one.
+  settings.erase("SLURM_JOB_NODELIST");
+  settings.erase("CUDA_VISIBLE_DEVICES");
+  for (const auto& [library, version] : provenance.versions) settings[library + " version"] = version;
+  return settings;
+}
+
+}  // namespace gpuaccept::acceptance
