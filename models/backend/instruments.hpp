@@ -12,6 +12,8 @@
 
 namespace gpuaccept::models {
 
+class BurnKernels;
+
 /// Frees itself.
 using Memory = std::shared_ptr<std::byte>;
 
@@ -75,6 +77,8 @@ class Instruments {
   virtual std::string share(const Memory& memory) = 0;
   /// Drop the result before its owner frees it. Throws Unsupported when this device has no direct path to the other.
   virtual Memory open_shared(const std::string& ticket) = 0;
+
+  virtual std::unique_ptr<BurnKernels> make_burn_kernels() = 0;
 
   /// For drills: a function that does what `launch` does, and then keeps the compute lane busy until `factor` times as
   /// long has passed. It cannot be recorded.

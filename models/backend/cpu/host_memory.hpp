@@ -14,5 +14,6 @@ Memory allocate_on_host(Index bytes);
 Index available_host_bytes();
 
 std::unique_ptr<Instruments> make_instruments();
+std::unique_ptr<BurnKernels> make_burn_kernels();
 
 }  // namespace gpuaccept::models::cpu

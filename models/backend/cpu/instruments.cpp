@@ -1,6 +1,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "models/backend/burn_kernels.hpp"
 #include "models/backend/cpu/host_memory.hpp"
 
 namespace gpuaccept::models::cpu {
@@ -40,6 +41,8 @@ class CpuInstruments final : public Instruments {
 
   std::string share(const Memory& /*memory*/) override { throw Unsupported("a CPU has no peers"); }
   Memory open_shared(const std::string& /*ticket*/) override { throw Unsupported("a CPU has no peers"); }
+
+  std::unique_ptr<BurnKernels> make_burn_kernels() override { return cpu::make_burn_kernels(); }
 
   std::function<void()> stretch(std::function<void()> launch, double factor) override {
     return [launch = std::move(launch), factor] {

@@ -12,10 +12,10 @@ target_compile_options(gpuaccept_cudnn_graph PRIVATE -O0)
 
 # Objects, since the host code and the kernels call each other, and the tests pair it with other kernels.
 gpuaccept_library(cuda_host OBJECTS
-  SOURCES candidates.cpp cuda_backend.cpp cudnn_ops.cpp devices.cpp instruments.cpp matmul.cpp streams.cpp
+  SOURCES burn_kernels.cpp candidates.cpp cuda_backend.cpp cudnn_ops.cpp devices.cpp instruments.cpp matmul.cpp streams.cpp
   PUBLIC gpuaccept_models gpuaccept_cudnn_graph fmt::fmt)
 
-set(kernels batch_norm.cu elementwise.cu embedding.cu epilogue.cu fp8.cu instruments.cu layer_norm.cu lstm.cu
+set(kernels batch_norm.cu burn.cu elementwise.cu embedding.cu epilogue.cu fp8.cu instruments.cu layer_norm.cu lstm.cu
   pooling.cu rotary.cu softmax.cu swiglu.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"" OUTPUT_VARIABLE includes)

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "models/backend/burn_kernels.hpp"
 #include "models/backend/cuda/kernels/kernels.hpp"
 #include "models/backend/cuda/status.hpp"
 #include "models/backend/cuda/streams.hpp"
@@ -34,7 +35,7 @@ int current_ordinal() {
 class CudaInstruments final : public Instruments {
  public:
   CudaInstruments(Backend& backend, int multiprocessors)
-      : backend_(backend), most_blocks_(Index{8} * multiprocessors) {}
+      : backend_(backend), multiprocessors_(multiprocessors), most_blocks_(Index{8} * multiprocessors) {}
 
   void copy_later(void* to, const void* from, Index bytes) override {
     launch([=](void* stream) {
@@ -96,6 +97,8 @@ class CudaInstruments final : public Instruments {
     return {static_cast<std::byte*>(address), Destroyer<cudaIpcCloseMemHandle>{}};
   }
 
+  std::unique_ptr<BurnKernels> make_burn_kernels() override { return cuda::make_burn_kernels(multiprocessors_); }
+
   std::function<void()> stretch(std::function<void()> launch_work, double factor) override {
     const Memory memory = backend_.allocate(sizeof(std::uint64_t));
     auto* start = reinterpret_cast<std::uint64_t*>(memory.get());
@@ -124,6 +127,7 @@ class CudaInstruments final : public Instruments {
 
   static constexpr Index size_of_total = sizeof(std::uint64_t);
   Backend& backend_;
+  int multiprocessors_;
   Index most_blocks_;
   Memory totals_;  ///< one for each thread of a scan
 };

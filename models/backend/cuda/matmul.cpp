@@ -4,39 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "models/backend/cuda/cublas_calls.hpp"
+
 namespace gpuaccept::models::cuda {
 namespace {
-
-void check_cublas(cublasStatus_t status, const char* call) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  const std::string message =
-      fmt::format("{} failed: {} ({})", call, cublasLtGetStatusString(status), cublasLtGetStatusName(status));
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) throw AlgorithmRefused(message);
-  throw std::runtime_error(message);
-}
-
-using Description = Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
-using MatrixLayout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
-using Preference = Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
-
-// Each attribute has one legal size, so callers name the type.
-template <typename Value>
-void set(const Description& description, cublasLtMatmulDescAttributes_t name, std::type_identity_t<Value> value) {
-  check_cublas(cublasLtMatmulDescSetAttribute(description.get(), name, &value, sizeof(Value)),
-               "cublasLtMatmulDescSetAttribute");
-}
-
-template <typename Value>
-void set(const MatrixLayout& layout, cublasLtMatrixLayoutAttribute_t name, std::type_identity_t<Value> value) {
-  check_cublas(cublasLtMatrixLayoutSetAttribute(layout.get(), name, &value, sizeof(Value)),
-               "cublasLtMatrixLayoutSetAttribute");
-}
-
-template <typename Value>
-void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t name, std::type_identity_t<Value> value) {
-  check_cublas(cublasLtMatmulPreferenceSetAttribute(preference.get(), name, &value, sizeof(Value)),
-               "cublasLtMatmulPreferenceSetAttribute");
-}
 
 cudaDataType cublas_type(DType type) {
   switch (type) {
@@ -73,10 +44,7 @@ cublasComputeType_t compute_type(Precision precision) {
 /// `rows` and `columns` are those of the matrix as the product sees it, after any transposition.
 MatrixLayout layout_of(const Matrix& matrix, Index rows, Index columns, Index batches) {
   if (matrix.transposed) std::swap(rows, columns);
-  cublasLtMatrixLayout_t created = nullptr;
-  check_cublas(cublasLtMatrixLayoutCreate(&created, cublas_type(matrix.data.type), columns, rows, matrix.row_stride),
-               "cublasLtMatrixLayoutCreate");
-  MatrixLayout layout(created);
+  MatrixLayout layout = make_layout(cublas_type(matrix.data.type), columns, rows, matrix.row_stride);
   if (batches > 1) {
     set<std::int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
     set<std::int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
@@ -132,10 +100,7 @@ class Product {
         addend_(addresses.of(addend_of(op).data)),
         workspace_(addresses.of(addresses.workspace)),
         workspace_bytes_(addresses.workspace.bytes()) {
-    cublasLtMatmulDesc_t created = nullptr;
-    check_cublas(cublasLtMatmulDescCreate(&created, compute_type(op.precision), CUDA_R_32F),
-                 "cublasLtMatmulDescCreate");
-    description_.reset(created);
+    description_ = make_description(compute_type(op.precision), CUDA_R_32F);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSA, op.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<std::int32_t>(description_, CUBLASLT_MATMUL_DESC_TRANSB, op.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (op.precision == Precision::fp8) {
@@ -147,30 +112,16 @@ class Product {
   }
 
   std::vector<cublasLtMatmulAlgo_t> algorithms(int most, bool deterministic) const {
-    cublasLtMatmulPreference_t created = nullptr;
-    check_cublas(cublasLtMatmulPreferenceCreate(&created), "cublasLtMatmulPreferenceCreate");
-    const Preference preference(created);
-    set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
+    const Preference preference = make_preference(workspace_bytes_, deterministic);
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(op_.b));
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(op_.a));
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend_of(op_)));
     set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(op_.out));
-    if (deterministic) {
-      set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                         CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    }
-    std::vector<cublasLtMatmulHeuristicResult_t> results(most);
-    int count = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(handle_, description_.get(), b_layout_.get(), a_layout_.get(), out_layout_.get(),
-                                       out_layout_.get(), preference.get(), most, results.data(), &count);
+    const auto [status, usable] =
+        suggest_algorithms(handle_, description_, b_layout_, a_layout_, out_layout_, preference, most);
     // Some releases call an epilogue that they lack for a shape an invalid value.
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && with_epilogue_)) return {};
     check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
-    std::vector<cublasLtMatmulAlgo_t> usable;
-    for (int i = 0; i < count; ++i) {
-      if (results[i].state == CUBLAS_STATUS_SUCCESS) usable.push_back(results[i].algo);
-    }
     return usable;
   }
 

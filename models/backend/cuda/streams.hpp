@@ -23,5 +23,6 @@ class Streams {
 
 /// For the GPU that `backend` has made current.
 std::unique_ptr<Instruments> make_instruments(Backend& backend, int multiprocessors);
+std::unique_ptr<BurnKernels> make_burn_kernels(int multiprocessors);
 
 }  // namespace gpuaccept::models::cuda

@@ -1,4 +1,4 @@
-gpuaccept_test(cuda_kernels_test SOURCES doubles_test.cpp kernels_test.cpp step_test.cpp tuning_test.cpp
+gpuaccept_test(cuda_kernels_test SOURCES burn_kernels_test.cpp doubles_test.cpp kernels_test.cpp step_test.cpp tuning_test.cpp
   LIBRARIES gpuaccept_cpu_backend gpuaccept_nccl gpuaccept_runtime gpuaccept_sanitized_cuda ARGUMENTS "~[ranks]")
 add_test(NAME cuda_step_test COMMAND ${mpirun} 2 $<TARGET_FILE:cuda_kernels_test> --order decl "[ranks]")
 set_tests_properties(cuda_step_test PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600 PROCESSORS 2 LABELS fast)

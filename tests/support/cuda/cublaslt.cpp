@@ -1,5 +1,6 @@
 // cuBLASLt's matmul as its documentation gives it: column-major D = epilogue(alpha op(A) op(B) + beta C).
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -22,7 +23,34 @@ struct Layout {
   int64_t batch_stride = 0;
 
   int64_t at(int64_t batch, int64_t row, int64_t column) const { return batch * batch_stride + column * leading + row; }
-  std::size_t bytes() const { return (at(batches - 1, rows - 1, columns - 1) + 1) * element_bytes(type); }
+  std::size_t bytes() const { return (at(batches - 1, rows - 1, columns - 1) + 1) * element_bits(type) / 8; }
+};
+
+/// The values of cublasLtMatmulMatrixScale_t, and the attributes that take them. Toolkits before 12.8 lack the names.
+constexpr std::int32_t one_scale = 0;
+constexpr std::int32_t ue4m3_for_16 = 1;
+constexpr std::int32_t ue8m0_for_32 = 2;
+constexpr int a_scale_mode_attribute = 31;
+constexpr int b_scale_mode_attribute = 32;
+
+/// One factor's block scales, as under "1D Block Scaling Factors Layout": tiles of 128 by 4, which lie row by row.
+struct BlockScales {
+  const void* data;
+  std::int32_t mode;
+  int64_t depth;
+
+  int64_t block() const { return mode == ue4m3_for_16 ? 16 : 32; }
+  int64_t tiles_across() const { return (depth + 4 * block() - 1) / (4 * block()); }
+  std::size_t bytes(int64_t outer_size) const { return (outer_size + 127) / 128 * tiles_across() * 512; }
+
+  float of(int64_t outer, int64_t k) const {
+    if (mode == one_scale) return 1;
+    const int64_t inner = k / block();
+    const int64_t at =
+        (outer / 128 * tiles_across() + inner / 4) * 512 + outer % 32 * 16 + outer % 128 / 32 * 4 + inner % 4;
+    if (mode == ue4m3_for_16) return std::abs(read_element(data, CUDA_R_8F_E4M3, at));
+    return std::ldexp(1.0F, static_cast<const std::uint8_t*>(data)[at] - 127);
+  }
 };
 
 struct Operation {
@@ -37,6 +65,8 @@ struct Operation {
   const float* a_scale = nullptr;  ///< on the device, and read as the product runs
   const float* b_scale = nullptr;
   std::int8_t fast_accumulation = 0;
+  std::int32_t a_scale_mode = one_scale;
+  std::int32_t b_scale_mode = one_scale;
 
   bool adds_bias() const { return epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_RELU_AUX_BIAS; }
   bool rectifies() const {
@@ -95,6 +125,19 @@ struct Problem {
   bool b_transposed() const { return operation.transpose_b == CUBLAS_OP_T; }
   int64_t depth() const { return a_transposed() ? a.rows : a.columns; }
 
+  bool has_block_scales() const { return operation.a_scale_mode != one_scale || operation.b_scale_mode != one_scale; }
+  BlockScales a_scales() const { return {operation.a_scale, operation.a_scale_mode, depth()}; }
+  BlockScales b_scales() const { return {operation.b_scale, operation.b_scale_mode, depth()}; }
+
+  /// As the faults name it.
+  std::string format() const {
+    if (has_block_scales()) return is_fp4(a.type) ? "nvfp4" : "mxfp8";
+    if (is_fp8(a.type)) return "fp8";
+    if (a.type == CUDA_R_32F) return operation.compute == CUBLAS_COMPUTE_32F ? "fp32" : "tf32";
+    if (a.type == CUDA_R_64F || a.type == CUDA_R_8I) return a.type == CUDA_R_64F ? "fp64" : "int8";
+    return a.type == CUDA_R_16BF ? "bf16" : "fp16";
+  }
+
   cublasStatus_t validate() const {
     for (const Layout* layout : {&a, &b, &c, &d}) {
       if (layout->leading < layout->rows || layout->batches != d.batches) return CUBLAS_STATUS_INVALID_VALUE;
@@ -106,8 +149,11 @@ struct Problem {
     if (!shapes_agree || (masked && (operation.mask_leading % 128 != 0 || operation.mask_leading < d.rows))) {
       return CUBLAS_STATUS_INVALID_VALUE;
     }
+    if (has_fault("no_" + format())) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (has_block_scales() || is_fp4(a.type)) return validate_block_scaled();
     if (is_fp8(a.type) || is_fp8(b.type)) return validate_fp8();
     if (operation.a_scale != nullptr || operation.b_scale != nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+    if (a.type == CUDA_R_64F || a.type == CUDA_R_8I) return validate_fp64_or_int8();
     const bool fast = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F;
     const bool types_agree = (operation.compute == CUBLAS_COMPUTE_32F || fast) && operation.scale_type == CUDA_R_32F &&
                              a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F);
@@ -137,6 +183,60 @@ struct Problem {
     return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
   }
 
+  /// The same under "block-scaled FP4 kernels". MXFP8 has FP8's requirements. Only Blackwell has either.
+  cublasStatus_t validate_block_scaled() const {
+    if (operation.a_scale == nullptr || operation.b_scale == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+    const std::int32_t mode = is_fp4(a.type) ? ue4m3_for_16 : ue8m0_for_32;
+    if (compute_capability() < 100 || operation.a_scale_mode != mode || operation.b_scale_mode != mode)
+      return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (!is_fp4(a.type)) return validate_fp8();
+    const bool types = is_fp4(b.type) && c.type == d.type && element_bits(d.type) >= 16 &&
+                       operation.compute == CUBLAS_COMPUTE_32F && operation.scale_type == CUDA_R_32F;
+    const bool in_16_bytes = (depth() | a.leading | b.leading) % 32 == 0 && (d.rows | d.leading) % 8 == 0;
+    const bool supported = types && in_16_bytes && a_transposed() && !b_transposed();
+    return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+
+  /// The first table of types, and for integers the requirements of "IMMA kernels" in a regular data ordering.
+  cublasStatus_t validate_fp64_or_int8() const {
+    const bool integers = a.type == CUDA_R_8I;
+    const cudaDataType sums = integers ? CUDA_R_32I : CUDA_R_64F;
+    const bool types = b.type == a.type && c.type == sums && d.type == sums && operation.scale_type == sums &&
+                       operation.compute == (integers ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_64F);
+    const bool suits_imma =
+        a_transposed() && !b_transposed() && (a.leading | b.leading | c.leading | d.rows | depth()) % 4 == 0;
+    const bool supported = types && operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT && (!integers || suits_imma);
+    return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+
+  /// For fp64 and int8, whose alpha and beta have the type of their sums.
+  template <typename Element, typename Sum>
+  std::function<void()> wide_product(const void* alpha, const void* a_data, const void* b_data, const void* beta,
+                                     void* d_data) const {
+    if (*static_cast<const Sum*>(beta) != 0 || d.batches > 1) violation("the double has only plain fp64 and int8");
+    return [=, *this, scale = *static_cast<const Sum*>(alpha)] {
+      for (int64_t at = 0; at < d.rows * d.columns; ++at) {
+        const int64_t row = at % d.rows;
+        const int64_t column = at / d.rows;
+        Sum sum = 0;
+        for (int64_t k = 0; k < depth(); ++k) {
+          sum += static_cast<const Element*>(a_data)[a_transposed() ? a.at(0, k, row) : a.at(0, row, k)] *
+                 static_cast<const Element*>(b_data)[b_transposed() ? b.at(0, column, k) : b.at(0, k, column)];
+        }
+        static_cast<Sum*>(d_data)[d.at(0, row, column)] = scale * sum;
+      }
+    };
+  }
+
+  /// A unit that only one format uses is faulty: the lowest bit of one element is wrong, in every product or in one.
+  void apply_fault_of_format(void* d_data) const {
+    static long products = 0;
+    if (!has_fault("wrong_" + format())) return;
+    const long number = ++products;
+    if (setting("FAKE_FAULT_PRODUCT", number) != number) return;
+    static_cast<std::byte*>(d_data)[d.at(0, d.rows / 2, d.columns / 3) * element_bytes(d.type)] ^= std::byte{1};
+  }
+
   /// op(matrix), packed column by column.
   std::vector<float> as_floats(const void* data, const Layout& layout, int64_t batch, bool transposed) const {
     std::vector<float> values(layout.rows * layout.columns);
@@ -161,12 +261,17 @@ struct Problem {
 
   void multiply(float alpha, const void* a_data, const void* b_data, float beta, const void* c_data,
                 void* d_data) const {
-    for (const float* scale : {operation.a_scale, operation.b_scale}) alpha *= scale == nullptr ? 1 : *scale;
+    for (const float* scale : {operation.a_scale, operation.b_scale})
+      alpha *= scale == nullptr || has_block_scales() ? 1 : *scale;
     if (has_fault("wrong_product")) alpha *= 1.25F;
     if (has_fault("inexact_product")) alpha *= 1.001F;  // within the self-test's tolerance in 16 bits
     for (int64_t batch = 0; batch < d.batches; ++batch) {
-      const std::vector<float> left = as_floats(a_data, a, batch, a_transposed());
-      const std::vector<float> right = as_floats(b_data, b, batch, b_transposed());
+      std::vector<float> left = as_floats(a_data, a, batch, a_transposed());
+      std::vector<float> right = as_floats(b_data, b, batch, b_transposed());
+      if (has_block_scales()) {
+        for (int64_t at = 0; at < std::ssize(left); ++at) left[at] *= a_scales().of(at % d.rows, at / d.rows);
+        for (int64_t at = 0; at < std::ssize(right); ++at) right[at] *= b_scales().of(at / depth(), at % depth());
+      }
       std::vector<float> sums;
       for (int64_t column = 0; column < d.columns; ++column) {
         const auto factors = right.begin() + column * depth();
@@ -248,6 +353,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
   if (name == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return fake::set_field(operation.a_scale, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return fake::set_field(operation.b_scale, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_FAST_ACCUM) return fake::set_field(operation.fast_accumulation, value, bytes);
+  if (name == fake::a_scale_mode_attribute) return fake::set_field(operation.a_scale_mode, value, bytes);
+  if (name == fake::b_scale_mode_attribute) return fake::set_field(operation.b_scale_mode, value, bytes);
   fake::violation("the double does not know this matmul attribute");
 }
 
@@ -323,6 +430,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   for (const float* scale : {operation.a_scale, operation.b_scale}) {
     if (scale != nullptr) fake::require_device_range(scale, sizeof(float), 16, "an FP8 scale");
   }
+  if (problem.has_block_scales()) {
+    fake::require_device_range(operation.a_scale, problem.a_scales().bytes(problem.d.rows), 16, "A's block scales");
+    fake::require_device_range(operation.b_scale, problem.b_scales().bytes(problem.d.columns), 16, "B's block scales");
+  }
   for (const void* matrix : {a, b, c, static_cast<const void*>(d)}) {
     if (fake::is_fp8(problem.a.type)) fake::require_device_range(matrix, 16, 16, "a matrix of an FP8 product");
   }
@@ -332,9 +443,20 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   // The heuristic's first choice is not the fastest, so that tuning has something to find.
   const double seconds = promises.rank == 1 ? 10e-6 : 20e-6;
   const float error = promises.rank == 1 && fake::has_fault("wrong_tuned_algorithm") ? 1.25F : 1;
-  const auto run = [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+  std::function<void()> multiply;
+  if (problem.a.type == CUDA_R_64F) {
+    multiply = problem.wide_product<double, double>(alpha, a, b, beta, d);
+  } else if (problem.a.type == CUDA_R_8I) {
+    multiply = problem.wide_product<std::int8_t, std::int32_t>(alpha, a, b, beta, d);
+  } else {
+    multiply = [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+      problem.multiply(alpha * error, a, b, beta, c, d);
+    };
+  }
+  const auto run = [=] {
     std::memset(workspace, 0xff, std::min<std::size_t>(workspace_bytes, 4096));
-    problem.multiply(alpha * error, a, b, beta, c, d);
+    multiply();
+    problem.apply_fault_of_format(d);
     if (fake::has_fault("unordered_sums")) problem.scramble_last_bits(d);
   };
   return fake::enqueue(stream, seconds, run) == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -29,6 +29,7 @@
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline void atomicMax(unsigned* place, unsigned value) { *place = std::max(*place, value); }
+inline void atomicAdd(unsigned long long* place, unsigned long long value) { *place += value; }
 inline void __syncthreads() { gpuaccept::fake::block_barrier(); }
 inline void __nanosleep(unsigned nanoseconds) { gpuaccept::fake::kernel_seconds() += 1e-9 * nanoseconds; }
 inline std::uint64_t device_nanoseconds() { return std::llround(1e9 * gpuaccept::fake::kernel_seconds()); }

@@ -13,6 +13,7 @@
 //   GPU and FAKE_FAULT_AFTER delays by a number of recorded steps. docs/testing.md lists the faults.
 // FAKE_GPU_MEMORY_MHZ (2,619) and FAKE_GPU_BUS_BITS (5,120) describe the memory.
 // FAKE_SLOW_PERCENT (50) is how much longer kernels take under the fault `slow`.
+// FAKE_FAULT_PRODUCT limits a fault of one format, such as `wrong_fp64`, to the product of that number, from 1.
 // FAKE_HOST, a number, gives its GPUs UUIDs and serials of their own.
 // FAKE_GRAPH_WALL_MS makes each recorded step take real time too, for what samples by the host's clock.
 namespace gpuaccept::fake {
