@@ -37,6 +37,11 @@ session::Stage checked_probes(const training::Capabilities& capabilities, bool t
   return {.name = "per-GPU probes", .run = run};
 }
 
+session::Stage brief_burn(bool tiny, bool all_idle) {
+  const double seconds = tiny ? 0 : 3;
+  return stages::burn_turn({.turns = 1, .seconds = seconds, .tiny = tiny, .host_copies = all_idle}, seconds);
+}
+
 /// Whatever the stage does outside its own phases is recorded under its name.
 session::Stage as_phase(session::Stage stage) {
   stage.run = [name = stage.name, run = stage.run](session::Session& session) {
@@ -101,7 +106,8 @@ Results load_idle_gpus(const NodeSpec& spec, const Survey& survey, const accepta
       return session::Schedule{
           {as_phase(stages::start_up(spec.root)),
            as_phase(checked_probes(allocation.capabilities, spec.tiny, count == std::ssize(surveyed))),
-           as_phase(stages::fabric_tests(allocation, own_all_reduce(spec)))}};
+           as_phase(stages::fabric_tests(allocation, own_all_reduce(spec))),
+           brief_burn(spec.tiny, count == std::ssize(surveyed))}};
     };
     session::Session session(job, job_spec);
     session.run();

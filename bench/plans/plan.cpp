@@ -74,14 +74,18 @@ Row row_of(const toml::table& table, const std::string& file, const KnownFlags& 
       row.span.double_up = as_switch(value, key.str());
     } else if (name == "soak") {
       row.soak = as_switch(value, name);
+    } else if (name == "burn-share") {
+      row.burn_share = value.value<double>().value_or(-1);
+      if (!(row.burn_share >= 0 && row.burn_share <= 0.9)) refuse_at(value, "burn_share takes a number from 0 to 0.9");
     } else {
-      add_setting(row.training, key.str(), value, flags, {"nodes", "gpus_per_node", "double_up", "soak"});
+      add_setting(row.training, key.str(), value, flags, {"nodes", "gpus_per_node", "double_up", "soak", "burn_share"});
     }
   }
   if (row.span.gpus_per_node > 0 && (row.span.nodes != 1 || row.span.double_up)) {
     refuse_at(table, "gpus_per_node is for a part of one node: give nodes = 1, and no double_up");
   }
   if (row.soak && row.span.nodes > 0) refuse_at(table, "a soak takes the whole allocation: give nodes = \"all\"");
+  if (row.burn_share > 0 && !row.soak) refuse_at(table, "burn_share is for a soak: give soak = true");
   return row;
 }
 
@@ -95,12 +99,19 @@ Plan parse_plan(const std::string& toml, const std::string& file, const KnownFla
     if (plain_name(key.str()) == "fabric" && value.is_table()) {
       plan.fabric.origin = origin_of(value, file);
       for (const auto& [name, setting] : *value.as_table()) add_setting(plan.fabric, name.str(), setting, fabric, {});
+    } else if (plain_name(key.str()) == "burn" && value.is_table()) {
+      plan.burn.origin = origin_of(value, file);
+      for (const auto& [name, setting] : *value.as_table())
+        add_setting(plan.burn, name.str(), setting, {{"duration", true}}, {});
+      if (!plan.burn.cpu_words.empty()) refuse_at(value, "on CPUs the burn is a single pass, unless --burn is given");
     } else if (plain_name(key.str()) == "test" && value.is_array_of_tables()) {
       if (value.as_array()->size() > most_rows) refuse_at(value, fmt::format("a plan has at most {} tests", most_rows));
       for (const toml::node& row : *value.as_array()) plan.rows.push_back(row_of(*row.as_table(), file, training));
     } else {
       refuse_at(value,
-                fmt::format("a plan has [[test]] tables and one [fabric] table, and '{:.40}' is neither", key.str()));
+                fmt::format(
+                    "a plan has [[test]] tables, one [fabric] table and one [burn] table, and '{:.40}' is none of them",
+                    key.str()));
     }
   }
   if (plan.rows.empty()) throw InputError(file + " has no [[test]]; 'gpuaccept accept --show-plan' prints an example");

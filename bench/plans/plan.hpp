@@ -24,11 +24,13 @@ struct Row {
   Span span;
   bool soak = false;  ///< the fabric is tested again after each repeat
   Settings training;
+  double burn_share = 0;  ///< of a soak's time, which goes to a turn of the burn after each repeat
 };
 
 struct Plan {
   Settings fabric;
   std::vector<Row> rows;
+  Settings burn;  ///< has `duration`: that of the burn's first turn
 };
 
 /// The TOML files of this folder, by name.

@@ -17,11 +17,9 @@ constexpr BySize<GemmSizes> gemm_sizes{.full = {8192, 32 * mebibyte, {.warm_up =
                                        .tiny = {32, mebibyte, {.warm_up = 1, .samples = 5, .launches = 16}},
                                        .cpu = {256, 256, {.warm_up = 3, .samples = 15}}};
 
-/// Of the job's fastest GPU, since every rank must take as many samples of the same work.
-double seconds_of_product(const Measurement& run, const Sampling& trial, const std::function<void()>& launch) {
-  double own = 0;
-  run.job.before_unwinding([&] { own = std::ranges::min(time_samples(run.job, run.device, trial, launch)); });
-  return -run.job.control().largest(-own);
+models::NumberFormat format_of(models::Precision precision) {
+  const auto* name = std::ranges::find(models::number_format_names, name_of(precision));
+  return static_cast<models::NumberFormat>(name - models::number_format_names.begin());
 }
 
 /// Keeps every GPU busy with such samples for as long as the spec says.
@@ -39,27 +37,33 @@ void time_gemm(const Measurement& run, models::Precision precision) {
   const models::Index side = precision == models::Precision::fp32 ? sizes.side / 2 : sizes.side;
   const SquareProduct product(run.job, run.device, precision, side, sizes.workspace_bytes);
   const auto launch = [&] { product.launch(); };
-  const Sampling sampling =
-      run.is_full_size() ? sustained_sampling(seconds_of_product(run, sizes.sampling, launch)) : sizes.sampling;
+  launch();
+  const std::uint64_t first_checksum = product.checksum();
+  const Sampling sampling = run.is_full_size() ? run.sustained_sampling(sizes.sampling, launch) : sizes.sampling;
   if (precision == run.spec.capabilities.usual_16_bits() && run.request.number == 0)
     heat_up(run, repeated(sampling, launch));
   run.time({sampling, product.flops(), launch});
+  run.record_products(format_of(precision), {first_checksum, product.checksum()});
 }
 
 }  // namespace
+
+ProbeKind gemm_kind(std::string_view format) {
+  return {.name = fmt::format("gemm_{}", format),
+          .title = fmt::format("{} GEMM", format),
+          .work_units = "flop",
+          .rate_units = "TFLOP/s",
+          .work_per_rate_unit = 1e12,
+          .rate_key = fmt::format("gemm_{}_tflops", format),
+          .part = GpuPart::compute};
+}
 
 std::vector<Probe> gemm_probes(const training::Capabilities& capabilities) {
   std::vector<Probe> probes;
   for (const models::Precision precision : models::all_precisions) {
     if (!capabilities.offers(precision)) continue;
-    const ProbeKind kind{.name = fmt::format("gemm_{}", name_of(precision)),
-                         .title = fmt::format("{} GEMM", name_of(precision)),
-                         .work_units = "flop",
-                         .rate_units = "TFLOP/s",
-                         .work_per_rate_unit = 1e12,
-                         .rate_key = fmt::format("gemm_{}_tflops", name_of(precision)),
-                         .part = GpuPart::compute};
-    probes.push_back({kind, [precision](const Measurement& run) { time_gemm(run, precision); }});
+    probes.push_back(
+        {gemm_kind(name_of(precision)), [precision](const Measurement& run) { time_gemm(run, precision); }});
   }
   return probes;
 }

@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "bench/burn/free_memory.hpp"
 #include "bench/probes/copies.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
@@ -20,30 +19,17 @@ void test_memory(runtime::Job& job, const runtime::Device& device, Index most_by
     instruments.write_pattern(word.get(), 1, {});
     instruments.count_wrong_words(word.get(), 1, {});
   }
-  // Read now, since the other probes' libraries have taken some. The driver needs a little of it for itself.
-  const Index free_bytes = device.own_free_bytes(job);
-  const Index bytes = std::min(most_bytes, free_bytes - std::min(free_bytes / 16, 256 * mebibyte));
-  constexpr Index largest_block_bytes = 1024 * mebibyte;
-  constexpr Index least_block_bytes = 16 * mebibyte;
-  std::vector<std::pair<Memory, Index>> blocks;  // each with its words
+  const std::vector<burn::MemoryBlock> blocks = burn::take_free_memory(job, device, most_bytes);
   MemoryTest own{.rank = job.rank()};
-  for (Index block_bytes = largest_block_bytes; block_bytes >= least_block_bytes && bytes - own.bytes >= word_bytes;) {
-    const Index words = std::min(block_bytes, bytes - own.bytes) / word_bytes;
-    try {
-      blocks.emplace_back(backend.allocate(words * word_bytes), words);
-      own.bytes += words * word_bytes;
-    } catch (const models::OutOfMemory&) {
-      block_bytes /= 2;  // what is free need not lie together
-    }
-  }
+  for (const burn::MemoryBlock& block : blocks) own.bytes += block.bytes;
   // All is written before any is read, so that the words come from memory and not from a cache.
   for (const bool inverted : {false, true}) {
     for (std::size_t block = 0; block < blocks.size(); ++block) {
-      instruments.write_pattern(blocks[block].first.get(), blocks[block].second, {block, inverted});
+      instruments.write_pattern(blocks[block].memory.get(), blocks[block].bytes / word_bytes, {block, inverted});
     }
     for (std::size_t block = 0; block < blocks.size(); ++block) {
-      own.wrong_words += static_cast<std::int64_t>(
-          instruments.count_wrong_words(blocks[block].first.get(), blocks[block].second, {block, inverted}));
+      own.wrong_words += static_cast<std::int64_t>(instruments.count_wrong_words(
+          blocks[block].memory.get(), blocks[block].bytes / word_bytes, {block, inverted}));
       progress.advance();
     }
   }

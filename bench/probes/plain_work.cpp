@@ -88,4 +88,9 @@ SquareProduct::SquareProduct(runtime::Job& job, const runtime::Device& device, m
   kernel_ = backend_.prepare(op_, addresses);
 }
 
+std::uint64_t SquareProduct::checksum() const {
+  const models::Tensor& out = op_.out.data;
+  return backend_.instruments().checksum(buffers_[out.buffer].get(), out.bytes() / size_of(models::DType::i32));
+}
+
 }  // namespace gpuaccept::probes

@@ -29,6 +29,8 @@ class SquareProduct {
                 models::Index workspace_bytes);
 
   void launch() const { backend_.launch(models::Lane::compute, kernel_); }
+  /// Of the latest result.
+  std::uint64_t checksum() const;
   models::Index flops() const { return 2 * op_.m * op_.n * op_.k; }
   const models::Matmul& op() const { return op_; }
 

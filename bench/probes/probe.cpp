@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bench/burn/tally.hpp"
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "reporting/text/lists.hpp"
@@ -81,6 +82,18 @@ bool Measurement::time(const TimedWork& work) const {
   };
   time_in_turns(job, results, round, turns, measure, work.peer);
   return work.launch && turns[job.rank()] >= 0;
+}
+
+Sampling Measurement::sustained_sampling(const Sampling& trial, const std::function<void()>& launch) const {
+  double own_seconds = 0;
+  job.before_unwinding([&] { own_seconds = std::ranges::min(time_samples(job, device, trial, launch)); });
+  return probes::sustained_sampling(-job.control().largest(-own_seconds));
+}
+
+void Measurement::record_products(models::NumberFormat format, const std::vector<std::uint64_t>& digests) const {
+  const burn::RankRounds own{.kind = device.kind, .rounds = {burn::result_of_round(format, digests)}};
+  const std::vector<burn::RankRounds> by_rank = runtime::gather(job.control(), own);
+  results.with([&](Results& all) { burn::add_to_tallies(all.probes.products, by_rank); });
 }
 
 void Measurement::record_copy(const std::optional<CopyTest>& own) const {

@@ -3,9 +3,11 @@
 #include <functional>
 #include <optional>
 
+#include "bench/burn/free_memory.hpp"
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/probes/plain_work.hpp"
 #include "bench/runtime/job.hpp"
+#include "models/backend/burn_data.hpp"
 #include "reporting/rules/suspects.hpp"
 
 // What a probe's own file needs. docs/architecture.md shows how to add one.
@@ -33,7 +35,7 @@ void recheck_suspects(runtime::Job& job, runtime::SharedResults& results, const 
 void record_omissions(runtime::Job& job, runtime::SharedResults& results, std::string_view probe,
                       const std::string& reason);
 
-inline constexpr models::Index mebibyte = models::Index{1} << 20;
+using burn::mebibyte;
 
 /// A probe's settings, for each size that it runs at.
 template <typename Sizes>
@@ -72,6 +74,11 @@ struct Measurement {
   /// Times the work, and adds a round to the results. A rank without a `launch` sits out, and so may others in a
   /// recheck. Returns whether this rank took part.
   bool time(const TimedWork& work) const;
+  /// For a product, whose rate is limited by power. It times a `trial`, and goes by the job's fastest GPU, since every
+  /// rank must take as many samples of the same work.
+  Sampling sustained_sampling(const Sampling& trial, const std::function<void()>& launch) const;
+  /// Adds what came of one product, from the digests of its results before and after it was timed.
+  void record_products(models::NumberFormat format, const std::vector<std::uint64_t>& digests) const;
   /// Adds what the copies delivered, from the ranks that received any.
   void record_copy(const std::optional<CopyTest>& own) const;
 };
@@ -80,6 +87,9 @@ struct Probe {
   ProbeKind kind;
   std::function<void(const Measurement&)> measure;
 };
+
+/// `format` is "bf16", for example.
+ProbeKind gemm_kind(std::string_view format);
 
 /// Those that ranks with these capabilities can take, in the order in which they do.
 std::vector<Probe> all_probes(const training::Capabilities& capabilities);

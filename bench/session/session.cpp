@@ -102,10 +102,11 @@ void Session::connect() {
   device_.communicator = device_.connect(job_.control().everyone());
 }
 
-training::MemoryBudget Session::memory_budget() {
+training::MemoryBudget Session::memory_budget(models::Index held_bytes) {
   const models::Index free = device_.own_free_bytes(job_);
   const auto whole = static_cast<double>(own().has_gpu() ? own().memory_bytes / device_.memory_sharers : free);
-  const auto allowed = std::min(free, static_cast<models::Index>(spec_.memory_fraction.value_or(1) * whole));
+  const auto allowed =
+      std::min(free, static_cast<models::Index>(spec_.memory_fraction.value_or(1) * whole) - held_bytes);
   const auto by_rank = runtime::all_gather(job_.control(), std::pair(allowed, free));
   const auto least = std::ranges::min_element(by_rank);
   const Rank& tightest = assignment_.ranks[least - by_rank.begin()];

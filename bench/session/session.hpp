@@ -34,7 +34,8 @@ class Session {
   void open_device(bool small_ops);
   void connect();
   /// That of the rank with the least, so that the batch which an error suggests fits them all.
-  training::MemoryBudget memory_budget();
+  /// `held_bytes` are those that the job has taken already, which count against --memory-fraction.
+  training::MemoryBudget memory_budget(models::Index held_bytes = 0);
 
  private:
   void run_stages();

@@ -46,6 +46,7 @@ struct Schedule {
   std::vector<PlannedTest> tests;     ///< of a plan, with the rows that do not fit
   std::vector<std::string> warnings;  ///< about flags that these devices cannot honour
   std::string flags;                  ///< see PlanRecord
+  double burn_seconds = 0;            ///< over all its turns, which the stages' allowances include
 };
 
 /// Each rank's device, before it is opened.

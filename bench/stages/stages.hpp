@@ -34,11 +34,22 @@ Stage gpu_probes(const Workloads& workloads, double gemm_seconds = 0);
 /// Collective sweeps and pair tests.
 Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec);
 
+/// A command's burn, over all its turns.
+struct BurnPlan {
+  int turns = 0;
+  double seconds = 0;
+  bool tiny = false;
+  bool host_copies = true;  ///< not beside GPUs that work for others, since they may share a link
+};
+/// One turn of it. `held_bytes` are those of a model that stays in memory meanwhile.
+Stage burn_turn(const BurnPlan& whole, double seconds, models::Index held_bytes = 0);
+
 /// One timed test of a workload.
 struct TimedTest {
   training::Teams teams;
   training::Timing timing;
   std::optional<fabric::FabricSpec> soak_fabric;  ///< in a soak, a part of these tests follows each repeat
+  std::optional<Stage> soak_burn;                 ///< and before those, this turn of the burn
 };
 /// The model is planned and tuned once for all its tests, with a fingerprint before and after.
 Stage training_tests(const Allocation& allocation, const training::ResolvedWorkload& workload,

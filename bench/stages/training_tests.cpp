@@ -98,6 +98,7 @@ class TrainingRun {
     test.timing.after_repeat = [&](int repeat) {
       if (!test.soak_fabric) return;
       swap_communicators();  // the fabric is always tested with as many SMs as NCCL likes
+      if (test.soak_burn) test.soak_burn->run(session_);
       fabric_between_repeats(allocation_, *test.soak_fabric, test.teams.test_name, repeat).run(session_);
       swap_communicators();
       session_.look_for_faults();
@@ -152,11 +153,12 @@ Stage training_tests(const Allocation& allocation, const training::ResolvedWorkl
   double allowance_seconds = set_up_seconds;
   double timed_seconds = 0;
   for (const TimedTest& test : tests) require_recordable(test, allocation.hosts.size());
-  for (const auto& [teams, timing, soak_fabric] : tests) {
+  for (const auto& [teams, timing, soak_fabric, soak_burn] : tests) {
     const auto steps = static_cast<double>(timing.duration_seconds ? 0 : timing.active_steps.value_or(100));
     const double fabric_seconds =
         soak_fabric ? fabric_between_repeats(allocation, *soak_fabric, "", 0).allowance_seconds : 0;
     allowance_seconds += each_test_seconds + timing.repeats * (steps * each_step_seconds + fabric_seconds);
+    if (soak_burn) allowance_seconds += timing.repeats * soak_burn->allowance_seconds;
     timed_seconds += timing.duration_seconds.value_or(0);
     if (step_seconds < 10 * each_step_seconds) continue;
     const double solo_steps =

@@ -79,11 +79,14 @@ bool Capabilities::flash_attention(Precision precision) const {
 
 Capabilities capabilities_of(const std::vector<Rank>& ranks) {
   constexpr int ampere = 8;
+  constexpr int blackwell = 10;
   constexpr double first_with_fp8 = 8.9;
-  Capabilities all{.gpu = std::ranges::all_of(ranks, &Rank::has_gpu), .ampere_or_later = true, .fp8 = true};
+  Capabilities all{
+      .gpu = std::ranges::all_of(ranks, &Rank::has_gpu), .ampere_or_later = true, .fp8 = true, .block_scales = true};
   for (const Rank& rank : ranks) {
     all.ampere_or_later = all.ampere_or_later && std::atoi(rank.compute_capability.c_str()) >= ampere;
     all.fp8 = all.fp8 && std::atof(rank.compute_capability.c_str()) >= first_with_fp8;
+    all.block_scales = all.block_scales && std::atoi(rank.compute_capability.c_str()) >= blackwell;
     if (const auto batch = acceptance::recommended_batch(rank.gpu_name)) {
       all.recommended_batch = std::min(*batch, all.recommended_batch.value_or(*batch));
     }

@@ -27,6 +27,7 @@ struct Capabilities {
   bool ampere_or_later = false;
   std::optional<int> recommended_batch;  ///< for a small card
   bool fp8 = false;
+  bool block_scales = false;  ///< Blackwell's MXFP8 and NVFP4
 
   bool offers(models::Precision precision) const;
   bool flash_attention(models::Precision precision) const;

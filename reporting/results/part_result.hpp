@@ -70,6 +70,7 @@ struct Conditions {
   /// For a rule whose measurements a run can leave out. A row that falls short names those that showed its fault, and
   /// a row that passes names all that were taken.
   std::set<std::string> measurements;
+  double burn_seconds = 0;  ///< the burn that it takes for the fault to show
 };
 
 struct PartResult {

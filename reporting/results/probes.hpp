@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "reporting/results/burn.hpp"
 #include "reporting/results/fields.hpp"
 
 // The raw record of what each GPU did alone. Every `ranks` holds indices into Results::ranks.
@@ -233,13 +234,15 @@ struct Probes {
   std::vector<TuningTest> tuning_tests;
   std::vector<ProbeKind> kinds;  ///< of the rounds, each once; those of released_probes() may be left out
   std::vector<StorageTest> storage_tests;
+  std::vector<ProductTally> products;  ///< of the GEMM probes
+  Burn burn;
 
   /// Of a probe that has rounds here, or is a released one. It lives as long as `kinds` does not change.
   const ProbeKind& kind_of(std::string_view name) const;
   bool operator==(const Probes&) const = default;
   static constexpr void fields(auto& field) {
     field.others(&Probes::rounds, &Probes::digests, &Probes::memory_tests, &Probes::omissions, &Probes::copy_tests,
-                 &Probes::tuning_tests, &Probes::kinds, &Probes::storage_tests);
+                 &Probes::tuning_tests, &Probes::kinds, &Probes::storage_tests, &Probes::products, &Probes::burn);
   }
 };
 

@@ -1,3 +1,4 @@
+#include "reporting/analysis/burn.hpp"
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/evidence/findings.hpp"
@@ -219,8 +220,8 @@ Grades in_each_test(const Results& results, const Criteria& criteria) {
   return grades;
 }
 
-/// The training that a GPU had done when it first overheated.
-double seconds_until_hot(const Results& results, int rank, const Policy& policy) {
+/// The training and the burn that a GPU had been through when it first overheated.
+Conditions load_until_hot(const Results& results, int rank, const Policy& policy) {
   const Threshold hot = temperature_threshold(policy, results.ranks[rank].gpu_name);
   const std::vector<GpuSample>& samples = results.telemetry[rank].samples;
   const auto first = std::ranges::find_if(samples, [&](const GpuSample& sample) {
@@ -235,7 +236,8 @@ double seconds_until_hot(const Results& results, int rank, const Policy& policy)
       seconds +=
           std::fmax(0, std::min(test.repeat_end_seconds[row], first->end_seconds) - test.repeat_start_seconds[row]);
   }
-  return seconds;
+  return {.load_seconds = seconds,
+          .burn_seconds = first == samples.end() ? 0 : analysis::burned_seconds(results, first->end_seconds)};
 }
 
 Grades temperature_of_run(const Results& results, const Criteria& criteria) {
@@ -247,8 +249,7 @@ Grades temperature_of_run(const Results& results, const Criteria& criteria) {
   }
   Grades grades = temperature_of(fleet, criteria.policy);
   for (PartResult& row : grades.rows) {
-    if (row.status == Status::fail)
-      row.conditions.load_seconds = seconds_until_hot(results, *row.part.ranks.begin(), criteria.policy);
+    if (row.status == Status::fail) row.conditions = load_until_hot(results, *row.part.ranks.begin(), criteria.policy);
   }
   return grades;
 }

@@ -7,6 +7,7 @@
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/network/nccl_tests.hpp"
 #include "reporting/rules/node_check.hpp"
+#include "reporting/rules/wrong_products.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -237,8 +238,8 @@ Grades training_integrity_of(const Results& results) {
   return grades;
 }
 
-Grades integrity_of(const Results& results, const Criteria& /*criteria*/) {
-  Grades grades;
+Grades integrity_of(const Results& results, const Criteria& criteria) {
+  Grades grades = wrong_products_of_probes(results, criteria.policy);
   if (!results.sweeps_only()) grades.add(training_integrity_of(results));
   for (const FabricTest& test : results.fabric) grades.add(collective_integrity_of(test, results));
   return grades;

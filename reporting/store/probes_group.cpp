@@ -24,6 +24,21 @@ void read_description(Group& group, const std::string& name, Probes& probes) {
   if (*earlier != kind) group.refuse("probe", "is described otherwise in an earlier round");
 }
 
+void write_burn(const h5::Writer& group, const Burn& burn) {
+  write_record(group, burn);
+  write_table(group.group("turns"), "turn", burn.turns);
+  write_table(group.group("products"), "entry", burn.products);
+  write_table(group.group("traffic"), "entry", burn.traffic);
+}
+
+Burn read_burn(Group group) {
+  Burn burn = read_record<Burn>(group);
+  burn.turns = read_table<BurnTurn>(group.open("turns"), {"turn"});
+  burn.products = read_table<ProductTally>(group.open("products"), {"entry"});
+  burn.traffic = read_table<BurnTraffic>(group.open("traffic"), {"entry"});
+  return burn;
+}
+
 }  // namespace
 
 void write_probes(const h5::Writer& root, const Results& results) {
@@ -49,6 +64,8 @@ void write_probes(const h5::Writer& root, const Results& results) {
   write_table(group.group("copies"), "entry", probes.copy_tests);
   write_table(group.group("tuning"), "entry", probes.tuning_tests);
   if (!probes.storage_tests.empty()) write_table(group.group("storage"), "entry", probes.storage_tests);
+  if (!probes.products.empty()) write_table(group.group("products"), "entry", probes.products);
+  if (probes.burn.planned_turns > 0) write_burn(group.group("burn"), probes.burn);
 }
 
 void read_probes(const Group& root, Results& results) {
@@ -70,6 +87,8 @@ void read_probes(const Group& root, Results& results) {
   if (group.has("copies")) probes.copy_tests = read_table<CopyTest>(group.open("copies"), {"entry"});
   if (group.has("tuning")) probes.tuning_tests = read_table<TuningTest>(group.open("tuning"), {"entry"});
   if (group.has("storage")) probes.storage_tests = read_table<StorageTest>(group.open("storage"), {"entry"});
+  if (group.has("products")) probes.products = read_table<ProductTally>(group.open("products"), {"entry"});
+  if (group.has("burn")) probes.burn = read_burn(group.open("burn"));
 }
 
 }  // namespace gpuaccept::store

@@ -1,6 +1,7 @@
 // A node is accepted on evidence about each part that it holds now. This step looks for the evidence that is missing.
 #include <fmt/format.h>
 
+#include "reporting/analysis/burn.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/helpers.hpp"
@@ -22,6 +23,12 @@ bool is_an_answer(const Row& row) {
 double soak_seconds_of(const Board& board) {
   double seconds = 0;
   for (const auto& [run, rank] : board.appearances) seconds += finished_soak_seconds(run->results);
+  return seconds;
+}
+
+double burn_seconds_of(const Board& board) {
+  double seconds = 0;
+  for (const auto& [run, rank] : board.appearances) seconds += analysis::burned_seconds(run->results);
   return seconds;
 }
 
@@ -195,6 +202,10 @@ class MissingEvidence {
       };
       add_owed(hosts_lacking(was_in_one), *owed_in, "a test as long as " + test->name);
     }
+    if (owed.burn_run != nullptr) {
+      add_owed(hosts_lacking([&](const Board& board) { return burn_seconds_of(board) >= share * owed.burn_seconds; }),
+               *owed.burn_run, fmt::format("the {} burn", duration_of(owed.burn_seconds)));
+    }
   }
 
   Table& table_;
@@ -267,6 +278,11 @@ OwedTests owed_tests(const Delivery& delivery, const Policy& policy) {
     if (soak_seconds > 0 && (owed.soak_run == nullptr || is_longer_soak)) {
       owed.soak_seconds = soak_seconds;
       owed.soak_run = run;
+    }
+    const double burn_seconds = analysis::burned_seconds(run->results);
+    if (burn_seconds > owed.burn_seconds && (may_lengthen || job_of(*run) == job_of(*first))) {
+      owed.burn_seconds = burn_seconds;
+      owed.burn_run = run;
     }
     add_owed_training(owed, *run, may_lengthen, policy.value(coverage_limits::share_of_training));
   }

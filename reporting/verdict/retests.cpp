@@ -2,6 +2,7 @@
 // replaces the rows that it measured again in the same way, and nothing else.
 #include <fmt/format.h>
 
+#include "reporting/analysis/burn.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/text/words.hpp"
@@ -83,8 +84,9 @@ class Retest {
     for (Row* successor : again) {
       result = worse(result, successor->status);
       // A fault that is still there must not become easier to clear with each retest.
-      double& needed = successor->conditions.load_seconds;
-      if (falls_short(successor->status)) needed = std::max(needed, row.conditions.load_seconds);
+      if (!falls_short(successor->status)) continue;
+      for (const auto seconds : {&Conditions::load_seconds, &Conditions::burn_seconds})
+        successor->conditions.*seconds = std::max(successor->conditions.*seconds, row.conditions.*seconds);
     }
     row.replaced = true;
     row.replaced_by = run_.file;
@@ -247,6 +249,8 @@ class Retest {
         row.training == nullptr ? std::span(row.run->results.training) : std::span(row.training, 1);
     if (seconds_under_load(run_.results, then) < row.conditions.load_seconds)
       return fmt::format("the retest must train the same workload for {:.0f} s or more", row.conditions.load_seconds);
+    if (analysis::burned_seconds(run_.results) + rounding_error < row.conditions.burn_seconds)
+      return fmt::format("the retest must burn for {:.0f} s or more", row.conditions.burn_seconds);
     return "";
   }
 

@@ -53,6 +53,8 @@ struct OwedTests {
   std::vector<std::pair<const Run*, const TrainingTest*>> training;
   double soak_seconds = 0;
   const Run* soak_run = nullptr;
+  double burn_seconds = 0;
+  const Run* burn_run = nullptr;
 };
 OwedTests owed_tests(const Delivery& delivery, const Policy& policy);
 

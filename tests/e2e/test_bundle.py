@@ -17,7 +17,7 @@ SHELL_TOOLS = "bash env readlink dirname sort grep head tail tee cat ls date mkd
 PYTORCH_LIBRARIES = "opt/venv/lib/python3.11/site-packages/nvidia/cu13/lib"
 
 MEASURING_STEPS = "quick-plan check-node llama llama-fp8 gemm resnet50 transformer".split()
-STEPS = ["inventory", "selftest", *MEASURING_STEPS, "rehearsal", "hang", "memcheck", "racecheck", "synccheck"]
+STEPS = ["inventory", "selftest", "burn", *MEASURING_STEPS, "rehearsal", "hang", "memcheck", "racecheck", "synccheck"]
 
 
 def libraries_of(program):

@@ -55,7 +55,7 @@ def test_a_healthy_node_passes_in_one_line_and_its_file_gives_the_same_verdict(c
     verdict = judged(gpuaccept, "node.h5")
     passed = {each["id"] for each in verdict["checks"] if each["status"] == "pass"}
     assert verdict["verdict"] == "PASS"
-    assert passed == {"inventory", "temperature", "hardware_errors", "straggler", "integrity"}
+    assert passed == {"inventory", "temperature", "hardware_errors", "straggler", "integrity", "burn"}
     assert 'gpuaccept_verdict{scope="partial",verdict="PASS"} 1' in (tmp_path / "node.prom").read_text()
     with h5py.File(tmp_path / "node.h5") as file:
         assert file.attrs["version_cuda_driver"] == "13.2"  # NVML's answer

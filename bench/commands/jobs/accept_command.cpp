@@ -1,4 +1,5 @@
 #include "bench/commands/commands.hpp"
+#include "bench/commands/jobs/accept_burn.hpp"
 #include "bench/commands/jobs/accept_plan.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/stages/stages.hpp"
@@ -12,9 +13,10 @@ namespace {
 /// Those that shape the tests, as a retest must give them.
 std::string flags_to_repeat(const Arguments& arguments) {
   std::vector<std::string> words;
-  for (const Flag& flag : training_flags() + all_but(job_flags(), {"share-gpu"}) +
-                              only(accept_command().flags, {"soak", "all-pairs", "memory-fraction", "root", "storage",
-                                                            "storage-bytes", "keep-steps", "gemm-duration"})) {
+  for (const Flag& flag :
+       training_flags() + all_but(job_flags(), {"share-gpu"}) +
+           only(accept_command().flags, {"soak", "burn", "all-pairs", "memory-fraction", "root", "storage",
+                                         "storage-bytes", "keep-steps", "gemm-duration"})) {
     // The sbatch scripts ask for GPUs by themselves.
     if (!arguments.has(flag.name) || (flag.name == "device" && arguments.text("device") == "cuda")) continue;
     words.push_back("--" + flag.name + (flag.value_name.empty() ? "" : "=" + arguments.text(flag.name).value_or("")));
@@ -33,6 +35,7 @@ int execute_accept(const Arguments& arguments) {
   const RunSpec spec = run_spec(for_its_model(arguments));
   expected_gpus(arguments);
   storage_bytes(arguments);
+  burn_seconds(arguments);
   arguments.duration_seconds("soak", 7 * 24 * 3600);
   for (const char* flag : {"output", "json"}) refuse_overwriting_inputs(arguments, flag, arguments.texts("plan"));
   if (arguments.has("dry-run") || arguments.has("show-plan")) {
@@ -79,9 +82,16 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
       return std::ranges::binary_search(allocation.trained, session::group_key(step.name, group, allocation.hosts));
     });
   };
+  std::vector<const FittedPlan::Test*> to_run;
+  for (const FittedPlan::Test& test : plan.tests) {
+    if (!test.step.groups.empty() && !is_done(test.step)) to_run.push_back(&test);
+  }
+  const BurnSchedule burn(plan, to_run, arguments, allocation.capabilities.gpu);
+  schedule.burn_seconds = burn.whole().seconds;
   stages::Workloads workloads;
   std::vector<std::vector<stages::TimedTest>> tests;  // [workload]
-  for (const auto& [step, workload, timing, soak] : plan.tests) {
+  for (const FittedPlan::Test& planned : plan.tests) {
+    const auto& [step, workload, timing, soak, burn_share] = planned;
     const bool fits = !step.groups.empty();
     if (fits && is_done(step)) continue;
     schedule.tests.push_back({step.name, step.description, step.unfit, fits ? timing.duration_seconds.value_or(0) : 0});
@@ -94,6 +104,7 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
     const int shards = static_cast<int>(step.groups.front().size());
     if (tests.back().empty() || shards < workloads.back().spec.shards) workloads.back() = workload.in_group(shards);
     tests.back().push_back({{step.name, step.groups}, timing, soak ? std::optional(links) : std::nullopt});
+    burn.add_turns(planned, tests.back().back());
   }
 
   schedule.stages = {stages::inventory(root, expected_gpus(arguments)), stages::brief_self_test(root, workloads),
@@ -102,6 +113,7 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
     schedule.stages.insert(schedule.stages.begin() + 1,
                            stages::storage_test(allocation, *folder, storage_bytes(arguments)));
   }
+  if (const auto turn = burn.first_turn()) schedule.stages.push_back(*turn);
   for (std::size_t i = 0; i < workloads.size(); ++i) {
     schedule.stages.push_back(stages::training_tests(allocation, workloads[i], tests[i]));
   }
@@ -113,6 +125,7 @@ Command accept_command() {
                "(quick); FILE is TOML, or results whose plan is to be run again. The training flags below "
                "override each of its tests"},
               {"soak", "24h", "end with a soak of this length"},
+              {"burn", "15m", "the length of the burn, over all its turns; 0 for none (as the plan says)"},
               expect_gpus_flag(),
               {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
               {"storage", "DIR", "also write and read a checkpoint in this folder, from every rank at once"},
@@ -126,8 +139,7 @@ Command accept_command() {
               {"gpus-per-node", "N[,N...]", "for --dry-run: the GPUs in every node, or in each (8)"},
               root_flag()};
   return {.name = "accept",
-          .summary =
-              "The whole acceptance in one job: inventory, self-test, probes, fabric, training at rising sizes, soak.",
+          .summary = "The whole acceptance in one job: inventory, self-test, probes, fabric, burn, training, soak.",
           .example = "srun --mpi=pmix gpuaccept accept --plan playbook --expect-gpus 64 --output cluster.h5",
           .flags = flags + run_flags(),
           .execute = execute_accept,

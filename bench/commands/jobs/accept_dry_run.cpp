@@ -94,14 +94,15 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   const training::Capabilities capabilities = assumed_capabilities(job_spec(arguments), gpu_name);
   const session::Allocation allocation{hosts, capabilities};
   const FittedPlan plan = fit_plan(text, arguments, allocation);
-  const std::vector<session::Stage> stages = schedule_acceptance(plan, arguments, allocation).stages;
+  const session::Schedule schedule = schedule_acceptance(plan, arguments, allocation);
+  const std::vector<session::Stage>& stages = schedule.stages;
 
   std::string page = fmt::format("Plan '{}' on {} with {} {}\n", terminal_safe(text.name), counted(nodes, "node"),
                                  hosts.size(), capabilities.gpu ? "GPUs" : "CPU ranks");
   page += fmt::format("First: {}\n\n", names_before_training(stages));
   page += fmt::format("{:<24}{:<28}{:>7}{:>7}{:>12}\n", "Test", "Row", "Groups", "Ranks", "Timed");
   nlohmann::ordered_json json{{"dry_run", true}, {"plan", text.name}, {"nodes", nodes}, {"gpus", hosts.size()}};
-  for (const auto& [step, workload, timing, soak] : plan.tests) {
+  for (const auto& [step, workload, timing, soak, burn_share] : plan.tests) {
     const bool fits = !step.groups.empty();
     const std::size_t size = fits ? step.groups.front().size() : 0;
     const double seconds = fits ? timing.duration_seconds.value_or(0) : 0;
@@ -129,8 +130,10 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
                               {"timed_seconds", stage.timed_seconds.value_or(0)},
                               {"allowance_seconds", stage.allowance_seconds}});
   }
-  page += fmt::format("\nDuration: about {}. Of that, {} is timed training, and {} an allowance for the rest.\n",
-                      clock_text(timed_seconds + allowance), clock_text(timed_seconds), clock_text(allowance));
+  const std::string burn = schedule.burn_seconds > 0 ? clock_text(schedule.burn_seconds) + " the burn, " : "";
+  page += fmt::format("\nDuration: about {}. Of that, {} is timed training, {}and {} an allowance for the rest.\n",
+                      clock_text(timed_seconds + allowance), clock_text(timed_seconds), burn,
+                      clock_text(allowance - schedule.burn_seconds));
   page += remark_on_steps(timed_seconds, hosts.size(), arguments);
   if (!arguments.has("nodes") && !arguments.has("gpus-per-node") && criteria.order.hosts.empty())
     page += "State your cluster's shape with --nodes and --gpus-per-node.\n";
@@ -150,6 +153,7 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   }
   json.update({{"timed_seconds", timed_seconds},
                {"allowance_seconds", allowance},
+               {"burn_seconds", schedule.burn_seconds},
                {"duration_seconds", timed_seconds + allowance}});
   if (!output.json_on_standard_output()) print_result(page);
   output.write_json(json.dump(2, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");

@@ -52,7 +52,10 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
     merged = laid_over(Arguments({"--duration=" + *length}, training_flags()), merged);
   }
   const RunSpec spec = run_spec(for_its_model(merged));
-  return {.workload = training::resolve(spec.workload, capabilities), .timing = spec.timing, .soak = row.soak};
+  return {.workload = training::resolve(spec.workload, capabilities),
+          .timing = spec.timing,
+          .soak = row.soak,
+          .burn_share = row.burn_share};
 }
 
 std::string workload_key(const FittedPlan::Test& test) {
@@ -92,6 +95,9 @@ FittedPlan fit_plan(const PlanText& text, const Arguments& arguments, const sess
   FittedPlan fitted;
   fitted.fabric = with_settings(plan.fabric, fabric_flags(), capabilities.gpu,
                                 [&](const Arguments& settings) { return fabric_spec(settings, capabilities.gpu); });
+  fitted.burn_seconds = with_settings(
+      plan.burn, only(training_flags(), {"duration"}), true,
+      [](const Arguments& settings) { return settings.duration_seconds("duration", 7 * 24 * 3600).value_or(0); });
   if (arguments.has("all-pairs")) fitted.fabric.pairs = fabric::FabricSpec::Pairs::all;
   if (const auto fraction = arguments.positive("memory-fraction", 1)) fitted.fabric.memory_fraction = *fraction;
 

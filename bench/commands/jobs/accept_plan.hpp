@@ -18,10 +18,12 @@ struct FittedPlan {
     training::ResolvedWorkload workload;
     training::Timing timing;
     bool soak = false;
+    double burn_share = 0;
   };
 
   fabric::FabricSpec fabric;
   std::vector<Test> tests;  ///< with the rows that do not fit
+  double burn_seconds = 0;  ///< of the turn before the training, as the plan gives it
 };
 
 /// Throws InputError.

@@ -22,6 +22,7 @@ constexpr std::array report_sections{
     Section{"criteria", "Criteria", criteria_section},
     Section{"scaling", "Scaling", scaling_section},
     Section{"gpus", "Each GPU", gpus_section},
+    Section{"burn", "The burn", burn_section},
     Section{"timeline", "Timeline", timeline_section},
     Section{"bandwidth", "Bus bandwidth", bandwidth_section},
     Section{"network", "The network by leaf and rack", network_section},

@@ -23,6 +23,7 @@ Html retests_section(const Report& report);
 Html criteria_section(const Report& report);
 Html scaling_section(const Report& report);
 Html gpus_section(const Report& report);
+Html burn_section(const Report& report);
 Html timeline_section(const Report& report);
 Html bandwidth_section(const Report& report);
 Html network_section(const Report& report);
