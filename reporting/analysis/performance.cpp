@@ -39,7 +39,8 @@ void describe_devices(Performance& performance, const std::vector<Rank>& ranks) 
   if (models.size() == 1) performance.gpu_name = *models.begin();
 }
 
-/// By rank: the longer of its median solo steps, before the training and after it.
+/// By rank: its median solo step after the training, which is the one that `straggler` confirms; or else the one
+/// before. A round that was merely disturbed must not lower the pace that a group is held to.
 std::map<int, double> solo_seconds_by_rank(const TrainingTest& test, const Probes& probes,
                                            const std::vector<std::vector<double>>& before) {
   std::map<int, std::vector<double>> after;
@@ -51,7 +52,7 @@ std::map<int, double> solo_seconds_by_rank(const TrainingTest& test, const Probe
   std::map<int, double> seconds;
   for (std::size_t place = 0; place < test.ranks.size(); ++place) {
     const std::vector<double>& hot = after[test.ranks[place]];
-    seconds[test.ranks[place]] = std::max(median(before[place]), hot.empty() ? 0 : median(hot));
+    seconds[test.ranks[place]] = median(hot.empty() ? before[place] : hot);
   }
   return seconds;
 }
@@ -89,7 +90,10 @@ Performance measure_group(const GroupOfTest& group, const std::vector<std::size_
     append(all_paces, read.paces);
     all_steps += steps;
   }
-  if (all_paces.empty() || all_steps < rules.least_steps) return performance;
+  if (all_paces.empty() || all_steps < rules.least_steps) {
+    performance.drift.reset();
+    return performance;
+  }
   performance.drift = std::max(performance.drift, drift_of(all_paces));
   performance.jitter = jitter_of(all_paces);
   return performance;

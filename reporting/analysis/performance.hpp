@@ -46,7 +46,7 @@ struct Performance {
   double flops_per_step = 0;              ///< on one GPU; 0 when unknown
   std::optional<double> exposed_seconds;  ///< see TestFigures; of merged runs, the worst
 
-  std::vector<double> slowest_solo_throughputs;  ///< of its own slowest GPU, before training or after: one for each run
+  std::vector<double> slowest_solo_throughputs;  ///< of its own slowest GPU: one for each run
   int further_repeats = 0;
 
   double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }

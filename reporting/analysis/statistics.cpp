@@ -74,7 +74,7 @@ std::span<const Rate> largest_fast_group(std::span<const Rate> sorted, const Pee
   std::span<const Rate> largest;
   for (auto slowest = sorted.begin(); slowest != sorted.end(); ++slowest) {
     // The group as a whole must lead by the limit, so its slower members may lead by less.
-    if (1 - middle / slowest->value < rules.least_lead / 2) continue;
+    if (1 - middle / slowest->value < rules.least_lead * rules.share_of_lead) continue;
     const auto end = std::ranges::upper_bound(sorted, slowest->value * (1 + rules.agree_within), {}, &Rate::value);
     const std::span<const Rate> group(slowest, end);
     if (group.size() >= largest.size()) largest = group;
@@ -90,6 +90,17 @@ std::span<const Rate> reference_group(std::span<const Rate> sorted, double scatt
   if (size < rules.least_fast_share * static_cast<double>(sorted.size())) return sorted;
   const double lead = 1 - upper_median(sorted).value / upper_median(fast).value;
   return lead >= rules.least_lead && lead > scatter ? fast : sorted;
+}
+
+/// The standard deviation of ratios near 1, from whichever half of them lies closer together.
+double steadier_deviation(std::vector<double> ratios) {
+  std::ranges::sort(ratios);
+  const std::size_t half = ratios.size() / 2;
+  const double lower = ratios[half - 1] - ratios[half / 2];
+  const double upper = ratios[ratios.size() - 1 - half / 2] - ratios[ratios.size() - half];
+  // Each is only an estimate, so the wider counts unless it is far wider.
+  constexpr double most_lopsided = 3;
+  return std::min(std::max(lower, upper), most_lopsided * std::min(lower, upper)) / quartile_deviations;
 }
 
 /// The positions of the parts that `reference` is behind by `lead` or more.
@@ -196,11 +207,11 @@ Shifts find_shifts(std::span<const RatePair> parts, double least_change) {
 
   // The furthest of n normal values lies about sqrt(2 ln n) deviations out; the margin is for a dozen measures at once.
   const double deviations = std::sqrt(2 * std::log(1024 * count));
-  // Many parts' scatter shows the day's noise. A fleet that is half slow would excuse itself, hence the cap.
+  // Many parts' scatter shows the day's noise. It is taken from the steadier side of their median, lest a
+  // slow half excuse itself.
   constexpr std::size_t least_parts = 8;
   constexpr double most_excused = 0.10;
-  const double scatter =
-      parts.size() < least_parts ? 0 : typical_rate(ratios).relative_error * std::sqrt(count) / median_inefficiency;
+  const double scatter = parts.size() < least_parts ? 0 : steadier_deviation(ratios);
   const double expected = shifts.common ? middle : 1;
   for (std::size_t part = 0; part < parts.size(); ++part) {
     const double ratio = ratios[part] / expected;

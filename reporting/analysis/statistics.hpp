@@ -45,6 +45,7 @@ struct PeerRules {
   double least_fast_share = 0.25;
   double agree_within = 0.05;
   double least_parts_for_spread = 8;
+  double share_of_lead = 0.5;
   double spread_margin = 64;
   double standard_errors = 3;
   double lead_factor_of_a_few = 2;

@@ -57,6 +57,9 @@ std::map<std::string, std::string> settings_of(const Evidence& evidence) {
   settings.erase("SLURM_JOB_NODELIST");
   settings.erase("CUDA_VISIBLE_DEVICES");
   for (const auto& [library, version] : provenance.versions) settings[library + " version"] = version;
+  for (const TrainingTest& test : runs.back()->results.training) {
+    if (test.nccl_sms > 0) settings["--nccl-sms"] = std::to_string(test.nccl_sms);
+  }
   return settings;
 }
 

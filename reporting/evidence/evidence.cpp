@@ -18,6 +18,12 @@ namespace {
 
 using analysis::Performance;
 
+std::set<std::string> boards_of(const CombinedTest& test) {
+  std::set<std::string> uuids;
+  for (const int rank : test.source.stored.back()->ranks) uuids.insert(test.source.run->results.ranks[rank].gpu_uuid);
+  return uuids;
+}
+
 bool repeats_test(const CombinedTest& earlier, const CombinedTest& later) {
   const Performance& test = earlier.performance;
   const Performance& next = later.performance;
@@ -26,6 +32,7 @@ bool repeats_test(const CombinedTest& earlier, const CombinedTest& later) {
   if (!analysis::workload_difference(test.workload, next.workload).empty()) return false;
   if (!same_gpu(test.gpu_name, next.gpu_name)) return false;
   if (test.imported) return true;
+  if (boards_of(earlier) != boards_of(later)) return false;
   return earlier.source.stored.front()->nccl_sms == later.source.stored.front()->nccl_sms &&
          have_same_settings(earlier.source.run->results.provenance, later.source.run->results.provenance);
 }

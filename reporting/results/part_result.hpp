@@ -57,6 +57,15 @@ std::string_view name_of(Part::Kind kind);
 inline bool is_on_one_host(Part::Kind kind) { return kind <= Part::Kind::host; }
 inline bool can_be_culprit(Part::Kind kind) { return kind < Part::Kind::group; }
 
+/// What a part's shortfall does to the training of a group that it is in.
+enum class Slowdown : std::uint8_t {
+  of_exchanges,        ///< a slow link, or a smaller slow group
+  of_own_steps,        ///< a GPU that is slow by itself from the start
+  of_own_steps_later,  ///< a GPU that became slow during training
+  in_pauses,           ///< a GPU that stalls now and then
+  none,                ///< training hardly uses what is slow
+};
+
 /// How a result was measured. A later result replaces it only if it was measured in the same way.
 struct Conditions {
   bool across_hosts = false;      ///< it rests on traffic between hosts
@@ -71,6 +80,7 @@ struct Conditions {
   /// a row that passes names all that were taken.
   std::set<std::string> measurements;
   double burn_seconds = 0;  ///< the burn that it takes for the fault to show
+  Slowdown slowdown = Slowdown::of_exchanges;
 };
 
 struct PartResult {

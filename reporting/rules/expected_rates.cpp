@@ -59,15 +59,24 @@ double ordered_share_of_gemms(const GpuModel& model, const Order& order) {
   return share;
 }
 
-/// Nobody has published what a cap costs, so under one that was agreed only the order's own rates can fail a GPU.
+/// Nobody has published what a cap costs, so under one that was agreed a floor only warns. If the order gives a GEMM
+/// rate, that tells what it costs.
 void fit_to_power_cap(ProbeExpectation& expected, const ProbeKind& kind, const GpuModel& model, const ProbedGpu& gpu,
                       const Order& order) {
   const bool cap_was_ordered = order.power_limit_w > 0 && order.power_limit_w < model.power_w;
   const bool has_full_power = gpu.power_limit_w >= model.power_w;
   const bool needs_power = kind.part == GpuPart::compute || kind.part == GpuPart::memory;
   if (!cap_was_ordered || has_full_power || !needs_power) return;
-  expected.thresholds = {expected.thresholds.back()};
-  expected.under_power_cap = true;
+  const bool gemm_was_ordered = std::ranges::any_of(keys_of(order.least_probe_rates),
+                                                    [](const std::string& key) { return key.starts_with("gemm_"); });
+  if (!gemm_was_ordered) {
+    expected.thresholds = {expected.thresholds.back()};
+    expected.under_power_cap = true;
+  } else if (kind.part == GpuPart::memory) {
+    // A cap costs the memory no more than it costs the GEMMs.
+    double& failing_shortfall = expected.thresholds.front().value;
+    failing_shortfall = 1 - (1 - failing_shortfall) * ordered_share_of_gemms(model, order);
+  }
   const double ordered = figure_in(order.least_probe_rates, kind.rate_key);
   const double gemm_share = kind.part == GpuPart::compute ? ordered_share_of_gemms(model, order) : 1;
   const double agreed = ordered > 0 ? ordered : gemm_share * expected.rate;

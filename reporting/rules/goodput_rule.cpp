@@ -35,6 +35,12 @@ constexpr Limit least_own_loss{
     std::nullopt,
     "A GPU is blamed only if it is this far behind its earlier self, beyond what its peers are."};
 
+constexpr Limit least_share_explained{"goodput.least_share_explained",
+                                      0.5,
+                                      Unit::fraction,
+                                      Source::ours,
+                                      std::nullopt,
+                                      "Its fall must also be this share of what the job lost."};
 constexpr Limit warming_share{
     "goodput.warming_share",
     0.05,
@@ -172,6 +178,13 @@ class LossAccount {
     return found == samples.end() ? nullptr : &*found;
   }
 
+  /// The clock in the sample before that of this window; NaN if there is none.
+  double mhz_before(int rank, const StepWindow& window) const {
+    const GpuSample* sample = sample_in(rank, window);
+    if (sample == nullptr || sample == results_.telemetry[rank].samples.data()) return NAN;
+    return std::prev(sample)->sm_clock_mhz;
+  }
+
   Loser by_reasons(int rank, const StepWindow& window, LossCause otherwise) const {
     const GpuSample* sample = sample_in(rank, window);
     const analysis::SlowdownCause cause =
@@ -198,8 +211,10 @@ class LossAccount {
   }
 
   Loser who_slowed(const Pace& pace, const Pace& best) {
-    const double half = (1 - best.usual_seconds() / pace.usual_seconds()) / 2;
-    const auto explains = [&](const Fall& fall) { return fall.own >= std::max(half, policy_.value(least_own_loss)); };
+    const double least_fall = (1 - best.usual_seconds() / pace.usual_seconds()) * policy_.value(least_share_explained);
+    const auto explains = [&](const Fall& fall) {
+      return fall.own >= std::max(least_fall, policy_.value(least_own_loss));
+    };
     const auto mhz_in = [&](int rank, const Pace& then) {
       const GpuSample* sample = sample_in(rank, then.window);
       return sample == nullptr ? NAN : sample->sm_clock_mhz;
@@ -213,11 +228,14 @@ class LossAccount {
       if (solo != later_.end() && explains(fall_in(*solo)))
         return by_reasons(fall_in(*solo).rank, pace.window, LossCause::slow_gpu);
     }
-    // A large job's samples span hours, so the one of its best time may have the fall in it already.
-    if (const Fall now = fall_among(group_, peer_rules_, [&](int rank) { return mhz_in(rank, pace); });
-        now.own >= std::max(half, policy_.value(clocks_warn)))
+    // A large job's samples span hours, so the one of its best time may have the fall in it already. The sample before
+    // that one shows whether the clock was always low.
+    const Fall now = fall_among(group_, peer_rules_, [&](int rank) { return mhz_in(rank, pace); });
+    const Fall at_first = fall_among(group_, peer_rules_, [&](int rank) { return mhz_before(rank, best.window); });
+    const double fallen = now.own - (at_first.rank == now.rank ? at_first.own : 0);
+    if (now.own >= policy_.value(clocks_warn) && fallen >= least_fall)
       return by_reasons(now.rank, pace.window, LossCause::low_clock);
-    if (clocks.common < half) return {};
+    if (clocks.common < least_fall) return {};
     return {by_reasons(clocks.rank, pace.window, LossCause::low_clock).cause, every_gpu};
   }
 
@@ -304,17 +322,18 @@ Grades goodput_of_run(const Results& results, const Criteria& criteria) {
 
 }  // namespace
 
-const Rule rules::goodput{
-    .id = "goodput",
-    .need = Need::optional,
-    .retest = {Redo::same_workload, Load::sustained},
-    .source = Source::ours,
-    .value = "The share of a soak's time that was not lost to slow or late steps.",
-    .limits = {goodput_warns, goodput_fails, healthy_wander, least_own_loss, warming_share, longest_warming},
-    .of_run = goodput_of_run,
-    .rests_on_speed = true,
-    .slows_its_groups = true,
-    .follows_slowest = true};
+const Rule rules::goodput{.id = "goodput",
+                          .need = Need::optional,
+                          .retest = {Redo::same_workload, Load::sustained},
+                          .source = Source::ours,
+                          .value = "The share of a soak's time that was not lost to slow or late steps.",
+                          .limits = {goodput_warns, goodput_fails, healthy_wander, least_own_loss,
+                                     least_share_explained, warming_share, longest_warming},
+                          .of_run = goodput_of_run,
+                          .rests_on_speed = true,
+                          .slows_its_groups = true,
+                          .follows_slowest = true,
+                          .pace = PaceOf::changes};
 
 std::optional<Goodput> goodput_of(const Evidence& evidence, const Policy& policy) {
   Goodput goodput;

@@ -230,14 +230,9 @@ Conditions load_until_hot(const Results& results, int rank, const Policy& policy
     return hot.crossed_by(sample.temperature_c) ||
            policy.threshold(memory_too_hot).crossed_by(sample.memory_temperature_c) || !slowdown_of(gpu).empty();
   });
-  double seconds = 0;
-  for (const TrainingTest& test : results.training) {
-    for (std::size_t row = 0; row < test.repeat_end_seconds.size() && first != samples.end(); row += test.ranks.size())
-      seconds +=
-          std::fmax(0, std::min(test.repeat_end_seconds[row], first->end_seconds) - test.repeat_start_seconds[row]);
-  }
-  return {.load_seconds = seconds,
-          .burn_seconds = first == samples.end() ? 0 : analysis::burned_seconds(results, first->end_seconds)};
+  if (first == samples.end()) return {};
+  return {.load_seconds = seconds_trained_by(results, first->end_seconds),
+          .burn_seconds = analysis::burned_seconds(results, first->end_seconds)};
 }
 
 Grades temperature_of_run(const Results& results, const Criteria& criteria) {

@@ -1,5 +1,7 @@
 #include "reporting/rules/helpers.hpp"
 
+#include <cmath>
+
 #include "reporting/evidence/evidence.hpp"
 #include "reporting/text/words.hpp"
 
@@ -25,12 +27,29 @@ void join_groups_that_fail_alike(Grades& grades, std::size_t groups) {
   grades.rows.front().detail += fmt::format("; {} of {} groups fail, of which this is the worst", failing, groups);
 }
 
+/// A limit may cut through a fleet whose hosts are all alike. A host that fails by a hair is then no worse than the
+/// rest, so the evidence does not point at it. `values` are those of all the groups.
+void spare_hosts_like_the_rest(Grades& grades, std::vector<double> values, const Policy& policy) {
+  if (values.size() < 2) return;
+  std::ranges::sort(values);
+  const std::size_t quarter = values.size() / 4;
+  for (PartResult& row : grades.rows) {
+    if (row.status != Status::fail || !row.value || row.part.hosts.size() != 1) continue;
+    const bool more_is_better = row.comparison.starts_with('>');
+    const double of_better_groups = more_is_better ? values[values.size() - 1 - quarter] : values[quarter];
+    if (std::abs(*row.value - of_better_groups) <= policy.value(groups_alike))
+      blame_the_fleet(row.part, "hosts that are all near the limit");
+  }
+}
+
 Grades grades_of_groups(const analysis::Performance& test, const Case& the_case, const GroupJudge& judge_group) {
   Grades grades;
   std::optional<PartResult> nearest_pass;
   std::vector<int> passed;
+  std::vector<double> values;
   for (const analysis::Performance& group : test.groups) {
     PartResult row = speed_row(judge_group(group, the_case), test.on_gpu, the_case.criteria.policy);
+    if (row.value) values.push_back(*row.value);
     if (severity(row.status) > severity(Status::pass)) {
       row.part = part_of_group(group);
       if (falls_short(row.status)) row.detail.insert(0, slurm_host_list(each_of(group.hosts)) + ": ");
@@ -41,6 +60,7 @@ Grades grades_of_groups(const analysis::Performance& test, const Case& the_case,
     if (!nearest_pass || row.is_worse_than(*nearest_pass)) nearest_pass = std::move(row);
   }
   join_groups_that_fail_alike(grades, test.groups.size());
+  if (test.hosts.size() > 1) spare_hosts_like_the_rest(grades, std::move(values), the_case.criteria.policy);
   if (!nearest_pass) return grades;
   if (nearest_pass->status == Status::pass)
     nearest_pass->detail += fmt::format("; the worst of {} groups", test.groups.size());
@@ -144,6 +164,15 @@ Grades GpuGrades::finish(std::string detail) {
     grades_.add(std::move(nearest_));
   }
   return std::move(grades_);
+}
+
+double seconds_trained_by(const Results& results, double time_seconds) {
+  double seconds = 0;
+  for (const TrainingTest& test : results.training) {
+    for (std::size_t row = 0; row < test.repeat_end_seconds.size(); row += test.ranks.size())
+      seconds += std::fmax(0, std::min(test.repeat_end_seconds[row], time_seconds) - test.repeat_start_seconds[row]);
+  }
+  return seconds;
 }
 
 std::string key_of(const Workload& work) {

@@ -24,6 +24,14 @@ inline constexpr Limit least_steps_for_own_drift{"step_drift.least_repeat_step_c
                                                  std::nullopt,
                                                  "A repeat with this many steps is also judged by itself."};
 
+inline constexpr Limit groups_alike{"scaling_efficiency.groups_alike_within",
+                                    0.02,
+                                    Unit::fraction,
+                                    Source::ours,
+                                    std::nullopt,
+                                    "No host is drained for a group that is this close to the better groups. For the "
+                                    "Transformer, the minimum then only warns if the collectives are sound."};
+
 /// A part of any kind that these ranks stand for, with their hosts.
 Part part_of_ranks(Part::Kind kind, const Results& results, const std::vector<int>& ranks, std::string name = "");
 Part part_of_gpu(const Results& results, int rank);
@@ -70,6 +78,9 @@ using GroupJudge = std::function<PartResult(const analysis::Performance&, const 
 decltype(Rule::of_test) for_each_group(const GroupJudge& judge_group);
 /// The same for a function that needs each step's time, which a summary lacks.
 decltype(Rule::of_test) for_each_group_with_steps(const GroupJudge& judge_group);
+
+/// How long a run had trained by this time on its clock.
+double seconds_trained_by(const Results& results, double time_seconds);
 
 /// For Quantity::key: equal for two runs' tests that trained the same workload.
 std::string key_of(const Workload& workload);

@@ -99,6 +99,7 @@ Grades stalls_in(const Results& results, const Criteria& criteria) {
     failing += row.status == Status::fail ? 1 : 0;
     if (row.status != Status::pass) {
       row.part = part_of_gpu(results, rank);
+      row.conditions.slowdown = Slowdown::in_pauses;
       row.detail = fmt::format("{}, was late in {} of its probes", name_of_rank(results, rank),
                                counted(gpus[rank].late_samples, "sample"));
       row.advice =
@@ -150,6 +151,7 @@ struct LowClocks {
           grade(row, std::max(own.shortfall, 0.0), {low});
           if (row.status != Status::pass) {
             row.part = part_of_gpu(results, rank);
+            row.conditions.slowdown = Slowdown::of_own_steps;
             row.detail = fmt::format("{}, ran its {} at {:.0f} MHz against {:.0f} in {}", name_of_rank(results, rank),
                                      name, mhz.value, own.peers_rate, span);
             row.advice = "Compare their power limits, temperatures and slowdown reasons with a good GPU's, under load.";

@@ -13,6 +13,7 @@ analysis::PeerRules peer_rules(const Policy& policy, const Thresholds& threshold
           .least_fast_share = policy.value(peer_limits::least_fast_share),
           .agree_within = policy.value(peer_limits::agree_within),
           .least_parts_for_spread = policy.value(peer_limits::least_parts_for_spread),
+          .share_of_lead = policy.value(peer_limits::share_of_lead),
           .spread_margin = policy.value(peer_limits::spread_margin),
           .standard_errors = policy.value(peer_limits::standard_errors),
           .lead_factor_of_a_few = policy.value(peer_limits::lead_factor_of_a_few),

@@ -34,6 +34,13 @@ inline constexpr Limit least_parts_for_spread{
     Source::ours,
     std::nullopt,
     "From this many parts on, the differences between them show how far healthy ones spread."};
+inline constexpr Limit share_of_lead{
+    "peers.least_share_of_lead",
+    analysis::PeerRules{}.share_of_lead,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "A faster group must lead by the warning limit, and each of its parts by this share of it."};
 inline constexpr Limit spread_margin{
     "peers.spread_margin",
     analysis::PeerRules{}.spread_margin,
@@ -54,8 +61,8 @@ inline constexpr Limit lead_factor_of_a_few{
     Source::ours,
     std::nullopt,
     "Fewer parts than make a group cast doubt on the rest only if they lead by this many times the warning limit."};
-inline constexpr std::array all{least_fast_parts, least_fast_share, agree_within,        least_parts_for_spread,
-                                spread_margin,    standard_errors,  lead_factor_of_a_few};
+inline constexpr std::array all{least_fast_parts, least_fast_share, agree_within,    least_parts_for_spread,
+                                share_of_lead,    spread_margin,    standard_errors, lead_factor_of_a_few};
 }  // namespace peer_limits
 
 /// `thresholds` are the rule's own, on a part's shortfall.

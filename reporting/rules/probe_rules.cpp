@@ -48,11 +48,36 @@ std::string fault_in(const ProbeKind& kind) {
   return ids.at(static_cast<std::size_t>(kind.part));
 }
 
+/// How long the GPU had trained when this lag was first seen.
+double load_before(const Results& results, const Lag& lag) {
+  const Measure& measure = *lag.measure;
+  if (measure.test.empty()) return 0;
+  const TrainingTest* test = training_named(results, measure.test);
+  if (test == nullptr || test->repeats() == 0) return seconds_trained_by(results, measure.start_seconds);
+  // The first round of solo steps comes before its test, and every other round after it.
+  const auto first = measure.first.find(lag.rank);
+  const bool slow_before_the_test = measure.is_solo_step() && first != measure.first.end() &&
+                                    1 - first->second.typical.value / lag.expected_rate >= lag.graded.threshold;
+  return seconds_trained_by(
+      results, slow_before_the_test ? test->repeat_start_seconds.front() : test->repeat_end_seconds.back());
+}
+
+Slowdown slowdown_by(GpuPart part, double load_seconds) {
+  if (part == GpuPart::host_link) return Slowdown::none;
+  if (part == GpuPart::peer_link) return Slowdown::of_exchanges;
+  return load_seconds > 0 ? Slowdown::of_own_steps_later : Slowdown::of_own_steps;
+}
+
 /// One row for each GPU and fault, from its worst lag.
 Grades rows_of_lags(const Results& results, std::vector<Lag> lags, std::string_view advice, const Policy& policy) {
   std::ranges::stable_sort(lags,
                            [](const Lag& one, const Lag& other) { return one.graded.is_worse_than(other.graded); });
   constexpr std::size_t most_causes = 16;  // to find a cause reads every GPU's telemetry
+  std::map<std::pair<int, GpuPart>, double> least_loads;
+  for (const Lag& lag : lags) {
+    double& least = least_loads.try_emplace({lag.rank, lag.measure->kind->part}, HUGE_VAL).first->second;
+    least = std::min(least, load_before(results, lag));
+  }
   Grades grades;
   std::set<std::tuple<int, GpuPart, bool>> told;
   for (const Lag& lag : lags) {
@@ -64,6 +89,9 @@ Grades rows_of_lags(const Results& results, std::vector<Lag> lags, std::string_v
     row.part = part_of_gpu(results, lag.rank);
     if (lag.with_the_fleet) blame_the_fleet(row.part, "every GPU");
     row.fault = fault_in(*lag.measure->kind);
+    // A loss that came with the load is cleared only by as long a load.
+    row.conditions.load_seconds = least_loads.at({lag.rank, lag.measure->kind->part});
+    row.conditions.slowdown = slowdown_by(lag.measure->kind->part, row.conditions.load_seconds);
     row.detail = describe_lag(results, lag) + (cause.seen.empty() ? "" : ", " + cause.seen);
     row.advice = trimmed(fmt::format("{} {}", cause.advice, advice));
     grades.add(std::move(row));
@@ -105,7 +133,8 @@ std::vector<Quantity> quantities_of(const Results& results, const Measure& measu
                           .fault = fault_in(*measure.kind),
                           .thresholds = review.thresholds,
                           .only_for_retests = review.noisy,
-                          .members = std::move(alike)});
+                          .members = std::move(alike),
+                          .slowdown = slowdown_by(measure.kind->part, 0)});
   }
   return quantities;
 }

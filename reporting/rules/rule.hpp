@@ -35,6 +35,10 @@ struct Quantity {
   /// Runs differ in it for innocent reasons, as CPUs and file systems do. So only a retest is compared with others.
   bool only_for_retests = false;
   std::vector<Member> members;
+  /// How many hosts shared what was measured, as they share a file system; 0 if each part has its own. The run with the
+  /// most sets the rate, since in a smaller one each host should get at least as much.
+  std::size_t sharing_hosts = 0;
+  Slowdown slowdown = Slowdown::of_exchanges;  ///< of a member that falls short
 };
 
 /// What a rule gives. It has a row for each part that falls short or was not measured, and one for all the parts that
@@ -136,6 +140,13 @@ struct RetestRule {
   Load load;
 };
 
+/// What a rule that follows a group's slowest part measures. It decides which faults can account for its failure.
+enum class PaceOf {
+  whole_steps,
+  exchanges,  ///< what is lost beyond the solo step of the slowest GPU
+  changes,    ///< how the pace varies over time
+};
+
 struct Rule {
   std::string_view id;
   Need need = Need::for_acceptance;
@@ -164,6 +175,7 @@ struct Rule {
   bool proves_performance = false;  ///< summaries alone pass only if such a check could be judged
   bool listed_singly = false;       ///< the terminal shows each of its checks, however many are alike
   HeatMapOf marks = HeatMapOf::nothing;
+  PaceOf pace = PaceOf::whole_steps;
 };
 
 }  // namespace gpuaccept::acceptance

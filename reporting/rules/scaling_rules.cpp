@@ -19,13 +19,6 @@ constexpr Limit efficiency_shortfall_warns{
     "1 - measured / expected efficiency."};
 constexpr Limit efficiency_shortfall_fails{"scaling_efficiency.fail_shortfall_above", 0.10, Unit::fraction,
                                            Source::playbook, fails_above};
-constexpr Limit groups_alike{"scaling_efficiency.groups_alike_within",
-                             0.02,
-                             Unit::fraction,
-                             Source::ours,
-                             std::nullopt,
-                             "For the Transformer, the minimum only warns in a group whose collectives are sound, and "
-                             "whose efficiency is this close to that of the better groups."};
 constexpr Limit step_time_warns{"step_time.warn_above", 0.30, Unit::fraction, Source::playbook, warns_above};
 
 constexpr std::string_view host_advice =
@@ -179,6 +172,7 @@ const Rule rules::scaling_efficiency{
     .rests_on_speed = true,
     .follows_slowest = true,
     .proves_performance = true,
+    .pace = PaceOf::exchanges,
 };
 
 const Rule rules::step_time{.id = "step_time",
@@ -188,6 +182,7 @@ const Rule rules::step_time{.id = "step_time",
                             .limits = {step_time_warns},
                             .of_test = for_each_group(step_time_of),
                             .rests_on_speed = true,
-                            .follows_slowest = true};
+                            .follows_slowest = true,
+                            .pace = PaceOf::exchanges};
 
 }  // namespace gpuaccept::acceptance

@@ -261,7 +261,8 @@ const Rule rules::stability{.id = "stability",
                             .of_test = for_each_group(stability_of),
                             .of_energy = stability_of_energy,
                             .rests_on_speed = true,
-                            .follows_slowest = true};
+                            .follows_slowest = true,
+                            .pace = PaceOf::changes};
 
 const Rule rules::step_drift{.id = "step_drift",
                              .retest = {Redo::same_test, Load::sustained},
@@ -269,7 +270,8 @@ const Rule rules::step_drift{.id = "step_drift",
                              .limits = {drift_warns, drift_fails, least_steps_for_trend, least_steps_for_own_drift},
                              .of_test = for_each_group_with_steps(drift_of),
                              .rests_on_speed = true,
-                             .follows_slowest = true};
+                             .follows_slowest = true,
+                             .pace = PaceOf::changes};
 
 const Rule rules::step_jitter{.id = "step_jitter",
                               .need = Need::optional,
@@ -278,7 +280,8 @@ const Rule rules::step_jitter{.id = "step_jitter",
                               .limits = {jitter_warns, pause_noise},
                               .of_test = for_each_group_with_steps(jitter_of),
                               .rests_on_speed = true,
-                              .follows_slowest = true};
+                              .follows_slowest = true,
+                              .pace = PaceOf::changes};
 
 const Rule rules::slow_group{
     .id = "slow_group",

@@ -8,9 +8,6 @@
 namespace gpuaccept::acceptance {
 namespace {
 
-/// A smaller file times the caches on the way, and the noise.
-constexpr std::int64_t least_timed_bytes = std::int64_t{256} << 20;
-
 /// What some ranks that started together had moved after a time.
 struct Transfer {
   double bytes = 0;
@@ -27,6 +24,7 @@ struct Transfer {
 
 StorageRates::StorageRates(const Results& results, const StorageDirection& direction, const Policy& policy) {
   const StorageFolders folders(results);
+  const double least_timed_bytes = policy.value(least_timed_mib) * 0x1p20;
   Transfer until_end;
   Transfer until_midway;
   std::map<std::pair<std::string, int>, Transfer> by_round;
@@ -42,7 +40,8 @@ StorageRates::StorageRates(const Results& results, const StorageDirection& direc
       until_end.add(test.bytes, test.*direction.seconds);
       until_midway.add(test.*direction.midway_bytes, test.*direction.midway_seconds);
     }
-    if (test.bytes >= least_timed_bytes) by_round[{host, test.recheck}].add(test.bytes, test.*direction.seconds);
+    if (static_cast<double>(test.bytes) >= least_timed_bytes)
+      by_round[{host, test.recheck}].add(test.bytes, test.*direction.seconds);
   }
   // The last few ranks cannot keep a file system busy, so the time until the end may understate its rate.
   total = std::max(until_end.gb_per_second(), until_midway.gb_per_second());

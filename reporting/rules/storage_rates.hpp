@@ -16,6 +16,12 @@
 namespace gpuaccept::acceptance {
 
 // Wide, since a shared file system does not divide its rate evenly.
+inline constexpr Limit least_timed_mib{"storage.least_timed_mib_count",
+                                       256,
+                                       Unit::mib,
+                                       Source::ours,
+                                       std::nullopt,
+                                       "A smaller file times the caches on the way, so its rate is not judged."};
 inline constexpr Limit storage_warns{"storage.warn_above", 0.30, Unit::fraction, Source::ours, warns_above};
 inline constexpr Limit storage_fails{"storage.fail_above", 0.50, Unit::fraction, Source::ours, fails_above};
 

@@ -70,7 +70,8 @@ Grades slow_hosts_of(const Results& results, const StorageRates& rates, std::str
                     .fault = "storage.slow",
                     .kind = Part::Kind::host,
                     .thresholds = policy.thresholds(storage_fails, storage_warns),
-                    .only_for_retests = true};
+                    .only_for_retests = true,
+                    .sharing_hosts = hosts_of(results).size()};
   std::map<std::string_view, std::vector<int>> ranks_by_host;
   for (int rank = 0; rank < std::ssize(results.ranks); ++rank) ranks_by_host[results.ranks[rank].host].push_back(rank);
   Grades grades;
@@ -102,7 +103,7 @@ std::optional<PartResult> why_order_is_not_shown(const StorageRates& rates, cons
                                             slurm_host_list({rates.cached_hosts.begin(), rates.cached_hosts.end()})),
                       .advice = "Mount the file system so that it allows direct I/O."};
   if (rates.best.empty())
-    return PartResult{.detail = "files under 256 MiB cannot show the ordered rate",
+    return PartResult{.detail = "the files were too small to show the ordered rate",
                       .advice = "Give a larger --storage-bytes."};
   return std::nullopt;
 }
@@ -199,7 +200,7 @@ const Rule rules::storage{
     .retest = {Redo::any_training, Load::any},
     .source = Source::ours,
     .value = "How far a host's rate of writing or reading is under the median host's.",
-    .limits = {storage_warns, storage_fails},
+    .limits = {storage_warns, storage_fails, least_timed_mib},
     .of_run = storage_of,
     .among_files = folders_among_files,
 };

@@ -2,6 +2,7 @@
 // it has failed elsewhere.
 #include <fmt/format.h>
 
+#include "reporting/results/run_settings.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/words.hpp"
@@ -19,11 +20,18 @@ class QuantityComparison {
       : table_(table),
         measured_(std::move(measured)),
         own_rows_(own_rows),
-        rules_(peer_rules(table.policy(), measured_.front()->quantity.thresholds)) {}
+        rules_(peer_rules(table.policy(), measured_.front()->quantity.thresholds)),
+        largest_(*std::ranges::max(measured_, {}, [](const RunQuantity* each) {
+          return std::pair(each->quantity.sharing_hosts, each->quantity.members.size());
+        })) {}
 
   void compare() {
     if (!find_reference()) return;
+    std::size_t most_sharing = 0;
     for (const RunQuantity* each : measured_) {
+      // Where more hosts share a thing, each gets less than a failing host's peers had.
+      if (each->quantity.sharing_hosts > most_sharing) failed_against_.clear();
+      most_sharing = std::max(most_sharing, each->quantity.sharing_hosts);
       const bool comparable = each->quantity.message_bytes >= measured_.front()->quantity.message_bytes;
       if (comparable) compare_run(*each);
       remember_failures(*each);
@@ -36,14 +44,28 @@ class QuantityComparison {
     return table_.delivery.name_of(in.run->results.ranks[member.ranks.front()].host);
   }
 
+  /// Whether a host of the largest run was measured with other settings too. Its rate then tells of those settings.
+  bool is_experiment(const RunQuantity& in, const std::string& host) const {
+    if (&in == &largest_ || in.quantity.kind == Part::Kind::gpu) return false;
+    if (table_.delivery.ranks_on(*largest_.run, host).empty() ||
+        !table_.delivery.had_present_machine(*largest_.run, host))
+      return false;
+    const bool other_sms =
+        in.training != nullptr && largest_.training != nullptr && in.training->nccl_sms != largest_.training->nccl_sms;
+    return other_sms ||
+           tuning_variables(in.run->results.provenance) != tuning_variables(largest_.run->results.provenance);
+  }
+
   /// Each host counts as it was first measured, so that retesting a slow host cannot lower the reference.
   bool find_reference() {
     std::vector<analysis::Rate> rates;
     std::set<const Run*> contributors;
     for (const RunQuantity* each : measured_) {
       if (each->quantity.message_bytes != measured_.front()->quantity.message_bytes) continue;
+      if (each->quantity.sharing_hosts != largest_.quantity.sharing_hosts) continue;
       if (each->quantity.only_for_retests && !contributors.empty()) break;
       for (const Quantity::Member& member : each->quantity.members) {
+        if (is_experiment(*each, host_of(*each, member))) continue;
         if (first_runs_.try_emplace(host_of(*each, member), each->run).first->second != each->run) continue;
         rates.push_back(member.rate);
         contributors.insert(each->run);
@@ -66,6 +88,7 @@ class QuantityComparison {
       const RunQuantity& in = *each;
       if (in.quantity.message_bytes != first.quantity.message_bytes) continue;
       for (const Quantity::Member& member : in.quantity.members) {
+        if (is_experiment(in, host_of(in, member))) continue;
         if (last_runs.try_emplace(host_of(in, member), in.run).first->second != in.run) continue;
         rates.push_back(member.rate);
         hosts.push_back(host_of(in, member));
@@ -80,10 +103,11 @@ class QuantityComparison {
   /// them.
   bool needs_comparison(const RunQuantity& in, const std::string& host, bool lacks_peers) const {
     if (failed_against_.contains(host)) return true;
+    if (is_experiment(in, host)) return lacks_peers;
     // A CPU's rate depends on what else the machine runs, so a host that was sound is not held to another day's.
     if (in.quantity.only_for_retests && on_cpus(in.run->results.ranks)) return lacks_peers;
     const auto first = first_runs_.find(host);
-    if (first == first_runs_.end()) return lacks_peers;
+    if (first == first_runs_.end()) return lacks_peers || in.quantity.sharing_hosts > 0;
     if (first->second == in.run) return pooled_;
     return lacks_peers || job_of(*first->second) != job_of(*in.run);
   }
@@ -107,6 +131,7 @@ class QuantityComparison {
     const Results& results = in.run->results;
     row.part = part_of_ranks(quantity.kind, results, member.ranks);
     row.conditions.reference = own.peers_rate;
+    row.conditions.slowdown = quantity.slowdown;
     const bool retested = first_runs_.contains(host_of(in, member)) && first_runs_.at(host_of(in, member)) != in.run;
     const std::string subject = quantity.kind == Part::Kind::gpu ? name_of_rank(results, member.ranks.front())
                                                                  : slurm_host_list(each_of(row.part.hosts));
@@ -129,6 +154,31 @@ class QuantityComparison {
       all.ranks.merge(other.part.ranks);
     }
     slow.rows.resize(1);
+  }
+
+  /// If most of the hosts that were sound before have slowed together, the evidence points at what they share.
+  void blame_fleet_if_most_fell(Grades& slow, const RunQuantity& in) const {
+    const auto was_sound = [&](const std::string& host) {
+      const auto first = first_runs_.find(host);
+      return first != first_runs_.end() && first->second != in.run && !failed_against_.contains(host);
+    };
+    const auto is_of_sound_host = [&](const PartResult& row) {
+      return was_sound(table_.delivery.name_of(*row.part.hosts.begin()));
+    };
+    std::set<std::string> fallen_hosts;
+    for (const PartResult& row : slow.rows) {
+      if (is_of_sound_host(row)) fallen_hosts.insert(row.part.hosts.begin(), row.part.hosts.end());
+    }
+    const auto fallen = std::ranges::count_if(slow.rows, is_of_sound_host);
+    const auto sound =
+        std::ranges::count_if(in.quantity.members, [&](const auto& member) { return was_sound(host_of(in, member)); });
+    if (fallen_hosts.size() < 2 || 2 * fallen <= sound) return;
+    for (PartResult& row : slow.rows) {
+      if (!is_of_sound_host(row)) continue;
+      blame_the_fleet(row.part, "most of the fleet");
+      row.advice =
+          "Hosts that were sound have slowed together, so drain nothing. Find what changed with 'gpuaccept compare'.";
+    }
   }
 
   void compare_run(const RunQuantity& in) {
@@ -166,6 +216,7 @@ class QuantityComparison {
     };
     for (Row* gap : without_peers)
       gap->replaced = compared_all && std::ranges::any_of(first_runs_, is_outside_this_run);
+    if (!in.quantity.across_hosts) blame_fleet_if_most_fell(slow, in);
     join_links(slow, in);
     if (!pass.ranks->empty()) slow.add(pass);
     const std::size_t first_new = table_.rows.size();
@@ -192,6 +243,7 @@ class QuantityComparison {
   std::map<const Run*, std::vector<Row*>>& own_rows_;
   std::map<std::string, const Run*> first_runs_;  ///< by host
   analysis::PeerRules rules_;
+  const RunQuantity& largest_;                    ///< the first of the runs with the most parts
   analysis::PeerGroupRate reference_;             ///< of all the first measurements
   bool pooled_ = false;                           ///< those are of several runs
   std::map<std::string, double> failed_against_;  ///< by host: the highest reference that it has fallen short of

@@ -29,11 +29,27 @@ double pace_lost_by(const Row& cause) {
   return is_shortfall ? std::clamp(cause.value.value_or(0), 0.0, 0.999) : 0;
 }
 
+/// Whether a loss of this kind shows in what the group's rule measures.
+bool shows_in(const Row& cause, const Row& group) {
+  const Slowdown slowdown = cause.conditions.slowdown;
+  if (slowdown == Slowdown::in_pauses || (is_pace_of_group(cause) && cause.rule == group.rule)) return true;
+  switch (group.rule->pace) {
+    case PaceOf::whole_steps:
+      return slowdown != Slowdown::none;
+    case PaceOf::exchanges:
+      return slowdown == Slowdown::of_exchanges;
+    case PaceOf::changes:
+      return slowdown == Slowdown::of_own_steps_later;
+  }
+  return false;
+}
+
 /// Whether the group would have met the limit that it crossed, had the cause not slowed it.
 bool accounts_for(const Row& cause, const Row& group) {
   const bool of_links = group.training == nullptr;
   const bool cause_is_link = cause.part.kind == Part::Kind::adapter || cause.conditions.across_hosts;
   if (!group.value || !group.threshold || (of_links && !cause_is_link)) return false;
+  if (!shows_in(cause, group)) return false;
   const double pace = 1 - pace_lost_by(cause);
   if (group.comparison.starts_with('>')) return *group.value / pace > *group.threshold;
   return 1 - (1 - *group.value) / pace < *group.threshold;
@@ -79,7 +95,7 @@ class Explanation {
     std::ranges::stable_sort(groups_, {}, [](const Row* row) { return row->ranks->size(); });
     for (Row* group : groups_) {
       if (!group->replaced) explain(*group);
-      if (group->effect) continue;
+      if (group->effect || (group->replaced && holds_a_cause(*group))) continue;
       add_cause(*group);
       if (group->part.kind == Part::Kind::group && group->hosts.size() == 1) blame_its_host(*group);
     }
@@ -88,6 +104,15 @@ class Explanation {
  private:
   void add_cause(const Row& row) {
     for (const std::string& host : row.part.hosts) causes_by_host_[host].push_back(&row);
+  }
+
+  /// Such a group must not count as a cause of its own, beside the part that slowed it.
+  bool holds_a_cause(const Row& group) {
+    return std::ranges::any_of(group.hosts, [&](const std::string& host) {
+      return std::ranges::any_of(causes_by_host_[host], [&](const Row* cause) {
+        return cause->run == group.run && !is_pace_of_group(*cause) && could_explain(*cause, group);
+      });
+    });
   }
 
   /// Whether the same check has passed without the causes: on other groups, or for links, in another run.

@@ -25,6 +25,9 @@ double seconds_under_load(const Results& results, std::span<const TrainingTest> 
 }
 
 double seconds_to_show(const Results& results, const TrainingTest* test, const Policy& policy) {
+  // A soak is there for what takes hours to show.
+  if (test != nullptr && is_soak(test->name))
+    return policy.value(coverage_limits::share_of_training) * seconds_under_load(*test);
   const double seconds = test == nullptr ? seconds_under_load(results, results.training) : seconds_under_load(*test);
   return std::min(policy.value(coverage_limits::share_to_show) * seconds,
                   policy.value(coverage_limits::longest_to_show));

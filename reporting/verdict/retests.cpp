@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "reporting/analysis/burn.hpp"
+#include "reporting/results/run_settings.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/text/words.hpp"
@@ -91,6 +92,8 @@ class Retest {
     row.replaced = true;
     row.replaced_by = run_.file;
     row.retest_remark = fmt::format("the same check gave {} there", name_of(result));
+    if (tuning_variables(run_.results.provenance) != tuning_variables(row.run->results.provenance))
+      row.retest_remark += ", with other NCCL or CUDA variables";
   }
 
  private:

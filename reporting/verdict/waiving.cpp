@@ -19,9 +19,11 @@ std::string start_time_of(const Row& row, const Delivery& delivery) {
   return delivery.runs().empty() ? "" : delivery.runs().back()->results.provenance.start_time;
 }
 
-/// Where in its host a part is. It stays the same when a board is replaced.
-std::pair<int, std::string> place_of(const Row& row) {
-  return {row.board == nullptr ? -1 : row.board->local_rank, row.part.name};
+/// Tells a host's parts apart. A board that replaces another is another part.
+using PartKey = std::tuple<int, std::string, std::string>;
+PartKey key_of_part(const Row& row) {
+  if (row.board == nullptr) return {-1, "", row.part.name};
+  return {row.board->local_rank, row.board->gpu_uuid, row.part.name};
 }
 
 /// A waiver that names no fault was written for what its author had seen: the earliest run's. This takes the later
@@ -30,14 +32,14 @@ std::set<std::string> bind_to_earliest(std::vector<Row*>& matches, const Waiver&
   std::string earliest = start_time_of(*matches.front(), delivery);
   for (const Row* row : matches) earliest = std::min(earliest, start_time_of(*row, delivery));
   std::set<std::string> faults;
-  std::set<std::pair<int, std::string>> places;
+  std::set<PartKey> parts;
   for (const Row* row : matches) {
     if (start_time_of(*row, delivery) != earliest) continue;
     faults.insert(row->fault);
-    places.insert(place_of(*row));
+    parts.insert(key_of_part(*row));
   }
   std::erase_if(matches, [&](const Row* row) {
-    const bool same_part = waiver.host.empty() || places.contains(place_of(*row));
+    const bool same_part = waiver.host.empty() || parts.contains(key_of_part(*row));
     return !faults.contains(row->fault) || !same_part;
   });
   return faults;

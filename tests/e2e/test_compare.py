@@ -79,6 +79,7 @@ def test_a_whole_fleet_that_slowed_is_one_line_and_half_of_one_is_named(compared
     (fleet,) = slow(slice(None), 1.05)
     assert (fleet["part"], fleet["change"]) == ("median of 64", pytest.approx(1 / 1.05 - 1, abs=0.003))
     assert sorted(int(each["gpu_uuid"][-2:]) for each in slow(slice(32), 1.2)) == list(range(32))
+    assert sorted(int(each["gpu_uuid"][-2:]) for each in slow(slice(32), 1.085)) == list(range(32))
 
 
 def test_gpus_are_followed_by_uuid_through_a_swap_and_a_replacement(gpuaccept, tmp_path):

@@ -386,6 +386,25 @@ TEST_CASE("a soak is judged on the time that it lost") {
   check_sides("goodput", {{0.96, "pass"}, {0.94, "warn"}, {0.86, "warn"}, {0.84, "fail"}, {0.71, "fail"}}, verdict_at);
 }
 
+TEST_CASE("a GPU whose clock was always low is not blamed for a soak that slows") {
+  Results results = example_results({.steps = 20'000});
+  TrainingTest& test = results.training[0];
+  test.name += "-soak";
+  for (std::size_t at = 0; at < test.step_seconds.size(); ++at)
+    test.step_seconds[at] *= at >= 20'000 * test.ranks.size() ? 1.23F : 1;
+  const double end_seconds = test.repeat_end_seconds.back();
+  results.telemetry.assign(results.ranks.size(), {});
+  for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
+    const float mhz = rank == 3 ? 1770 : 1980;
+    results.telemetry[rank].samples = {{.start_seconds = -2, .end_seconds = -1, .sm_clock_mhz = mhz},
+                                       {.start_seconds = 0, .end_seconds = 2 * end_seconds, .sm_clock_mhz = mhz}};
+  }
+  const auto blamed = [&] { return judge_run(results).goodput.value_or(Goodput{}).lost.at(0).part; };
+  CHECK(blamed().empty());
+  results.telemetry[3].samples[0].sm_clock_mhz = 1980;
+  CHECK_THAT(blamed(), contains_text("GPU 3"));
+}
+
 TEST_CASE("a baseline that fits no GPU is not credited, with or without a retest") {
   Site site(3);
   const acceptance::Criteria other{.site = {.probes = {{"NVIDIA B200", "full", {{"gemm_bf16_tflops", 900}}}}}};

@@ -239,6 +239,11 @@ TEST_CASE("under a power cap that the order states, a floor only warns") {
   CHECK(floor_of(700, "power_limit_w = 500") == "fail");
   CHECK(floor_of(500, "power_limit_w = 500\ngemm_bf16_tflops = 460") == "pass");
   CHECK(floor_of(700, "gemm_bf16_tflops = 460") == "fail");
+
+  // Once a rate is agreed, the other GEMMs must reach the same share of theirs.
+  Results slow_tf32 = under_power_limit(500, 470);
+  slow_tf32.probes.rounds.back().work /= 2;
+  CHECK(status_of(judge_run(slow_tf32, with_order("power_limit_w = 500\ngemm_bf16_tflops = 460")), "floor") == "fail");
 }
 
 TEST_CASE("an order's rate for a probe has no margin, under a cap too") {

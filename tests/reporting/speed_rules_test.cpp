@@ -172,6 +172,15 @@ TEST_CASE("overlap excuses no group that is behind the others, or whose collecti
   CHECK(hosts_failing_to_scale(results).size() == 4);
 }
 
+TEST_CASE("a host whose collectives were repaired is judged on its latest ones") {
+  const Results repaired = transformer_at({0.92, 0.92, 0.92, 0.92});
+  Results faulty = repaired;
+  faulty.provenance.start_time = "2000-01-01T00:00:00Z";
+  for (int rank = 24; rank < 32; ++rank) faulty.fabric[0].sweeps[0].cells[rank].seconds *= 2;
+  const Verdict verdict = acceptance::judge({.runs = {{"1.h5", faulty}, {"2.h5", repaired}}}, {});
+  CHECK(status_of(verdict, "scaling_efficiency") == "warn");
+}
+
 TEST_CASE("a group is held to its slowest GPU, and the playbook's figure is shown beside it") {
   Results results = example_results({.step_seconds = 0.0625F});
   CHECK(check_named(judge_run(results), "scaling_efficiency").value == 0.5);

@@ -7,7 +7,8 @@
 namespace gpuaccept::acceptance {
 
 SoundCollectives::SoundCollectives(const Evidence& evidence, const Criteria& criteria) {
-  for (const Run& run : evidence.runs) {
+  for (const Run* each : in_order_of_time(evidence)) {
+    const Run& run = *each;
     if (run.results.fabric.empty() || on_cpus(run.results.ranks)) continue;
     add_own_collectives(run.results, criteria);
     if (spans_hosts(run.results)) add_network(run.results, criteria);
@@ -27,6 +28,7 @@ void SoundCollectives::add_own_collectives(const Results& results, const Criteri
   if (!found.usual_rate) return;
   std::set<std::string> measured = hosts_of(results);
   for (const int rank : found.untested) measured.erase(results.ranks[rank].host);
+  for (const std::string& host : measured) inside_.in_doubt.erase(host);
   inside_.measured.merge(measured);
   std::vector<int> slow = found.unconfirmed;
   for (const analysis::LinkFault& fault : found.faults) append(slow, fault.ranks);
@@ -35,6 +37,7 @@ void SoundCollectives::add_own_collectives(const Results& results, const Criteri
 
 void SoundCollectives::add_network(const Results& results, const Criteria& criteria) {
   const std::set<std::string> hosts = hosts_of(results);
+  for (const std::string& host : hosts) across_.in_doubt.erase(host);
   for (const Rule* rule : {&rules::fabric, &rules::nvlink_domain, &rules::bisection, &rules::collectives}) {
     for (const PartResult& row : rule->of_run(results, criteria).rows) {
       const bool judged = row.status == Status::pass || falls_short(row.status);

@@ -7,7 +7,7 @@
 
 namespace gpuaccept::acceptance {
 
-/// Which hosts the runs' tests of the fabric have measured, and found no fault with.
+/// Which hosts the runs' tests of the fabric have measured, and found no fault with. A host's latest run counts.
 class SoundCollectives {
  public:
   SoundCollectives(const Evidence& evidence, const Criteria& criteria);
