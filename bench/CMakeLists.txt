@@ -7,7 +7,7 @@ gpuaccept_library(preflight FOLDER preflight PUBLIC gpuaccept_runtime gpuaccept_
 gpuaccept_library(training FOLDER training PUBLIC gpuaccept_analysis gpuaccept_runtime PRIVATE gpuaccept_criteria)
 gpuaccept_library(selftest FOLDER selftest PUBLIC gpuaccept_training)
 gpuaccept_library(burn FOLDER burn PUBLIC gpuaccept_runtime)
-gpuaccept_library(probes FOLDER probes PUBLIC gpuaccept_burn gpuaccept_rules gpuaccept_training)
+gpuaccept_library(probes FOLDER probes PUBLIC gpuaccept_burn gpuaccept_rules gpuaccept_telemetry gpuaccept_training)
 gpuaccept_library(fabric FOLDER fabric PUBLIC gpuaccept_rules gpuaccept_training PRIVATE gpuaccept_telemetry)
 gpuaccept_library(speed FOLDER speed PUBLIC gpuaccept_training PRIVATE gpuaccept_probes)
 gpuaccept_library(energy FOLDER energy PUBLIC gpuaccept_training PRIVATE gpuaccept_analysis gpuaccept_telemetry)

@@ -87,6 +87,7 @@ find_missing() {
 
 has_module() { "$(test_python)" -c "import importlib.util as u; exit(not u.find_spec('$1'))"; }
 has_chromium() { has_program chromium-headless-shell || has_program chromium || has_program google-chrome; }
+has_promtool() { has_program promtool || [[ -x $build/tools/promtool ]]; }
 has_environment_modules() { compgen -G '/usr/lib/modulecmd.tcl' || compgen -G '/usr/lib/*/modulecmd.tcl'; }
 
 # Without each of these some tests are skipped. Their conda-forge name is empty where the tests cannot use such a build.
@@ -104,6 +105,7 @@ find_missing_extras() {
   need dpkg-shlibdeps dpkg-dev "" has_program dpkg-shlibdeps
   need "Environment Modules" environment-modules "" has_environment_modules
   need Chromium chromium-headless-shell "" has_chromium
+  need promtool promtool "" has_promtool
   # Only root can start the virtual cluster.
   ((EUID == 0)) || return 0
   need iproute2 iproute2 "" has_program tc
@@ -171,11 +173,22 @@ install_missing() {
   ((${#missing[@]} == 0))
 }
 
+# Debian 12 has promtool only in Prometheus's own package, which would start a server. So only that file is taken.
+unpack_promtool() {
+  if has_promtool || ! has_program apt-get; then return; fi
+  mkdir -p "$build/tools"
+  (cd "$build/tools" && apt-get download -qq prometheus &&
+    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=3 ./usr/bin/promtool) 2>/dev/null || true
+  rm -f "$build"/tools/prometheus_*.deb
+}
+
 provide_test_extras() {
   local allowed=${GPUACCEPT_PACKAGES:-apt conda}
   # A new conda environment would bring its own Python and libraries, in place of those that the build has found.
   [[ -d $conda_prefix/conda-meta ]] || allowed=${allowed/conda/}
   install_missing "$allowed" find_missing_extras && return
+  if [[ $allowed == *apt* ]]; then unpack_promtool; fi
+  install_missing none find_missing_extras && return
   say "these could not be installed, so the tests that need them will be skipped:"
   printf '  %s\n' "${missing[@]}" >&2
 }

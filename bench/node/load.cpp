@@ -103,11 +103,14 @@ Results load_idle_gpus(const NodeSpec& spec, const Survey& survey, const accepta
       return assignment;
     };
     job_spec.schedule = [&](const session::Allocation& allocation, const auto& /*plan*/) {
-      return session::Schedule{
+      session::Schedule schedule{
           {as_phase(stages::start_up(spec.root)),
            as_phase(checked_probes(allocation.capabilities, spec.tiny, count == std::ssize(surveyed))),
            as_phase(stages::fabric_tests(allocation, own_all_reduce(spec))),
            brief_burn(spec.tiny, count == std::ssize(surveyed))}};
+      // They take the whole host, so a job on another GPU rules them out.
+      if (count == std::ssize(surveyed)) schedule.stages.push_back(stages::host_probes(spec.root, spec.tiny));
+      return schedule;
     };
     session::Session session(job, job_spec);
     session.run();

@@ -25,6 +25,7 @@ Sighting look_at_node(const NodeSpec& spec) {
   Sighting seen{preflight::describe_host(HostFiles(spec.root), listing)};
   seen.host.host = runtime::host_name();
   if (listing.cuda_version > 0) seen.cuda_driver = listing.cuda_version_text();
+  telemetry::HostWatch host_watch{HostFiles(spec.root)};
   std::list<telemetry::Sampler> samplers;
   for (const GpuInventory& gpu : listing.gpus) {
     const auto index = static_cast<int>(seen.ranks.size());
@@ -38,9 +39,13 @@ Sighting look_at_node(const NodeSpec& spec) {
     samplers.emplace_back(telemetry::GpuAddress{gpu.uuid, gpu.pci_address}, spec.start);
   }
   if (!samplers.empty()) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  host_watch.count_now(std::chrono::seconds(2));
   // A GPU that never answers must use up the deadline, since that is how it is told from a slow one.
-  for (telemetry::Sampler& sampler : samplers)
-    seen.telemetry.push_back(to_wire(telemetry::RankEvidence{sampler.stop(std::chrono::hours(1))}));
+  for (telemetry::Sampler& sampler : samplers) {
+    RankTelemetry record = sampler.stop(std::chrono::hours(1));
+    if (seen.telemetry.empty()) host_watch.report(record);
+    seen.telemetry.push_back(to_wire(telemetry::RankEvidence{record}));
+  }
   return seen;
 }
 

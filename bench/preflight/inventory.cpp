@@ -12,6 +12,7 @@
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "bench/telemetry/host_paths.hpp"
+#include "bench/telemetry/host_setup.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::preflight {
@@ -132,6 +133,8 @@ HostInventory describe_host(const HostFiles& files, const telemetry::GpuListing&
       host.interfaces.push_back(std::move(port));
     }
   }
+  telemetry::describe_settings(files, host);
+  host.disks = telemetry::local_disks(files);
   return host;
 }
 

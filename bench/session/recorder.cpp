@@ -228,7 +228,7 @@ void Recorder::hand_over() {
 void Recorder::start_monitor(const Rank& own, const std::filesystem::path& root) {
   if (!own.has_gpu()) return;
   monitor_.emplace(telemetry::GpuAddress{own.gpu_uuid, own.pci_address}, job_.origin(),
-                   telemetry::MonitorOptions{.root = root});
+                   telemetry::MonitorOptions{.root = root, .watches_host = job_.local_rank() == 0});
   monitoring_ = true;
 }
 
@@ -240,6 +240,10 @@ std::string Recorder::own_report(bool last, std::chrono::milliseconds patience) 
   if (!monitoring_) return to_wire(RankReport{"", live_steps_.finished()});
   telemetry::RankEvidence evidence = last ? monitor_->stop(patience) : monitor_->so_far();
   telemetry::thin(evidence.telemetry.samples, most_samples_sent(job_.size(), last));
+  // A host has hundreds of counters, and those of all the hosts meet on one rank.
+  if (job_.local_size() < job_.size())
+    std::erase_if(evidence.telemetry.host_counters,
+                  [](const HostCounter& each) { return each.before + each.after == 0; });
   return to_wire(RankReport{to_wire(evidence), live_steps_.finished()});
 }
 

@@ -31,6 +31,8 @@ Stage full_self_test(bool guarded);
 
 /// Each GPU alone. The probes are tiny if all the workloads are. `gemm_seconds` is as in ProbeSpec.
 Stage gpu_probes(const Workloads& workloads, double gemm_seconds = 0);
+/// The memory of each NUMA node, and the launch of a kernel on each GPU.
+Stage host_probes(const std::filesystem::path& root, bool tiny);
 /// Collective sweeps and pair tests.
 Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec);
 

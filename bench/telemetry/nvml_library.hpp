@@ -68,6 +68,7 @@ class NvmlLibrary {
   GPUACCEPT_NVML(nvmlDeviceGetEccMode);
   GPUACCEPT_NVML(nvmlDeviceGetTotalEccErrors);
   GPUACCEPT_NVML(nvmlDeviceGetRemappedRows);
+  GPUACCEPT_NVML(nvmlDeviceGetRowRemapperHistogram);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkState);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkErrorCounter);
   GPUACCEPT_NVML(nvmlDeviceGetNvLinkRemoteDeviceType);
@@ -107,6 +108,12 @@ class NvmlLibrary {
       find("nvmlDeviceGetApplicationsClock")};
   const NvmlFunction<nvmlReturn_t(nvmlDevice_t, unsigned, unsigned)> set_application_clocks{
       find("nvmlDeviceSetApplicationsClocks")};
+  /// nvmlMarginTemperature_v1_t
+  struct ThermalMargin {
+    unsigned version = sizeof(ThermalMargin) | 1U << 24U;
+    int degrees = 0;
+  };
+  const NvmlFunction<nvmlReturn_t(nvmlDevice_t, ThermalMargin*)> thermal_margin{find("nvmlDeviceGetMarginTemperature")};
   /// nvmlGpuFabricInfo_v2_t
   struct FabricInfo {
     unsigned version = sizeof(FabricInfo) | 2U << 24U;

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <optional>
 #include <stdexcept>
 
@@ -17,6 +18,7 @@ constexpr unsigned nvlink_crc_field = 163;
 // Packets that were malformed, overran a buffer, had errors, were marked bad by their sender or had a wrong header;
 // bursts of errors; and wrong symbols. NVIDIA's DCGM fails a GPU for a rise in any of them.
 constexpr std::array nvlink5_error_fields{206U, 207U, 208U, 209U, 210U, 211U, 221U};
+constexpr unsigned nvlink5_effective_error_rate_field = 220;
 constexpr unsigned nvlink5_symbol_error_rate_field = 222;
 constexpr unsigned nvlink5_recovery_field = 215;  // failed ones too
 constexpr unsigned c2c_count_field = 170;
@@ -30,14 +32,14 @@ void add_to(Count& total, Count more) {
   if (more) total = total.value_or(0) + *more;
 }
 
-/// The rate is packed as a mantissa and a negative power of ten. For no errors a driver gives 15e-255, or up to 15e-238
-/// for a whole GPU.
-bool shows_symbol_errors(std::int64_t packed_rate) {
+/// A rate of bit errors is packed as a mantissa and a negative power of ten. For no errors a driver gives 15e-255, or
+/// up to 15e-238 for a whole GPU.
+double unpacked_rate(std::int64_t packed_rate) {
   constexpr std::uint64_t exponent_of_none = 238;
   const auto bits = static_cast<std::uint64_t>(packed_rate);
   const std::uint64_t mantissa = bits >> 8U & 0xfU;
   const std::uint64_t exponent = bits & 0xffU;
-  return mantissa != 0 && exponent < exponent_of_none;
+  return exponent < exponent_of_none ? static_cast<double>(mantissa) * std::pow(10, -static_cast<double>(exponent)) : 0;
 }
 
 class NvmlSensors final : public GpuSensors {
@@ -62,6 +64,9 @@ class NvmlSensors final : public GpuSensors {
     record.serial = serial_.data();
     record.nvls_capable = nvls_capable_;
     record.lost = lost_;
+    record.least_thermal_margin_c = least_margin_c_;
+    record.nvlink_bit_error_rate = bit_error_rate_;
+    record.banks_short_of_spare_rows = banks_short_of_spare_rows_;
   }
 
   GpuSample sample() override {
@@ -79,6 +84,10 @@ class NvmlSensors final : public GpuSensors {
       if (first_energy_mj_) sample.energy_joules = scaled(*energy_mj - *first_energy_mj_, 1e-3);
     }
     sample.temperature_c = scaled(read<unsigned>(nvml_.temperature, NVML_TEMPERATURE_GPU));
+    // The results file has no room for a margin that no GPU could have.
+    if (NvmlLibrary::ThermalMargin margin;
+        ok(nvml_.thermal_margin(device_, &margin)) && margin.degrees > -200 && margin.degrees < 200)
+      least_margin_c_ = std::fmin(least_margin_c_, static_cast<float>(margin.degrees));
     // Cards without the sensor may answer 0.
     if (const Count degrees = field(NVML_FI_DEV_MEMORY_TEMP); degrees > 0)
       sample.memory_temperature_c = scaled(degrees);
@@ -104,6 +113,8 @@ class NvmlSensors final : public GpuSensors {
       counters.remap_pending = pending;
       counters.remap_failed = failed;
     }
+    if (nvmlRowRemapperHistogramValues_t banks{}; ok(nvml_.nvmlDeviceGetRowRemapperHistogram(device_, &banks)))
+      banks_short_of_spare_rows_ = std::int64_t{banks.low} + banks.none;
     for (unsigned link = 0, links = nvml_.nvlink_count(device_); link < links; ++link) add_link(link, counters);
     const std::int64_t c2c_links = std::min<std::int64_t>(field(c2c_count_field).value_or(0), NVML_NVLINK_MAX_LINKS);
     for (unsigned link = 0; link < c2c_links; ++link) add_to(counters.c2c_errors, field(c2c_crc_field, link));
@@ -197,7 +208,9 @@ class NvmlSensors final : public GpuSensors {
     add_to(counters.nvlink_recoveries, recoveries ? recoveries : field(nvlink5_recovery_field, link));
     for (const unsigned id : nvlink5_error_fields) add_to(counters.nvlink_uncorrected_errors, field(id, link));
     if (const Count rate = field(nvlink5_symbol_error_rate_field, link))
-      add_to(counters.nvlinks_with_symbol_errors, shows_symbol_errors(*rate) ? 1 : 0);
+      add_to(counters.nvlinks_with_symbol_errors, unpacked_rate(*rate) > 0 ? 1 : 0);
+    if (const Count rate = field(nvlink5_effective_error_rate_field, link))
+      bit_error_rate_ = std::fmax(bit_error_rate_, static_cast<float>(unpacked_rate(*rate)));
   }
 
   NvmlLibrary nvml_;
@@ -206,6 +219,9 @@ class NvmlSensors final : public GpuSensors {
   nvmlEventSet_t events_{};
   nvmlEccCounterType_t ecc_counter_ = NVML_VOLATILE_ECC;
   Count first_energy_mj_;
+  Count banks_short_of_spare_rows_;
+  float least_margin_c_ = not_read;
+  float bit_error_rate_ = not_read;
   std::array<char, NVML_DEVICE_SERIAL_BUFFER_SIZE + 1> serial_{};
   bool watching_ = false;
   bool without_ecc_ = false;

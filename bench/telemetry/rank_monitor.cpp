@@ -63,13 +63,16 @@ RankMonitor::RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_
     : ports_(network_ports(HostFiles(options.root))),
       nccl_(options.root, options.console),
       kernel_(options.root / "dev/kmsg", gpu.pci_address),
-      sampler_(gpu, origin, options.sampling) {}
+      sampler_(gpu, origin, options.sampling) {
+  if (options.watches_host) host_.emplace(HostFiles(options.root));
+}
 
 RankEvidence RankMonitor::with_logs(RankTelemetry sampled) {
   RankEvidence evidence{std::move(sampled), kernel_.findings()};
   evidence.telemetry.kernel_log_read = kernel_.readable();
   evidence.telemetry.ports = ports_;
   nccl_.report(evidence.telemetry);
+  if (host_) host_->report(evidence.telemetry);
   return evidence;
 }
 

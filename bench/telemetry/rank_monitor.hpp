@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "bench/telemetry/host_counters.hpp"
 #include "bench/telemetry/kernel_watch.hpp"
 #include "bench/telemetry/nccl_capture.hpp"
 #include "bench/telemetry/sampler.hpp"
@@ -29,9 +31,10 @@ struct MonitorOptions {
   Sampling sampling;
   std::filesystem::path root = "/";  ///< under which dev/kmsg, sys and etc/nccl.conf are read
   int console = 1;                   ///< the descriptor for the NCCL lines that the user asked for on standard output
+  bool watches_host = false;         ///< one rank of each host reads the host's own counters
 };
 
-/// Everything that one rank watches during a run: its GPU, the kernel log and NCCL's log.
+/// Everything that one rank watches during a run: its GPU, its host's counters, the kernel log and NCCL's log.
 ///
 ///   RankMonitor monitor({uuid, pci_address}, origin);       // before NCCL starts
 ///   ...
@@ -43,8 +46,9 @@ class RankMonitor {
   /// `origin` is the zero of the run's clock.
   RankMonitor(const GpuAddress& gpu, std::chrono::steady_clock::time_point origin, const MonitorOptions& options = {});
 
-  /// Any thread may call it, also at once or again. A hung driver holds it up for `patience` at most.
+  /// Any thread may call it, also at once or again. A hung driver holds it up for about `patience` at most.
   RankEvidence stop(std::chrono::milliseconds patience = std::chrono::seconds(5)) {
+    if (host_) host_->count_now(patience / 4);
     return with_logs(sampler_.stop(patience));
   }
   /// The same, while it goes on watching.
@@ -53,7 +57,10 @@ class RankMonitor {
   Connections take_connections() { return nccl_.take_connections(); }
 
   /// See SampleSeries.
-  void count_now(std::chrono::milliseconds patience) { sampler_.count_now(patience); }
+  void count_now(std::chrono::milliseconds patience) {
+    sampler_.count_now(patience);
+    if (host_) host_->count_now(patience);
+  }
   void begin_stage() { sampler_.begin_stage(); }
 
  private:
@@ -63,6 +70,7 @@ class RankMonitor {
   NcclCapture nccl_;  // before the sampler, whose NVML reads the environment that this changes
   KernelWatch kernel_;
   Sampler sampler_;
+  std::optional<HostWatch> host_;
 };
 
 }  // namespace gpuaccept::telemetry

@@ -148,6 +148,11 @@ std::vector<Fact> facts_of(const HostInventory& host) {
           {"Adapters' firmware", firmware_text(host.rdma_ports)},
           {"Locked memory", size_text(host.memlock_bytes)},
           {"/dev/shm", size_text(host.shm_bytes)},
+          {"CPU", host.cpu},
+          {"CPU governor", host.cpu_governor},
+          {"Memory", size_text(host.memory_bytes)},
+          {"NUMA balancing", host.numa_balancing},
+          {"IOMMU", host.iommu},
           {"NUMA nodes", reading_text(host.numa_nodes)},
           {"GPUs' placement", numa_placement_text(host)},
           {"Virtualisation", host.virtualization}};

@@ -5,7 +5,9 @@
 
 #include <fmt/format.h>
 
+#include "reporting/analysis/error_counters.hpp"
 #include "reporting/analysis/fabric.hpp"
+#include "reporting/compare/rising_errors.hpp"
 #include "reporting/results/part_names.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
@@ -32,8 +34,12 @@ void add_setups(const Results& results, History::Occasion& occasion) {
     for (const auto& [library, version] : results.provenance.versions) note(host, library, {version});
   }
   for (const HostInventory& host : results.inventory.hosts) {
-    std::map<std::string, std::set<std::string>> facts{
-        {"driver", {host.driver}}, {"kernel", {host.kernel}}, {"BIOS", {host.bios}}};
+    std::map<std::string, std::set<std::string>> facts{{"driver", {host.driver}},
+                                                       {"kernel", {host.kernel}},
+                                                       {"BIOS", {host.bios}},
+                                                       {"CPU governor", {host.cpu_governor}},
+                                                       {"NUMA balancing", {host.numa_balancing}},
+                                                       {"IOMMU", {host.iommu}}};
     for (const GpuInventory& gpu : host.gpus) {
       if (gpu.access != GpuAccess::listed) continue;
       facts["VBIOS"].insert(gpu.vbios);
@@ -65,15 +71,21 @@ class PartsOfRun {
                                                 : name),
               {kind, name, own.host, own.serial}};
     }
-    const auto host = hosts_.find(own.host);
     if (kind == Kind::host) {
+      const auto host = hosts_.find(own.host);
       // Only root may read a host's serial, so most runs lack it, and the name has to do.
       const std::string serial = host == hosts_.end() ? "" : host->second->serial;
       return {"host " + own.host, {kind, own.host, own.host, serial}};
     }
-    const std::string& port = ports_[rank];
+    return of_port(rank, ports_[rank]);
+  }
+
+  /// The adapter of a port in that rank's host.
+  Named of_port(int rank, const std::string& port) const {
+    const Rank& own = results_.ranks[rank];
+    const auto host = hosts_.find(own.host);
     const std::string name = port.empty() ? "the link of " + host_and_slot_name(own) : own.host + ", " + port;
-    Named adapter{"adapter " + name, {kind, name, own.host}};
+    Named adapter{"adapter " + name, {Kind::adapter, name, own.host}};
     if (host == hosts_.end()) return adapter;
     if (const auto known = std::ranges::find(host->second->rdma_ports, port, &NetworkPort::name);
         known != host->second->rdma_ports.end()) {
@@ -140,6 +152,37 @@ void History::add_figures(const Results& results, std::set<std::pair<std::string
   }
 }
 
+void History::add_counters(const Results& results) {
+  const PartsOfRun parts(results);
+  const int run = static_cast<int>(occasions.size()) - 1;
+  const auto number = [&](const PartsOfRun::Named& part) { return number_of(part.first, part.second); };
+  for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
+    const int gpu = number(parts.of(Kind::gpu, rank));
+    for (const auto& [name, before, after] : analysis::error_counters_of(results.telemetry[rank])) {
+      // Under MIG these two may be the counts of the board's life, which would look like a jump.
+      if (results.telemetry[rank].mig && (name == "corrected_ecc" || name == "uncorrected_ecc")) continue;
+      if (is_followed(name)) counters[std::string(name)][{gpu, ""}].push_back({run, before, after.value_or(before)});
+    }
+  }
+  for (const auto& [rank, own] : analysis::host_counters_of(results)) {
+    const int host = number(parts.of(Kind::host, rank));
+    std::set<int> read;
+    if (rank < std::ssize(results.telemetry) && results.telemetry[rank].counted_pcie_devices) {
+      read.insert(host);
+      for (const NetworkPort& port : results.telemetry[rank].ports) read.insert(number(parts.of_port(rank, port.name)));
+    }
+    for (const HostCounter& counter : own) {
+      const bool of_port = counter.kind == CountedPart::port;
+      const CounterPlace place =
+          of_port ? CounterPlace(number(parts.of_port(rank, counter.part)), "") : CounterPlace(host, counter.part);
+      read.insert(place.first);
+      if (is_followed(counter.name) && counter.before + counter.after > 0)
+        counters[counter.name][place].push_back({run, counter.before, counter.after});
+    }
+    for (const int part : read) runs_that_omit_zeros[part].push_back(run);
+  }
+}
+
 void History::add(const Evidence& file) {
   const std::vector<const Run*> attempts = file.results_files();
   const Run& run = *attempts.back();
@@ -152,6 +195,7 @@ void History::add(const Evidence& file) {
   for (const Run* attempt : attempts) {
     add_setups(attempt->results, occasions.back());
     add_figures(attempt->results, taken);
+    add_counters(attempt->results);
   }
 }
 

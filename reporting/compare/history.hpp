@@ -32,7 +32,16 @@ struct History {
     std::vector<analysis::Observation>
         observations;  ///< of places in `occasions` and `subjects`, with the rates themselves
   };
+  struct CounterReading {
+    int run = 0;  ///< a place in `occasions`
+    std::int64_t before = 0;
+    std::int64_t after = 0;
+  };
+  /// A place in `subjects`; and for a host, which of its devices counts.
+  using CounterPlace = std::pair<int, std::string>;
 
+  /// Since the first of the occasions.
+  double day_of(int run) const { return (occasions[run].unix_seconds - occasions.front().unix_seconds) / (24 * 3600); }
   /// One results file with its attempts, as one occasion. Throws InputError for a date that cannot be read.
   void add(const Evidence& file);
 
@@ -40,12 +49,16 @@ struct History {
   std::vector<Subject> subjects;
 
   std::map<std::string, Measure> measures;
+  std::map<std::string, std::map<CounterPlace, std::vector<CounterReading>>> counters;  ///< by the counter's name
+  /// By host or adapter: the runs that read all its counters. A reading of 0 is left out of `counters`.
+  std::map<int, std::vector<int>> runs_that_omit_zeros;
   std::vector<std::string> notes;
 
  private:
   int number_of(const std::string& identity, const Subject& subject);
 
   void add_figures(const Results& results, std::set<std::pair<std::string, int>>& taken);
+  void add_counters(const Results& results);
 
   std::map<std::string, int> numbers_;  ///< in `subjects`, by identity
 

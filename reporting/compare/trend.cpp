@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "reporting/compare/history.hpp"
+#include "reporting/compare/rising_errors.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::acceptance {
@@ -31,6 +32,7 @@ class TrendSearch {
     find_changes();
     for (const auto& [name, measure] : history_.measures) search(name, measure);
     search_arithmetic_together();
+    search_counters();
     for (const int part : followed_) {
       const Kind kind = history_.subjects[part].kind;
       trend_.gpus += kind == Kind::gpu ? 1 : 0;
@@ -55,11 +57,17 @@ class TrendSearch {
       for (Observation& each : measure.observations) each.run = place[each.run];
       std::ranges::stable_sort(measure.observations, {}, &Observation::run);
     }
+    for (auto& [name, by_place] : history_.counters) {
+      for (auto& [where, readings] : by_place) {
+        for (History::CounterReading& each : readings) each.run = place[each.run];
+      }
+    }
+    for (auto& [part, runs] : history_.runs_that_omit_zeros) {
+      for (int& run : runs) run = place[run];
+    }
   }
 
-  double day_of(int run) const {
-    return (history_.occasions[run].unix_seconds - history_.occasions.front().unix_seconds) / day_seconds;
-  }
+  double day_of(int run) const { return history_.day_of(run); }
 
   /// Hosts that are checked one by one are upgraded on the same day, but not in the same run.
   void find_changes() {
@@ -170,6 +178,18 @@ class TrendSearch {
     }
     add_relative_losses("all its arithmetic", {"", least_gpu_change}, together, 0.5,
                         false_parts * static_cast<double>(history_.measures.size() + 1) / 2);
+  }
+
+  void search_counters() {
+    for (const auto& [name, by_place] : history_.counters) {
+      for (const auto& [place, readings] : by_place) {
+        if (readings.front().run != readings.back().run) followed_.insert(place.first);
+      }
+    }
+    for (const auto& [part, declines] : rising_errors(history_)) {
+      followed_.insert(part);
+      append(declines_[part], declines);
+    }
   }
 
   void list_culprits() {

@@ -173,21 +173,30 @@ AcceptedGpu to_accepted_gpu(const toml::node& node) {
 }
 
 AcceptedHost to_accepted_host(const toml::node& node) {
-  const toml::table& entry = table_with(node, {"gpus", "port_gbps"}, {});
+  const toml::table& entry = table_with(node, {"gpus", "port_gbps"}, {"figures"});
   AcceptedHost host{static_cast<int>(whole_number_at(entry.at("gpus"), "gpus"))};
   if (!entry["port_gbps"].is_array()) refuse_at(entry.at("port_gbps"), "write 'port_gbps' as [400, 400]");
   for (const toml::node& rate : *entry["port_gbps"].as_array())
     host.port_gbps.push_back(rate.value_or(1.0) == 0 ? 0 : positive_at(rate, "port_gbps", 1e6));
   std::ranges::sort(host.port_gbps, std::greater{});
+  if (const toml::node* figures = entry.get("figures")) {
+    if (!figures->is_table()) refuse_at(*figures, "write 'figures' as { memory_gib = 2015 }");
+    for (const auto& [key, value] : *figures->as_table())
+      host.figures[std::string(key)] = positive_at(value, std::string(key), 1e30);
+  }
   return host;
 }
 
 std::string accepted_parts_toml(const Baseline& baseline) {
   std::string text =
       baseline.hosts.empty() ? "" : "\n# 'check-node' holds each host and each GPU to its own line.\n[hosts]\n";
-  for (const auto& [name, host] : baseline.hosts)
-    text += fmt::format("{} = {{ gpus = {}, port_gbps = [{}] }}\n", toml_string(name), host.gpus,
-                        joined(host.port_gbps, ", "));
+  for (const auto& [name, host] : baseline.hosts) {
+    const auto figures = each_of(
+        host.figures, [](const auto& each) { return fmt::format("{} = {}", toml_string(each.first), each.second); });
+    text += fmt::format("{} = {{ gpus = {}, port_gbps = [{}]{} }}\n", toml_string(name), host.gpus,
+                        joined(host.port_gbps, ", "),
+                        figures.empty() ? "" : ", figures = { " + joined(figures, ", ") + " }");
+  }
   if (!baseline.gpus.empty()) text += "\n[gpus]\n";
   for (const auto& [serial, gpu] : baseline.gpus) {
     const auto rates = each_of(gpu.rates, [](const auto& each) {

@@ -58,7 +58,8 @@ struct AcceptedGpu {
 
 struct AcceptedHost {
   int gpus = 0;
-  std::vector<double> port_gbps;  ///< as active_port_rates() gives them
+  std::vector<double> port_gbps;          ///< as active_port_rates() gives them
+  std::map<std::string, double> figures;  ///< by HostFigure::key; the lowest, where several of its parts have one
 
   bool operator==(const AcceptedHost&) const = default;
 };

@@ -50,17 +50,6 @@ class GpuFaults {
   int rank_;
 };
 
-/// At least one, since a rate over a few seconds would make much of a single error.
-double minutes_watched(const RankTelemetry& telemetry) {
-  const std::vector<GpuSample>& samples = telemetry.samples;
-  return samples.empty() ? 1 : std::max(1.0, (samples.back().end_seconds - samples.front().start_seconds) / 60);
-}
-
-/// A rate that is above 0 allows one error in any run, however short.
-bool is_allowed(std::int64_t errors, double per_hour, double minutes) {
-  return static_cast<double>(errors) <= std::ceil(per_hour * minutes / 60);
-}
-
 void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTelemetry& telemetry,
                         const Policy& policy) {
   using namespace error_limits;
@@ -208,6 +197,15 @@ PartResult row_of(const Finding& finding, std::size_t logged_hosts) {
 }
 
 }  // namespace
+
+double minutes_watched(const RankTelemetry& telemetry) {
+  const std::vector<GpuSample>& samples = telemetry.samples;
+  return samples.empty() ? 1 : std::max(1.0, (samples.back().end_seconds - samples.front().start_seconds) / 60);
+}
+
+bool is_allowed(std::int64_t errors, double per_hour, double minutes) {
+  return static_cast<double>(errors) <= std::ceil(per_hour * minutes / 60);
+}
 
 std::string full_label(const GpuSummary& gpu) { return gpu.host.empty() ? gpu.label : gpu.host + " " + gpu.label; }
 

@@ -39,6 +39,11 @@ inline constexpr Limit earlier_uncorrected{"hardware_errors.earlier_uncorrected_
                                            Source::ours, warns_above};
 }  // namespace error_limits
 
+/// At least one, since a rate over a few seconds would make much of a single error.
+double minutes_watched(const RankTelemetry& telemetry);
+/// A rate that is above 0 allows one error in any run, however short.
+bool is_allowed(std::int64_t errors, double per_hour, double minutes);
+
 /// Those in the run's logs, weighed by what else is known of the run.
 std::vector<Finding> logged_findings(const Results& results);
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/analysis/error_counters.hpp"
 #include "reporting/analysis/step_windows.hpp"
 #include "reporting/render/tables.hpp"
 #include "reporting/results/run_settings.hpp"
@@ -228,6 +229,23 @@ void write_inventory_table(const Results& results, const std::string& file, cons
   csv.flush();
 }
 
+void write_counters_table(const Results& results, const std::string& file, const CsvSink& sink) {
+  CsvWriter csv(sink, file, results.provenance.start_time);
+  for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
+    const Rank& gpu = results.ranks[rank];
+    for (const auto& [name, before, after] : analysis::error_counters_of(results.telemetry[rank]))
+      csv.cells(gpu.host, "gpu", gpu.pci_address, rank, gpu.serial, name, before, after, gpu.gpu_uuid).end_row();
+  }
+  for (const auto& [rank, counters] : analysis::host_counters_of(results)) {
+    for (const HostCounter& counter : counters) {
+      csv.cells(results.ranks[rank].host, counted_part_names.at(static_cast<std::size_t>(counter.kind)), counter.part,
+                "", "", counter.name, counter.before, counter.after, counter.label)
+          .end_row();
+    }
+  }
+  csv.flush();
+}
+
 void write_checks_table(const Verdict& verdict, const ResultsByFile& results, const CsvSink& sink) {
   CsvWriter csv(sink, "", "");
   for (const Check& check : verdict.checks) {
@@ -301,7 +319,7 @@ void write_tests_table(const Verdict& verdict, const ResultsByFile& results, con
 
 }  // namespace
 
-const std::array<MeasurementTable, 9> measurement_tables{
+const std::array<MeasurementTable, 10> measurement_tables{
     {{"steps", "test,model,world_size,batch_size_per_gpu,repeat,group,rank,host,step,step_seconds,loss,start_seconds",
       write_steps_table},
      {"windows",
@@ -325,7 +343,8 @@ const std::array<MeasurementTable, 9> measurement_tables{
      {"inventory",
       "host,kind,name,pci_address,model,serial,uuid,firmware,driver,kernel,state,power_limit_w,pcie_width,nvlinks_"
       "active,rate_gbps",
-      write_inventory_table}}};
+      write_inventory_table},
+     {"counters", "host,kind,part,rank,serial,counter,before,after,label", write_counters_table}}};
 const std::array<VerdictTable, 3> verdict_tables{
     {{"checks", "id,test,status,required,value,unit,comparison,threshold,source,hosts,ranks,detail,advice",
       write_checks_table},

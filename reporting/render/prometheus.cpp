@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "reporting/render/formats.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::render {
@@ -80,6 +81,41 @@ std::string culprit_gauge(const std::vector<Culprit>& culprits) {
   return gauge.text();
 }
 
+/// Counts are gauges too: a file holds each check's reading, and a reboot takes them back to 0.
+std::string part_gauges(const std::vector<PartFigures>& parts) {
+  // [PartFigure::Kind]
+  std::array of_gpus{
+      Gauge("gpu_rate", "A GPU's rate in a probe."),
+      Gauge("gpu_errors", "One of a GPU's error counters."),
+      Gauge("gpu_temperature_celsius", "A GPU's highest temperature."),
+      Gauge("gpu_thermal_margin_celsius", "How near a GPU came to a temperature that slows it."),
+      Gauge("gpu_nvlink_bit_error_ratio", "The bit error rate of a GPU's worst NVLink, after correction."),
+      Gauge("gpu_banks_short_of_spare_rows", "A GPU's memory banks with few spare rows or none."),
+      Gauge("gpu_launch_seconds", "The time from a kernel's launch until the host knows that it has run.")};
+  Gauge host_rates("host_rate", "The bandwidth of a NUMA node's memory.");
+  Gauge host_errors("host_errors",
+                    "The errors that a PCIe device, a memory module or a port has counted since the boot.");
+  for (const auto& [host, gpu, part, serial, figures] : parts) {
+    const std::string number = std::to_string(gpu);
+    for (const auto& [kind, name, unit, value] : figures) {
+      Gauge& gauge = of_gpus.at(static_cast<std::size_t>(kind));
+      const bool is_rate = kind == PartFigure::Kind::rate;
+      if (gpu < 0 && is_rate) {
+        host_rates.set({{"host", host}, {"part", part}, {"probe", name}, {"unit", unit}}, value);
+      } else if (gpu < 0) {
+        host_errors.set({{"host", host}, {"part", part}, {"counter", name}}, value);
+      } else if (is_rate) {
+        gauge.set({{"host", host}, {"gpu", number}, {"serial", serial}, {"probe", name}, {"unit", unit}}, value);
+      } else if (kind == PartFigure::Kind::errors) {
+        gauge.set({{"host", host}, {"gpu", number}, {"serial", serial}, {"counter", name}}, value);
+      } else {
+        gauge.set({{"host", host}, {"gpu", number}, {"serial", serial}}, value);
+      }
+    }
+  }
+  return joined(each_of(of_gpus, &Gauge::text), "") + host_rates.text() + host_errors.text();
+}
+
 }  // namespace
 
 std::string to_prometheus(const Verdict& verdict) {
@@ -101,7 +137,7 @@ std::string to_prometheus(const Verdict& verdict) {
   for (const Finding& finding : verdict.findings) sightings[finding.id] += static_cast<double>(finding.count);
   for (const auto& [id, count] : sightings) findings.set({{"finding", id}}, count);
   return outcomes.text() + check_gauges(verdict.checks) + culprit_gauge(verdict.culprits) + throughput.text() +
-         step.text() + goodput.text() + findings.text();
+         step.text() + goodput.text() + findings.text() + part_gauges(verdict.part_figures);
 }
 
 }  // namespace gpuaccept::render

@@ -122,6 +122,10 @@ std::string title_of(const DecliningPart& part) {
 }
 
 std::string describe(const Decline& decline) {
+  if (decline.counts_errors) {
+    return fmt::format("{} rose from {} to {}, beginning on {:.10}", decline.measure, grouped(decline.before),
+                       grouped(decline.now), decline.since);
+  }
   const std::string values = decline.unit.starts_with('%')
                                  ? ""
                                  : fmt::format(" (it was {}, and is now {} {})", plain_number(decline.before),

@@ -110,6 +110,11 @@ inline constexpr std::int64_t unlimited_bytes = INT64_MAX;
 /// How `nvml_problem` begins where the library is there, and the driver is not or does not match it.
 inline constexpr std::string_view nvml_does_not_start = "NVML does not start";
 
+/// The value of `iommu` that can break GPUDirect. The others are "off" and "passthrough".
+inline constexpr std::string_view iommu_translates = "translating";
+/// All that a user but root can learn of `acs`. A site may well have turned it off since.
+inline constexpr std::string_view acs_on_at_boot = "on at boot";
+
 struct HostInventory {
   std::string host;
   std::string product;         ///< the firmware's name for the machine
@@ -127,6 +132,15 @@ struct HostInventory {
   std::vector<NetworkPort> interfaces;  ///< the physical ones that belong to no RDMA port
   std::string serial;                   ///< only root may read it
   std::string bios;
+  std::string cpu;                   ///< its model
+  std::string cpu_governor;          ///< "performance"; several are joined by "and"
+  std::string cpu_frequency_driver;  ///< "intel_pstate"
+  OptionalCount memory_bytes;        ///< of the NUMA nodes that have CPUs
+  std::string numa_balancing;        ///< "on" or "off"
+  std::string iommu;
+  std::string acs;          ///< "on" or "off", at the switches between a GPU and its peers; empty without such a switch
+  std::string acs_bridges;  ///< the ports at which it is on
+  std::vector<Disk> disks;
 
   static constexpr void fields(auto& field) {
     field("name", &HostInventory::host);
@@ -142,7 +156,15 @@ struct HostInventory {
     field("shm_bytes", &HostInventory::shm_bytes, {.units = "byte"});
     field("serial", &HostInventory::serial, {.may_be_absent = true});
     field("bios", &HostInventory::bios, {.may_be_absent = true});
-    field.others(&HostInventory::gpus, &HostInventory::rdma_ports, &HostInventory::interfaces);
+    field("cpu", &HostInventory::cpu, {.may_be_absent = true});
+    field("cpu_governor", &HostInventory::cpu_governor, {.may_be_absent = true});
+    field("cpu_frequency_driver", &HostInventory::cpu_frequency_driver, {.may_be_absent = true});
+    field("numa_balancing", &HostInventory::numa_balancing, {.may_be_absent = true});
+    field("iommu", &HostInventory::iommu, {.may_be_absent = true});
+    field("acs", &HostInventory::acs, {.may_be_absent = true});
+    field("acs_bridges", &HostInventory::acs_bridges, {.may_be_absent = true});
+    field("memory_bytes", &HostInventory::memory_bytes, {.units = "byte", .may_be_absent = true});
+    field.others(&HostInventory::gpus, &HostInventory::rdma_ports, &HostInventory::interfaces, &HostInventory::disks);
   }
 };
 

@@ -9,6 +9,7 @@
 
 #include "reporting/results/burn.hpp"
 #include "reporting/results/fields.hpp"
+#include "reporting/results/host.hpp"
 
 // The raw record of what each GPU did alone. Every `ranks` holds indices into Results::ranks.
 
@@ -236,11 +237,13 @@ struct Probes {
   std::vector<StorageTest> storage_tests;
   std::vector<ProductTally> products;  ///< of the GEMM probes
   Burn burn;
+  std::vector<HostTest> host_tests;
 
   /// Of a probe that has rounds here, or is a released one. It lives as long as `kinds` does not change.
   const ProbeKind& kind_of(std::string_view name) const;
   bool operator==(const Probes&) const = default;
   static constexpr void fields(auto& field) {
+    field.others(&Probes::host_tests);
     field.others(&Probes::rounds, &Probes::digests, &Probes::memory_tests, &Probes::omissions, &Probes::copy_tests,
                  &Probes::tuning_tests, &Probes::kinds, &Probes::storage_tests, &Probes::products, &Probes::burn);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reporting/results/finding.hpp"
+#include "reporting/results/host.hpp"
 
 // What a rank saw of its GPU, its host and NCCL during a run.
 
@@ -139,6 +140,16 @@ struct RankTelemetry {
   std::string serial;                     ///< the board's; in Results, it has moved to the Rank
   float latest_temperature_c = not_read;  ///< for the job's progress; it is not stored
 
+  // Signs of wear. Unlike counters, each means something by itself.
+  float least_thermal_margin_c = not_read;       ///< to the nearest temperature at which the GPU slows down
+  float nvlink_bit_error_rate = not_read;        ///< after error correction; the worst of its links
+  GpuCounters::Count banks_short_of_spare_rows;  ///< of its memory: those with "low" or no rows left for remapping
+
+  // Only one rank of a host has these. A job on several hosts leaves out the counters that stand at 0.
+  std::vector<HostCounter> host_counters;
+  GpuCounters::Count counted_pcie_devices;  ///< those that have counters
+  GpuCounters::Count counted_memory_parts;
+
   static constexpr void fields(auto& field) {
     field("problem", &RankTelemetry::problem);
     field("xid_events_watched", &RankTelemetry::xid_events_watched);
@@ -147,6 +158,15 @@ struct RankTelemetry {
     field("mig", &RankTelemetry::mig);
     field("nvls_capable", &RankTelemetry::nvls_capable);
     field("lost", &RankTelemetry::lost);
+    constexpr Range degrees{.least = -1000, .most = 1000, .allows_nan = true};
+    field("least_thermal_margin_c", &RankTelemetry::least_thermal_margin_c,
+          {.units = "degC", .range = degrees, .may_be_absent = true});
+    field("nvlink_bit_error_rate", &RankTelemetry::nvlink_bit_error_rate,
+          {.range = sensor_reading, .may_be_absent = true});
+    field("banks_short_of_spare_rows", &RankTelemetry::banks_short_of_spare_rows, {.may_be_absent = true});
+    field("counted_pcie_devices", &RankTelemetry::counted_pcie_devices, {.may_be_absent = true});
+    field("counted_memory_parts", &RankTelemetry::counted_memory_parts, {.may_be_absent = true});
+    field.others(&RankTelemetry::host_counters);
     field.others(&RankTelemetry::samples, &RankTelemetry::before, &RankTelemetry::after, &RankTelemetry::xids,
                  &RankTelemetry::transport, &RankTelemetry::nccl_variables, &RankTelemetry::nccl_log,
                  &RankTelemetry::ports, &RankTelemetry::serial, &RankTelemetry::latest_temperature_c);

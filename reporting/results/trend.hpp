@@ -24,6 +24,7 @@ struct Decline {
   std::string since;  ///< the start of the first run that shows it
   int runs_since = 0;
   std::vector<TrendPoint> points;
+  bool counts_errors = false;  ///< its values are then totals, and `change` is their rise over the first, or over 1
 };
 
 struct DecliningPart {

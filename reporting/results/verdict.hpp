@@ -180,6 +180,32 @@ struct Coverage {
   double soak_seconds = 0;    ///< the least that an accepted node has had
 };
 
+/// One figure of one part, as the latest run that had the part measured it. It is for monitoring, and decides nothing.
+struct PartFigure {
+  enum class Kind : std::uint8_t {
+    rate,
+    errors,
+    temperature,
+    thermal_margin,
+    bit_error_rate,
+    worn_banks,
+    launch_seconds
+  };
+
+  Kind kind = Kind::rate;
+  std::string name;  ///< of a probe or a counter
+  std::string unit;  ///< of a rate
+  double value = 0;
+};
+
+struct PartFigures {
+  std::string host;
+  int gpu = -1;        ///< its number on the host; -1 for any other part
+  std::string part;    ///< of those others: "0000:16:00.0", "mlx5_0:1", "NUMA node 0"
+  std::string serial;  ///< a GPU's; its UUID if it has none
+  std::vector<PartFigure> figures;
+};
+
 struct Verdict {
   Outcome outcome = Outcome::incomplete;
   Scope scope = Scope::partial;
@@ -202,6 +228,7 @@ struct Verdict {
   std::vector<std::string> retest_commands;  ///< quoted for a shell
   std::optional<Coverage> coverage;          ///< only in an acceptance
   std::optional<Goodput> goodput;            ///< none without timed steps
+  std::vector<PartFigures> part_figures;
 };
 
 /// "62 of 64 nodes accepted; 2 rejected (n[3,7])"; empty without nodes.

@@ -19,11 +19,12 @@ extern const Rule straggler, stalls, clocks, floor, integrity, storage;
 extern const Rule burn, burn_formats, burn_power;
 extern const Rule energy, gpu_used, memory_released, clock_held;
 extern const Rule selftest, passthrough;
+extern const Rule host;
 
 // clang-format off
 /// In the order in which their checks are shown.
 inline constexpr std::array all{
-    &gpu_present, &selftest, &inventory, &order, &representative, &completion, &set_aside, &passthrough, &plan, &coverage, &communication,
+    &gpu_present, &selftest, &inventory, &host, &order, &representative, &completion, &set_aside, &passthrough, &plan, &coverage, &communication,
     &energy, &gpu_used, &memory_released, &clock_held,
     &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &goodput, &slow_group, &input_consistency,
     &utilization, &temperature, &hardware_errors, &memory_growth,

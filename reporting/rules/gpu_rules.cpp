@@ -16,19 +16,27 @@ constexpr Limit idle_gpus_fail{"utilization.fail_from_gpu_count", 2, Unit::count
 constexpr Limit too_hot{"temperature.fail_from_c", 85, Unit::celsius, Source::playbook, fails_from};
 constexpr Limit a100_too_hot{"temperature.a100_fail_from_c", 80, Unit::celsius, Source::playbook, fails_from};
 constexpr Limit memory_too_hot{"temperature.memory_fail_from_c", 95, Unit::celsius, Source::ours, fails_from};
+constexpr Limit thin_margin{
+    "temperature.margin_warn_up_to_c",
+    3,
+    Unit::celsius,
+    Source::ours,
+    warns_up_to,
+    "The driver's own figure: how far the GPU or its memory was from a temperature that slows it."};
 constexpr Limit growth_warns{"memory_growth.warn_above", 0.01, Unit::fraction, Source::ours, warns_above};
 constexpr Limit growth_fails{"memory_growth.fail_above", 0.05, Unit::fraction, Source::ours, fails_above};
 
 struct FleetGpu : GpuSummary {
   int rank = -1;        ///< -1 in a table
   std::string problem;  ///< why its readings cannot show health; empty when they can
+  float least_margin_c = not_read;
 };
 using Fleet = std::vector<FleetGpu>;
 
 FleetGpu member_of_run(const Results& results, int rank, GpuSummary summary) {
   const RankTelemetry& telemetry = results.telemetry[rank];
   const bool lost = telemetry.problem.empty() && telemetry.lost;
-  return {std::move(summary), rank, lost ? "the GPU was lost" : telemetry.problem};
+  return {std::move(summary), rank, lost ? "the GPU was lost" : telemetry.problem, telemetry.least_thermal_margin_c};
 }
 
 Fleet fleet_of_tables(const Case& the_case) {
@@ -151,6 +159,12 @@ std::optional<PartResult> temperature_of_gpu(const FleetGpu& gpu, const Policy& 
   if (!slowdown.empty()) (row ? *row : row.emplace()).status = Status::fail;
   if (!row) return row;
   row->unit = "C";
+  if (row->status != Status::fail && policy.threshold(thin_margin).crossed_by(gpu.least_margin_c)) {
+    grade(*row, gpu.least_margin_c, {policy.threshold(thin_margin)});
+    row->fault = "thermal.margin";
+    accuse(*row, gpu, fmt::format("came within {:g} C of slowing down", std::fmax(gpu.least_margin_c, 0)),
+           "A warmer day would slow these GPUs. Check their inlet temperature, and their fans or coolant flow.");
+  }
   if (row->status != Status::fail) return row;
   const std::string degrees = gpu.max_temp_c ? fmt::format("at {:g} C", *gpu.max_temp_c) : "ran";
   const std::string memory = memory_is_hot ? fmt::format(", its memory at {:g} C", of_memory.value.value_or(0)) : "";
@@ -271,7 +285,7 @@ const Rule rules::temperature{
     .id = "temperature",
     .retest = {Redo::same_test, Load::sustained},
     .value = "Each GPU's peak.",
-    .limits = {too_hot, a100_too_hot, memory_too_hot},
+    .limits = {too_hot, a100_too_hot, memory_too_hot, thin_margin},
     .of_run = temperature_of_run,
     .of_other_files = in_the_tables<temperature_of>,
     .of_energy = [](const EnergyCase& the_case) { return temperature_of_run(the_case.results, the_case.criteria); },

@@ -1,6 +1,7 @@
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/evidence/findings.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/early_warnings.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/node_check.hpp"
 
@@ -38,8 +39,8 @@ std::string blind_spot(const RankTelemetry& telemetry, const std::vector<Counter
   return "";
 }
 
-/// Says which GPUs were watched. The errors themselves are findings, of which the judge makes rows.
-Grades watched_gpus_of(const Results& results, const Criteria& /*criteria*/) {
+/// Says which GPUs were watched, and adds the early warnings. Other errors are findings, of which the judge makes rows.
+Grades watched_gpus_of(const Results& results, const Criteria& criteria) {
   if (std::optional<PartResult> unwatched = without_telemetry(results)) return unwatched;
   PartResult clean{.status = Status::pass, .detail = "none during the run, beyond what the limits allow"};
   const auto note_gap = [&](std::string_view gap, auto applies) {
@@ -49,7 +50,10 @@ Grades watched_gpus_of(const Results& results, const Criteria& /*criteria*/) {
   note_gap("kernel log not checked", [](const RankTelemetry& rank) { return !rank.kernel_log_read; });
   note_gap("no ECC", [](const RankTelemetry& rank) { return rank.without_ecc; });
   note_gap("PCIe replays not read", [](const RankTelemetry& rank) { return !rank.after.pcie_replays; });
+  clean.detail += host_counters_not_read(results);
   Grades grades = clean;
+  grades.add(host_errors_of(results, criteria.policy));
+  grades.add(gpu_wear_of(results, criteria.policy));
 
   const std::vector<Counter> usual_counters = counters_of_most_gpus(results);
   std::vector<int> blind;
@@ -118,7 +122,9 @@ const Rule rules::hardware_errors{
     .value = "The errors that a GPU or its host counted.",
     .limits = {error_limits::corrected_ecc, error_limits::corrected_pcie, error_limits::replays_warn,
                error_limits::replays_fail, error_limits::crc_warn, error_limits::crc_fail,
-               error_limits::earlier_corrected, error_limits::earlier_uncorrected},
+               error_limits::earlier_corrected, error_limits::earlier_uncorrected,
+               warning_limits::corrected_host_memory, warning_limits::earlier_host_errors,
+               warning_limits::nvlink_bit_errors, warning_limits::worn_banks},
     .of_run = watched_gpus_of,
     .of_other_files = hardware_errors_in_files,
     .of_energy = [](const EnergyCase& the_case) { return watched_gpus_of(the_case.results, the_case.criteria); },

@@ -5,6 +5,7 @@ namespace {
 
 constexpr ListColumns nvlinks_of_ranks{.axis = "bundle", .owner = "rank"};
 constexpr ListColumns gpus_of_hosts{.axis = "gpu", .owner = "host"};
+constexpr ListColumns disks_of_hosts{.axis = "disk", .owner = "host"};
 constexpr ListColumns ports_of_hosts{.axis = "port", .owner = "host", .except = "rdma"};
 
 }  // namespace
@@ -18,6 +19,7 @@ void write_inventory(const h5::Writer& root, const Results& results) {
   write_lists(group.group("gpus"), gpus_of_hosts, inventory.hosts, &HostInventory::gpus);
   write_lists(group.group("rdma_ports"), ports_of_hosts, inventory.hosts, &HostInventory::rdma_ports);
   write_lists(group.group("interfaces"), ports_of_hosts, inventory.hosts, &HostInventory::interfaces);
+  write_lists(group.group("disks"), disks_of_hosts, inventory.hosts, &HostInventory::disks);
   write_table(group.group("setup"), "finding", inventory.setup);
 }
 
@@ -36,6 +38,7 @@ void read_inventory(const Group& root, Results& results) {
   }
   if (group.has("interfaces"))
     read_lists(group.open("interfaces"), ports_of_hosts, inventory.hosts, &HostInventory::interfaces);
+  if (group.has("disks")) read_lists(group.open("disks"), disks_of_hosts, inventory.hosts, &HostInventory::disks);
   inventory.setup = read_table<SetupFinding>(group.open("setup"), {"finding"});
 }
 

@@ -61,6 +61,7 @@ void write_probes(const h5::Writer& root, const Results& results) {
   }
   write_table(group.group("memory_pattern"), "entry", probes.memory_tests);
   write_table(group.group("omitted"), "entry", probes.omissions);
+  write_table(group.group("host"), "entry", probes.host_tests);
   write_table(group.group("copies"), "entry", probes.copy_tests);
   write_table(group.group("tuning"), "entry", probes.tuning_tests);
   if (!probes.storage_tests.empty()) write_table(group.group("storage"), "entry", probes.storage_tests);
@@ -84,6 +85,7 @@ void read_probes(const Group& root, Results& results) {
   }
   probes.memory_tests = read_table<MemoryTest>(group.open("memory_pattern"), {"entry"});
   probes.omissions = read_table<Omission>(group.open("omitted"), {"entry"});
+  if (group.has("host")) probes.host_tests = read_table<HostTest>(group.open("host"), {"entry"});
   if (group.has("copies")) probes.copy_tests = read_table<CopyTest>(group.open("copies"), {"entry"});
   if (group.has("tuning")) probes.tuning_tests = read_table<TuningTest>(group.open("tuning"), {"entry"});
   if (group.has("storage")) probes.storage_tests = read_table<StorageTest>(group.open("storage"), {"entry"});

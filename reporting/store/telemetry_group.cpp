@@ -5,6 +5,7 @@ namespace gpuaccept::store {
 namespace {
 
 constexpr ListColumns xids_of_ranks{.axis = "event", .owner = "rank"};
+constexpr ListColumns counters_of_ranks{.axis = "counter", .owner = "rank"};
 constexpr ListColumns ports_of_ranks{.axis = "port", .owner = "rank"};
 
 /// [rank, sample]. Ranks with fewer samples than others are filled up with `padding`.
@@ -83,6 +84,7 @@ void write_telemetry(const h5::Writer& root, const Results& results, Purpose pur
   nccl_texts(FieldWriter<RankTelemetry>{nccl, rows_of(ranks), {"rank"}});
 
   write_lists(group.group("xids"), xids_of_ranks, ranks, &RankTelemetry::xids);
+  write_lists(group.group("host_counters"), counters_of_ranks, ranks, &RankTelemetry::host_counters);
   write_lists(group.group("ports"), ports_of_ranks, ranks, &RankTelemetry::ports);
 }
 
@@ -103,6 +105,8 @@ void read_telemetry(const Group& root, Results& results) {
   nccl_texts(FieldReader<RankTelemetry>{nccl, rows_of(ranks), {"rank"}});
 
   read_lists(group.open("xids"), xids_of_ranks, ranks, &RankTelemetry::xids);
+  if (group.has("host_counters"))
+    read_lists(group.open("host_counters"), counters_of_ranks, ranks, &RankTelemetry::host_counters);
   read_lists(group.open("ports"), ports_of_ranks, ranks, &RankTelemetry::ports);
 }
 

@@ -4,6 +4,7 @@
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/host_rule.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/input_error.hpp"
@@ -98,6 +99,18 @@ void add_collective_tables(Baseline& baseline, const Evidence& evidence, const C
   }
 }
 
+/// For the hosts that the baseline has.
+void add_host_figures(Baseline& baseline, const Results& results, const Policy& policy) {
+  for (const auto& [host, figures] : undisturbed_figures(results, policy)) {
+    const auto accepted = baseline.hosts.find(node_name(host));
+    for (const analysis::HostFigure& figure : figures) {
+      if (accepted == baseline.hosts.end() || figure.value <= 0) continue;
+      double& lowest = accepted->second.figures.try_emplace(figure.key, INFINITY).first->second;
+      lowest = std::min(lowest, to_six_digits(figure.value));
+    }
+  }
+}
+
 /// From the latest run that has them.
 void add_accepted_parts(Baseline& baseline, const Evidence& evidence, const Policy& policy) {
   std::vector<const Run*> runs = evidence.results_files();
@@ -110,6 +123,7 @@ void add_accepted_parts(Baseline& baseline, const Evidence& evidence, const Poli
       if (!host.gpus.empty())
         baseline.hosts[node_name(host.host)] = {static_cast<int>(host.gpus.size()), active_port_rates(host)};
     }
+    add_host_figures(baseline, results, policy);
     for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
       const OptionalCount errors = uncorrected_in_its_life(results.telemetry[rank].before);
       if (errors && !board_name(results.ranks[rank]).empty())

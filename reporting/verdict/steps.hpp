@@ -45,6 +45,7 @@ std::vector<std::string> retest_commands(const Table& table, const std::vector<N
 
 /// Sets the verdict's `tests`, `energy`, `headline` and `notes`, which decide nothing.
 void add_figures(Verdict& verdict, const Case& the_case);
+std::vector<PartFigures> part_figures_of(const Case& the_case);
 /// Whether any table of the site's baseline fits the evidence.
 bool site_baseline_applies(const Case& the_case);
 

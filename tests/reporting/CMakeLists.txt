@@ -7,7 +7,7 @@ gpuaccept_test(reporting_test
 gpuaccept_library(fleet FOLDER ../support/fleet PUBLIC gpuaccept_verdict gpuaccept_diagnosis
   PRIVATE gpuaccept_preflight gpuaccept_store tomlplusplus::tomlplusplus)
 target_compile_definitions(gpuaccept_fleet PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-gpuaccept_test(platforms_test SOURCES platforms_test.cpp repair_loop_test.cpp LIBRARIES gpuaccept_fleet)
+gpuaccept_test(platforms_test SOURCES host_rules_test.cpp platforms_test.cpp repair_loop_test.cpp LIBRARIES gpuaccept_fleet)
 gpuaccept_test(judge_test SOURCES evidence_test.cpp peers_test.cpp properties_test.cpp second_fault_test.cpp
   LIBRARIES gpuaccept_fleet gpuaccept_render gpuaccept_store)
 add_executable(detection_curve EXCLUDE_FROM_ALL ../support/detection_curve.cpp)
@@ -25,7 +25,7 @@ target_link_libraries(simulated_cluster PRIVATE gpuaccept_cli gpuaccept_session 
 
 gpuaccept_test(fabric_test SOURCES blame_test.cpp fabric_test.cpp topology_test.cpp LIBRARIES gpuaccept_verdict gpuaccept_render)
 
-gpuaccept_test(health_test SOURCES step_windows_test.cpp trend_test.cpp LIBRARIES gpuaccept_compare gpuaccept_store gpuaccept_training)
+gpuaccept_test(health_test SOURCES rising_errors_test.cpp step_windows_test.cpp trend_test.cpp LIBRARIES gpuaccept_compare gpuaccept_store gpuaccept_training)
 add_executable(trend_curve EXCLUDE_FROM_ALL ../support/trend_curve.cpp)
 target_link_libraries(trend_curve PRIVATE gpuaccept_compare)
 

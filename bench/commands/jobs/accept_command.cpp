@@ -108,7 +108,8 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
   }
 
   schedule.stages = {stages::inventory(root, expected_gpus(arguments)), stages::brief_self_test(root, workloads),
-                     stages::gpu_probes(workloads, gemm_seconds(arguments)), stages::fabric_tests(allocation, links)};
+                     stages::gpu_probes(workloads, gemm_seconds(arguments)),
+                     stages::host_probes(root, stages::all_tiny(workloads)), stages::fabric_tests(allocation, links)};
   if (const auto folder = arguments.text("storage")) {
     schedule.stages.insert(schedule.stages.begin() + 1,
                            stages::storage_test(allocation, *folder, storage_bytes(arguments)));

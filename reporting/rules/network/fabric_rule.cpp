@@ -5,6 +5,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/network/blame_limits.hpp"
+#include "reporting/rules/network/wire_errors.hpp"
 #include "reporting/rules/node_check.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/lists.hpp"
@@ -14,20 +15,6 @@ namespace gpuaccept::acceptance {
 namespace {
 
 using namespace link_limits;
-
-struct WireError {
-  std::string_view counter;
-  std::int64_t stops_at;  ///< InfiniBand's counters are narrow, and stay at their highest value
-  Status status = Status::warn;
-};
-
-/// Errors of the wire itself. The other counters that are stored also rise on a healthy fabric under load.
-constexpr WireError wire_errors[] = {
-    {"link_downed", 255, Status::fail}, {"link_error_recovery", 255},        {"symbol_error", 65535},
-    {"port_rcv_errors", 65535},         {"local_link_integrity_errors", 15}, {"excessive_buffer_overrun_errors", 15},
-    {"rx_icrc_encapsulated", -1},       {"unresponsive_remote_events", -1},  {"impaired_remote_conn_events", -1},
-    {"rdma_read_wr_err", -1},           {"rdma_write_wr_err", -1},           {"rx_crc_errors", -1},
-    {"carrier_down_count", -1}};
 
 constexpr std::size_t most_links_told = 6;
 
@@ -230,8 +217,8 @@ class FabricJudgement {
 
   void add_port_errors() {
     for (const PortCounter& counter : test_.counters) {
-      const auto* error = std::ranges::find(wire_errors, counter.name, &WireError::counter);
-      if (error == std::end(wire_errors)) continue;
+      const WireError* error = find_wire_error(counter.name);
+      if (error == nullptr) continue;
       const bool rose = counter.after > counter.before;
       if (!rose && (counter.before != error->stops_at || counter.after != counter.before)) continue;
       const std::string what =
@@ -241,7 +228,7 @@ class FabricJudgement {
                    .part = owner_of(counter),
                    .fault = "port." + counter.name,
                    .detail = fmt::format("{} of {} on {} {}", counter.name, counter.port, counter.host, what),
-                   .advice = "A port that counts errors: clean, reseat or swap its cable and transceivers.",
+                   .advice = std::string(wire_advice),
                    .conditions = {.across_hosts = true}});
     }
   }

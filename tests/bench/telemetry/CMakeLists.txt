@@ -2,11 +2,11 @@ set(libraries gpuaccept_telemetry gpuaccept_verdict gpuaccept_diagnosis gpuaccep
 if(GPUACCEPT_NVML_INCLUDE_DIR)
   set(double_dir ${PROJECT_BINARY_DIR}/tests/support/nvml)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/support/nvml ${double_dir})
-  gpuaccept_test(telemetry_test SOURCES monitor_test.cpp scenario_test.cpp LIBRARIES ${libraries}
+  gpuaccept_test(telemetry_test SOURCES host_test.cpp monitor_test.cpp scenario_test.cpp LIBRARIES ${libraries}
     LAUNCHER ${CMAKE_COMMAND} -E env LD_LIBRARY_PATH=${double_dir}:$ENV{LD_LIBRARY_PATH})
   add_dependencies(telemetry_test nvml_double)
 else()
-  gpuaccept_test(telemetry_test SOURCES monitor_test.cpp LIBRARIES ${libraries})
+  gpuaccept_test(telemetry_test SOURCES host_test.cpp monitor_test.cpp LIBRARIES ${libraries})
   add_test(NAME nvml_scenarios COMMAND ${CMAKE_COMMAND} -E echo "skipped: nvml.h was not found")
   set_tests_properties(nvml_scenarios PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endif()

@@ -112,6 +112,7 @@ class Acceptance {
     settle(results_.training.back().name);
     add_digests(probe::fingerprint, "pass");
     add_sensors();
+    add_host_tests();
     return std::move(results_);
   }
 
@@ -364,6 +365,17 @@ class Acceptance {
       run_repeat(test, test.repeats() - 1);
     }
     settle(test.name);
+  }
+
+  /// No fleet's figures for these are public, so the spreads are guesses: 2% in memory and 6% in launches.
+  void add_host_tests() {
+    for (const int rank : everyone_) {
+      std::vector<HostTest>& tests = results_.probes.host_tests;
+      tests.push_back(
+          {.rank = rank, .probe = HostProbe::launch, .work = 50, .seconds = 350e-6 * (1 + 0.06 * chance_.normal())});
+      for (int node = 0; node < 2 && rank % platform_.gpus == 0; ++node)
+        tests.push_back({rank, HostProbe::memory, false, node, 56, 0x1p31, 0.009 * (1 + 0.02 * chance_.normal())});
+    }
   }
 
   void add_sensors() {

@@ -5,6 +5,7 @@
 
 #include "bench/preflight/inventory.hpp"
 #include "bench/telemetry/host_paths.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "tests/bench/telemetry/test_host.hpp"
 #include "tests/support/fleet/platform.hpp"
 #include "tests/support/nccl_port_choice.hpp"
@@ -41,6 +42,7 @@ class HostTree {
       if (std::ranges::count(ports_, gpu, &TreePort::owner) > 0) device_owners_.push_back(gpu);
     }
     if (device_owners_.empty()) device_owners_ = {0};  // a lone guest's, which carries nothing
+    add_host();
   }
 
   HostReading read(std::int64_t pair_bytes) {
@@ -85,6 +87,28 @@ class HostTree {
     fs::create_directories((host_.root() / name).parent_path());
     fs::create_directories(host_.root() / target);
     fs::create_directory_symlink(host_.root() / target, host_.root() / name);
+  }
+
+  /// As its maker tunes it. A guest sees no governor, no IOMMU and no memory controller.
+  void add_host() {
+    const bool has_grace = is_beside_grace(platform_.gpu);
+    for (const int node : {0, 1}) {
+      const fs::path folder = fmt::format("sys/devices/system/node/node{}", node);
+      write(folder / "cpulist", fmt::format("{}-{}", 56 * node, 56 * node + 55));
+      write(folder / "meminfo", fmt::format("Node {} MemTotal:       1056471788 kB", node));
+    }
+    write("proc/sys/kernel/numa_balancing", has_grace ? "0" : "1");
+    if (platform_.guest) return;
+    write("sys/devices/system/cpu/cpufreq/policy0/scaling_driver", has_grace ? "cppc_cpufreq" : "intel_pstate");
+    write("sys/devices/system/cpu/cpufreq/policy0/scaling_governor", has_grace ? "performance" : "powersave");
+    write("sys/kernel/iommu_groups/1/type", has_grace ? "DMA-FQ" : "identity");
+    for (const GpuInventory& gpu : listing_.gpus)
+      link("sys/bus/pci/devices/" + gpu.pci_address + "/iommu_group", "sys/kernel/iommu_groups/1");
+    for (const char* drive : {"sys/class/nvme/nvme0", "sys/class/nvme/nvme1"}) {
+      write(fs::path(drive) / "transport", "pcie");
+      write(fs::path(drive) / "state", "live");
+      write(fs::path(drive) / "device/current_link_width", "4");
+    }
   }
 
   fs::path add_device(const fs::path& parent, const std::string& vendor, const char* kind, LinkSize most, int lanes,

@@ -35,9 +35,14 @@ unsigned nvlink_count(nvmlDevice_t device) { return is(device, "geforce") ? 0 : 
 
 unsigned long long nvlink5_counter(nvmlDevice_t device, unsigned id, unsigned link) {
   const bool is_bad_link = link == 5;
+  constexpr unsigned effective_error_rate = 220;
   constexpr unsigned symbol_error_rate = 222;
   // A mantissa over a negative power of ten: 3e-12, or the 15e-255 that stands for no errors.
   if (id == symbol_error_rate) return is_bad_link && is(device, "symbol_rate") ? 3U << 8U | 12U : 15U << 8U | 255U;
+  if (id == effective_error_rate) {
+    if (is_bad_link && is(device, "at_the_limit")) return 10U << 8U | 13U;
+    return is_bad_link && is(device, "bit_error_rate") ? 2U << 8U | 12U : 15U << 8U | 255U;
+  }
   const bool rose = (id == 208 && suffers(device, "bad_packet")) || (id == 211 && suffers(device, "bad_burst")) ||
                     (id == 221 && suffers(device, "bad_symbol"));
   return is_bad_link && rose ? 1 : 0;
@@ -141,6 +146,20 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) 
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t /*sensor*/, unsigned* degrees) {
   return answer(device, degrees, suffers(device, "hot") ? 88 : suffers(device, "throttled") ? 70 : 55 + device->number);
+}
+
+#ifdef nvmlMarginTemperature_v1
+// As in public captures of nvidia-smi: an H100's margin ends at 87 C, and it has 2,560 banks. An A100 gives no margin.
+nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTemperature_t* margin) {
+  if (margin->version != nvmlMarginTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  const int degrees = suffers(device, "hot") ? -1 : suffers(device, "thin_margin") ? 2 : 32 - device->number;
+  return answer(device, &margin->marginTemperature, degrees, !is(device, "a100") && !is(device, "old_driver"));
+}
+#endif
+
+nvmlReturn_t nvmlDeviceGetRowRemapperHistogram(nvmlDevice_t device, nvmlRowRemapperHistogramValues_t* banks) {
+  const unsigned worn = is(device, "worn") ? 1 : 0;
+  return answer(device, banks, {.max = 2559 - worn, .high = 1, .low = worn}, !is(device, "geforce"));
 }
 
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long* reasons) {

@@ -26,7 +26,9 @@
 //
 //   a100        12 NVLinks. Asked about a further one, it says "inactive", as NVML's manual leaves open
 //   nvlink5     the counters of NVLink 5 in place of the older ones. Link 5 may then get one `bad_packet` (field 208),
-//               one `bad_burst` (211) or one `bad_symbol` (221), or have a `symbol_rate` (222) from the start
+//               one `bad_burst` (211) or one `bad_symbol` (221), or have a `symbol_rate` (222) from the start,
+//               or a `bit_error_rate` (220) of 2e-12, or one `at_the_limit` of 10e-13
+//   thin_margin 2 C from slowing down          worn        a memory bank has one spare row left
 //
 // FAKE_RACK and FAKE_CLIQUE number the NVLink domain. In it, a GPU may be `unregistered` or `degraded`.
 //
