@@ -34,6 +34,8 @@ struct FabricSpec {
   std::filesystem::path root = "/";  ///< under which sys is read
   bool serves_order = false;         ///< it also measures whatever an order promises
   int bisection_pairings = analysis::usual_bisection_pairings;
+  int uneven_pairings =
+      0;  ///< what the policy gives an uneven network in their place; only the time allowance reads it
 };
 
 /// With the collectives that the order names, at the size that such promises are made for, if the spec serves it.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include "bench/session/session.hpp"
@@ -12,6 +13,9 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   const std::size_t sweeps = (hosts == 1 ? 1 : 2) * spec.collectives.size();
   constexpr double each_pairing_seconds = 4;
   const std::size_t rounds = hosts == 1 ? 0 : spec.pairs == fabric::FabricSpec::Pairs::all ? hosts : 3;
+  const bool loads_all_links =
+      hosts > 1 && spec.pairs != fabric::FabricSpec::Pairs::none && spec.bisection_pairings > 0;
+  const int pairings = loads_all_links ? std::max(spec.bisection_pairings, spec.uneven_pairings) : 0;
   const auto run = [=](Session& session) {
     fabric::measure_fabric(session.job(), session.device(), session.assignment().ranks, spec,
                            session.recorder().criteria(), session.results(),
@@ -20,7 +24,7 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   return {.name = "the fabric",
           .allowance_seconds = each_sweep_seconds * static_cast<double>(sweeps) +
                                each_round_of_pairs_seconds * static_cast<double>(rounds) +
-                               each_pairing_seconds * (hosts == 1 ? 0 : spec.bisection_pairings),
+                               each_pairing_seconds * pairings,
           .run = run};
 }
 

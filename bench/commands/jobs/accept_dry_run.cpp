@@ -9,6 +9,7 @@
 #include "bench/commands/jobs/accept_plan.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/training/step_record.hpp"
+#include "reporting/rules/network/blame_limits.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"
@@ -93,7 +94,9 @@ void print_fitted_plan(const PlanText& text, const Arguments& arguments) {
   const std::size_t nodes = std::set(hosts.begin(), hosts.end()).size();
   const training::Capabilities capabilities = assumed_capabilities(job_spec(arguments), gpu_name);
   const session::Allocation allocation{hosts, capabilities};
-  const FittedPlan plan = fit_plan(text, arguments, allocation);
+  FittedPlan plan = fit_plan(text, arguments, allocation);
+  if (capabilities.gpu)
+    plan.fabric.uneven_pairings = static_cast<int>(criteria.policy.value(acceptance::load_limits::uneven_pairings));
   const session::Schedule schedule = schedule_acceptance(plan, arguments, allocation);
   const std::vector<session::Stage>& stages = schedule.stages;
 
