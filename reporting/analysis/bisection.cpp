@@ -22,14 +22,16 @@ std::optional<double> share_of_line_rate(const std::vector<Flow>& flows) {
   return mean(each_of(flows, &Flow::rate)) / mean(each_of(flows, &Flow::line_rate));
 }
 
-double percentile_of(std::vector<double> shares, int percent) {
-  const auto at = shares.begin() + std::ssize(shares) * percent / 100;
-  std::ranges::nth_element(shares, at);
-  return *at;
+/// How far the unluckiest pairs are below the usual one.
+double lower_spread(const std::vector<double>& shares, const LoadLimits& limits) {
+  return 1 - quantile(shares, limits.unluckiest_quantile) / median(shares);
 }
 
-/// How far the unluckiest pairs are below the usual one.
-double lower_spread(const std::vector<double>& shares) { return 1 - percentile_of(shares, 2) / median(shares); }
+/// What a sound leaf or rank keeps, given what each of them does.
+ExpectedRate expected_among(const std::vector<double>& shares, const FabricLimits& limits) {
+  const ExpectedRate& of_leaves = limits.load.of_leaves;
+  return of_leaves.at(peers_of_links(shares, limits.peer_rules, of_leaves).rate.value, Basis::peers);
+}
 
 /// The chance of `count` or more successes in so many trials.
 double chance_of_at_least(double count, double trials, double chance_of_one) {
@@ -39,16 +41,17 @@ double chance_of_at_least(double count, double trials, double chance_of_one) {
 
 /// Finds a leaf with too few uplinks where no topology names the leaves. Collisions slow other ranks in each pairing,
 /// but such a leaf slows the same ones. So it shows as more ranks that are usually slow than chance would give.
-std::optional<LinkFault> usually_slow_ranks(const std::vector<Flow>& rail, const LoadLimits& limits) {
-  const ExpectedRate expected = limits.of_leaves.at(median(each_of(rail, &Flow::share)), Basis::peers);
-  const auto count_slow = [&](const std::vector<double>& shares) {
-    return static_cast<double>(
-        std::ranges::count_if(shares, [&](double share) { return expected.status_of(share) != Status::pass; }));
-  };
+std::optional<LinkFault> usually_slow_ranks(const std::vector<Flow>& rail, const FabricLimits& all_limits) {
+  const LoadLimits& limits = all_limits.load;
   std::map<int, std::vector<double>> by_rank;
   for (const Flow& flow : rail) {
     for (const int rank : flow.ranks) by_rank[rank].push_back(flow.share);
   }
+  const ExpectedRate expected = expected_among(each_of(values_of(by_rank), median), all_limits);
+  const auto count_slow = [&](const std::vector<double>& shares) {
+    return static_cast<double>(
+        std::ranges::count_if(shares, [&](double share) { return expected.status_of(share) != Status::pass; }));
+  };
   const double slow_chance = count_slow(each_of(rail, &Flow::share)) / static_cast<double>(rail.size());
   LinkFault fault{.kind = LinkFault::Kind::network_switch, .expected = expected};
   std::vector<double> slow_shares;
@@ -61,7 +64,7 @@ std::optional<LinkFault> usually_slow_ranks(const std::vector<Flow>& rail, const
     fault.ranks.push_back(rank);
     append(slow_shares, shares);
   }
-  if (fault.ranks.size() < 2) return std::nullopt;
+  if (std::ssize(fault.ranks) < limits.leaf_least_ranks) return std::nullopt;
   const double by_luck =
       chance_of_at_least(static_cast<double>(fault.ranks.size()), static_cast<double>(by_rank.size()), mean(chances));
   if (by_luck > cdf(boost::math::normal(), -limits.standard_errors)) return std::nullopt;
@@ -77,29 +80,53 @@ struct LeafSample {
   std::vector<double> means() const { return each_of(values_of(shares), mean); }
 };
 
-/// A leaf that has fewer of the job's hosts has more uplink for each, so only those with as many ranks are alike.
-/// Collisions make a leaf's share differ between pairings, which tells how far a healthy one can stray.
-std::map<int, LinkFault> slow_among(const std::map<int, LeafSample>& leaves, const LoadLimits& limits) {
-  std::map<std::size_t, std::vector<int>> by_size;
-  for (const auto& [leaf, sample] : leaves) by_size[sample.ranks.size()].push_back(leaf);
+/// What a leaf keeps. Collisions make that differ between pairings, which tells how far a healthy one can stray.
+struct LeafShare {
+  double ranks = 0;
+  double share = 0;
+  double variance = 0;  ///< of `share`
+};
+
+LeafShare share_of(const LeafSample& leaf) {
+  const std::vector<double> means = leaf.means();
+  const double share = mean(means);
+  return {static_cast<double>(leaf.ranks.size()), share,
+          std::pow(relative_deviation(means) * share, 2) / static_cast<double>(means.size() - 1)};
+}
+
+/// What a leaf of some size should keep, and the shortfall from it that chance could give.
+struct LeafStandard {
+  ExpectedRate expected;
+  double noise = 0;
+};
+
+/// A leaf that has fewer of the job's hosts has more uplink for each, so it should keep as much as any larger one.
+/// Where too few are as large, the next largest stand in, as if they had to share their uplinks among as many ranks.
+LeafStandard standard_for(double ranks, const std::vector<LeafShare>& largest_first, const FabricLimits& limits) {
+  const double least_ranks = std::min(ranks, largest_first.at(limits.load.least_peer_leaves - 1).ranks);
+  std::vector<double> shares;
+  std::vector<double> variances;
+  for (const LeafShare& peer : largest_first) {
+    if (peer.ranks < least_ranks) break;
+    shares.push_back(peer.share * std::min(1.0, peer.ranks / ranks));
+    variances.push_back(peer.variance * peer.ranks / ranks);
+  }
+  return {expected_among(shares, limits), limits.load.standard_errors * std::sqrt(mean(variances))};
+}
+
+std::map<int, LinkFault> slow_among(const std::map<int, LeafSample>& leaves, const FabricLimits& limits) {
+  if (std::ssize(leaves) < limits.load.least_peer_leaves) return {};
+  std::vector<LeafShare> largest_first = each_of(values_of(leaves), share_of);
+  std::ranges::sort(largest_first, std::greater{}, &LeafShare::ranks);
+  std::map<double, LeafStandard> by_size;
   std::map<int, LinkFault> slow;
-  for (const auto& [size, alike] : by_size) {
-    if (std::ssize(alike) < limits.least_peer_leaves || size < 2) continue;
-    std::vector<double> shares;
-    std::vector<double> variances;  // of each leaf's mean
-    for (const int leaf : alike) {
-      const std::vector<double> means = leaves.at(leaf).means();
-      shares.push_back(mean(means));
-      variances.push_back(std::pow(relative_deviation(means) * shares.back(), 2) /
-                          static_cast<double>(means.size() - 1));
-    }
-    const ExpectedRate expected = limits.of_leaves.at(median(shares), Basis::peers);
-    const double noise = limits.standard_errors * std::sqrt(mean(variances));
-    for (std::size_t at = 0; at < alike.size(); ++at) {
-      const std::set<int>& ranks = leaves.at(alike[at]).ranks;
-      if (expected.status_of(shares[at]) != Status::pass && expected.rate - shares[at] > noise)
-        slow[alike[at]] = {LinkFault::Kind::network_switch, {ranks.begin(), ranks.end()}, shares[at], expected};
-    }
+  for (const auto& [leaf, sample] : leaves) {
+    if (std::ssize(sample.ranks) < limits.load.leaf_least_ranks) continue;
+    const LeafShare own = share_of(sample);
+    if (!by_size.contains(own.ranks)) by_size[own.ranks] = standard_for(own.ranks, largest_first, limits);
+    const auto& [expected, noise] = by_size.at(own.ranks);
+    if (expected.status_of(own.share) != Status::pass && expected.rate - own.share > noise)
+      slow[leaf] = {LinkFault::Kind::network_switch, each_of(sample.ranks), own.share, expected};
   }
   return slow;
 }
@@ -128,7 +155,7 @@ class BisectionAnalysis {
     }
     const std::map<int, std::vector<int>> rails = rails_of(ranks_);
     for (const auto& [number, rail] : by_rail) {
-      found_.is_uneven |= lower_spread(each_of(rail, &Flow::share)) > limits_.load.uneven_above;
+      found_.is_uneven |= lower_spread(each_of(rail, &Flow::share), limits_.load) > limits_.load.uneven_above;
       found_.rails.push_back(load_of_rail(number, rail));
       found_.rails.back().crossing = crossing_share(rails.at(number), rail);
     }
@@ -170,14 +197,16 @@ class BisectionAnalysis {
     }
     RailLoad load{.number = number,
                   .share = mean(shares),
-                  .spread = lower_spread(shares),
+                  .spread = lower_spread(shares, limits_.load),
                   .leaves = static_cast<int>(by_leaf.size())};
     load.standard_error = relative_deviation(shares) * load.share / std::sqrt(static_cast<double>(shares.size()));
     if (by_leaf.empty()) return load;
     // Each leaf's spread is taken by itself, so that a mixture of weak and sound leaves does not look like collisions.
     std::vector<double> spreads;
     spreads.reserve(by_leaf.size());
-    for (const auto& [leaf, own] : by_leaf) spreads.push_back(1 - percentile_of(own, 10) / percentile_of(own, 90));
+    for (const auto& [leaf, own] : by_leaf)
+      spreads.push_back(1 - quantile(own, limits_.load.spread_lower_quantile) /
+                                quantile(own, limits_.load.spread_upper_quantile));
     std::ranges::sort(spreads);
     load.spread = spreads[(spreads.size() - 1) / 2];
     return load;
@@ -186,7 +215,7 @@ class BisectionAnalysis {
   void judge_unnamed_leaves(const std::map<int, std::vector<Flow>>& by_rail) {
     std::vector<LinkFault> faults;
     for (const auto& [number, rail] : by_rail) {
-      if (std::optional<LinkFault> fault = usually_slow_ranks(rail, limits_.load)) faults.push_back(std::move(*fault));
+      if (std::optional<LinkFault> fault = usually_slow_ranks(rail, limits_)) faults.push_back(std::move(*fault));
     }
     if (faults.empty()) return;
     LinkFault all = std::ranges::max(faults, {}, &LinkFault::shortfall);
@@ -248,11 +277,11 @@ class BisectionAnalysis {
     const auto loss_of = [](const LinkFault& fault) {
       return fault.shortfall() * static_cast<double>(fault.ranks.size());
     };
-    const std::map<int, LinkFault> whole = slow_among(by_rail[all_rails], limits_.load);
+    const std::map<int, LinkFault> whole = slow_among(by_rail[all_rails], limits_);
     by_rail.erase(all_rails);
     std::map<int, LinkFault> slow;
     for (const auto& [rail, leaves] : by_rail) {
-      for (const auto& [leaf, fault] : slow_among(leaves, limits_.load)) {
+      for (const auto& [leaf, fault] : slow_among(leaves, limits_)) {
         if (const auto [known, is_new] = slow.try_emplace(leaf, fault); !is_new)
           append(known->second.ranks, fault.ranks);
       }

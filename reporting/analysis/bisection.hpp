@@ -18,9 +18,9 @@ struct LeafLoad {
 struct RailLoad {
   int number = 0;
   double share = 0;  ///< the mean
-  /// How far collisions on static routes scatter the shares. With a topology, this is 1 - the 10th percentile / the
-  /// 90th, among the pairs of a usual leaf. Without one, the fastest pairs may not have left their leaf, so it is 1 -
-  /// the 2nd percentile / the median.
+  /// How far collisions on static routes scatter the shares. With a topology, this is 1 - a low quantile / a high one,
+  /// among the pairs of a usual leaf. Without one, the fastest pairs may not have left their leaf, so it is 1 - the
+  /// unluckiest pairs' share / the median.
   double spread = 0;
   int leaves = 0;  ///< that its pairs left; 0 without a topology
   /// The pairs that crossed the top of the topology, over the most that could have. It is under 1 if the run chose its

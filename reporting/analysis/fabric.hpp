@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -10,7 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "reporting/analysis/faulty_ends.hpp"
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/analysis/threshold.hpp"
 #include "reporting/results/results.hpp"
 #include "reporting/results/verdict.hpp"
 
@@ -25,23 +26,17 @@ enum class Basis : std::uint8_t { peers, line_rate, published, site_baseline, pa
 struct ExpectedRate {
   double rate = 0;
   Basis basis = Basis::peers;
-  double warn_shortfall = INFINITY;
-  double fail_shortfall = INFINITY;
-  Source source = Source::ours;
+  Thresholds thresholds;  ///< on the shortfall from it
 
   /// The same limits, on another rate.
-  ExpectedRate at(double other_rate, Basis its_basis) const {
-    return {other_rate, its_basis, warn_shortfall, fail_shortfall, source};
-  }
-  ExpectedRate only_warning() const {
-    return {rate, basis, std::min(warn_shortfall, fail_shortfall), INFINITY, source};
-  }
+  ExpectedRate at(double other_rate, Basis its_basis) const { return {other_rate, its_basis, thresholds}; }
+  /// The same rate, with only the lowest of its limits, which gives this status.
+  ExpectedRate with_one_limit(Status status) const;
+  ExpectedRate only_warning() const { return with_one_limit(Status::warn); }
+  /// The lowest of its limits.
+  double least_shortfall() const;
   double shortfall_of(double measured) const { return 1 - measured / rate; }
-  Status status_of(double measured) const {
-    constexpr double rounding = 1e-9;
-    const double shortfall = shortfall_of(measured) - rounding;
-    return shortfall > fail_shortfall ? Status::fail : shortfall > warn_shortfall ? Status::warn : Status::pass;
-  }
+  Status status_of(double measured) const { return status_earned(thresholds, shortfall_of(measured)); }
 };
 
 /// The one that a measured rate fares worst against. Needs at least one.
@@ -56,55 +51,70 @@ struct CollectiveShape {
   int gpus_per_host = 1;
 };
 
-/// What follows for a collective across hosts from the rate of a pair, where each host surely has that many `ports`,
-/// and may have one for each GPU. `ring_rate` is that inside a host.
-std::vector<ExpectedRate> rates_from_pair_rate(const CollectiveShape& shape, double pair_rate, double ports,
-                                               double ring_rate, const ExpectedRate& limits);
+/// Cut into blocks, a message comes out a little under the size that was asked for.
+inline bool reaches_size(std::int64_t bytes, double least_bytes) {
+  return static_cast<double>(bytes) >= 0.99 * least_bytes;
+}
 
-/// A switch of the given topology.
-struct NetworkSwitch {
-  std::string name;
-  std::vector<bool> is_above;  ///< [rank]
+// The policy's keys of the same names give the reasons for the numbers in these three.
+
+/// Of the rate that follows from the pair tests, for a collective across hosts.
+struct FormulaLimits {
+  ExpectedRate limits;
+  double least_bytes = 0;
+  double step_seconds = 0;
+  double ring_share_of_all_reduce = 0;
+  int least_hosts_for_all_reduce = 0;
 };
 
-/// How much evidence it takes to blame a part for slow pairs. The policy's keys of the same names give the reasons.
+/// How much evidence it takes to blame a part for slow pairs.
 struct BlameLimits {
   int cross_checks = 0;
   int search_rounds = 0;
   double path_margin = 0;
-  double switch_slow_share = 0;
-  int switch_confirmed_paths = 0;
-  int leaf_least_hosts = 0;
+  int faster_few_partners = 0;
   int stalled_tests = 0;
+  int stall_partners = 0;
+  int stall_repeats = 0;
   double stalling_rail_share = 0;
   int latency_partners = 0;
+  int small_message_sizes = 0;
+  SwitchRules of_switches;
 };
 
 /// The same for the test of all links at once.
 struct LoadLimits {
-  ExpectedRate of_leaves;  ///< against leaves of the same size
+  ExpectedRate of_leaves;  ///< against other leaves
   int least_peer_leaves = 0;
+  int leaf_least_ranks = 0;
   double standard_errors = 0;
   double rails_explain_share = 0;
   double uneven_above = 0;
   int uneven_pairings = 0;
   double slow_pairings_share = 0;
+  double unluckiest_quantile = 0;
+  double spread_lower_quantile = 0;
+  double spread_upper_quantile = 0;
 };
 
+/// What follows for a collective across hosts from the rate of a pair, where each host surely has that many `ports`,
+/// and may have one for each GPU. `ring_rate` is that inside a host.
+std::vector<ExpectedRate> rates_from_pair_rate(const CollectiveShape& shape, double pair_rate, double ports,
+                                               double ring_rate, const FormulaLimits& formula);
+
 struct FabricLimits {
-  double suspect_shortfall = 0;      ///< a result that is further than this below its peers' is slow
   double least_bytes = 0;            ///< smaller messages time the latency, which differs between healthy paths
   double least_bytes_for_rates = 0;  ///< and these do not reach a link's known rate
   double share_of_line_rate = 0;
   double fastest_proven_line_rate = INFINITY;  ///< no pair is known to fill a faster link, so such a rate only warns
+  double usual_port_quantile = 0;              ///< of what a rail's ports state of themselves
   /// The ranks compete for CPUs. So the fastest iteration counts, in place of the median; suspects are cross-checked
   /// one at a time; and no rate is expected of a link, or of a host's memory.
   bool shared_cpus = false;
   PeerRules peer_rules;
   ExpectedRate of_links;           ///< the limits against peers and line rates
   ExpectedRate of_small_messages;  ///< against peers
-  ExpectedRate of_formula;         ///< against what follows from the pair tests
-  double least_bytes_for_formula = 0;
+  FormulaLimits formula;
   double stated_line_rate = 0;     ///< of each GPU, by the policy, in place of what its ports say; 0 if it states none
   double ordered_line_rate = 0;    ///< the same by the order, for ports that say nothing
   std::vector<double> pcie_rates;  ///< [rank]: the most that a GPU's own link can carry; 0 where unknown
@@ -115,11 +125,10 @@ struct FabricLimits {
   /// By published figures, the site baseline and the order.
   std::function<std::vector<ExpectedRate>(const CollectiveShape&)> known_rates;
 
-  /// Null for a rank that is under none of `switches`.
-  const NetworkSwitch* leaf_of(int rank) const {
-    const auto leaf = std::ranges::find_if(switches, [&](const NetworkSwitch& each) { return each.is_above[rank]; });
-    return leaf == switches.end() ? nullptr : &*leaf;
-  }
+  /// Whether a link at this rate would warn or fail.
+  bool is_slow(double rate, double expected) const { return crosses_any(of_links.thresholds, 1 - rate / expected); }
+  /// Whether a pair's known rate is above any that has been measured.
+  bool is_unproven(double known_rate) const { return known_rate > share_of_line_rate * fastest_proven_line_rate; }
 };
 
 /// Where each rank is in the network. Each list holds a number for each rank, and ranks that share the place share it.
@@ -135,6 +144,12 @@ struct Places {
 /// A rate in bytes per second: by the median iteration, or by the fastest where the ranks compete for CPUs. 0 if
 /// untimed.
 double rate_of(const PairTest& pair, std::int64_t bytes, bool shared_cpus);
+
+enum class Symptom : std::uint8_t {
+  slow,
+  stalls,   ///< some iterations are very late, and the rate is the mean with those
+  latency,  ///< small messages are slow; between hosts, the rates are then messages a second
+};
 
 struct LinkFault {
   enum class Kind : std::uint8_t {
@@ -152,8 +167,7 @@ struct LinkFault {
   double rate = 0;
   ExpectedRate expected;
   Collective collective = Collective::all_reduce;
-  bool small_messages = false;  ///< for an adapter, the rates are then messages a second
-  bool stalls = false;  ///< its usual iteration is as fast as `expected`, and `rate` is the mean with the late ones
+  Symptom symptom = Symptom::slow;
 
   std::string switch_name;  ///< by the topology; "s1 or s2" where both fit; empty where the ranks are only inferred
   /// The ranks are slow with good partners, but were not tested with each other. So each may have a bad adapter.
@@ -162,8 +176,6 @@ struct LinkFault {
   double shortfall() const { return expected.shortfall_of(rate); }
   Status status() const { return expected.status_of(rate); }
 };
-
-using RankPair = std::array<int, 2>;
 
 struct LinkFindings {
   std::vector<LinkFault> faults;  ///< each confirmed by a cross-check, or for a host by a recheck
@@ -198,32 +210,11 @@ struct HostFindings : LinkFindings {
 };
 
 PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
-/// Adds the parts whose iterations stall again and again, and the cross-checks that would show whether others do.
-void find_stalls(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
-                 PairFindings& found);
-
-/// Adds the adapters whose small messages take far longer than their peers', with every partner.
-void find_high_latency(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
-                       PairFindings& found);
 
 /// The pairs that NVLink joined, each domain by itself and with the ranks' numbers in the job. Only domains of several
 /// hosts are listed. Their `best_rates` are those of the domain's own ranks, in order.
 std::map<std::string, PairFindings> analyse_nvlink_pairs(const FabricTest& test, const std::vector<Rank>& ranks,
                                                          const FabricLimits& limits);
-
-/// A path between two ranks that are each well with some partner.
-struct TestedPath {
-  RankPair ranks{};
-  double rate = 0;
-  bool slow = false;
-  bool confirmed = false;  ///< it was slow in a cross-check too
-};
-
-/// Gives the fewest switches that explain the slow paths of one rail, and takes those paths out of `paths`. Where more
-/// tests would show which ranks share a switch, it asks `plan_cross_check`, which tells whether the two were free.
-std::vector<LinkFault> blame_switches(const std::vector<int>& rail, std::vector<TestedPath>& paths,
-                                      const FabricLimits& limits, const ExpectedRate& expected,
-                                      const std::function<bool(int, int)>& plan_cross_check);
 
 /// From each host's own collectives. The usual and the known rate are those of the largest all-reduce.
 HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits);
@@ -259,12 +250,20 @@ std::map<std::string, std::set<std::string>> ports_that_sent(const FabricTest& t
 /// The ranks of each rail, by local rank.
 std::map<int, std::vector<int>> rails_of(const std::vector<Rank>& ranks);
 
-/// What healthy ports state of themselves. Faults only ever lower that, so this holds until three quarters are faulty.
-inline double upper_quartile(std::vector<double> rates) {
-  const auto quartile = rates.begin() + std::ssize(rates) * 3 / 4;
-  std::ranges::nth_element(rates, quartile);
-  return *quartile;
+/// The value that this share of them is under. Needs at least one.
+inline double quantile(std::vector<double> values, double share) {
+  const auto place = static_cast<std::ptrdiff_t>(static_cast<double>(values.size()) * share + rounding_error);
+  const auto at = values.begin() + std::min(place, std::ssize(values) - 1);
+  std::ranges::nth_element(values, at);
+  return *at;
 }
+
+/// What healthy parts state of themselves. Faults only ever lower that, so this holds until three quarters are faulty.
+inline double upper_quartile(std::vector<double> rates) { return quantile(std::move(rates), 0.75); }
+
+/// find_peers() with the lead that `limits` ask for. It allows for no scatter, since the tests of links are repeated
+/// before they blame a part.
+PeerGroupRate peers_of_links(const std::vector<double>& rates, PeerRules rules, const ExpectedRate& limits);
 
 /// What healthy links reach, by find_peers(). `known` is what their line rate allows, or 0. If even one link reaches
 /// that, it is the reference, since it does not rest on that link's luck.

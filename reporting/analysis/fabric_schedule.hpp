@@ -81,7 +81,7 @@ struct FabricTask {
 
 enum class Pairing : std::uint8_t { none, screen, all };
 
-/// Enough for a network whose pairs all keep the same share. An uneven one gets more.
+/// Enough for a network whose pairs all keep the same share. An uneven one gets more, as the policy says.
 inline constexpr int usual_bisection_pairings = 6;
 
 /// Inside the hosts, across them, the pairs, and then all the links at once. Whatever looks slow is measured again.

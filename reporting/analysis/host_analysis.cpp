@@ -50,7 +50,7 @@ class LikeHosts {
         return size == largest_ ? best_of_repeats(host.repeats) : Rate{host.by_size[size].bus_bandwidth};
       };
       PeerRules rules = limits.peer_rules;
-      if (is_small(size)) rules.least_lead = limits.of_small_messages.warn_shortfall;
+      if (is_small(size)) rules.least_lead = limits.of_small_messages.least_shortfall();
       peers_.push_back(find_peers(each_of(hosts, rate_of_host), rules));
     }
   }
@@ -67,7 +67,7 @@ class LikeHosts {
     const auto first_rank = [](const HostHistory& host) { return host.ranks.front(); };
     if (peers.is_in_doubt()) found.doubts.push_back({collective_, peers, each_of(hosts_, first_rank)});
     // Only repeats of all the hosts tell a slow host from an erratic test. The hosts take them at the same time.
-    const auto is_behind = [&](double rate) { return peers.compare({rate}).shortfall > limits_.suspect_shortfall; };
+    const auto is_behind = [&](double rate) { return limits_.is_slow(rate, peers.rate.value); };
     const bool repeat_all = peers.is_in_doubt() || std::ranges::any_of(rates_at(largest_), is_behind);
     const bool none_repeated = std::ranges::none_of(hosts_, &HostHistory::rechecked);
     for (const HostHistory& host : hosts_) {
@@ -99,15 +99,13 @@ class LikeHosts {
     const double rate = host.by_size[size].bus_bandwidth;
     std::vector<ExpectedRate> expected = known_rates(host, size);
     ExpectedRate by_peers = limits_.of_links.at(peers_[size].rate.value, Basis::peers);
-    by_peers.warn_shortfall = std::max(by_peers.warn_shortfall, peers_[size].scatter);
-    by_peers.fail_shortfall = std::max(by_peers.fail_shortfall, peers_[size].scatter);
+    for (Threshold& limit : by_peers.thresholds) limit.value = std::max(limit.value, peers_[size].scatter);
     expected.push_back(by_peers);
     return {LinkFault::Kind::inside_host, host.ranks, rate, strictest(expected, rate), collective_};
   }
 
   /// Each is over in microseconds, so only the median of several sizes tells of the host.
   void judge_small_messages(const HostHistory& host, HostFindings& found) const {
-    constexpr std::size_t least_sizes = 3;
     std::vector<double> shares;
     double peers = 0;
     for (std::size_t size = 0; size <= largest_; ++size) {
@@ -115,13 +113,13 @@ class LikeHosts {
       peers = peers_[size].rate.value;
       shares.push_back(host.by_size[size].bus_bandwidth / peers);
     }
-    if (shares.size() < least_sizes) return;
+    if (shares.empty() || std::ssize(shares) < limits_.blame.small_message_sizes) return;
     const LinkFault fault{LinkFault::Kind::inside_host,
                           host.ranks,
                           median(shares) * peers,
                           limits_.of_small_messages.at(peers, Basis::peers),
                           collective_,
-                          true};
+                          Symptom::latency};
     if (fault.status() != Status::pass) found.faults.push_back(fault);
   }
 
@@ -133,7 +131,7 @@ class LikeHosts {
 };
 
 /// A bad NVLink slows every collective, and is one fault.
-void keep_gravest_of_each_host(std::vector<LinkFault>& faults) {
+void keep_worst_of_each_host(std::vector<LinkFault>& faults) {
   std::map<int, LinkFault> by_host;
   for (const LinkFault& fault : faults) {
     LinkFault& kept = by_host.try_emplace(fault.ranks.front(), fault).first->second;
@@ -143,11 +141,6 @@ void keep_gravest_of_each_host(std::vector<LinkFault>& faults) {
 }
 
 }  // namespace
-
-ExpectedRate strictest(const std::vector<ExpectedRate>& expected, double measured) {
-  return std::ranges::max(
-      expected, {}, [&](const ExpectedRate& each) { return std::pair(severity(each.status_of(measured)), each.rate); });
-}
 
 HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits) {
   HostFindings found;
@@ -177,7 +170,7 @@ HostFindings analyse_hosts(const FabricTest& test, const std::vector<Rank>& rank
       found.known_rate = known.empty() ? std::nullopt : std::optional(known.front().rate);
     }
   }
-  keep_gravest_of_each_host(found.faults);
+  keep_worst_of_each_host(found.faults);
   return found;
 }
 

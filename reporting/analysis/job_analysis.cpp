@@ -1,6 +1,4 @@
 // What the collectives across all hosts should reach, given what each pair and each host did.
-#include <utility>
-
 #include "reporting/analysis/fabric.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -52,9 +50,9 @@ Injection injection_of(const FabricTest& test, const std::vector<Rank>& ranks, c
 }
 
 /// Of the slowest host; infinite for hosts of one GPU.
-double ring_rate_inside_hosts(const FabricTest& test) {
-  // With NVLS an all-reduce outruns the ring by up to a third.
-  for (const auto& [collective, share] : {std::pair{Collective::all_gather, 1.0}, {Collective::all_reduce, 0.75}}) {
+double ring_rate_inside_hosts(const FabricTest& test, const FormulaLimits& formula) {
+  for (const auto& [collective, share] :
+       {std::pair{Collective::all_gather, 1.0}, {Collective::all_reduce, formula.ring_share_of_all_reduce}}) {
     for (const Sweep& sweep : test.sweeps) {
       if (sweep.scope != SweepScope::host || sweep.collective != collective || sweep.sizes() == 0) continue;
       double slowest = INFINITY;
@@ -67,10 +65,7 @@ double ring_rate_inside_hosts(const FabricTest& test) {
 }
 
 /// The bus bandwidth at this size, where endless messages would reach `rate`.
-double with_latency(const CollectiveShape& shape, double rate) {
-  // An allowance for each step of a ring. NCCL's own model gives 1 to 3 us to a hop on NVLink, and up to 14 between
-  // hosts.
-  constexpr double step_seconds = 5e-6;
+double with_latency(const CollectiveShape& shape, double rate, double step_seconds) {
   const double ranks = static_cast<double>(shape.hosts) * shape.gpus_per_host;
   const double bus_bytes = static_cast<double>(shape.bytes) * bus_factor(shape.collective, ranks);
   if (shape.collective == Collective::send_receive) return rate;
@@ -83,32 +78,30 @@ double with_latency(const CollectiveShape& shape, double rate) {
 }
 
 std::vector<ExpectedRate> rates_by_formula(const CollectiveShape& shape, const Injection& injection, double ring_rate,
-                                           const FabricLimits& limits) {
+                                           const FormulaLimits& formula) {
   const auto rate_from = [&](double host_rate) {
     const double ranks = static_cast<double>(shape.hosts) * shape.gpus_per_host;
     double rate = host_rate;
     if (shape.collective == Collective::send_receive) rate = injection.slowest_rank;
     if (shape.collective == Collective::all_to_all)
       rate = host_rate / shape.gpus_per_host * (ranks - 1) / (ranks - shape.gpus_per_host);
-    return with_latency(shape, std::min(rate, ring_rate));
+    return with_latency(shape, std::min(rate, ring_rate), formula.step_seconds);
   };
-  constexpr int least_hosts_for_all_reduce = 4;
-  const bool safe = injection.direct &&
-                    (shape.collective == Collective::all_gather || shape.collective == Collective::reduce_scatter ||
-                     (shape.collective == Collective::all_reduce && shape.hosts >= least_hosts_for_all_reduce));
+  const bool is_one_ring = shape.collective == Collective::all_gather || shape.collective == Collective::reduce_scatter;
+  const bool is_large_all_reduce =
+      shape.collective == Collective::all_reduce && shape.hosts >= formula.least_hosts_for_all_reduce;
+  const bool safe = injection.direct && (is_one_ring || is_large_all_reduce);
   // Healthy fabrics fall well short of an unsafe formula, so it warns only where a safe one would fail.
-  ExpectedRate unsafe = limits.of_formula;
-  unsafe.warn_shortfall = std::exchange(unsafe.fail_shortfall, INFINITY);
-  return {(safe ? limits.of_formula : unsafe).at(rate_from(injection.sure), Basis::pair_tests),
+  const ExpectedRate unsafe = ExpectedRate{.thresholds = {formula.limits.thresholds.front()}}.only_warning();
+  return {(safe ? formula.limits : unsafe).at(rate_from(injection.sure), Basis::pair_tests),
           unsafe.at(rate_from(injection.assumed), Basis::pair_tests)};
 }
 
 }  // namespace
 
 std::vector<ExpectedRate> rates_from_pair_rate(const CollectiveShape& shape, double pair_rate, double ports,
-                                               double ring_rate, const ExpectedRate& limits) {
-  return rates_by_formula(shape, {pair_rate * ports, pair_rate * shape.gpus_per_host, pair_rate}, ring_rate,
-                          {.of_formula = limits});
+                                               double ring_rate, const FormulaLimits& formula) {
+  return rates_by_formula(shape, {pair_rate * ports, pair_rate * shape.gpus_per_host, pair_rate}, ring_rate, formula);
 }
 
 GroupResult result_of_all(const FabricTest& test, Collective collective) {
@@ -130,7 +123,7 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
   // In one NVLink domain no adapter limits it, and it should keep up with a host's own ring.
   const bool has_pairs = crosses_network || (test.pairs.empty() && !test.nvlink_pairs.empty());
   const Injection injection = crosses_network ? injection_of(test, ranks, pairs.best_rates) : Injection{};
-  const double ring_rate = ring_rate_inside_hosts(test);
+  const double ring_rate = ring_rate_inside_hosts(test, limits.formula);
   std::vector<JobRate> rates;
   for (const Sweep& sweep : test.sweeps) {
     if (sweep.scope != SweepScope::job) continue;
@@ -138,10 +131,9 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
     if (result.bytes == 0) continue;
     const CollectiveShape shape{sweep.collective, result.bytes, 0, hosts, static_cast<int>(ranks.size()) / hosts};
     JobRate& job = rates.emplace_back(JobRate{sweep.collective, result, limits.known_rates(shape)});
-    // Cut into blocks, a size comes out a little under the one that was asked for.
     if (has_pairs && ring_rate > 0 && (crosses_network || std::isfinite(ring_rate)) &&
-        static_cast<double>(result.bytes) >= 0.99 * limits.least_bytes_for_formula)
-      append(job.expected, rates_by_formula(shape, injection, ring_rate, limits));
+        reaches_size(result.bytes, limits.formula.least_bytes))
+      append(job.expected, rates_by_formula(shape, injection, ring_rate, limits.formula));
   }
   return rates;
 }

@@ -43,8 +43,8 @@ std::map<std::string, PairFindings> analyse_nvlink_pairs(const FabricTest& test,
       domains.at(domain).test.pairs.emplace_back(pair).ranks = {place[pair.ranks[0]], place[pair.ranks[1]]};
   }
   // No adapter, PCIe link or network switch is on the way, so the pairs are held to each other alone.
-  const FabricLimits among_peers{.suspect_shortfall = limits.suspect_shortfall,
-                                 .least_bytes = limits.least_bytes,
+  const FabricLimits among_peers{.least_bytes = limits.least_bytes,
+                                 .peer_rules = limits.peer_rules,
                                  .of_links = limits.of_links,
                                  .of_small_messages = limits.of_small_messages,
                                  .one_switch = true,

@@ -1,38 +1,36 @@
-#include "reporting/analysis/fabric.hpp"
-#include "reporting/analysis/statistics.hpp"
+// Each switch on the way adds a little, and any one test may be disturbed. So a rank counts at its best.
+#include "reporting/analysis/pair_analysis.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 
-// Each switch on the way adds a little, and any one test may be disturbed. So a rank counts at its best.
-void find_high_latency(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
-                       PairFindings& found) {
-  if (limits.shared_cpus) return;
-  std::vector<double> best(ranks.size(), INFINITY);
-  std::vector<int> tests(ranks.size());
-  for (const PairTest& pair : test.pairs) {
-    if (pair.latency_seconds == 0) continue;
-    for (const int rank : pair.ranks) {
-      best[rank] = std::min<double>(best[rank], pair.latency_seconds);
-      ++tests[rank];
+void find_high_latency(const Rail& rail, const std::set<int>& explained, PairAnalysis& analysis) {
+  const FabricLimits& limits = analysis.limits;
+  std::vector<Trial> trials = analysis.trials_on(rail);
+  for (Trial& trial : trials) trial.rate = analysis.path_of(trial).best_message_rate;
+  std::erase_if(trials, [](const Trial& trial) { return trial.rate == 0; });
+  std::map<int, double> best_rates;
+  for (const Trial& trial : trials) {
+    for (const int rank : trial.ends) {
+      if (!explained.contains(rank)) best_rates[rank] = std::max(best_rates[rank], trial.rate);
     }
   }
-  for (const LinkFault& fault : found.faults) {
-    for (const int rank : fault.ranks) tests[rank] = 0;  // one fault, one finding
-  }
-  for (auto& [number, rail] : rails_of(ranks)) {
-    std::erase_if(rail, [&](int rank) { return tests[rank] < std::max(1, limits.blame.latency_partners); });
-    if (rail.empty()) continue;
-    const double usual = median(each_of(rail, [&](int rank) { return best[rank]; }));
-    found.usual_latency_seconds = std::max(usual, found.usual_latency_seconds.value_or(0));
-    for (const int rank : rail) {
-      const LinkFault fault{.kind = LinkFault::Kind::adapter,
-                            .ranks = {rank},
-                            .rate = 1 / best[rank],
-                            .expected = limits.of_small_messages.at(1 / usual, Basis::peers),
-                            .small_messages = true};
-      if (fault.status() != Status::pass) found.faults.push_back(fault);
-    }
+  if (best_rates.empty()) return;
+
+  const double usual = peers_of_links(values_of(best_rates), limits.peer_rules, limits.of_small_messages).rate.value;
+  analysis.found.usual_latency_seconds = std::max(1 / usual, analysis.found.usual_latency_seconds.value_or(0));
+  const ExpectedRate expected = limits.of_small_messages.at(usual, Basis::peers);
+  for (Trial& trial : trials) trial.bad = expected.status_of(trial.rate) != Status::pass;
+  // A path through more switches is slower by design, so only an end is blamed.
+  for (const BlamedPart& end :
+       find_faulty_ends(trials, {.least_trials = limits.blame.latency_partners}, nullptr).ends) {
+    const auto best = best_rates.find(end.ends.front());
+    if (best == best_rates.end()) continue;
+    analysis.found.faults.push_back({.kind = LinkFault::Kind::adapter,
+                                     .ranks = end.ends,
+                                     .rate = best->second,
+                                     .expected = expected,
+                                     .symptom = Symptom::latency});
   }
 }
 

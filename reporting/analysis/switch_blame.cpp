@@ -1,159 +1,170 @@
-// Many slow paths may have one cause: the uplinks of a switch, which they all cross.
+// Many bad trials may have one cause: the uplinks of a switch, which they all cross.
+#include "reporting/analysis/switch_blame.hpp"
+
+#include <algorithm>
+#include <map>
+
 #include <boost/pending/disjoint_sets.hpp>
 
-#include "reporting/analysis/fabric.hpp"
-#include "reporting/analysis/statistics.hpp"
 #include "reporting/text/lists.hpp"
 
 namespace gpuaccept::analysis {
 namespace {
 
-/// What the paths that leave a set of ranks say of it.
+/// The open trials that tell of the paths between their ends. One with a steady suspect tells only of that end.
+std::vector<const Trial*> trials_of_paths(const EndSearch& search) {
+  std::vector<const Trial*> paths = search.open;
+  if (search.rules.intermittent) return paths;
+  std::erase_if(paths, [&](const Trial* trial) {
+    return std::ranges::any_of(trial->ends, [&](int end) { return search.suspected[end]; });
+  });
+  return paths;
+}
+
+bool leaves(const Trial& trial, const NetworkSwitch& side) {
+  const auto ends_inside = std::ranges::count_if(trial.ends, [&](int end) { return side.is_above[end]; });
+  return ends_inside > 0 && ends_inside < std::ssize(trial.ends);
+}
+
+/// What the trials that leave a switch say of it.
 struct Boundary {
-  std::set<RankPair> slow;
-  std::vector<double> slow_rates;
-  int fast = 0;
-  int confirmed = 0;
-  std::set<int> slow_inside;
-  std::set<int> slow_outside;
+  std::vector<const Trial*> bad;
+  int good = 0;
+  std::set<int> bad_inside;
+  std::set<int> bad_outside;
 
-  bool is_slow(const BlameLimits& limits) const {
-    // If all the slow paths end at one rank, it is that rank's own links that are in doubt.
-    if (slow_inside.size() < 2 || slow_outside.size() < 2) return false;
-    const double slow_share = static_cast<double>(slow.size()) / static_cast<double>(std::ssize(slow) + fast);
-    return slow_share >= limits.switch_slow_share && confirmed >= limits.switch_confirmed_paths;
+  Boundary(const NetworkSwitch& side, const std::vector<const Trial*>& paths) {
+    for (const Trial* trial : paths) {
+      if (!leaves(*trial, side)) continue;
+      if (!trial->bad) {
+        ++good;
+        continue;
+      }
+      bad.push_back(trial);
+      for (const int end : trial->ends) (side.is_above[end] ? bad_inside : bad_outside).insert(end);
+    }
   }
-  std::ptrdiff_t weight() const { return std::ssize(slow) - fast; }
+
+  bool is_slow(const SwitchRules& rules) const {
+    // If all the bad trials have one end in common, it is that end's own links that are in doubt.
+    const auto fewer_ends = std::min(std::ssize(bad_inside), std::ssize(bad_outside));
+    if (bad.empty() || fewer_ends < rules.least_ends_a_side) return false;
+    const double bad_share = static_cast<double>(bad.size()) / static_cast<double>(std::ssize(bad) + good);
+    return bad_share >= rules.slow_share && std::ranges::count_if(bad, &Trial::confirmed) >= rules.confirmed_paths;
+  }
+  std::ptrdiff_t weight() const { return std::ssize(bad) - good; }
+  /// Whatever leaves the one switch enters the other.
+  bool mirrors(const Boundary& other) const {
+    return bad == other.bad && good == other.good && bad_inside != other.bad_inside;
+  }
 };
 
-bool leaves(const TestedPath& path, const NetworkSwitch& side) {
-  return side.is_above[path.ranks[0]] != side.is_above[path.ranks[1]];
+/// Blames the switch that explains the most, if any is slow. Of those that explain the same trials, it is the lowest.
+bool blame_slowest_switch(EndSearch& search, std::span<const NetworkSwitch> switches, const SwitchRules& rules) {
+  const std::vector<const Trial*> paths = trials_of_paths(search);
+  if (std::ranges::none_of(paths, &Trial::bad)) return false;
+  const NetworkSwitch* slowest = nullptr;
+  Boundary its_boundary({}, {});
+  std::string name;
+  for (const NetworkSwitch& each : switches) {
+    Boundary boundary(each, paths);
+    if (!boundary.is_slow(rules)) continue;
+    if (slowest == nullptr || boundary.weight() > its_boundary.weight()) {
+      slowest = &each;
+      its_boundary = std::move(boundary);
+      name = each.name;
+    } else if (!name.empty() && boundary.mirrors(its_boundary)) {
+      name += " or " + each.name;
+    }
+  }
+  if (slowest == nullptr) return false;
+  BlamedPart& part = search.blame.switches.emplace_back(BlamedPart{.trials = its_boundary.bad, .switch_name = name});
+  std::ranges::copy_if(search.ends, std::back_inserter(part.ends), [&](int end) { return slowest->is_above[end]; });
+  std::erase_if(search.open, [&](const Trial* trial) {
+    return leaves(*trial, *slowest) && std::ranges::binary_search(paths, trial);
+  });
+  return true;
 }
 
-Boundary boundary_of(const NetworkSwitch& side, const std::vector<TestedPath>& paths) {
-  Boundary boundary;
-  for (const TestedPath& path : paths) {
-    if (!leaves(path, side)) continue;
-    if (!path.slow) {
-      ++boundary.fast;
-      continue;
-    }
-    boundary.slow.insert(path.ranks);
-    boundary.slow_rates.push_back(path.rate);
-    boundary.confirmed += path.confirmed ? 1 : 0;
-    for (const int rank : path.ranks) (side.is_above[rank] ? boundary.slow_inside : boundary.slow_outside).insert(rank);
-  }
-  return boundary;
+void blame_slow_switches(EndSearch& search, std::span<const NetworkSwitch> switches, const SwitchRules& rules) {
+  for (bool blamed_one = !switches.empty(); blamed_one;) blamed_one = blame_slowest_switch(search, switches, rules);
 }
 
-class SwitchSearch {
- public:
-  SwitchSearch(const std::vector<int>& rail, std::vector<TestedPath>& paths, const ExpectedRate& expected,
-               const BlameLimits& limits)
-      : rail_(rail), paths_(paths), expected_(expected), limits_(limits) {}
+/// Ends that good trials join.
+using Island = std::vector<int>;
 
-  bool has_slow_paths() const { return std::ranges::count_if(paths_, &TestedPath::slow) >= 2; }
+/// The islands that a bad trial leaves, from the smallest.
+std::vector<Island> islands_of(const std::vector<int>& ends, const std::vector<const Trial*>& paths) {
+  boost::disjoint_sets_with_storage<> joined(ends.back() + 1);
+  for (const Trial* trial : paths) {
+    if (trial->bad) continue;
+    for (const int end : trial->ends) joined.union_set(trial->ends.front(), end);
+  }
+  std::map<std::size_t, Island> by_root;
+  for (const Trial* trial : paths) {
+    const auto joins_the_first = [&](int end) { return joined.find_set(end) == joined.find_set(trial->ends.front()); };
+    if (std::ranges::all_of(trial->ends, joins_the_first)) continue;
+    for (const int end : trial->ends) by_root[joined.find_set(end)];
+  }
+  for (const int end : ends) {
+    if (const auto island = by_root.find(joined.find_set(end)); island != by_root.end()) island->second.push_back(end);
+  }
+  std::vector<Island> islands = values_of(by_root);
+  std::ranges::sort(islands, {}, [](const Island& each) { return std::pair(each.size(), each.front()); });
+  return islands;
+}
 
-  /// The one that explains the most goes first. Of those that explain the same paths, it is the lowest.
-  void blame_among(const std::vector<NetworkSwitch>& switches) {
-    while (has_slow_paths()) {
-      const NetworkSwitch* worst = nullptr;
-      Boundary its;
-      std::string name;
-      for (const NetworkSwitch& each : switches) {
-        Boundary boundary = boundary_of(each, paths_);
-        if (!boundary.is_slow(limits_)) continue;
-        if (worst == nullptr || boundary.weight() > its.weight()) {
-          worst = &each;
-          its = std::move(boundary);
-          name = each.name;
-        } else if (!name.empty() && boundary.slow == its.slow && boundary.fast == its.fast &&
-                   boundary.slow_inside != its.slow_inside) {
-          name += " or " + each.name;  // whatever leaves the one enters the other
-        }
-      }
-      if (worst == nullptr) return;
-      LinkFault& fault = faults_.emplace_back(LinkFault{.kind = LinkFault::Kind::network_switch,
-                                                        .rate = median(its.slow_rates),
-                                                        .expected = expected_,
-                                                        .switch_name = name});
-      std::ranges::copy_if(rail_, std::back_inserter(fault.ranks), [&](int rank) { return worst->is_above[rank]; });
-      std::erase_if(paths_, [&](const TestedPath& path) { return leaves(path, *worst); });
+bool plan_meeting(const Island& one, const Island& other, CrossCheckPlan& plan) {
+  return std::ranges::any_of(one, [&](int end) {
+    return !plan.is_busy(end) && std::ranges::any_of(other, [&](int partner) { return plan.add(end, partner); });
+  });
+}
+
+/// Screening joins only a few ends, so two islands may be apart only because no path between them was tried.
+bool are_known_apart(const std::vector<Island>& islands, const std::vector<const Trial*>& paths, CrossCheckPlan* plan) {
+  std::map<int, std::size_t> island_of;
+  for (std::size_t at = 0; at < islands.size(); ++at) {
+    for (const int end : islands[at]) island_of[end] = at;
+  }
+  std::set<std::pair<std::size_t, std::size_t>> apart;
+  for (const Trial* trial : paths) {
+    if (!trial->bad || !island_of.contains(trial->ends.front())) continue;
+    std::set<std::size_t> spanned;
+    for (const int end : trial->ends) spanned.insert(island_of.at(end));
+    if (spanned.size() == 2) apart.emplace(*spanned.begin(), *spanned.rbegin());
+  }
+  bool all_apart = true;
+  for (std::size_t one = 0; one < islands.size(); ++one) {
+    for (std::size_t other = one + 1; other < islands.size(); ++other) {
+      if (apart.contains({one, other})) continue;
+      if (plan == nullptr) return false;
+      all_apart = false;
+      if (plan_meeting(islands[one], islands[other], *plan)) break;
     }
   }
-
-  /// The sets of ranks that fast paths join, and that a slow one leaves; from the smallest.
-  std::vector<std::vector<int>> islands() const {
-    boost::disjoint_sets_with_storage<> joined(rail_.back() + 1);
-    for (const TestedPath& path : paths_) {
-      if (!path.slow) joined.union_set(path.ranks[0], path.ranks[1]);
-    }
-    std::map<std::size_t, std::vector<int>> members;
-    for (const TestedPath& path : paths_) {
-      if (joined.find_set(path.ranks[0]) == joined.find_set(path.ranks[1])) continue;
-      for (const int rank : path.ranks) members[joined.find_set(rank)];
-    }
-    for (const int rank : rail_) {
-      if (const auto island = members.find(joined.find_set(rank)); island != members.end())
-        island->second.push_back(rank);
-    }
-    std::vector<std::vector<int>> all = values_of(members);
-    std::ranges::sort(all, {}, [](const std::vector<int>& each) { return std::pair(each.size(), each.front()); });
-    return all;
-  }
-
-  /// Screening joins only a few ranks, so two islands may be apart only because no path between them was tried.
-  bool are_known_apart(const std::vector<std::vector<int>>& islands, const std::function<bool(int, int)>& plan) const {
-    std::vector<std::size_t> island_of(rail_.back() + 1);
-    for (std::size_t at = 0; at < islands.size(); ++at) {
-      for (const int rank : islands[at]) island_of[rank] = at;
-    }
-    std::set<std::pair<std::size_t, std::size_t>> apart;
-    for (const TestedPath& path : paths_) {
-      if (path.slow) apart.insert(std::minmax(island_of[path.ranks[0]], island_of[path.ranks[1]]));
-    }
-    bool all_apart = true;
-    for (std::size_t one = 0; one < islands.size(); ++one) {
-      for (std::size_t other = one + 1; other < islands.size(); ++other) {
-        if (apart.contains({one, other})) continue;
-        all_apart = false;
-        const auto meets = [&](int rank) {
-          return std::ranges::any_of(islands[other], [&](int partner) { return plan(rank, partner); });
-        };
-        if (std::ranges::any_of(islands[one], meets)) break;
-      }
-    }
-    return all_apart;
-  }
-
-  std::vector<LinkFault>& faults() { return faults_; }
-
- private:
-  const std::vector<int>& rail_;
-  std::vector<TestedPath>& paths_;
-  const ExpectedRate& expected_;
-  const BlameLimits& limits_;
-  std::vector<LinkFault> faults_;
-};
+  return all_apart;
+}
 
 }  // namespace
 
-std::vector<LinkFault> blame_switches(const std::vector<int>& rail, std::vector<TestedPath>& paths,
-                                      const FabricLimits& limits, const ExpectedRate& expected,
-                                      const std::function<bool(int, int)>& plan_cross_check) {
-  SwitchSearch search(rail, paths, expected, limits.blame);
-  search.blame_among(limits.switches);
-  if (!search.has_slow_paths()) return search.faults();
-  // The topology may be missing, or may not be this rail's.
-  std::vector<std::vector<int>> islands = search.islands();
-  if (islands.empty() || !search.are_known_apart(islands, plan_cross_check)) return search.faults();
+void blame_named_switches(EndSearch& search, const Wiring& wiring) {
+  blame_slow_switches(search, wiring.switches, wiring.rules);
+}
+
+// The topology may be missing, or may not be this rail's.
+void blame_inferred_switches(EndSearch& search, const Wiring& wiring) {
+  if (search.rules.intermittent) return;  // a good trial then does not show that its ends share a switch
+  const std::vector<const Trial*> paths = trials_of_paths(search);
+  if (std::ranges::count_if(paths, &Trial::bad) < std::max(1, wiring.rules.confirmed_paths)) return;
+  std::vector<Island> islands = islands_of(search.ends, paths);
+  if (islands.empty() || !are_known_apart(islands, paths, wiring.plan)) return;
   islands.pop_back();  // the rest of the network
-  search.blame_among(each_of(islands, [&](const std::vector<int>& island) {
-    NetworkSwitch inferred{.is_above = std::vector<bool>(rail.back() + 1)};
-    for (const int rank : island) inferred.is_above[rank] = true;
+  const auto switch_above = [&](const Island& island) {
+    NetworkSwitch inferred{.is_above = std::vector<bool>(search.suspected.size())};
+    for (const int end : island) inferred.is_above[end] = true;
     return inferred;
-  }));
-  return search.faults();
+  };
+  blame_slow_switches(search, each_of(islands, switch_above), wiring.rules);
 }
 
 }  // namespace gpuaccept::analysis

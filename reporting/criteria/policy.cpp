@@ -1,7 +1,6 @@
 #include "reporting/criteria/policy.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -71,37 +70,6 @@ std::string spelled_built_in(const Limit& limit) {
 std::string comment_line(std::string_view comment) { return comment.empty() ? "" : fmt::format("# {}\n", comment); }
 
 }  // namespace
-
-bool Threshold::crossed_by(double measured) const {
-  const Crossed when = effect.when;
-  if (std::abs(measured - value) <= rounding_error) return when == Crossed::at_or_below || when == Crossed::at_or_above;
-  return when == Crossed::below || when == Crossed::at_or_below ? measured < value : measured > value;
-}
-
-bool crosses_any(const Thresholds& thresholds, double value) {
-  return std::ranges::any_of(thresholds, [&](const Threshold& each) { return each.crossed_by(value); });
-}
-
-void grade(PartResult& row, double value, const Thresholds& thresholds) {
-  if (!std::isfinite(value)) {
-    row.status = Status::not_measured;  // NaN crosses no limit, and must not pass for that
-    return;
-  }
-  const auto crossed = std::ranges::find_if(thresholds, [&](const Threshold& each) { return each.crossed_by(value); });
-  const Threshold& shown = crossed == thresholds.end() ? thresholds.back() : *crossed;
-  constexpr std::array good_values_are{">=", ">", "<", "<="};
-  row.status = crossed == thresholds.end() ? Status::pass : shown.effect.status;
-  row.value = value;
-  row.threshold = shown.value;
-  row.comparison = good_values_are.at(static_cast<std::size_t>(shown.effect.when));
-  row.source = shown.source;
-}
-
-Status status_earned(const Thresholds& thresholds, double value) {
-  PartResult graded;
-  grade(graded, value, thresholds);
-  return graded.status;
-}
 
 Policy::Policy(std::string_view toml_bytes, const std::string& file, const std::vector<PolicySection>& sections) {
   LimitsByKey limits;

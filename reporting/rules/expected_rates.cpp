@@ -173,12 +173,12 @@ std::vector<analysis::ExpectedRate> expected_in_collective(const analysis::Colle
   const Policy& policy = criteria.policy;
   std::vector<analysis::ExpectedRate> expected;
   const auto add = [&](double gb_per_second, Basis basis, const Thresholds& thresholds) {
-    if (gb_per_second > 0) expected.push_back(limits_on_rate(thresholds).at(gb_per_second * 1e9, basis));
+    if (gb_per_second > 0) expected.push_back({gb_per_second * 1e9, basis, thresholds});
   };
   if (const CollectiveTable* site =
           criteria.site.find_collective(gpu_name, shape.collective, shape.hosts, shape.gpus_per_host))
     add(rate_at(site->rates, shape.bytes), Basis::site_baseline, policy.thresholds(baseline_fails, baseline_warns));
-  if (static_cast<double>(shape.bytes) < 0.99 * least_rated_bytes(policy)) return expected;
+  if (!analysis::reaches_size(shape.bytes, least_rated_bytes(policy))) return expected;
   const GpuModel* model = find_gpu(gpu_name);
   if (expected.empty() && shape.hosts == 1 && model != nullptr && model->collectives.gpus == shape.gpus_per_host) {
     const HostCollectives& known = model->collectives;

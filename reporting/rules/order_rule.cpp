@@ -280,15 +280,20 @@ std::vector<const Run*> runs_on_most_hosts(const Evidence& evidence) {
 }
 
 /// `bisection` judges the ordered oversubscription, wherever it was measured.
-Grades oversubscription_not_shown(const std::vector<const Run*>& runs) {
-  const auto shows_it = [](const Run* run) {
-    return !on_cpus(run->results.ranks) &&
-           std::ranges::any_of(run->results.fabric, [](const FabricTest& test) { return !test.bisection.empty(); });
+Grades oversubscription_not_shown(const std::vector<const Run*>& large_runs, const Evidence& evidence,
+                                  const Order& order) {
+  const auto loaded_its_links = [](const Run& run) {
+    return !on_cpus(run.results.ranks) &&
+           std::ranges::any_of(run.results.fabric, [](const FabricTest& test) { return !test.bisection.empty(); });
   };
-  if (std::ranges::any_of(runs, shows_it)) return {};
-  return PartResult{.part = {.kind = Part::Kind::cluster},
-                    .detail = "the order states an oversubscription, and no run loaded the links of most hosts at once",
-                    .advice = "Run 'collectives' on all the hosts, and judge all the files together."};
+  // An order that states no ratio is for 1:1, which any run that loads its links is compared with.
+  const bool is_owed = order.oversubscription > 0 || std::ranges::any_of(evidence.runs, loaded_its_links);
+  if (!is_owed || std::ranges::any_of(large_runs, [&](const Run* run) { return loaded_its_links(*run); })) return {};
+  return PartResult{
+      .part = {.kind = Part::Kind::cluster},
+      .detail = fmt::format("the order is for a {:g}:1 network, and no run loaded the links of most hosts at once",
+                            std::max(1.0, order.oversubscription)),
+      .advice = "Run 'collectives' on all the hosts, and judge all the files together."};
 }
 
 /// `nvlink_domain` fails a small domain in a run that has all the ordered hosts, with every tray sound. In any other,
@@ -371,7 +376,7 @@ Grades whole_delivery_of(const Evidence& evidence, const Criteria& criteria) {
   grades.add(terms_without_inventory(evidence, criteria));
   grades.add(storage_rates_not_shown(evidence, criteria));
   const std::vector<const Run*> large_runs = runs_on_most_hosts(evidence);
-  if (order.oversubscription > 0) grades.add(oversubscription_not_shown(large_runs));
+  grades.add(oversubscription_not_shown(large_runs, evidence, order));
   if (order.gpus_per_nvlink_domain > 0) grades.add(domains_not_shown(evidence, order));
   for (const Run* run : large_runs) grades.add(ordered_rates_in(*run, criteria));
   if (large_runs.empty() && !order.least_bus_gb_per_second.empty()) {

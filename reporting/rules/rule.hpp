@@ -55,11 +55,13 @@ struct Grades {
   void add(std::same_as<Grades> auto more) {
     std::ranges::move(more.rows, std::back_inserter(rows));
     std::ranges::move(more.quantities, std::back_inserter(quantities));
+    std::ranges::move(more.notes, std::back_inserter(notes));
   }
   bool has(Status status) const { return std::ranges::count(rows, status, &PartResult::status) > 0; }
 
   std::vector<PartResult> rows;
   std::vector<Quantity> quantities;
+  std::vector<std::string> notes;  ///< remarks that name no part or setting, and so change no status
 };
 
 // These limits act on several rules, or before any.

@@ -119,7 +119,7 @@ class CriteriaList {
           add_rate(hosts == 1 ? rules::fabric : rules::collectives,
                    fmt::format("{} of {} MiB {}", collective_text(collective), shape.bytes >> 20,
                                hosts == 1 ? "in each host" : "across all hosts"),
-                   expected.rate / 1e9, "GB/s", thresholds_of(expected));
+                   expected.rate / 1e9, "GB/s", expected.thresholds);
         }
       }
     }

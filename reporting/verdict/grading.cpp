@@ -74,6 +74,7 @@ void add_rows(Table& table, Grades grades, const Rule& rule, const Run* run) {
     run != nullptr && !run->continued_in.empty() ? add_row_of_attempt(table, std::move(row))
                                                  : table.add(std::move(row));
   }
+  std::ranges::move(grades.notes, std::back_inserter(table.notes));
   if (table.delivery.runs().size() < 2 || run == nullptr || run->results.from_node_check()) return;
   for (Quantity& quantity : grades.quantities)
     table.quantities.push_back({&rule, run, training_of(quantity.test), std::move(quantity)});

@@ -112,6 +112,7 @@ Verdict judge(const Evidence& evidence, const Criteria& criteria) {
     verdict.built_in_outcome = built_in_outcome(evidence, criteria, delivery);
   verdict.goodput = goodput.get();
   add_figures(verdict, the_case);
+  append(verdict.notes, table.notes);
   return verdict;
 }
 

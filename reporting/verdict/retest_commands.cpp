@@ -21,6 +21,7 @@ struct Submission {
   double load_seconds = 0;      ///< that the plan's ordinary tests must last
   double soak_seconds = 0;      ///< that its soak must last
   bool only_closes = false;     ///< it has nothing to retest, and only brings the nodes together
+  bool all_pairs = false;       ///< it must try a certain path between two of its hosts
   const Run* plan = nullptr;    ///< the run whose plan it repeats, if that is not the first
 
   void join(const Submission& other) {
@@ -28,6 +29,7 @@ struct Submission {
     least_hosts = std::max(least_hosts, other.least_hosts);
     load_seconds = std::max(load_seconds, other.load_seconds);
     soak_seconds = std::max(soak_seconds, other.soak_seconds);
+    all_pairs = all_pairs || other.all_pairs;
     if (other.plan != nullptr) plan = other.plan;
   }
 };
@@ -88,6 +90,7 @@ class RetestPlanner {
     const Redo redo = row.rule->retest.redo;
     Submission needed{.hosts = {row.hosts.begin(), row.hosts.end()}, .plan = row.plan_owed};
     if (row.conditions.across_hosts || redo == Redo::collectives) needed.least_hosts = least_hosts_for_links;
+    needed.all_pairs = row.part.kind == Part::Kind::path;
     if (row.conditions.whole_network) {
       for (const auto& [host, ranks] : delivery_.ranks_by_host(*row.run)) needed.hosts.insert(host);
     }
@@ -150,6 +153,9 @@ std::vector<std::string> flags_for(const Submission& submission, const Results& 
   constexpr double margin = 1.1;
   std::vector<std::string> flags = split(first.plan.flags, '\n');
   if (submission.only_closes) replace_flag(flags, "--soak", 0);
+  // On the same hosts, the screening has the same pairs.
+  const bool needs_all_pairs = submission.all_pairs && submission.hosts.size() < hosts_of(first).size();
+  if (needs_all_pairs && std::ranges::count(flags, "--all-pairs") == 0) flags.emplace_back("--all-pairs");
   double fitting_seconds = 0;
   double longest_seconds = 0;
   for (const PlannedTest& planned : first.plan.tests) {

@@ -6,6 +6,7 @@
 #include "reporting/results/run_settings.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/load.hpp"
 #include "reporting/verdict/steps.hpp"
@@ -181,6 +182,8 @@ class Retest {
       return "it must be rerun on all the hosts";
     if (row.conditions.across_hosts && delivery_.ranks_by_host(run_).size() < 2)
       return "it must be rerun across hosts: add some good ones";
+    if (row.part.kind == Part::Kind::path && !tests_path_again(now, first.results, row.part))
+      return "the retest did not pair these two hosts: give --all-pairs";
     const double share = table_.policy().value(coverage_limits::share_of_training);
     if (redo == Redo::whole_plan && !repeats_the_plan(now, first.results, share))
       return "the retest must run the whole plan, for as long";

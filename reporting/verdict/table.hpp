@@ -61,6 +61,7 @@ class Table {
   const Delivery& delivery;
   std::deque<Row> rows;
   std::vector<RunQuantity> quantities;
+  std::vector<std::string> notes;
 
  private:
   void add_for_each_gpu(const Row& row);

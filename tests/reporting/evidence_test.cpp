@@ -31,6 +31,11 @@ void make_soak(Results& results, double seconds) {
   results.plan.flags = fmt::format("--soak={}", seconds);
 }
 
+/// An order is for a 1:1 network, which no run shows without a topology.
+acceptance::Topology one_switch_for(const std::string& hosts) {
+  return acceptance::parse_topology("SwitchName=leaf Nodes=" + hosts, "");
+}
+
 acceptance::Criteria with_waiver(const std::string& lines) {
   return {.waivers = acceptance::parse_waivers("[[waiver]]\nreason = 'known'\n" + lines, "w.toml")};
 }
@@ -53,7 +58,7 @@ TEST_CASE("hosts that ran one at a time are not accepted until the network has b
   Site site(4);
   for (const std::string& host : site.hosts()) site.submit({host});
   const acceptance::Criteria ordered{.order = {.adapters_per_host = 8, .adapter_gbps = 400, .oversubscription = 1},
-                                     .topology = acceptance::parse_topology("SwitchName=leaf Nodes=n[0-3]", "")};
+                                     .topology = one_switch_for("n[0-3]")};
   CHECK(result_of(site) == "INCOMPLETE: 0 of 4 nodes accepted; 4 untested (n[0-3])");
   CHECK(acceptance::judge(site.evidence, ordered).not_checked == std::vector<std::string>{"order", "fabric"});
   site.submit(hosts_to_retest(site));
@@ -68,6 +73,15 @@ TEST_CASE("two halves of a cluster need one run together") {
   CHECK(acceptance::judge(site.evidence, {}).coverage.value_or(Coverage{}).largest_job_nodes == 4);
   site.submit(hosts_to_retest(site));
   CHECK(result_of(site) == "PASS: 8 of 8 nodes accepted");
+}
+
+TEST_CASE("an order that states no ratio still needs the links of most hosts to be loaded at once") {
+  Site site(6);
+  site.submit({"n0", "n1", "n2"});
+  site.submit({"n3", "n4", "n5"});
+  site.submit(site.hosts()).fabric[0].bisection.clear();
+  const acceptance::Criteria ordered{.order = {.gpus_per_host = Site::gpus}, .topology = one_switch_for("n[0-5]")};
+  CHECK(acceptance::judge(site.evidence, ordered).not_checked == std::vector<std::string>{"order"});
 }
 
 TEST_CASE("a late node owes the soak") {
@@ -155,6 +169,7 @@ TEST_CASE("an absent host cannot be waived") {
   site.submit(site.hosts());
   acceptance::Criteria criteria = with_waiver("check = 'order'\nhost = 'n3'");
   criteria.order.hosts = {"n0", "n1", "n2", "n3"};
+  criteria.topology = one_switch_for("n[0-3]");
   CHECK(result_of(site, criteria) == "FAIL: 3 of 4 nodes accepted; 1 untested (n3)");
   CHECK(acceptance::judge(site.evidence, criteria).waivers.at(0).state == WaiverUse::State::refused);
 }
@@ -172,7 +187,8 @@ TEST_CASE("an ordered NVLink domain that the runs cannot show never passes") {
   Fleet trays(platforms().at("gb200_nvl72"), 6);
   trays.platform.trays_in_a_rack = 3;
   CHECK(status_of(trays.judge(1, {.order = {.gpus_per_nvlink_domain = 12}}), "order") == "pass");
-  const Verdict verdict = trays.judge(1, {.order = {.gpus_per_nvlink_domain = 72}});
+  const Verdict verdict =
+      trays.judge(1, {.order = {.gpus_per_nvlink_domain = 72}, .topology = one_switch_for("node[0000-0005]")});
   CHECK(verdict.outcome == Outcome::incomplete);
   CHECK(verdict.not_checked == std::vector<std::string>{"order"});
 }
@@ -328,7 +344,7 @@ TEST_CASE("an ordered storage rate is shown only by nearly all the hosts at once
 
 TEST_CASE("a run that takes no inventory does not undo what an inventory has shown") {
   Site site(4);
-  acceptance::Criteria criteria;
+  acceptance::Criteria criteria{.topology = one_switch_for("n[0-3]")};
   criteria.order.driver = site.submit(site.hosts()).inventory.hosts.front().driver;
   Results& later = site.submit(site.hosts());
   later.provenance.command = "collectives";

@@ -187,10 +187,12 @@ TEST_CASE("trays with slow NVLink are not cleared by a retest among themselves")
   CHECK(failures_after_retest() > 0);
 }
 
-TEST_CASE("pairs that are slow only in company warn, and no host is blamed") {
+TEST_CASE("pairs that are slow only in company name no part, and so give a note") {
   SimulatedFabric fleet(16, 1);
+  CHECK(testing::judge_run(fleet.measure(1)).notes.empty());
   fleet.screening_share = 0.6;
-  CHECK((fleet.judge().status == Status::warn && fleet.judge().hosts().empty()));
+  CHECK((fleet.judge().status == Status::pass && fleet.judge().hosts().empty()));
+  CHECK_THAT(testing::judge_run(fleet.measure(1)).notes.at(0), contains_text("slow while all ran at once"));
 }
 
 TEST_CASE("on CPUs only a gross fault counts, and its retests run one at a time") {

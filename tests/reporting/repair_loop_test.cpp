@@ -166,6 +166,7 @@ TEST_CASE("no node is accepted with a fault, and every repaired node can be clea
     std::mt19937 random(seed);
     Week week(6);
     week.criteria.order = acceptance::parse_order("hosts = 'n[0-5]'", "");
+    week.criteria.topology = acceptance::parse_topology("SwitchName=leaf Nodes=n[0-5]", "");
     const std::vector<std::string> all = keys_of(week.nodes);
     std::string events;
     for (int fault = 0; fault < 3; ++fault) week.nodes.at(all[random() % 6]).fault = static_cast<Fault>(random() % 9);

@@ -26,9 +26,12 @@ struct LeafAndSpine {
   int thin_leaf = -1;         ///< half of its uplinks are down
   int slow_rail = -1;         ///< the only rail on which those two have their fault; or -1 for all
   int slow_adapter = -1;
-  int thin_leaves = 1;       ///< `thin_leaf` is the first of this many
-  int weak_rails = 0;        ///< on the first so many rails, the leaves have a quarter of their uplinks
-  std::vector<int> cabling;  ///< [host]: its leaf, where `recabled` has drawn them
+  int thin_leaves = 1;        ///< `thin_leaf` is the first of this many
+  int weak_rails = 0;         ///< on the first so many rails, the leaves have a quarter of their uplinks
+  int stalling_leaf = -1;     ///< a test that leaves it has one iteration that takes five times as long
+  int stalling_adapter = -1;  ///< so does a test of this rank
+  double stall_chance = 1;    ///< that such a test has
+  std::vector<int> cabling;   ///< [host]: its leaf, where `recabled` has drawn them
 
   int leaf_of(int host) const {
     if (!cabling.empty()) return cabling[host];
@@ -80,8 +83,12 @@ struct LeafAndSpine {
         const std::vector<double> rates = share_links(turn, seed);
         for (std::size_t at = 0; at < turn.size(); ++at) {
           const double seconds = 0x1p29 / rates[at] * (0.98 + 0.04 * static_cast<double>(random()) * 0x1p-32);
-          analysis::record_pair(test, results.ranks, task->round,
-                                {.ranks = turn[at], .seconds = std::vector(6, static_cast<float>(seconds))},
+          PairTest pair{.ranks = turn[at], .seconds = std::vector(6, static_cast<float>(seconds))};
+          const bool may_stall =
+              std::ranges::count(turn[at], stalling_adapter) > 0 ||
+              (leaf_of(turn[at][0] / rails) == stalling_leaf) != (leaf_of(turn[at][1] / rails) == stalling_leaf);
+          if (may_stall && static_cast<double>(random()) * 0x1p-32 < stall_chance) pair.seconds[0] *= 5;
+          analysis::record_pair(test, results.ranks, task->round, pair,
                                 {adapter_of(turn[at][0]), adapter_of(turn[at][1])});
         }
       }

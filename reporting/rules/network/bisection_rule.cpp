@@ -31,6 +31,13 @@ constexpr Limit few_leaves_bonus{"bisection.added_for_two_leaves",
                                  std::nullopt,
                                  "Flows between few leaves collide less. This, over the square of the number of other "
                                  "leaves, is added to the share with collisions."};
+constexpr Limit crossing_by_chance{
+    "bisection.crossing_share_without_topology",
+    0.5,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "The least share of the pairs that chance sends across the spine. On two leaves, it is half."};
 constexpr Limit rail_standard_errors{
     "bisection.rail_standard_errors_count",
     2,
@@ -66,10 +73,8 @@ class ShareLimits {
     if (!criteria_.topology.empty())
       return rail.share * rail.crossing >= allowed_share(rail, 1) && !hides_weak_leaf(rail);
     if (is_uneven(rail)) return false;
-    // On two leaves, half of the pairs that chance draws stay inside a leaf, and put no load on the spine.
-    const Order& order = criteria_.order;
-    const bool orders_a_network = order.oversubscription > 0 || order.adapters_per_host > 0 || order.adapter_gbps > 0;
-    return rail.share >= even_share() * (orders_a_network ? 2 : 1);
+    // The pairs that stay inside a leaf put no load on the spine.
+    return rail.share * policy_.value(crossing_by_chance) >= even_share();
   }
 
  private:
@@ -81,7 +86,7 @@ class ShareLimits {
   bool hides_weak_leaf(const analysis::RailLoad& rail) const {
     if (!found_.slow_leaves.empty()) return false;
     const double error_of_a_leaf = rail.standard_error * std::sqrt(rail.leaves / 2.0);  // a pair leaves two
-    const double least = colliding_share_of(rail) - policy_.value(rail_standard_errors) * error_of_a_leaf;
+    const double least = allowed_share(rail, 1) - policy_.value(rail_standard_errors) * error_of_a_leaf;
     return std::ranges::any_of(found_.leaves, [&](const analysis::LeafLoad& leaf) { return leaf.share < least; });
   }
 
@@ -118,7 +123,7 @@ PartResult row_of_leaf(const analysis::LinkFault& leaf, const ShareLimits& limit
       .part = part_of_ranks(Part::Kind::network_switch, results, leaf.ranks, name),
       .detail = fmt::format("with all links busy, the pairs {} {} keep {:.0f}% of their rate, and {} {:.0f}%",
                             is_named ? "of" : "on", name, 100 * leaf.rate,
-                            is_named ? "those of like leaves" : "the others", 100 * leaf.expected.rate),
+                            is_named ? "those of other leaves" : "the others", 100 * leaf.expected.rate),
       .advice =
           "Drain nothing for this. A leaf that is slow only under load has lost uplinks: check which of its ports "
           "are up. Then retest all the hosts.",
@@ -126,11 +131,11 @@ PartResult row_of_leaf(const analysis::LinkFault& leaf, const ShareLimits& limit
   analysis::ExpectedRate expected = leaf.expected;
   if (limits.can_fail() && leaf.rate < limits.colliding_share()) {
     // Collisions hide a part of what a leaf has lost. One that is behind its peers and short of the order fails.
-    expected.fail_shortfall = std::min(expected.fail_shortfall, expected.warn_shortfall);
+    expected = expected.with_one_limit(Status::fail);
   } else if (!is_named && !limits.can_fail()) {
     expected = expected.only_warning();  // the others' leaves may just have fewer of the job's hosts
   }
-  grade(row, leaf.shortfall(), thresholds_of(expected));
+  grade(row, leaf.shortfall(), expected.thresholds);
   return row;
 }
 
@@ -179,14 +184,16 @@ std::optional<PartResult> gap_in_load(const analysis::Bisection& found, const Sh
   if (!found.loads_every_port)
     return PartResult{.detail = describe_load(found),
                       .advice = "The check 'fabric' names the ports that carried nothing."};
-  const auto is_in_doubt = [&](const analysis::RailLoad& rail) {
-    const bool fails = limits.can_fail() && limits.least_share(rail).crossed_by(rail.share);
-    const bool only_warns = !limits.can_fail() && criteria.order.oversubscription == 0;
-    return !fails && !only_warns && !limits.shows_the_order(rail);
-  };
-  if (std::ranges::none_of(found.rails, is_in_doubt)) return std::nullopt;
   const auto all_crossed = [](const analysis::RailLoad& rail) { return rail.crossing >= 1; };
   const bool pairs_crossed = !criteria.topology.empty() && std::ranges::all_of(found.rails, all_crossed);
+  // Where the hosts may be the limit, a shortfall only warns. That will do, unless the order states a ratio itself.
+  const bool warning_will_do = pairs_crossed && criteria.order.oversubscription == 0;
+  const auto is_in_doubt = [&](const analysis::RailLoad& rail) {
+    const bool falls_short = limits.least_share(rail).crossed_by(rail.share);
+    const bool is_settled = falls_short && (limits.can_fail() || warning_will_do);
+    return !is_settled && !limits.shows_the_order(rail);
+  };
+  if (std::ranges::none_of(found.rails, is_in_doubt)) return std::nullopt;
   return PartResult{
       .detail = fmt::format("{}, which does not show whether the network is {:g}:1, as ordered", describe_load(found),
                             limits.ordered_ratio()),
@@ -243,10 +250,11 @@ const Rule rules::bisection{
     .retest = {Redo::collectives, Load::any},
     .source = Source::ours,
     .value = "The pairs' rate with all links busy / their rate alone.",
-    .limits = {least_even_share, least_colliding_share, further_level_factor, few_leaves_bonus, rail_standard_errors,
-               load_limits::leaf_warns, load_limits::leaf_fails, load_limits::least_peer_leaves,
-               load_limits::standard_errors, load_limits::rails_explain_share, load_limits::uneven_above,
-               load_limits::uneven_pairings, load_limits::slow_pairings_share},
+    .limits = {least_even_share, least_colliding_share, further_level_factor, few_leaves_bonus, crossing_by_chance,
+               rail_standard_errors, load_limits::leaf_warns, load_limits::leaf_fails, load_limits::least_peer_leaves,
+               load_limits::leaf_least_ranks, load_limits::standard_errors, load_limits::rails_explain_share,
+               load_limits::uneven_above, load_limits::unluckiest_quantile, load_limits::spread_lower_quantile,
+               load_limits::spread_upper_quantile, load_limits::uneven_pairings, load_limits::slow_pairings_share},
     .of_run = bisection_of_run,
     .rests_on_speed = true,
 };

@@ -42,6 +42,34 @@ inline constexpr Limit switch_confirmed_paths{
     Source::ours,
     std::nullopt,
     "So many of those paths must be slow in a cross-check too. One alone is a fault of that path."};
+inline constexpr Limit switch_least_ends{
+    "fabric.switch_least_hosts_a_side_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "Those paths must have this many hosts on each side. If they all end at one, its own link is in doubt."};
+inline constexpr Limit cut_off_partners{
+    "fabric.cut_off_partners_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A host that is slow with this many good partners may be behind slow uplinks, so suspects must meet it."};
+inline constexpr Limit leaf_partners{
+    "fabric.leaf_partners_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A suspect that is slow with this many partners inside its leaf need not meet the others there."};
+inline constexpr Limit faster_few_partners{
+    "fabric.faster_few_partners_count",
+    8,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "If a few adapters are far ahead of their rail, each gets this many partners, to find others as fast."};
 inline constexpr Limit leaf_least_hosts{
     "fabric.leaf_least_hosts_count",
     3,
@@ -56,6 +84,20 @@ inline constexpr Limit stalled_tests{
     Source::ours,
     std::nullopt,
     "An adapter or a path is blamed once it has stalled in this many tests. Any host may pause once or twice."};
+inline constexpr Limit stall_partners{
+    "fabric.stall_partners_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "An adapter must have stalled with this many partners. With one, it may be the path."};
+inline constexpr Limit stall_repeats{
+    "fabric.stall_repeats_count",
+    8,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A path is run up to this often again, to tell an adapter that stalls from uplinks that do."};
 inline constexpr Limit stalling_rail_share{
     "fabric.stalling_rail_share",
     0.25,
@@ -69,7 +111,28 @@ inline constexpr Limit latency_partners{
     Unit::count,
     Source::ours,
     std::nullopt,
-    "An adapter's latency is judged after this many tests. With one, either end may be the slow one."};
+    "An adapter's latency must be high with this many partners. With one, either end may be the slow one."};
+inline constexpr Limit small_message_sizes{
+    "fabric.small_message_sizes_count",
+    3,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A host's small messages are judged by the median of this many sizes or more."};
+inline constexpr Limit usual_port_quantile{
+    "fabric.usual_port_quantile",
+    0.75,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "A rail's line rate is this quantile of its ports' rates. Faults only ever lower those."};
+inline constexpr Limit hosts_with_counters{
+    "fabric.usual_counters_share",
+    0.5,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "If more of the hosts than this give their ports' error counters, the others must too."};
 inline constexpr Limit crowded_pairs{"fabric.crowded_least_count",
                                      3,
                                      Unit::count,
@@ -84,7 +147,7 @@ inline constexpr Limit leaf_warns{"bisection.leaf_warn_above",
                                   Unit::fraction,
                                   Source::ours,
                                   warns_above,
-                                  "1 - a leaf's share / that of like leaves."};
+                                  "1 - a leaf's share / that of other leaves."};
 inline constexpr Limit leaf_fails{"bisection.leaf_fail_above", 0.25, Unit::fraction, Source::ours, fails_above};
 inline constexpr Limit least_peer_leaves{
     "bisection.least_peer_leaves_count",
@@ -92,7 +155,14 @@ inline constexpr Limit least_peer_leaves{
     Unit::count,
     Source::ours,
     std::nullopt,
-    "Leaves are compared if this many have the same size. Of two, either may be the odd one."};
+    "A leaf is compared with this many or more, itself included. Of two, either may be the odd one."};
+inline constexpr Limit leaf_least_ranks{
+    "bisection.leaf_least_ranks_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A leaf is blamed only if it has this many of the job's ranks. With one, it may be that rank's adapter."};
 inline constexpr Limit standard_errors{
     "bisection.standard_errors_count",
     5,
@@ -114,6 +184,20 @@ inline constexpr Limit uneven_above{
     Source::ours,
     std::nullopt,
     "A rail is uneven, as under static routing, if its unluckiest pairs are this far below its median."};
+inline constexpr Limit unluckiest_quantile{"bisection.unluckiest_quantile",
+                                           0.02,
+                                           Unit::fraction,
+                                           Source::ours,
+                                           std::nullopt,
+                                           "The quantile of a rail's shares that stands for its unluckiest pairs."};
+inline constexpr Limit spread_lower_quantile{
+    "bisection.spread_lower_quantile",
+    0.10,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "The spread among a leaf's pairs is 1 - this quantile of their shares / the next."};
+inline constexpr Limit spread_upper_quantile{"bisection.spread_upper_quantile", 0.90, Unit::fraction, Source::ours};
 inline constexpr Limit uneven_pairings{
     "bisection.uneven_pairings_count",
     24,

@@ -28,7 +28,7 @@ std::vector<WholeNetworkRate> rates_of_pass(const FabricTest& test, const Result
       if (then.bytes == result.bytes && static_cast<double>(then.bytes) >= limits.least_bytes)
         best = std::max(best, then.bus_bandwidth);
     }
-    if (best > 0) expected.push_back(limits.of_formula.at(best, analysis::Basis::peers).only_warning());
+    if (best > 0) expected.push_back(limits.formula.limits.at(best, analysis::Basis::peers).only_warning());
     rates.push_back(
         {"the " + collective_text(collective) + " across all hosts", result.bus_bandwidth, std::move(expected)});
   }
@@ -50,7 +50,7 @@ PartResult collectives_of_pass(const FabricTest& test, const Results& results, c
     PartResult row{.unit = "fraction",
                    .detail = subject + " " + describe_shortfall(rate, expected),
                    .conditions = {.across_hosts = true}};
-    grade(row, expected.shortfall_of(rate), thresholds_of(expected));
+    grade(row, expected.shortfall_of(rate), expected.thresholds);
     if (row.status == Status::pass)
       row.detail =
           fmt::format("{} reaches {}, where {} is expected", subject, rate_text(rate), rate_text(expected.rate));
@@ -60,7 +60,7 @@ PartResult collectives_of_pass(const FabricTest& test, const Results& results, c
     return {.status = Status::not_applicable,
             .detail = fmt::format(
                 "their speed is not judged without the pair tests and messages of {:g} MiB, or a site baseline",
-                limits.least_bytes_for_formula / 0x1p20)};
+                limits.formula.least_bytes / 0x1p20)};
   }
   PartResult row = worst_first.begin()->second;
   if (row.status == Status::pass) return row;
@@ -90,8 +90,11 @@ const Rule rules::collectives{
     .retest = {Redo::collectives, Load::any},
     .source = Source::ours,
     .value = "1 - a collective's bus bandwidth across all hosts / the one that follows from the pair tests.",
-    .limits = {formula_warns, formula_fails, least_formula_message, nccl_tests_limits::collapse_warns,
-               nccl_tests_limits::least_network, nccl_tests_limits::least_pcie, nccl_tests_limits::least_nvlink_share},
+    .limits = {formula_warns, formula_fails, least_formula_message, ring_step, ring_share_of_all_reduce,
+               least_hosts_for_all_reduce, nccl_tests_limits::collapse_warns, nccl_tests_limits::least_network,
+               nccl_tests_limits::least_pcie, nccl_tests_limits::least_nvlink_share,
+               nccl_tests_limits::least_for_each_rank, nccl_tests_limits::hosts_for_order,
+               nccl_tests_limits::runs_to_blame},
     .of_run = collectives_of,
     .of_other_files = speed_in_nccl_tests,
     .rests_on_speed = true,

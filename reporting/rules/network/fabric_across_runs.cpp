@@ -1,6 +1,7 @@
 // A run whose links are all slow alike shows it only beside another run. These are the rates that are compared.
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -53,6 +54,19 @@ std::string key_of_rail(const Rank& rank) { return fmt::format("rail {} of {}", 
 
 std::string key_of_host(Collective collective, const Rank& first_rank, std::size_t ranks) {
   return fmt::format("{} on {} of {}", name_of(collective), ranks, first_rank.gpu_name);
+}
+
+bool tests_path_again(const Results& retest, const Results& first, const Part& path) {
+  const auto is_end = [&](int rank) {
+    const Rank& now = retest.ranks[rank];
+    return std::ranges::any_of(path.ranks, [&](int end) {
+      const Rank& then = first.ranks[end];
+      return then.local_rank == now.local_rank && node_name(then.host) == node_name(now.host);
+    });
+  };
+  const auto takes_the_path = [&](const PairTest& pair) { return std::ranges::all_of(pair.ranks, is_end); };
+  return std::ranges::any_of(retest.fabric,
+                             [&](const FabricTest& test) { return std::ranges::any_of(test.pairs, takes_the_path); });
 }
 
 std::vector<Quantity> link_quantities(const FabricTest& test, const Results& results,

@@ -20,9 +20,7 @@ constexpr std::size_t most_links_told = 6;
 
 /// Smaller messages are held to no known rate, so they cannot clear a link that large ones found slow.
 void note_large_messages(Grades& grades, const FabricTest& test, const Policy& policy) {
-  const auto is_large = [&](std::int64_t bytes) {
-    return static_cast<double>(bytes) >= 0.99 * least_rated_bytes(policy);
-  };
+  const auto is_large = [&](std::int64_t bytes) { return analysis::reaches_size(bytes, least_rated_bytes(policy)); };
   const bool in_pairs = is_large(test.pair_bytes);
   const bool in_sweeps = std::ranges::any_of(
       test.sweeps, [&](const Sweep& sweep) { return std::ranges::any_of(sweep.cells, is_large, &SweepCell::bytes); });
@@ -52,7 +50,7 @@ class FabricJudgement {
 
   Grades judge() {
     add_slow_links();
-    add_crowding();
+    note_crowding();
     add_port_errors();
     add_gaps();
     add_untested_ports();
@@ -84,7 +82,7 @@ class FabricJudgement {
     double best_share = 0;
     for (const analysis::LinkFault& each : hosts_.faults) best_share = std::max(best_share, 1 - each.shortfall());
     return hosts_.faults.size() > 1 && short_ranks == results_.ranks.size() &&
-           1 - fault.shortfall() >= best_share * (1 - limits_.suspect_shortfall);
+           !limits_.is_slow(1 - fault.shortfall(), best_share);
   }
 
   /// The ports that a rank uses. `collectives` takes no inventory, and has them in its telemetry.
@@ -158,16 +156,14 @@ class FabricJudgement {
     const bool inside_host = fault.kind == analysis::LinkFault::Kind::inside_host;
     PartResult row{.unit = "fraction",
                    .part = part_at_fault(fault),
-                   .fault = inside_host ? "collective.slow" : "link.slow",
+                   .fault = fault_id(fault),
                    .detail = describe_fault(fault, subject_with_ports(fault), test_, results_.ranks),
                    .advice = std::string(advice_on(fault)),
                    .conditions = {.across_hosts = !inside_host}};
-    grade(row, fault.shortfall(), thresholds_of(fault.expected));
-    if (fault.stalls) row.fault = "link.stalls";
-    if (fault.small_messages) row.fault = inside_host ? "collective.latency" : "link.latency";
+    grade(row, fault.shortfall(), fault.expected.thresholds);
     // A retest of only the hosts below a switch would not cross its uplinks.
     row.conditions.whole_network = row.part.kind == Part::Kind::network_switch;
-    if (fault.small_messages || fault.expected.basis != analysis::Basis::peers) return row;
+    if (fault.symptom == analysis::Symptom::latency || fault.expected.basis != analysis::Basis::peers) return row;
     const Rank& first = results_.ranks[fault.ranks.front()];
     row.conditions.quantity =
         inside_host ? key_of_host(fault.collective, first, fault.ranks.size()) : key_of_rail(first);
@@ -185,18 +181,19 @@ class FabricJudgement {
     }
   }
 
-  /// `bisection` judges this, where it was measured.
-  void add_crowding() {
-    if (!test_.bisection.empty()) return;
-    const double most = policy_.value(crowding_warns) * pairs_.screened;
+  /// Sound static routes do this too, and it names no part. `bisection` judges it, where that was measured.
+  void note_crowding() {
+    const bool load_was_measured =
+        std::ranges::any_of(results_.fabric, [](const FabricTest& pass) { return !pass.bisection.empty(); });
+    const bool is_first_pass = &test_ == &results_.fabric.front();
     const bool is_a_pattern = pairs_.slow_only_in_company >= policy_.value(blame_limits::crowded_pairs);
-    if (limits_.shared_cpus || !is_a_pattern || pairs_.slow_only_in_company <= most) return;
-    grades_.add({.status = Status::warn,
-                 .detail = fmt::format("{} of {} pairs were slow while all ran at once, and well when retested",
-                                       pairs_.slow_only_in_company, pairs_.screened),
-                 .advice = "Pairs that slow each other share uplinks: check the oversubscription, adaptive routing and "
-                           "other jobs' traffic.",
-                 .conditions = {.across_hosts = true}});
+    if (limits_.shared_cpus || load_was_measured || !is_first_pass || !is_a_pattern) return;
+    const double share = static_cast<double>(pairs_.slow_only_in_company) / pairs_.screened;
+    if (!policy_.threshold(crowding_warns).crossed_by(share)) return;
+    grades_.notes.push_back(
+        fmt::format("{} of {} pairs of hosts were slow while all ran at once, and well when retested. They share "
+                    "uplinks: 'gpuaccept collectives' with --topology shows whether there are too few.",
+                    pairs_.slow_only_in_company, pairs_.screened));
   }
 
   Part owner_of(const PortCounter& counter) const {
@@ -313,7 +310,9 @@ class FabricJudgement {
     for (const PortCounter& counter : test_.counters) {
       if (counter.name != sent_bytes_counter && counter.after >= 0) unread.erase(counter.host);
     }
-    if (!test_.complete || unread.empty() || 2 * unread.size() >= hosts) return;
+    const double share_read = 1 - static_cast<double>(unread.size()) / static_cast<double>(hosts);
+    const bool most_were_read = share_read > policy_.value(blame_limits::hosts_with_counters);
+    if (!test_.complete || unread.empty() || !most_were_read) return;
     add_gap({},
             "the ports' error counters were read on the other hosts, and not on " + slurm_host_list(each_of(unread)),
             "Check that /sys/class/infiniband can be read inside the job.")
@@ -407,10 +406,19 @@ const Rule rules::fabric{
                blame_limits::path_margin,
                blame_limits::switch_slow_share,
                blame_limits::switch_confirmed_paths,
+               blame_limits::switch_least_ends,
+               blame_limits::cut_off_partners,
+               blame_limits::leaf_partners,
+               blame_limits::faster_few_partners,
                blame_limits::leaf_least_hosts,
                blame_limits::stalled_tests,
+               blame_limits::stall_partners,
+               blame_limits::stall_repeats,
                blame_limits::stalling_rail_share,
-               blame_limits::latency_partners},
+               blame_limits::latency_partners,
+               blame_limits::small_message_sizes,
+               blame_limits::usual_port_quantile,
+               blame_limits::hosts_with_counters},
     .of_run = fabric_of,
     .of_node = once_timed(fabric_of),
     .rests_on_speed = true,

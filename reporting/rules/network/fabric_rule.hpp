@@ -30,12 +30,13 @@ inline constexpr Limit least_message{"fabric.least_mib_count",
                                      "The smallest messages that are compared with peers, and with known rates."};
 inline constexpr Limit least_cpu_message{"fabric.cpu_least_mib_count", 1, Unit::mib, Source::ours};
 inline constexpr Limit least_rated_message{"fabric.known_rate_least_mib_count", 256, Unit::mib, Source::ours};
-inline constexpr Limit crowding_warns{"fabric.crowded_warn_above",
-                                      0.25,
-                                      Unit::fraction,
-                                      Source::ours,
-                                      warns_above,
-                                      "The share of pairs that are slow only while all run at once."};
+inline constexpr Limit crowding_warns{
+    "fabric.crowded_warn_above",
+    0.25,
+    Unit::fraction,
+    Source::ours,
+    warns_above,
+    "A note tells if more of the pairs than this are slow only while all run at once."};
 
 inline constexpr Limit small_messages_warn{"fabric.small_messages_warn_above",
                                            0.50,
@@ -61,6 +62,38 @@ inline constexpr Limit least_formula_message{"collectives.least_mib_count",
                                              Source::ours,
                                              std::nullopt,
                                              "The smallest messages that are held to the pair tests."};
+inline constexpr Limit ring_step{
+    "collectives.ring_step_microseconds",
+    5,
+    Unit::rate,
+    Source::ours,
+    std::nullopt,
+    "Allowed for each step of a ring. NCCL's model gives 1 to 3 on NVLink, and up to 14 between hosts."};
+inline constexpr Limit ring_share_of_all_reduce{
+    "collectives.ring_share_of_all_reduce",
+    0.75,
+    Unit::fraction,
+    Source::ours,
+    std::nullopt,
+    "Without an all-gather, a host's ring is taken to reach this share of its all-reduce, which NVLS speeds up."};
+inline constexpr Limit least_hosts_for_all_reduce{
+    "collectives.least_hosts_for_all_reduce_count",
+    4,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "On fewer hosts a healthy all-reduce falls short of the pair tests' rate, and can only warn."};
+
+analysis::FormulaLimits formula_limits(const Policy& policy);
+analysis::SwitchRules switch_rules(const Policy& policy);
+
+/// What a topology says of some hosts, each of which is one end of a link. A host may come several times.
+struct HostSwitches {
+  std::vector<analysis::NetworkSwitch>
+      switches;             ///< from the leaves up; only those that have some of them, and not all
+  bool one_switch = false;  ///< all of them share their leaf
+};
+HostSwitches switches_among(const Topology& topology, const std::vector<std::string>& hosts);
 
 /// For this run's hardware. They refer to `criteria`, which must outlive them.
 analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& results);
@@ -82,15 +115,14 @@ double least_rated_bytes(const Policy& policy);
 /// A pair's known rate where nothing but its ports limits it, in bytes per second.
 double known_pair_rate(const Policy& policy, double line_gbps);
 
-// The same limits on a shortfall, as the analysis holds them and as a check shows them.
-analysis::ExpectedRate limits_on_rate(const Thresholds& thresholds);
-Thresholds thresholds_of(const analysis::ExpectedRate& expected);
-
 /// For a link's shortfall.
 Thresholds link_thresholds(const Policy& policy, bool shared_cpus);
 
 /// For a pair's shortfall against `known_pair_rate`.
 Thresholds line_rate_thresholds(const Policy& policy, double line_gbps);
+
+/// Whether a retest has tried the path, on its rail. Other partners would be fast with its ends, repaired or not.
+bool tests_path_again(const Results& retest, const Results& first, const Part& path);
 
 /// Of ranks.
 std::ptrdiff_t most_on_a_host(const Results& results);
@@ -116,6 +148,12 @@ std::string describe_fault(const analysis::LinkFault& fault, const std::string& 
 
 /// "runs at a quarter of its rate (11.5 GB/s, where its peers reach 46.1 GB/s)"
 std::string describe_shortfall(double rate, const analysis::ExpectedRate& expected);
+
+/// "link.slow"
+std::string fault_id(const analysis::LinkFault& fault);
+
+/// "switch leaf3 (rail 5 of node[17-24])"; without a name, "the way between node[17-24] and the other hosts".
+std::string switch_text(const std::string& name, const std::string& below);
 
 /// "all-reduce"
 std::string collective_text(Collective collective);

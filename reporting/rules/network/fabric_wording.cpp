@@ -11,6 +11,7 @@ namespace gpuaccept::acceptance {
 namespace {
 
 using FaultKind = analysis::LinkFault::Kind;
+using analysis::Symptom;
 
 /// A link that has lost lanes or a generation runs at one of these simple shares.
 std::string share_text(double share) {
@@ -48,12 +49,11 @@ std::string rails_text(const std::set<int>& rails) {
   return fmt::format("rail{} {}", rails.size() > 1 ? "s" : "", fmt::join(rails, ", "));
 }
 
-std::string switch_text(const analysis::LinkFault& fault, const std::vector<Rank>& ranks) {
+std::string ranks_below_text(const analysis::LinkFault& fault, const std::vector<Rank>& ranks) {
   const std::set<int> rails = rails_at_fault(fault, ranks);
   const std::string hosts = slurm_host_list(each_of(fault.ranks, [&](int rank) { return ranks[rank].host; }));
   const std::string which = rails.size() == analysis::rails_of(ranks).size() ? "" : rails_text(rails) + " of ";
-  if (fault.switch_name.empty()) return fmt::format("the way between {}{} and the other hosts", which, hosts);
-  return fmt::format("switch {} ({}{})", fault.switch_name, which, hosts);
+  return which + hosts;
 }
 
 }  // namespace
@@ -61,6 +61,17 @@ std::string switch_text(const analysis::LinkFault& fault, const std::vector<Rank
 std::string rate_text(double bytes_per_second) {
   if (bytes_per_second < 1e9) return fmt::format("{:.1f} MB/s", bytes_per_second / 1e6);
   return fmt::format("{:.1f} GB/s", bytes_per_second / 1e9);
+}
+
+std::string switch_text(const std::string& name, const std::string& below) {
+  if (name.empty()) return fmt::format("the way between {} and the other hosts", below);
+  return fmt::format("switch {} ({})", name, below);
+}
+
+std::string fault_id(const analysis::LinkFault& fault) {
+  constexpr std::array symptoms{"slow", "stalls", "latency"};
+  return fmt::format("{}.{}", fault.kind == FaultKind::inside_host ? "collective" : "link",
+                     symptoms.at(static_cast<std::size_t>(fault.symptom)));
 }
 
 std::string collective_text(Collective collective) { return joined(words_of(name_of(collective)), "-"); }
@@ -83,12 +94,12 @@ std::string subject_of(const analysis::LinkFault& fault, const std::vector<std::
     case FaultKind::rail:
       return fmt::format("all of rail {}", first.local_rank);
     case FaultKind::network_switch:
-      return switch_text(fault, ranks);
+      return switch_text(fault.switch_name, ranks_below_text(fault, ranks));
     case FaultKind::inside_host:
       break;
   }
   return fmt::format("the {}{} inside {}", collective_text(fault.collective),
-                     fault.small_messages ? " of small messages" : "", first.host);
+                     fault.symptom == Symptom::latency ? " of small messages" : "", first.host);
 }
 
 std::string describe_shortfall(double rate, const analysis::ExpectedRate& expected) {
@@ -100,23 +111,22 @@ std::string describe_shortfall(double rate, const analysis::ExpectedRate& expect
 
 std::string describe_fault(const analysis::LinkFault& fault, const std::string& subject, const FabricTest& test,
                            const std::vector<Rank>& ranks) {
-  if (fault.small_messages && fault.kind != FaultKind::inside_host)
+  if (fault.symptom == Symptom::latency && fault.kind != FaultKind::inside_host)
     return fmt::format("{} takes {:.1f} us for a small message, where its peers take {:.1f} us", subject,
                        1e6 / fault.rate, 1e6 / fault.expected.rate);
-  if (!fault.stalls)
+  if (fault.symptom != Symptom::stalls)
     return subject + " " + describe_shortfall(fault.rate, fault.expected) + slow_port_remark(fault, test, ranks);
-  return fmt::format("{} stalls again and again ({} over all its iterations, where the usual one reaches {})", subject,
+  return fmt::format("{} stalls again and again ({} over all its iterations, where its peers reach {})", subject,
                      rate_text(fault.rate), rate_text(fault.expected.rate));
 }
 
 std::string_view advice_on(const analysis::LinkFault& fault) {
-  if (fault.small_messages && fault.kind != FaultKind::inside_host)
+  if (fault.symptom == Symptom::latency && fault.kind != FaultKind::inside_host)
     return "An adapter with a high latency: check its host's CPU governor and C-states, and that the rank runs near "
            "its GPU.";
-  if (fault.stalls) {
+  if (fault.symptom == Symptom::stalls) {
     return "A link that stalls is losing packets or flapping: read its port's error counters and the switch's log, "
-           "then "
-           "clean, reseat or swap its cable.";
+           "then clean, reseat or swap its cable.";
   }
   if (fault.may_be_adapters) {
     return "These hosts are slow with good partners, but too few tests paired them with each other to tell their own "

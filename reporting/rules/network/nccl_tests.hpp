@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -33,6 +34,26 @@ inline constexpr Limit least_nvlink_share{
     Source::ours,
     std::nullopt,
     "Inside a host with NVLink, it warns under this share of the published rate of a ring."};
+inline constexpr Limit least_for_each_rank{
+    "collectives.least_for_each_rank_mib_count",
+    1,
+    Unit::mib,
+    Source::ours,
+    std::nullopt,
+    "The floors apply from this much for each rank. With less, a long ring times its latency."};
+inline constexpr Limit hosts_for_order{"collectives.share_of_hosts_for_order",
+                                       0.5,
+                                       Unit::fraction,
+                                       Source::ours,
+                                       std::nullopt,
+                                       "A run on more of the hosts than this must reach the order's bus bandwidth."};
+inline constexpr Limit runs_to_blame{
+    "collectives.runs_to_blame_count",
+    2,
+    Unit::count,
+    Source::ours,
+    std::nullopt,
+    "A host fails if this many runs with other partners point at it. With one, it may be the path."};
 }  // namespace nccl_tests_limits
 
 /// A test of some hosts together.
@@ -42,15 +63,17 @@ struct HostTrial {
 };
 
 struct HostsAtFault {
-  std::set<std::string> sure;    ///< bad alone, or with several partners
-  std::set<std::string> likely;  ///< the only host left, but the path to it could be at fault as well
+  std::set<std::string> sure;
+  std::set<std::string> likely;  ///< trials point at it, but a path or a switch could be at fault as well
+  std::vector<Part> switches;
+  /// By the hosts of a bad trial: the position of the switch that explains it.
+  std::map<std::vector<std::string>, std::size_t> switch_of_trial;
 
-  bool explains(const std::vector<std::string>& hosts) const;
+  bool names(const std::string& host) const { return sure.contains(host) || likely.contains(host); }
 };
 
-/// A good trial clears its hosts. A host is named when it is the only one of a bad trial that is left, or the only one
-/// that several bad trials share.
-HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials);
+/// analysis::find_faulty_ends(), with hosts as the ends. Switches are considered if `topology` is not null.
+HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials, const Policy& policy, const Topology* topology);
 
 Grades speed_in_nccl_tests(const Case& the_case);
 Grades integrity_in_nccl_tests(const Case& the_case);

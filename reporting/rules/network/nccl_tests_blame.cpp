@@ -1,6 +1,7 @@
 // Whom the runs of nccl-tests point at. A run tells only of all its hosts together.
 #include <map>
 
+#include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/rules/network/nccl_tests.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
@@ -11,7 +12,7 @@ namespace {
 using HostSet = std::vector<std::string>;
 
 /// Wrong values come and go, so a clean run does not clear the very hosts of a wrong one.
-HostsAtFault sources_of_wrong_values(const Diagnosis& logs) {
+HostsAtFault sources_of_wrong_values(const Diagnosis& logs, const Policy& policy) {
   std::vector<HostTrial> trials;
   std::set<HostSet> wrong;
   for (const InputSummary& input : logs.inputs) {
@@ -22,7 +23,7 @@ HostsAtFault sources_of_wrong_values(const Diagnosis& logs) {
     }
   }
   std::erase_if(trials, [&](const HostTrial& trial) { return !trial.bad && wrong.contains(*trial.hosts); });
-  return hosts_at_fault(trials);
+  return hosts_at_fault(trials, policy, nullptr);
 }
 
 Grades wrong_values_in(const InputSummary& input, const HostsAtFault& sources) {
@@ -59,46 +60,57 @@ Grades wrong_values_in(const InputSummary& input, const HostsAtFault& sources) {
   return grades;
 }
 
-}  // namespace
-
-bool HostsAtFault::explains(const std::vector<std::string>& hosts) const {
-  return std::ranges::any_of(hosts,
-                             [&](const std::string& host) { return sure.contains(host) || likely.contains(host); });
+/// Each host of the trials, sorted. Its position is its number as an end.
+HostSet hosts_in(const std::vector<HostTrial>& trials) {
+  std::set<std::string> hosts;
+  for (const HostTrial& trial : trials) hosts.insert(trial.hosts->begin(), trial.hosts->end());
+  return each_of(hosts);
 }
 
-HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials) {
-  std::set<std::string> cleared;
-  std::set<HostSet> bad;
+/// Repeats on the same hosts count once.
+std::vector<analysis::Trial> numbered_trials(const std::vector<HostTrial>& trials, const HostSet& hosts) {
+  const auto number_of = [&](const std::string& host) {
+    return static_cast<int>(std::ranges::lower_bound(hosts, host) - hosts.begin());
+  };
+  std::set<std::pair<std::vector<int>, bool>> distinct;
   for (const HostTrial& trial : trials) {
-    if (!trial.bad) cleared.insert(trial.hosts->begin(), trial.hosts->end());
-    if (trial.bad && !trial.hosts->empty()) bad.insert(*trial.hosts);
+    if (!trial.hosts->empty()) distinct.emplace(each_of(*trial.hosts, number_of), trial.bad);
   }
-  const auto is_left = [&](const std::string& host) { return !cleared.contains(host); };
+  return each_of(distinct, [](const auto& each) { return analysis::Trial{each.first, each.second}; });
+}
+
+}  // namespace
+
+HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials, const Policy& policy, const Topology* topology) {
+  if (std::ranges::none_of(trials, &HostTrial::bad)) return {};
+  const HostSet hosts = hosts_in(trials);
+  const std::vector<analysis::Trial> numbered = numbered_trials(trials, hosts);
+  const HostSwitches network = topology == nullptr ? HostSwitches{} : switches_among(*topology, hosts);
+  const analysis::Wiring wiring{network.switches, network.one_switch, switch_rules(policy)};
+  const analysis::SearchRules rules{.least_weight = static_cast<int>(policy.value(nccl_tests_limits::runs_to_blame))};
+  const analysis::Blame blame = analysis::find_faulty_ends(numbered, rules, topology == nullptr ? nullptr : &wiring);
+
+  const auto name_of_end = [&](int end) { return hosts[end]; };
   HostsAtFault found;
-  // Hosts that are all bad, each by itself, share a cause.
-  if (cleared.empty() && bad.size() > 1 &&
-      std::ranges::all_of(bad, [](const HostSet& hosts) { return hosts.size() == 1; }))
-    return found;
-  for (const HostSet& hosts : bad) {
-    if (std::ranges::count_if(hosts, is_left) != 1) continue;
-    const std::string& host = *std::ranges::find_if(hosts, is_left);
-    if (hosts.size() == 1 || !found.likely.insert(host).second) found.sure.insert(host);
+  for (const analysis::BlamedPart& end : blame.ends) found.sure.insert(hosts[end.ends.front()]);
+  for (const int end : blame.likely) found.likely.insert(hosts[end]);
+  for (const analysis::BlamedPart& part : blame.switches) {
+    const HostSet below = each_of(part.ends, name_of_end);
+    if (part.may_be_ends) {
+      found.likely.insert(below.begin(), below.end());
+      continue;
+    }
+    const std::size_t place = found.switches.size();
+    found.switches.push_back({.kind = Part::Kind::network_switch,
+                              .hosts = {below.begin(), below.end()},
+                              .name = switch_text(part.switch_name, slurm_host_list(below))});
+    for (const analysis::Trial* trial : part.trials) found.switch_of_trial[each_of(trial->ends, name_of_end)] = place;
   }
-  std::erase_if(bad, [&](const HostSet& hosts) { return found.explains(hosts); });
-  std::map<std::string, std::size_t> appearances;
-  for (const HostSet& hosts : bad) {
-    for (const std::string& host : hosts) appearances[host] += is_left(host) ? 1 : 0;
-  }
-  std::erase_if(appearances, [&](const auto& entry) { return entry.second < bad.size(); });
-  // With no good trial, the shared host may only be the one that every test was run against.
-  if (bad.size() > 1 && appearances.size() == 1)
-    (cleared.empty() ? found.likely : found.sure).insert(appearances.begin()->first);
-  std::erase_if(found.likely, [&](const std::string& host) { return found.sure.contains(host); });
   return found;
 }
 
 Grades integrity_in_nccl_tests(const Case& the_case) {
-  const HostsAtFault sources = sources_of_wrong_values(the_case.evidence.logs);
+  const HostsAtFault sources = sources_of_wrong_values(the_case.evidence.logs, the_case.criteria.policy);
   Grades grades;
   for (const InputSummary& input : the_case.evidence.logs.inputs) {
     if (!input.nccl_tests) continue;

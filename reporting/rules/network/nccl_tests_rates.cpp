@@ -15,8 +15,7 @@ namespace {
 
 using Point = NcclTestsRun::Point;
 
-/// Cut into blocks, a size comes out a little under the one that was asked for.
-bool reaches(const Point& point, double bytes) { return static_cast<double>(point.bytes) >= 0.99 * bytes; }
+bool reaches(const Point& point, double bytes) { return analysis::reaches_size(point.bytes, bytes); }
 
 bool is_pair_test(const NcclTestsRun& run) {
   return run.hosts.size() == 2 && run.ranks == 2 &&
@@ -91,9 +90,8 @@ std::optional<PartResult> NcclTestsStandards::against_own_curve(const NcclTestsR
 
 std::optional<PartResult> NcclTestsStandards::against_floor(const NcclTestsRun& run) {
   using namespace nccl_tests_limits;
-  // With under 1 MiB for each rank, a long ring times its latency.
-  const double least_bytes =
-      std::max<double>(policy_.value(link_limits::least_message), static_cast<double>(run.ranks) / run.groups) * 0x1p20;
+  const double mib_for_ranks = policy_.value(least_for_each_rank) * run.ranks / run.groups;
+  const double least_bytes = std::max(policy_.value(link_limits::least_message), mib_for_ranks) * 0x1p20;
   if (!reaches(run.curve.back(), least_bytes)) return std::nullopt;
   const Point peak = std::ranges::max(run.curve, {}, &Point::bus_gb_per_second);
 
@@ -130,21 +128,19 @@ std::vector<analysis::ExpectedRate> NcclTestsStandards::rates_from_network(const
   const double line_rate = known_pair_rate(policy_, line_gbps);
   if (shape.hosts == 2 && shape.gpus_per_host == 1 &&
       (shape.collective == Collective::all_reduce || shape.collective == Collective::send_receive)) {
-    if (line_rate == 0 || static_cast<double>(shape.bytes) < 0.99 * least_rated_bytes(policy_)) return {};
+    if (line_rate == 0 || !analysis::reaches_size(shape.bytes, least_rated_bytes(policy_))) return {};
     // The table does not show a PCIe card's own link, which may be the limit.
-    const analysis::ExpectedRate expected =
-        limits_on_rate(line_rate_thresholds(policy_, line_gbps)).at(line_rate, analysis::Basis::line_rate);
+    const analysis::ExpectedRate expected{line_rate, analysis::Basis::line_rate,
+                                          line_rate_thresholds(policy_, line_gbps)};
     return {links_of(gpu_name).nvlink ? expected : expected.only_warning()};
   }
   const auto measured = pair_rates_.find(gpu_name);
   const double pair_rate = measured != pair_rates_.end() ? measured->second : line_rate;
   const double ring_rate = shape.gpus_per_host == 1 ? INFINITY : links_of(gpu_name).ring_gb_per_second * 1e9;
-  if (pair_rate == 0 || ring_rate == 0 ||
-      static_cast<double>(shape.bytes) < 0.99 * policy_.value(least_formula_message) * 0x1p20)
-    return {};
+  const analysis::FormulaLimits formula = formula_limits(policy_);
+  if (pair_rate == 0 || ring_rate == 0 || !analysis::reaches_size(shape.bytes, formula.least_bytes)) return {};
   std::vector<analysis::ExpectedRate> rates = analysis::rates_from_pair_rate(
-      shape, pair_rate, std::max(1.0, shape.gpus_per_host * std::min(1.0, adapters_per_gpu)), ring_rate,
-      limits_on_rate(policy_.thresholds(formula_fails, formula_warns)));
+      shape, pair_rate, std::max(1.0, shape.gpus_per_host * std::min(1.0, adapters_per_gpu)), ring_rate, formula);
   for (analysis::ExpectedRate& each : rates) {
     if (measured == pair_rates_.end()) each.basis = analysis::Basis::line_rate;
   }
@@ -162,7 +158,9 @@ std::vector<analysis::ExpectedRate> NcclTestsStandards::known_rates(const analys
     }
   }
   // The order's rate is promised for all the GPUs of the cluster.
-  if (2 * static_cast<std::size_t>(shape.hosts) <= fleet_hosts_ || shape.gpus_per_host < criteria_.order.gpus_per_host)
+  const bool has_most_hosts =
+      shape.hosts > policy_.value(nccl_tests_limits::hosts_for_order) * static_cast<double>(fleet_hosts_);
+  if (!has_most_hosts || shape.gpus_per_host < criteria_.order.gpus_per_host)
     std::erase_if(expected, [](const analysis::ExpectedRate& each) { return each.basis == Basis::order; });
   if (shape.hosts > 1) append(expected, rates_from_network(shape, gpu_name));
   return expected;
@@ -183,7 +181,7 @@ std::optional<PartResult> NcclTestsStandards::against_known_rates(const NcclTest
   const double rate = largest.bus_gb_per_second * 1e9;
   const analysis::ExpectedRate strictest = analysis::strictest(expected, rate);
   PartResult row{.unit = "fraction", .detail = describe_shortfall(rate, strictest)};
-  grade(row, strictest.shortfall_of(rate), thresholds_of(strictest));
+  grade(row, strictest.shortfall_of(rate), strictest.thresholds);
   if (row.status == Status::pass)
     row.detail = fmt::format("reaches {}, where {} is expected", point_text(largest), rate_text(strictest.rate));
   return row;

@@ -87,13 +87,13 @@ std::optional<PartResult> compare_at(std::int64_t bytes, const std::vector<Timed
 Grades compare_like_runs(LikeRuns& runs, const Policy& policy) {
   Grades doubts;
   constexpr int most_rounds = 8;
-  const double least_bytes = 0.99 * policy.value(link_limits::least_message) * 0x1p20;
+  const double least_bytes = policy.value(link_limits::least_message) * 0x1p20;
   std::vector<TimedRun*> left = each_of(runs, [](TimedRun& timed) { return &timed; });
   for (int round = 0; round < most_rounds; ++round) {
     std::map<std::int64_t, std::size_t, std::greater<>> runs_by_size;
     for (const TimedRun* timed : left) {
       for (const NcclTestsRun::Point& point : timed->run->curve) {
-        if (static_cast<double>(point.bytes) >= least_bytes) ++runs_by_size[point.bytes];
+        if (analysis::reaches_size(point.bytes, least_bytes)) ++runs_by_size[point.bytes];
       }
     }
     const auto enough = [&](const auto& size) { return 2 * size.second > left.size(); };
@@ -113,21 +113,26 @@ Grades compare_like_runs(LikeRuns& runs, const Policy& policy) {
 }
 
 /// `slow` has the worst first.
-Grades rows_of_slow_runs(const std::vector<const TimedRun*>& slow, const LikeRuns& runs) {
+Grades rows_of_slow_runs(const std::vector<const TimedRun*>& slow, const LikeRuns& runs, const Criteria& criteria) {
   std::vector<HostTrial> trials;
   for (const TimedRun& timed : runs) {
     if (timed.row) trials.push_back({&timed.run->hosts, falls_short(timed.status)});
   }
-  const HostsAtFault at_fault = hosts_at_fault(trials);
+  const HostsAtFault at_fault = hosts_at_fault(trials, criteria.policy, &criteria.topology);
+  const auto is_named = [&](const std::string& host) { return at_fault.names(host); };
   std::map<std::string, bool> fails_by_host;
+  std::map<std::size_t, Status> status_by_switch;
   std::optional<Status> unexplained;
   std::vector<std::string> clauses;
   for (const TimedRun* timed : slow) {
     clauses.push_back(subject_of(*timed) + " " + timed->row->detail);
-    if (!at_fault.explains(timed->run->hosts) && !unexplained) unexplained = timed->status;
+    if (const auto known = at_fault.switch_of_trial.find(timed->run->hosts); known != at_fault.switch_of_trial.end()) {
+      status_by_switch.try_emplace(known->second, timed->status);
+    } else if (!unexplained && std::ranges::none_of(timed->run->hosts, is_named)) {
+      unexplained = timed->status;
+    }
     for (const std::string& host : timed->run->hosts) {
-      if (at_fault.explains({host}))
-        fails_by_host[host] |= timed->status == Status::fail && at_fault.sure.contains(host);
+      if (is_named(host)) fails_by_host[host] |= timed->status == Status::fail && at_fault.sure.contains(host);
     }
   }
   PartResult row = *slow.front()->row;
@@ -142,6 +147,12 @@ Grades rows_of_slow_runs(const std::vector<const TimedRun*>& slow, const LikeRun
     row.advice =
         "The slow runs point at these hosts. Run 'gpuaccept collectives' on them with a good host: it names the "
         "adapter or the link.";
+    grades.add(row);
+  }
+  for (const auto& [place, status] : status_by_switch) {
+    row.status = status;
+    row.part = at_fault.switches[place];
+    row.advice = fmt::format("Drain nothing for this. The slow runs all cross {}: check those uplinks.", row.part.name);
     grades.add(row);
   }
   // A run that fails is a failure of the links that it used, also where its hosts are only likely to be at fault.
@@ -207,7 +218,7 @@ Grades speed_in_nccl_tests(const Case& the_case) {
       if (!timed.row) unjudged.push_back(subject_of(timed));
     }
     std::ranges::stable_sort(slow, std::greater(), [](const TimedRun* timed) { return severity(timed->status); });
-    if (!slow.empty()) grades.add(rows_of_slow_runs(slow, runs));
+    if (!slow.empty()) grades.add(rows_of_slow_runs(slow, runs, the_case.criteria));
     runs = LikeRuns();
   }
   if (!passed.empty()) grades.add({.status = Status::pass, .detail = first_few(passed, 1)});

@@ -146,12 +146,12 @@ class DomainJudgement {
                                             : whole_domain(domain);
     const std::string subject =
         fault.kind == adapter ? name_of_rank(results_, fault.ranks[0]) : hosts_text(fault.ranks);
-    blame(fault.small_messages ? "link.latency" : "link.slow", part, fault.status(),
+    blame(fault_id(fault), part, fault.status(),
           describe_fault(fault, "NVLink from " + subject + " to other trays",
                          {.adapters = std::vector<Adapter>(results_.ranks.size())}, results_.ranks),
           "Slow NVLink between trays: check 'nvidia-smi nvlink --status', then the cable cartridge and the switch "
           "trays.");
-    if (!fault.small_messages) keep_reference(fault.ranks.front(), fault.expected);
+    if (fault.symptom != analysis::Symptom::latency) keep_reference(fault.ranks.front(), fault.expected);
   }
 
   /// Notes on the latest row what a retest must reach.
