@@ -74,6 +74,9 @@ void open_gpu(runtime::Job& job, const models::Gpu& gpu, bool use_graph, runtime
   device.make_plain_backend = [=] {
     return models::make_cuda_backend(gpu, {.use_graph = use_graph, .fuse_epilogues = false, .deterministic = true});
   };
+  device.make_deterministic_backend = [=] {
+    return models::make_cuda_backend(gpu, {.use_graph = use_graph, .deterministic = true});
+  };
   device.make_reference = [] { return models::make_cpu_backend(1); };
   device.connect = [&job](const collectives::Group& group) {
     return collectives::make_nccl_communicator(job.control(), group);

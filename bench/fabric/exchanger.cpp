@@ -44,6 +44,13 @@ void Exchanger::join(const collectives::Group& group, Index bytes) {
   job_.note_progress();
 }
 
+void Exchanger::join_devices_group(const std::vector<int>& ranks, Index bytes) {
+  leave();
+  communicator_ = device_.communicator.get();
+  members_ = ranks;
+  fill_source(bytes / float_bytes);
+}
+
 void Exchanger::fill_source(Index count) {
   position_ = static_cast<int>(std::ranges::find(members_, job_.rank()) - members_.begin());
   // A value is under twice this, and a float holds every whole number up to 2^24.
@@ -123,35 +130,43 @@ std::vector<Exchanger::Block> Exchanger::blocks_of(Collective collective, Index 
   return blocks;
 }
 
-std::int64_t Exchanger::count_wrong(const Block& block, const float* on_device, Index count) {
-  float* const staged = floats_in(staging_);
+std::int64_t Exchanger::count_wrong(const Block& block, Index first, std::span<const float> values) const {
   std::int64_t wrong = 0;
-  for (Index done = 0; done < count; done += staging_floats_) {
-    const Index staged_count = std::min(staging_floats_, count - done);
-    backend_.download(staged, on_device + done, staged_count * float_bytes);
-    // A period at a time, so that the inner loop has no division and vectorises.
-    for (Index at = 0; at < staged_count;) {
-      const Index phase = (block.first + done + at) % pattern_period;
-      const Index run = std::min(pattern_period - phase, staged_count - at);
-      int wrong_in_run = 0;
-      for (Index i = 0; i < run; ++i)
-        wrong_in_run += staged[at + i] == block.scale * pattern_[phase + i] + block.offset ? 0 : 1;
-      wrong += wrong_in_run;
-      at += run;
-    }
+  // A period at a time, so that the inner loop has no division and vectorises.
+  for (Index at = 0; at < std::ssize(values);) {
+    const Index phase = (block.first + first + at) % pattern_period;
+    const Index run = std::min(pattern_period - phase, std::ssize(values) - at);
+    int wrong_in_run = 0;
+    for (Index i = 0; i < run; ++i)
+      wrong_in_run += values[at + i] == block.scale * pattern_[phase + i] + block.offset ? 0 : 1;
+    wrong += wrong_in_run;
+    at += run;
   }
   return wrong;
 }
 
+// One download may hold many blocks, since a large job has thousands of small ones.
 Exchanger::Mistakes Exchanger::check(Collective collective, Index count) {
-  Mistakes mistakes;
-  const float* on_device = floats_in(target_);
-  for (const Block& block : blocks_of(collective, count)) {
-    if (const std::int64_t wrong = count_wrong(block, on_device, count); wrong > 0) {
-      mistakes.sender = mistakes.values == 0 && block.sender >= 0 ? members_[block.sender] : -1;
-      mistakes.values += wrong;
+  const std::vector<Block> blocks = blocks_of(collective, count);
+  const Index total = std::ssize(blocks) * count;
+  std::vector<std::int64_t> wrong(blocks.size());
+  for (Index first = 0; first < total; first += staging_floats_) {
+    const std::span<float> staged(floats_in(staging_), std::min(staging_floats_, total - first));
+    backend_.download(staged.data(), floats_in(target_) + first, std::ssize(staged) * float_bytes);
+    for (Index at = 0; at < std::ssize(staged);) {
+      const Index block = (first + at) / count;
+      const Index place = (first + at) % count;
+      const Index run = std::min(count - place, std::ssize(staged) - at);
+      wrong[block] += count_wrong(blocks[block], place, staged.subspan(at, run));
+      at += run;
     }
-    on_device += count;
+  }
+  Mistakes mistakes;
+  for (std::size_t block = 0; block < blocks.size(); ++block) {
+    if (wrong[block] == 0) continue;
+    const int sender = blocks[block].sender;
+    mistakes.sender = mistakes.values == 0 && sender >= 0 ? members_[sender] : -1;
+    mistakes.values += wrong[block];
   }
   job_.note_progress();
   return mistakes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "bench/runtime/device.hpp"
@@ -21,6 +22,8 @@ class Exchanger {
   /// Leaves the last group, and fills the first `bytes` of the source for this one. Every rank calls this together; one
   /// that sits out gives an empty group. The whole job uses the device's own communicator.
   void join(const collectives::Group& group, models::Index bytes);
+  /// The same for the group of the device's own communicator. This rank may call it alone.
+  void join_devices_group(const std::vector<int>& ranks, models::Index bytes);
   void leave() { own_communicator_.reset(); }
   const std::vector<int>& members() const { return members_; }
 
@@ -51,7 +54,8 @@ class Exchanger {
   void fill_source(models::Index count);
   float offset_of(int position) const;
   std::vector<Block> blocks_of(Collective collective, models::Index count) const;
-  std::int64_t count_wrong(const Block& block, const float* on_device, models::Index count);
+  /// `values` are those of the block from its `first` on.
+  std::int64_t count_wrong(const Block& block, models::Index first, std::span<const float> values) const;
 
   runtime::Job& job_;
   runtime::Device& device_;

@@ -53,6 +53,8 @@ void add_setting(Settings& settings, std::string_view key, const toml::node& val
     words.push_back(fmt::format("--{}={}", name, as_word(value, key)));
   } else if (as_switch(value, key)) {
     words.push_back("--" + name);
+  } else if (name == "checked") {
+    words.emplace_back("--unchecked");  // since a soak is checked unless it says otherwise
   }
 }
 

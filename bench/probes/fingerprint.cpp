@@ -23,6 +23,7 @@ Fingerprinter::Fingerprinter(runtime::Job& job, const runtime::Device& device,
 // Flash attention may have no deterministic engine, and the unfused form takes more memory than training will.
 void Fingerprinter::plan() {
   backend_ = device_.make_plain_backend();
+  spec_.checked = false;                   // so that its weights are trained, as in any other test's fingerprint
   spec_.bucket_type = models::DType::f32;  // bf16 would round a small error away
 
   const auto too_large = [&] { return models::build_program(spec_).arena_bytes > allowed_bytes_; };

@@ -15,6 +15,7 @@ models::Communicate communicate_by(collectives::Communicator& link) {
     switch (op.kind) {
       case models::CollectiveOp::Kind::all_reduce:
         if (op.to.type == models::DType::bf16) return link.all_reduce_bf16(to, op.to.count, stream);
+        if (from != to) return exchange(collectives::Operation::all_reduce, op.to.count);
         return link.all_reduce(static_cast<float*>(to), op.to.count, stream);
       case models::CollectiveOp::Kind::all_gather:  // which only copies, so any four bytes can pass for a float
         return exchange(collectives::Operation::all_gather, op.from.bytes() / size_of(models::DType::f32));

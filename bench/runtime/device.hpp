@@ -21,6 +21,8 @@ struct Device {
   std::function<std::unique_ptr<collectives::Communicator>(const collectives::Group&)> connect;
   /// A second back end on the same device that is deterministic, and fuses no epilogue.
   std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
+  /// One that is deterministic, and otherwise as fast as `backend`. Empty where that one is deterministic itself.
+  std::function<std::unique_ptr<models::Backend>()> make_deterministic_backend;
   /// The CPU, to check a GPU against. Empty when the device is the CPU itself.
   std::function<std::unique_ptr<models::Backend>()> make_reference;
   Drills drills;

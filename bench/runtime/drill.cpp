@@ -4,6 +4,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 
 #include <fmt/format.h>
@@ -19,6 +20,7 @@ struct DrillForm {
   std::string name;
   std::vector<std::string> keys;
   std::string example;
+  std::vector<std::string> choices;  ///< further keys, of which it takes exactly one
 };
 
 /// In the order of Drill::Kind.
@@ -26,7 +28,8 @@ const std::vector<DrillForm>& drill_forms() {
   static const std::vector<DrillForm> forms{{"slow", {"rank", "factor"}, "slow:rank=2,factor=1.5"},
                                             {"corrupt", {"rank"}, "corrupt:rank=1"},
                                             {"hang", {"rank"}, "hang:rank=1"},
-                                            {"kill", {"rank"}, "kill:rank=1"}};
+                                            {"kill", {"rank"}, "kill:rank=1"},
+                                            {"glitch", {"rank"}, "glitch:rank=1,step=20", {"step", "rate"}}};
   return forms;
 }
 
@@ -44,12 +47,14 @@ double number_in(const std::string& value) {
 std::map<std::string, std::string> drill_settings(const std::string& text, const DrillForm& form) {
   const std::size_t colon = text.find(':');
   std::map<std::string, std::string> settings;
+  std::vector<std::string> known = form.keys;
+  append(known, form.choices);
   for (const std::string& setting : split(colon == std::string::npos ? "" : text.substr(colon + 1), ',')) {
     const std::size_t equals = setting.find('=');
     const std::string key = lower_case(trimmed(setting.substr(0, equals)));
-    if (key != "host" && std::ranges::find(form.keys, key) == form.keys.end()) {
-      refuse_drill(text, fmt::format("{} takes no '{:.20}'.{} Write it as {}", form.name, key,
-                                     did_you_mean(key, form.keys), form.example));
+    if (key != "host" && std::ranges::find(known, key) == known.end()) {
+      refuse_drill(text, fmt::format("{} takes no '{:.20}'.{} Write it as {}", form.name, key, did_you_mean(key, known),
+                                     form.example));
     }
     const std::string value = equals == std::string::npos ? "" : trimmed(setting.substr(equals + 1));
     if (!settings.emplace(key, value).second) {
@@ -61,15 +66,46 @@ std::map<std::string, std::string> drill_settings(const std::string& text, const
   for (const std::string& key : form.keys) {
     if (!settings.contains(key)) refuse_drill(text, fmt::format("{} is missing. Write it as {}", key, form.example));
   }
+  const auto chosen =
+      std::ranges::count_if(form.choices, [&](const std::string& key) { return settings.contains(key); });
+  if (!form.choices.empty() && chosen != 1)
+    refuse_drill(text, fmt::format("give either {}. Write it as {}", joined(form.choices, " or "), form.example));
   return settings;
+}
+
+constexpr double most_drill_steps = 1e12;
+
+void read_glitch(const std::string& text, const std::map<std::string, std::string>& settings, Drill& drill) {
+  if (settings.contains("rate")) {
+    drill.rate = number_in(settings.at("rate"));
+    if (!(drill.rate >= 1 / most_drill_steps && drill.rate <= 1))
+      refuse_drill(text, "rate must be a share of the steps, above 0 and at most 1; 0.001 strikes one in 1,000");
+    return;
+  }
+  const double step = number_in(settings.at("step"));
+  if (!(step >= 1 && step <= most_drill_steps) || step != std::floor(step))
+    refuse_drill(text, "step must be a whole number from 1");
+  drill.step = static_cast<std::int64_t>(step);
 }
 
 }  // namespace
 
 std::string Drill::text() const {
+  std::string setting;
+  if (kind == Kind::slow) setting = fmt::format(",factor={}", factor);
+  if (kind == Kind::glitch) setting = step > 0 ? fmt::format(",step={}", step) : fmt::format(",rate={}", rate);
   return fmt::format("{}:{}{}", drill_forms().at(static_cast<std::size_t>(kind)).name,
-                     host.empty() ? fmt::format("rank={}", rank) : "host=" + host,
-                     kind == Kind::slow ? fmt::format(",factor={}", factor) : "");
+                     host.empty() ? fmt::format("rank={}", rank) : "host=" + host, setting);
+}
+
+bool Drill::strikes(std::int64_t timed_step) const {
+  if (step > 0) return timed_step == step;
+  const auto period_start = [&](double period) { return static_cast<std::int64_t>(std::ceil(period / rate)); };
+  const double period = std::floor(static_cast<double>(timed_step - 1) * rate);
+  const auto length =
+      static_cast<std::uint64_t>(std::max<std::int64_t>(1, period_start(period + 1) - period_start(period)));
+  const std::uint64_t place = models::random_bits(rank, static_cast<std::uint64_t>(period)) % length;
+  return timed_step - 1 == period_start(period) + static_cast<std::int64_t>(place);
 }
 
 Drill parse_drill(const std::string& text) {
@@ -85,6 +121,7 @@ Drill parse_drill(const std::string& text) {
   if (!(rank >= 0 && rank <= 1e9) || rank != std::floor(rank)) refuse_drill(text, "rank must be a whole number from 0");
   Drill drill{static_cast<Drill::Kind>(form - drill_forms().begin()), static_cast<int>(rank)};
   if (settings.contains("host")) drill.host = settings.at("host");
+  if (drill.kind == Drill::Kind::glitch) read_glitch(text, settings, drill);
   if (settings.contains("factor")) {
     drill.factor = number_in(settings.at("factor"));
     if (!(drill.factor > 1 && drill.factor <= 100)) {
@@ -109,7 +146,9 @@ Drills::Drills(Job& job, const std::vector<Drill>& drills, SharedResults& result
     if (drill.rank >= job.size()) {
       throw AgreedError(fmt::format("--inject {}: this job's ranks are 0 to {}", drill.text(), job.size() - 1), true);
     }
+    has_glitch_ = has_glitch_ || drill.kind == Drill::Kind::glitch;
     if (drill.rank == job.rank()) {
+      if (drill.kind == Drill::Kind::glitch) glitches_.push_back(drill);
       slowdown_ *= drill.factor;
       corrupts_ = corrupts_ || drill.kind == Drill::Kind::corrupt;
       if (drill.kind == Drill::Kind::hang || drill.kind == Drill::Kind::kill) end_ = drill.kind;
@@ -124,6 +163,18 @@ Drills::Drills(Job& job, const std::vector<Drill>& drills, SharedResults& result
 
 std::function<void()> Drills::on_compute(models::Backend& backend, std::function<void()> launch) const {
   return slowdown_ == 1 ? std::move(launch) : backend.instruments().stretch(std::move(launch), slowdown_);
+}
+
+std::function<void(std::int64_t)> Drills::before_timed_steps(const models::Executor& executor) const {
+  if (glitches_.empty()) return [](std::int64_t /*step*/) {};
+  constexpr std::uint32_t lowest_bit = 1;
+  const models::Memory mask = executor.backend().allocate_staging(sizeof lowest_bit);
+  std::memcpy(mask.get(), &lowest_bit, sizeof lowest_bit);
+  return [this, mask, &executor](std::int64_t step) {
+    if (std::ranges::none_of(glitches_, [&](const Drill& glitch) { return glitch.strikes(step); })) return;
+    executor.backend().instruments().copy_later(executor.addresses().of(executor.program().glitch_mask), mask.get(),
+                                                sizeof lowest_bit);
+  };
 }
 
 void Drills::in_training() const {

@@ -5,19 +5,25 @@
 #include <vector>
 
 #include "bench/runtime/job.hpp"
-#include "models/backend/backend.hpp"
+#include "models/backend/executor.hpp"
 
 // Faults made on purpose, to show that they are found. Nothing that measures or judges is told of them.
 namespace gpuaccept::runtime {
 
 struct Drill {
-  enum class Kind : std::uint8_t { slow, corrupt, hang, kill };
+  enum class Kind : std::uint8_t { slow, corrupt, hang, kill, glitch };
 
   Kind kind = Kind::slow;
   int rank = 0;
   double factor = 1;  ///< for `slow`
   std::string host;   ///< in place of `rank`: the first rank of that host
+  // A `glitch` has one of these two.
+  std::int64_t step = 0;  ///< from 1, through the repeats of each test
+  double rate = 0;
 
+  /// Whether a `glitch` strikes this timed step. With a rate, it strikes once in each 1 / rate steps, at a seeded
+  /// place.
+  bool strikes(std::int64_t timed_step) const;
   /// As parse_drill() reads it.
   std::string text() const;
 };
@@ -35,6 +41,10 @@ class Drills {
 
   /// Wraps what launches timed compute.
   std::function<void()> on_compute(models::Backend& backend, std::function<void()> launch) const;
+  /// Whether any rank has a glitch, for which every rank's step needs room.
+  bool has_glitch() const { return has_glitch_; }
+  /// Returns a function to call before each timed step is launched, with its number.
+  std::function<void(std::int64_t)> before_timed_steps(const models::Executor& executor) const;
   /// Is given floats on the device that have just been computed.
   void on_results(models::Backend& backend, float* values) const;
   /// Is called once training is under way.
@@ -44,6 +54,8 @@ class Drills {
   std::optional<Drill::Kind> end_;  ///< `hang` or `kill`
   double slowdown_ = 1;
   bool corrupts_ = false;
+  bool has_glitch_ = false;
+  std::vector<Drill> glitches_;  ///< this rank's
   mutable unsigned flips_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "bench/fabric/collective_check.hpp"
 #include "bench/probes/gpu_probes.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
@@ -52,6 +53,9 @@ class TrainingRun {
     fingerprinter_.emplace(job, device, workload, session_.memory_budget().allowed_bytes);
     fingerprinter_->take(session_.results());
 
+    if (workload.record.checked && device.make_deterministic_backend)
+      job.on_each_rank([&] { other_backend_ = device.make_deterministic_backend(); });
+    swap_backends();
     for (const TimedTest& test : tests) {
       const int nccl_sms = connect_groups(test);  // first, so that the memory budget sees what NCCL has taken
       // The size of a shard depends on that of the group.
@@ -64,6 +68,7 @@ class TrainingRun {
       if (&test != &tests.back()) session_.screen_nodes();
     }
     trainer_.reset();
+    swap_backends();
     const probes::ProbeSpec hot{training::capabilities_of(session_.assignment().ranks), workload.spec.shape.tiny,
                                 session_.memory_budget().allowed_bytes};
     probes::probe_hot_gpus(job, device, hot, tests.back().teams.test_name, session_.recorder().criteria(),
@@ -91,6 +96,11 @@ class TrainingRun {
     if (set_aside_) std::swap(set_aside_, session_.device().communicator);
   }
 
+  /// Between the usual one and the deterministic one, if the workload needs that.
+  void swap_backends() {
+    if (other_backend_) std::swap(other_backend_, session_.device().backend);
+  }
+
   void run_test(training::Trainer& trainer, TimedTest test, int nccl_sms) {
     runtime::Job& job = session_.job();
     test.teams.nccl_sms = nccl_sms;
@@ -103,6 +113,10 @@ class TrainingRun {
       swap_communicators();
       session_.look_for_faults();
     };
+    fabric::CollectiveCheck known_values(job, session_.device(), test.teams.group_of(job.rank()),
+                                         trainer.workload().size == "tiny" || session_.own().shares_gpu);
+    if (test.teams.groups.front().size() > 1)
+      test.timing.check_collectives = [&](std::int64_t step) { return known_values.run(step, session_.results()); };
     test.timing.after_wrong_result = [&] { session_.look_for_faults(); };
     if (session_.own().has_gpu() && !session_.own().shares_gpu) {
       test.timing.after_slowdown = [&](std::int64_t step, double step_seconds) {
@@ -134,6 +148,7 @@ class TrainingRun {
   Session& session_;
   const Allocation& allocation_;
   std::unique_ptr<collectives::Communicator> set_aside_;  ///< the whole job's, while the device has a test's own
+  std::unique_ptr<models::Backend> other_backend_;
   std::optional<probes::Fingerprinter> fingerprinter_;
   std::optional<training::Trainer> trainer_;
 };

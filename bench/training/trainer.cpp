@@ -47,9 +47,12 @@ std::vector<int> Teams::ranks() const {
 
 void Trainer::set_up(ResolvedWorkload workload, const MemoryBudget& budget) {
   workload_ = std::move(workload);
+  workload_.spec.can_glitch = device_.drills.has_glitch();
   plan_step(job_, device_, workload_, budget, executor_);
-  job_.on_each_rank(
-      [&] { timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss)); });
+  job_.on_each_rank([&] {
+    timer_.emplace(device_, executor_->addresses().of<float>(executor_->program().graph.loss));
+    before_timed_step_ = device_.drills.before_timed_steps(*executor_);
+  });
 }
 
 void Trainer::check_tuning(runtime::SharedResults& results) {
@@ -83,6 +86,7 @@ std::string Trainer::describe_work() const {
 }
 
 void Trainer::reset(int ranks) {
+  if (checker_) return checker_->reset(ranks);
   executor_->reset(models::random_bits(workload_.spec.seed, job_.rank()), workload_.record.fixed_batch, ranks);
 }
 
@@ -123,20 +127,22 @@ std::uint64_t Trainer::weights_checksum() {
   return digest;
 }
 
-void Trainer::run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped) {
+void Trainer::run_steps(bool together, const std::function<void()>& launch_step, std::span<StepSample> samples,
+                        const std::function<void(std::size_t)>& stepped) {
   const std::vector<int> group = together ? teams_.group_of(job_.rank()) : std::vector{job_.rank()};
   reset(static_cast<int>(group.size()));
   job_.control().barrier();
   // Hosts leave a barrier at slightly different times, and the first step would be charged for that.
   job_.exchange_with(group, [&] {
     if (together) device_.backend->launch(models::Lane::compute, rendezvous_);
-    timer_->run(together ? step_together_ : step_alone_, samples, stepped);
+    timer_->run(launch_step, samples, stepped);
   });
 }
 
 std::vector<StepSample> Trainer::run_steps(bool together, std::int64_t count, runtime::Progress& progress) {
   std::vector<StepSample> samples(count);
-  run_steps(together, samples, [&](std::size_t /*finished*/) { progress.advance(); });
+  run_steps(together, together ? step_together_ : step_alone_, samples,
+            [&](std::size_t /*finished*/) { progress.advance(); });
   return samples;
 }
 
@@ -170,7 +176,8 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   std::ranges::nth_element(samples, middle, {}, &StepSample::seconds);
   const double step_seconds = job_.control().largest(middle->seconds);
   const auto steps_in = [&](double seconds) { return static_cast<std::int64_t>(std::ceil(seconds / step_seconds)); };
-  if (timing.duration_seconds) return steps_in(*timing.duration_seconds / timing.repeats);
+  const int runs_of_each = checker_ && checker_->replays_every_segment() ? 2 : 1;
+  if (timing.duration_seconds) return steps_in(*timing.duration_seconds / timing.repeats / runs_of_each);
   return std::max(default_steps, steps_in(least_repeat_seconds));
 }
 
@@ -183,6 +190,7 @@ TrainingTest Trainer::empty_test() const {
   test.nccl_sms = teams_.nccl_sms;
   test.ranks = teams_.ranks();
   test.groups = static_cast<int>(teams_.groups.size());
+  if (checker_) test.checked_ranks = checker_->empty_record(test.ranks);
   return test;
 }
 
@@ -204,7 +212,13 @@ void Trainer::run_solo(std::int64_t steps, runtime::SharedResults& results) {
 double Trainer::run_segment(const LiveSegment::Place& place, std::int64_t count, std::size_t drill_step,
                             runtime::Progress& progress, runtime::SharedResults& results) {
   const std::span<StepSample> samples = live_.begin(place, count);
-  run_steps(true, samples, [&](std::size_t finished) {
+  if (checker_) checker_->begin_segment(course_.steps_done);
+  std::int64_t launched = course_.steps_done;
+  const auto launch_step = [&] {
+    before_timed_step_(++launched);
+    checker_ ? checker_->launch_and_log(step_together_) : step_together_();
+  };
+  run_steps(true, launch_step, samples, [&](std::size_t finished) {
     live_.note_finished(finished, job_.seconds());
     progress.advance();
     if (finished == drill_step) device_.drills.in_training();
@@ -221,6 +235,20 @@ double Trainer::run_segment(const LiveSegment::Place& place, std::int64_t count,
   course_.went_wrong = runtime::broadcast(job_.control(), wrong) || course_.went_wrong;
   course_.steps_done += count;
   return own.summary.median_seconds;
+}
+
+void Trainer::check_segment(std::int64_t count, const Timing& timing, runtime::SharedResults& results) {
+  if (!checker_) return;
+  // First, since a wrong collective would explain a sharded step's wrong gradients in any checkpoint that has those.
+  const bool wrong_collective = timing.check_collectives && timing.check_collectives(course_.steps_done);
+  const auto replay = [&] {
+    std::vector<StepSample> untimed(count);
+    run_steps(
+        true, [&] { checker_->launch_and_log(step_together_); }, untimed,
+        [&](std::size_t /*finished*/) { job_.note_progress(); });
+  };
+  const bool wrong_step = checker_->compare(replay, communicate(), results);
+  course_.went_wrong = course_.went_wrong || wrong_collective || wrong_step;
 }
 
 void Trainer::look_for_slowdown(double step_seconds, const Timing& timing) {
@@ -262,6 +290,7 @@ void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::in
     const std::int64_t count = std::min(course_.segment_steps, steps - place.first_step);
     const bool was_wrong = course_.went_wrong;
     const double step_seconds = run_segment(place, count, drill_step, progress, results);
+    check_segment(count, timing, results);
     place.first_step += count;
     if (is_long && count == course_.segment_steps && timing.after_slowdown) look_for_slowdown(step_seconds, timing);
     if (timing.duration_seconds) {
@@ -286,6 +315,9 @@ void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults&
   constexpr std::int64_t least_segment_steps = 10;
   teams_ = std::move(teams);
   course_ = {.segment_steps = steps_per_segment};
+  if (workload_.spec.checked)
+    checker_.emplace(job_, device_, *executor_, workload_, teams_.groups, teams_.group_of(job_.rank()),
+                     steps_per_segment);
   const std::int64_t steps = warm_up(timing);
   if (timing.duration_seconds) {
     const double steps_per_second = static_cast<double>(steps * timing.repeats) / *timing.duration_seconds;
@@ -299,6 +331,8 @@ void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults&
     });
   }
   course_.window_steps = runtime::broadcast(job_.control(), course_.window_steps);
+  // NCCL takes memory at a collective's first use, which in a repeat would look like a leak.
+  if (checker_ && timing.check_collectives) timing.check_collectives(0);
   run_solo(std::min(steps, most_solo_steps), results);
   const int position = live_.next_test();
   const auto goes_on = [&] {
@@ -313,6 +347,7 @@ void Trainer::measure(Teams teams, const Timing& timing, runtime::SharedResults&
     run_repeat({.test = course_.window_steps > 0 ? -1 : position, .repeat = repeat}, timing, steps, results);
     if (timing.after_repeat) timing.after_repeat(repeat);
   }
+  if (!checker_ && timing.check_collectives) timing.check_collectives(course_.steps_done);
   if (job_.leads())
     results.with([](Results& all) { resize_steps(all.training.back(), longest_repeat(all.training.back())); });
   // NCCL will not close a communicator while a graph that uses it lives.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bench/runtime/progress.hpp"
+#include "bench/training/step_checker.hpp"
 #include "bench/training/step_timer.hpp"
 #include "bench/training/workload.hpp"
 
@@ -22,6 +23,9 @@ struct Timing {
   // On every rank, between two segments of a long repeat.
   std::function<void(std::int64_t step, double step_seconds)> after_slowdown;
   std::function<void()> after_wrong_result;
+  /// On every rank, around each segment of a checked test and at the end of any other. Returns whether it found a
+  /// fault.
+  std::function<bool(std::int64_t steps_done)> check_collectives;
 };
 
 /// Who trains with whom in one test: disjoint groups of one size, all at once.
@@ -72,13 +76,16 @@ class Trainer {
   /// Returns how many steps each repeat will have; by the clock, how many it should take.
   std::int64_t warm_up(const Timing& timing);
   /// From the seeded weights. With `together`, the steps all-reduce, and all devices start at once.
-  void run_steps(bool together, std::span<StepSample> samples, const std::function<void(std::size_t)>& stepped);
+  void run_steps(bool together, const std::function<void()>& launch_step, std::span<StepSample> samples,
+                 const std::function<void(std::size_t)>& stepped);
   std::vector<StepSample> run_steps(bool together, std::int64_t count, runtime::Progress& progress);
   TrainingTest empty_test() const;
   void run_solo(std::int64_t steps, runtime::SharedResults& results);
   /// Returns its median step.
   double run_segment(const LiveSegment::Place& place, std::int64_t count, std::size_t drill_step,
                      runtime::Progress& progress, runtime::SharedResults& results);
+  /// After a segment of a checked test.
+  void check_segment(std::int64_t count, const Timing& timing, runtime::SharedResults& results);
   void look_for_slowdown(double step_seconds, const Timing& timing);
   void run_repeat(LiveSegment::Place place, const Timing& timing, std::int64_t steps, runtime::SharedResults& results);
 
@@ -89,8 +96,10 @@ class Trainer {
   Teams teams_;
   std::optional<models::Executor> executor_;
   std::optional<StepTimer> timer_;
+  std::optional<StepChecker> checker_;  ///< of the test that is being measured, if it is checked
   models::Kernel rendezvous_;
   std::function<void()> step_together_, step_alone_;
+  std::function<void(std::int64_t)> before_timed_step_;
 
   /// Of the test that is being measured.
   struct Course {

@@ -54,6 +54,18 @@ std::string what_would_fit(models::ProgramSpec spec, Index allowed_bytes) {
   return fmt::format("No batch would fit: a batch of {} needs {}", spec.shape.batch, memory_text(needed_bytes(spec)));
 }
 
+/// The model's own shape, unless that is to be checked and has no deterministic attention that fits. On an H100 that
+/// needs workspace for the whole matrix of scores, and the unfused form keeps the matrix of every layer. The same
+/// tokens are then cut into shorter samples.
+models::ModelShape default_shape_of(const WorkloadRequest& request, const Capabilities& capabilities, bool has_flash) {
+  models::ModelShape shape = request.tiny.value_or(!capabilities.gpu) ? request.model.tiny : request.model.full;
+  const Index longest = has_flash ? 2048 : 512;
+  if (!request.checked || request.seq_length || shape.seq_length <= longest) return shape;
+  shape.batch *= shape.seq_length / longest;
+  shape.seq_length = longest;
+  return shape;
+}
+
 }  // namespace
 
 using models::Precision;
@@ -79,14 +91,21 @@ bool Capabilities::flash_attention(Precision precision) const {
 
 Capabilities capabilities_of(const std::vector<Rank>& ranks) {
   constexpr int ampere = 8;
+  constexpr int hopper = 9;
   constexpr int blackwell = 10;
+  constexpr int blackwell_for_desktops = 12;
   constexpr double first_with_fp8 = 8.9;
-  Capabilities all{
-      .gpu = std::ranges::all_of(ranks, &Rank::has_gpu), .ampere_or_later = true, .fp8 = true, .block_scales = true};
+  Capabilities all{.gpu = std::ranges::all_of(ranks, &Rank::has_gpu),
+                   .ampere_or_later = true,
+                   .fp8 = true,
+                   .block_scales = true,
+                   .deterministic_flash = true};
   for (const Rank& rank : ranks) {
-    all.ampere_or_later = all.ampere_or_later && std::atoi(rank.compute_capability.c_str()) >= ampere;
+    const int major = std::atoi(rank.compute_capability.c_str());
+    all.ampere_or_later = all.ampere_or_later && major >= ampere;
+    all.deterministic_flash = all.deterministic_flash && major >= hopper && major < blackwell_for_desktops;
     all.fp8 = all.fp8 && std::atof(rank.compute_capability.c_str()) >= first_with_fp8;
-    all.block_scales = all.block_scales && std::atoi(rank.compute_capability.c_str()) >= blackwell;
+    all.block_scales = all.block_scales && major >= blackwell;
     if (const auto batch = acceptance::recommended_batch(rank.gpu_name)) {
       all.recommended_batch = std::min(*batch, all.recommended_batch.value_or(*batch));
     }
@@ -96,17 +115,19 @@ Capabilities capabilities_of(const std::vector<Rank>& ranks) {
 
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities) {
   const models::Model& model = request.model;
-  const models::ModelShape& defaults = request.tiny.value_or(!capabilities.gpu) ? model.tiny : model.full;
+  const Precision default_precision = capabilities.offers(model.default_precision) ? model.default_precision
+                                      : capabilities.gpu                           ? Precision::fp16
+                                                                                   : Precision::fp32;
+  const Precision precision = capabilities.gpu ? request.precision.value_or(default_precision) : Precision::fp32;
+  const bool lacks_deterministic_flash = request.checked && capabilities.gpu && !capabilities.deterministic_flash;
+  const bool has_flash = capabilities.flash_attention(precision) && !lacks_deterministic_flash;
+  const models::ModelShape defaults = default_shape_of(request, capabilities, has_flash);
   const models::Index default_batch =
       std::min<models::Index>(defaults.batch, capabilities.recommended_batch.value_or(defaults.batch));
   const models::ModelShape shape{
       defaults.tiny, request.batch.value_or(default_batch), request.classes.value_or(defaults.classes),
       request.seq_length.value_or(defaults.seq_length), request.layers.value_or(defaults.layers)};
 
-  const Precision default_precision = capabilities.offers(model.default_precision) ? model.default_precision
-                                      : capabilities.gpu                           ? Precision::fp16
-                                                                                   : Precision::fp32;
-  const Precision precision = capabilities.gpu ? request.precision.value_or(default_precision) : Precision::fp32;
   if (precision == Precision::fp8 && !capabilities.fp8) {
     throw InputError(
         "--precision fp8 needs GPUs of compute capability 8.9 or later, such as the L40S, H100 or B200; use bf16");
@@ -128,11 +149,12 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
   return {.spec = {.model = model,
                    .shape = shape,
                    .precision = precision,
-                   .fused_attention = capabilities.flash_attention(precision),
+                   .fused_attention = has_flash,
                    .reserve_workspace = capabilities.gpu,
                    .learning_rate = static_cast<float>(learning_rate),
                    .seed = request.seed,
-                   .bucket_type = narrow_buckets ? models::DType::bf16 : models::DType::f32},
+                   .bucket_type = narrow_buckets ? models::DType::bf16 : models::DType::f32,
+                   .checked = request.checked},
           .record = {.model = model.name,
                      .size = shape.tiny ? "tiny" : "full",
                      .precision = std::string(name_of(precision)),
@@ -148,7 +170,9 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
                      .fixed_batch = request.fixed_batch,
                      .gradient_buckets = narrow_buckets ? "bf16" : "fp32",
                      .layers = static_cast<int>(shape.layers),
-                     .shard = sharded ? "full" : "none"}};
+                     .shard = sharded ? "full" : "none",
+                     .checked = request.checked},
+          .first_batch = request.first_batch};
 }
 
 ResolvedWorkload ResolvedWorkload::in_group(std::size_t size, std::size_t position) const {

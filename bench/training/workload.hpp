@@ -19,6 +19,8 @@ struct WorkloadRequest {
   bool fixed_batch = false;
   bool narrow_buckets = false;
   std::optional<bool> sharded;
+  bool checked = false;
+  std::int64_t first_batch = 0;  ///< of a checked test whose batch is fixed
 };
 
 /// What every one of the job's devices can do.
@@ -27,7 +29,8 @@ struct Capabilities {
   bool ampere_or_later = false;
   std::optional<int> recommended_batch;  ///< for a small card
   bool fp8 = false;
-  bool block_scales = false;  ///< Blackwell's MXFP8 and NVFP4
+  bool block_scales = false;         ///< Blackwell's MXFP8 and NVFP4
+  bool deterministic_flash = false;  ///< cuDNN's flash attention has a backward pass that repeats itself
 
   bool offers(models::Precision precision) const;
   bool flash_attention(models::Precision precision) const;
@@ -42,6 +45,7 @@ Capabilities capabilities_of(const std::vector<Rank>& ranks);
 struct ResolvedWorkload {
   models::ProgramSpec spec;
   Workload record;
+  std::int64_t first_batch = 0;
 
   bool is_sharded() const { return record.shard == "full"; }
   /// For one of the ranks that train together. It changes nothing unless the workload is sharded.

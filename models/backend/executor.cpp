@@ -39,13 +39,14 @@ Kernel Executor::bind(const CollectiveOp& op, const Communicate& communicate) co
   };
 }
 
-std::function<void()> Executor::step_launcher(const Communicate& communicate) {
+std::function<void()> Executor::step_launcher(const Communicate& communicate,
+                                              const std::function<void(const Op&)>& after_op) {
   auto kernels = std::make_shared<std::vector<Kernel>>(step_kernels_);
   for (std::size_t i = 0; i < kernels->size(); ++i) {
     const auto* collective = std::get_if<CollectiveOp>(&program_.step[i].action);
     if (collective != nullptr && communicate) (*kernels)[i] = bind(*collective, communicate);
   }
-  return [this, kernels] {
+  return [this, kernels, after_op] {
     for (std::size_t i = 0; i < kernels->size(); ++i) {
       const Instruction& instruction = program_.step[i];
       if (const auto* signal = std::get_if<Signal>(&instruction.action)) {
@@ -54,6 +55,7 @@ std::function<void()> Executor::step_launcher(const Communicate& communicate) {
         events_[await->event]->await(instruction.lane);
       } else if (const Kernel& kernel = (*kernels)[i]) {
         backend_.launch(instruction.lane, kernel);
+        if (after_op && instruction.lane == Lane::compute) after_op(std::get<Op>(instruction.action));
       }
     }
   };
@@ -63,11 +65,22 @@ void Executor::reset(std::uint64_t data_key, bool fixed_batch, int ranks) {
   const Graph& graph = program_.graph;
   const StepState state{.data_key = data_key,
                         .batch_stride = fixed_batch ? 0U : 1U,
-                        .gradient_scale = 1 / (graph.loss_scale * static_cast<float>(ranks))};
+                        .gradient_scale = 1 / (graph.loss_scale * static_cast<float>(ranks)),
+                        .ranks = static_cast<float>(ranks)};
   backend_.upload(addresses_.of(graph.state), &state, sizeof state);
   for (const Constant& constant : graph.constants)
     write_tensor(backend_, addresses_, constant.tensor, constant.values());
   for (const Kernel& kernel : reset_kernels_) backend_.launch(Lane::compute, kernel);
+}
+
+void Executor::go_to_batch(std::uint64_t batch_number) {
+  backend_.upload(&addresses_.of<StepState>(program_.graph.state)->batch_number, &batch_number, sizeof batch_number);
+}
+
+void Executor::clear() {
+  const Tensor arena{.buffer = 0, .count = program_.arena_bytes / size_of(DType::f32)};
+  clear_kernel_ = backend_.prepare(RandomUniform{.out = arena}, {{arena_.get()}, {}});
+  backend_.launch(Lane::compute, clear_kernel_);
 }
 
 std::vector<float> Executor::read(const Tensor& tensor) { return read_tensor(backend_, addresses_, tensor); }

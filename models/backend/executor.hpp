@@ -20,10 +20,16 @@ class Executor {
   void prepare();
 
   /// Returns a function that launches one step. With no `communicate`, the step leaves out its collectives.
-  std::function<void()> step_launcher(const Communicate& communicate);
+  /// `after_op` is called as each op has been launched on the compute lane.
+  std::function<void()> step_launcher(const Communicate& communicate,
+                                      const std::function<void(const Op&)>& after_op = {});
   Kernel bind(const CollectiveOp& op, const Communicate& communicate) const;
   /// Back to the seeded weights and the first batch. `ranks` is how many gradients each all-reduce will sum.
   void reset(std::uint64_t data_key, bool fixed_batch, int ranks);
+  /// After a reset: the next step takes this batch, counted from 0.
+  void go_to_batch(std::uint64_t batch_number);
+  /// Before a reset: zeroes all the memory, as it was at first.
+  void clear();
 
   std::vector<float> read(const Tensor& tensor);
   Backend& backend() const { return backend_; }
@@ -36,6 +42,7 @@ class Executor {
   Memory arena_;
   Addresses addresses_;
   std::vector<std::unique_ptr<Event>> events_;
+  Kernel clear_kernel_;
   std::vector<Kernel> reset_kernels_;
   std::vector<Kernel> step_kernels_;  ///< by instruction; empty for those that are no op
 };

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "models/graph/random.hpp"
+#include "models/graph/step_checks.hpp"
 #include "models/graph/tensor.hpp"
 
 // One op is one fused library call, or the few kernels of one fused pass. Everything is row-major: images are
@@ -385,11 +386,59 @@ class AdamStep {
   float gradient_scale_, kept_, rate_, variance_scale_;
 };
 
+// The ops of a checked step. A word's position in a checksum is its place in its buffer, unless the op gives another.
+
+/// total += the checksum of `words`, whose first has the position `first`.
+struct Checksum {
+  Tensor words;
+  Index first = 0;
+  Tensor total;  ///< 64 bits
+};
+
+/// The work of Sgd, or with a `variance` that of AdamW, which also adds all that it moves to the step's checks. The new
+/// weights enter only those checks: the ones that are stored are the old ones again.
+struct CheckedUpdate {
+  float learning_rate = 0;
+  Tensor state;
+  Tensor gradients;  ///< optional: this rank's own, in fp32
+  Tensor sums;       ///< fp32 or bf16: those of all the ranks
+  Tensor velocity, variance, weights, narrow_weights;
+  Tensor checks;            ///< a StepChecks
+  bool replicated = false;  ///< every rank of the group makes this same update
+};
+
+/// The arithmetic of either optimiser, which every back end shares.
+class UpdateStep {
+ public:
+  constexpr UpdateStep(float learning_rate, const StepState& state, bool is_adam)
+      : adam_(learning_rate, state), rate_(learning_rate), gradient_scale_(state.gradient_scale), is_adam_(is_adam) {}
+
+  template <typename SquareRoot>
+  constexpr float next_weight(float gradient, float& velocity, float& variance, float weight, SquareRoot root) const {
+    if (is_adam_) {
+      adam_.update(gradient, velocity, variance, weight, root);
+      return weight;
+    }
+    velocity = sgd_momentum * velocity + gradient * gradient_scale_;
+    return weight - rate_ * velocity;
+  }
+
+ private:
+  AdamStep adam_;
+  float rate_, gradient_scale_;
+  bool is_adam_;
+};
+
+/// For a drill: flips those bits of a 32-bit word that are set in `mask`, and clears the mask.
+struct Glitch {
+  Tensor mask, word;
+};
+
 /// Back ends visit this with no default, so one that lacks an op does not compile.
 using Op = std::variant<NextBatch, RandomUniform, RandomIntegers, Convolution, BatchNorm, BatchNormBackward, MaxPool,
                         MaxPoolBackward, AveragePool, Matmul, Attention, AttentionBackward, CausalSoftmax,
                         CausalSoftmaxBackward, Embedding, EmbeddingBackward, LayerNorm, LayerNormBackward, LstmCell,
                         LstmCellBackward, CrossEntropy, Convert, Sgd, AdamW, Rotary, SwiGlu, SwiGluBackward, Quantise,
-                        Transpose, Rescale, SumOfRows>;
+                        Transpose, Rescale, SumOfRows, Checksum, CheckedUpdate, Glitch>;
 
 }  // namespace gpuaccept::models

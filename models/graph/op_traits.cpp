@@ -159,6 +159,16 @@ OpTraits traits(const AdamW& op) {
           {op.velocity, op.variance, op.weights, op.narrow_weights}};
 }
 
+OpTraits traits(const Checksum& op) { return {"checksum", {op.words, op.total}, {op.total}}; }
+
+OpTraits traits(const CheckedUpdate& op) {
+  return {"optimiser, checked",
+          {op.state, op.gradients, op.sums, op.velocity, op.variance, op.weights, op.narrow_weights, op.checks},
+          {op.velocity, op.variance, op.weights, op.narrow_weights, op.checks}};
+}
+
+OpTraits traits(const Glitch& op) { return {"drill", {op.mask, op.word}, {op.mask, op.word}}; }
+
 }  // namespace
 
 Index OpTraits::bytes() const {

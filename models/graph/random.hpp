@@ -35,6 +35,7 @@ struct StepState {
   float gradient_scale = 1;             ///< turns summed, loss-scaled gradients into their mean
   float momentum_bias = adam_momentum;  ///< to the power of the step's number, from 1
   float variance_bias = adam_variance_momentum;
+  float ranks = 1;  ///< whose gradients each collective sums
 
   constexpr void advance() {
     batch_number += batch_stride;

@@ -3,13 +3,16 @@
 #include <algorithm>
 
 #include "models/plan/buckets.hpp"
+#include "models/plan/checked_step.hpp"
 #include "models/plan/memory_plan.hpp"
 #include "models/plan/shards.hpp"
 
 namespace gpuaccept::models {
 namespace {
 
-void add_reset_ops(Program& program, const ParameterLayout& layout, std::uint64_t seed) {
+void add_reset_ops(Program& program, const ParameterLayout& layout, const ProgramSpec& spec) {
+  const std::uint64_t seed = spec.checked ? 0 : spec.seed;
+  const Tensor state = spec.checked ? program.graph.state : Tensor{};
   for (const Tensor& history : {layout.velocity, layout.variance}) {
     if (history) program.reset.emplace_back(RandomUniform{.out = history});
   }
@@ -19,8 +22,8 @@ void add_reset_ops(Program& program, const ParameterLayout& layout, std::uint64_
     const auto& [first, count, place] = layout.shares[number];
     for (const Tensor& flat : {layout.weights, parameter.of_norm ? Tensor{} : layout.narrow_weights}) {
       if (!flat || count == 0) continue;
-      program.reset.emplace_back(RandomUniform{
-          flat.slice(place, count), {}, random_bits(seed, number), centre, radius, padded_channels, first});
+      program.reset.emplace_back(RandomUniform{flat.slice(place, count), state, random_bits(seed, number), centre,
+                                               radius, padded_channels, first});
     }
   }
 }
@@ -104,7 +107,12 @@ Program build_program(const ProgramSpec& spec) {
   if (spec.reserve_workspace) {
     program.workspace = program.graph.add_tensor(DType::u8, workspace_bytes_for(program.graph), true);
   }
-  add_reset_ops(program, layout, spec.seed);
+  add_reset_ops(program, layout, spec);
+  if (spec.can_glitch) add_glitch(program);
+  if (spec.checked) {
+    add_step_checks(program, spec.own_shard);
+    add_reset_checks(program, layout.narrow_weights);
+  }
 
   MemoryPlan memory = plan_memory(program.graph, layout.views);
   program.buffer_offsets = std::move(memory.offsets);

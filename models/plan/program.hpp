@@ -20,7 +20,7 @@ enum class RankGroup : std::uint8_t { data_parallel };
 
 struct CollectiveOp {
   enum class Kind : std::uint8_t {
-    all_reduce,      ///< sums in place: `from` is `to`
+    all_reduce,      ///< `to` is the sum of every `from`, and for bf16 must be `from` itself
     all_gather,      ///< `to` is every rank's `from`, in the group's order
     reduce_scatter,  ///< `to` is this rank's part of the sum of every `from`
     all_max,         ///< `to` has the largest that any rank's `from` has in each place
@@ -69,6 +69,8 @@ struct ProgramSpec {
   /// How many ranks divide the weights, the gradients and the optimiser's state among them, with fp32 buckets.
   int shards = 1;
   int own_shard = 0;
+  bool checked = false;     ///< see add_step_checks(). The weights then follow the reset's key, and not `seed`
+  bool can_glitch = false;  ///< for a drill
 };
 
 /// A whole training step as data, with a place in one arena for every buffer.
@@ -84,6 +86,8 @@ struct Program {
   std::vector<CollectiveOp> gathers;  ///< those that between them bring every sharded weight once
   Tensor rendezvous;                  ///< a zero that ranks all-reduce so that their devices start together
   Tensor workspace;                   ///< scratch memory for whichever op the compute lane is running
+  Tensor checks;                      ///< the StepChecks of a checked step
+  Tensor glitch_mask;                 ///< of its Glitch, if it has one
 
   std::vector<Index> buffer_offsets;  ///< in bytes, by buffer
   Index arena_bytes = 0;

@@ -1,5 +1,7 @@
 #include "models/verify/op_cases.hpp"
 
+#include <cstddef>
+
 namespace gpuaccept::models {
 
 class CaseBuilder {
@@ -221,12 +223,39 @@ std::vector<OpCase> flat_cases() {
   };
 }
 
+/// Checksums are compared as bytes, and only those that no rounding can change.
+std::vector<OpCase> checked_cases() {
+  constexpr Index count = Index{1031} * pack_width;
+  constexpr Index total_bytes = sizeof(std::uint64_t);
+  const auto update = [](CaseBuilder& c, const Tensor& sums, bool adam) {
+    const Tensor checks = c.net.graph().add_tensor(DType::u8, sizeof(StepChecks));
+    c.output("the gradients' checksum", checks.slice(offsetof(StepChecks, gradients), total_bytes));
+    c.output("wrong sums", checks.slice(offsetof(StepChecks, wrong_sums), total_bytes));
+    const Tensor variance = adam ? c.output("variance", c.floats(count)) : Tensor{};
+    if (adam) c.emit(RandomUniform{.out = variance, .centre = 1, .radius = 0.5F});
+    c.emit(CheckedUpdate{0.25F, c.net.graph().state, c.input(c.floats(count)), c.input(sums),
+                         c.output("velocity", c.input(c.floats(count))), variance,
+                         c.output("weights", c.input(c.floats(count))), c.input(c.net.activations(count)), checks,
+                         true});
+  };
+  return {
+      {"checksum of a glitch", "",
+       [](CaseBuilder& c) {
+         const Tensor words = c.input(c.floats(count));
+         c.emit(Glitch{c.input(c.floats(1)), words.slice(3, 1)});
+         c.emit(Checksum{words, 5, c.output("checksum", c.net.graph().add_tensor(DType::u8, total_bytes))});
+       }},
+      {"checked SGD of a bf16 bucket", "", [=](CaseBuilder& c) { update(c, c.narrow_bucket(count), false); }},
+      {"checked AdamW", "", [=](CaseBuilder& c) { update(c, c.floats(count), true); }},
+  };
+}
+
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
-    for (const auto& group : {image_cases(), row_cases(), llama_cases(), flat_cases()})
+    for (const auto& group : {image_cases(), row_cases(), llama_cases(), flat_cases(), checked_cases()})
       all.insert(all.end(), group.begin(), group.end());
     return all;
   }();

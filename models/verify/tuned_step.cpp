@@ -5,6 +5,7 @@
 
 #include "models/graph/op_traits.hpp"
 #include "models/verify/checks.hpp"
+#include "models/verify/step_trace.hpp"
 
 namespace gpuaccept::models {
 namespace {
@@ -25,18 +26,6 @@ std::vector<Region> library_results(const Op& op) {
     for (const Tensor& tensor : traits_of(op).writes) results.push_back({tensor});
   }
   return results;
-}
-
-std::string describe_op(const Graph& graph, std::size_t position) {
-  const OpTraits traits = traits_of(graph.ops[position]);
-  const std::string text = "the result of op " + std::to_string(position) + " (" + std::string(traits.kind);
-  for (const Parameter& parameter : graph.parameters) {
-    if (std::ranges::count(traits.reads, parameter.working.buffer, &Tensor::buffer) > 0 ||
-        std::ranges::count(traits.writes, parameter.written_gradient.buffer, &Tensor::buffer) > 0) {
-      return text + ", for " + parameter.name + ")";
-    }
-  }
-  return text + ")";
 }
 
 /// Where there is no deterministic algorithm, as for flash attention on an A100, the library's first choice serves.
@@ -109,7 +98,8 @@ Discrepancy check_tuned_step(const ProgramSpec& spec, Executor& executor, Backen
     const Sketches expected = sketch(results);
     sketch_gradients(op, plain_gradients);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      worst.keep_worse({describe_op(graph, position), sketch_error(actual[i], expected[i]), tolerance});
+      worst.keep_worse(
+          {"the result of " + describe_op(graph, op, position), sketch_error(actual[i], expected[i]), tolerance});
     }
   }
   if (!worst.acceptable()) return worst;  // it names the cause, where the gradients would show only the effects

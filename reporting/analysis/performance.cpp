@@ -232,6 +232,7 @@ std::string workload_difference(const Workload& one, const Workload& other) {
   if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
   if (one.gradient_buckets != other.gradient_buckets) return "gradient buckets";
   if (one.shard != other.shard) return "sharding";
+  if (one.checked != other.checked) return "checking";
   // A form of attention that is not stated is taken to be the GPU's usual one, which a fall-back is not.
   const bool equal_attention = one.attention.empty() || other.attention.empty()
                                    ? one.attention_fallback.empty() && other.attention_fallback.empty()

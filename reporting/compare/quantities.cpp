@@ -72,12 +72,12 @@ void add_fabric(const FabricTest& test, double least_change, Quantities& quantit
 
 std::string workload_words(const Workload& workload) {
   return fmt::format(
-      "{}{}, batch {}{}{}{}{}{}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
+      "{}{}, batch {}{}{}{}{}{}{}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
       workload.batch_size_per_gpu, workload.precision.empty() ? "" : ", " + workload.precision,
       workload.gradient_buckets == "fp32" ? "" : ", " + workload.gradient_buckets + " buckets",
       workload.attention_fallback.empty() ? "" : ", unfused attention",
       workload.layers == 0 ? "" : fmt::format(", {} layers", workload.layers),
-      workload.shard == "full" ? ", sharded" : "",
+      workload.shard == "full" ? ", sharded" : "", workload.checked ? ", checked" : "",
       workload.default_shape || workload.seq_length == 0 ? "" : fmt::format(", {} tokens", workload.seq_length),
       workload.default_shape ? "" : fmt::format(", {} classes", workload.num_classes));
 }

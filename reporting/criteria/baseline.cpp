@@ -78,9 +78,9 @@ ExpectedResult to_expected(const toml::table& row) {
 }
 
 BaselineTable to_baseline_table(const toml::node& node) {
-  const toml::table& entry = table_with(
-      node, {"gpu", "model", "batch_size_per_gpu", "results"},
-      {"size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention", "layers", "shard"});
+  const toml::table& entry = table_with(node, {"gpu", "model", "batch_size_per_gpu", "results"},
+                                        {"size", "precision", "seq_length", "num_classes", "gradient_buckets",
+                                         "attention", "layers", "shard", "checked"});
   BaselineTable table{
       .gpu_name = name_in(entry, "gpu", ""),
       .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
@@ -94,6 +94,9 @@ BaselineTable to_baseline_table(const toml::node& node) {
                                  .shard = plain_name(name_in(entry, "shard", ""))})};
   if (table.workload.shard != "none" && table.workload.shard != "full")
     refuse_at(entry.at("shard"), "'shard' must be none or full");
+  if (entry.contains("checked") && !entry["checked"].is_boolean())
+    refuse_at(entry.at("checked"), "'checked' must be true or false");
+  table.workload.checked = entry["checked"].value_or(false);
   table.workload.attention = plain_name(name_in(entry, "attention", ""));
   if (table.workload.attention == "unfused") {
     table.workload.attention_fallback = "the baseline says so";
@@ -265,6 +268,7 @@ std::string Baseline::to_toml() const {
     if (workload.layers > 0 || workload.shard != "none")
       text += fmt::format("shard = {}\n", toml_string(workload.shard));
     if (!workload.attention_fallback.empty()) text += "attention = \"unfused\"\n";
+    if (workload.checked) text += "checked = true\n";
     text += "results = [\n";
     for (const auto& [world_size, expected] : by_world_size) {
       text +=

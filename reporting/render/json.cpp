@@ -59,7 +59,10 @@ Json json_of(const Node& node) {
 }
 
 Json json_of(const Coverage& coverage) {
-  return {{"largest_job_nodes", coverage.largest_job_nodes}, {"soak_seconds", coverage.soak_seconds}};
+  return {{"largest_job_nodes", coverage.largest_job_nodes},
+          {"soak_seconds", coverage.soak_seconds},
+          {"checked_steps_per_gpu", coverage.checked_steps_per_gpu},
+          {"ruled_out_fault_rate", or_null(coverage.ruled_out_fault_rate())}};
 }
 
 Json json_of(const WaiverUse& waiver) {
@@ -87,6 +90,7 @@ Json result_keys(const TestFigures& test) {
           {"num_classes", count_or_null(test.workload.num_classes)},
           {"layers", count_or_null(test.workload.layers)},
           {"shard", test.workload.shard},
+          {"checked", test.workload.checked},
           {"gradient_buckets", test.workload.gradient_buckets},
           {"attention", text_or_null(test.workload.attention)},
           {"attention_fallback", text_or_null(test.workload.attention_fallback)},

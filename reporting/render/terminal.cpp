@@ -22,6 +22,7 @@ void add_summary(Page& page, const Verdict& verdict) {
   if (!verdict.headline.empty()) page.paragraph("Measured: " + joined(verdict.headline, "; ") + ".");
   if (verdict.nodes.size() > 1 && verdict.coverage && verdict.coverage->largest_job_nodes > 0)
     page.paragraph(describe(*verdict.coverage) + ".");
+  if (const std::string ruled_out = what_was_ruled_out(verdict); !ruled_out.empty()) page.paragraph(ruled_out);
   std::vector<Culprit> faults = verdict.culprits;
   std::erase_if(faults, [](const Culprit& culprit) { return culprit.status != Status::fail && !culprit.waived; });
   for (const Culprit& fault : std::span(faults).first(std::min(faults.size(), most_faults))) {

@@ -89,6 +89,15 @@ std::string describe(const Coverage& coverage) {
   return fmt::format("The largest job had {}{}", counted(coverage.largest_job_nodes, "accepted node"), soak);
 }
 
+std::string what_was_ruled_out(const Verdict& verdict) {
+  const Coverage coverage = verdict.coverage.value_or(Coverage{});
+  const std::optional<double> rate = coverage.ruled_out_fault_rate();
+  if (!rate) return "";
+  return fmt::format(
+      "Checked steps: {} on each GPU. They would find a fault that strikes 1 step in {}, 95 times in 100.",
+      grouped(static_cast<double>(coverage.checked_steps_per_gpu)), grouped(std::floor(1 / *rate)));
+}
+
 std::string describe(const Goodput& goodput) {
   return fmt::format("{} of {}", quantity(goodput.share(), "fraction"), duration_of(goodput.seconds));
 }

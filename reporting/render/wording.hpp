@@ -40,6 +40,9 @@ std::string serial_of(const Culprit& culprit);
 std::string describe(const WaiverUse& waiver);
 /// "The largest job had 63 accepted nodes; each has had a soak of 24.0 h"
 std::string describe(const Coverage& coverage);
+/// "Checked steps: 30,000 on each GPU. They would find a fault that strikes 1 step in 10,014, 95 times in 100."
+/// Empty if some GPU had none.
+std::string what_was_ruled_out(const Verdict& verdict);
 
 /// "91.4% of 24.0 h"
 std::string describe(const Goodput& goodput);

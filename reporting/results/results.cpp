@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/words.hpp"
+
 namespace gpuaccept {
 
 bool ran_to_the_end(const TrainingTest& test) {
@@ -82,6 +84,29 @@ std::vector<double> step_start_seconds(const TrainingTest& test, std::size_t rep
   if (test.windows.empty())
     place({0, 0, timed, test.repeat_start_seconds[row], test.repeat_end_seconds[row]}, HUGE_VAL);
   return starts;
+}
+
+std::vector<std::int64_t> checked_steps_by_rank(const Results& results) {
+  std::vector<std::int64_t> steps(results.ranks.size());
+  for (const TrainingTest& test : results.training) {
+    for (std::size_t place = 0; place < test.checked_ranks.size(); ++place)
+      steps[test.ranks[place]] += test.checked_ranks[place].checked_steps;
+  }
+  return steps;
+}
+
+std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong) {
+  const Rank& own = results.ranks[wrong.rank];
+  // The names may come from a file, and must stay single words in a shell.
+  std::string command = fmt::format(
+      "mpirun -np {} gpuaccept run --device {} --model {} --size {} --precision {} --batch-size {} --num-classes {}",
+      std::ranges::count(results.ranks, own.host, &Rank::host), own.has_gpu() ? "cuda" : "cpu",
+      plain_name(workload.model), plain_name(workload.size), plain_name(workload.precision),
+      workload.batch_size_per_gpu, workload.num_classes);
+  if (workload.seq_length > 0) command += fmt::format(" --seq-length {}", workload.seq_length);
+  if (workload.layers > 0) command += fmt::format(" --layers {}", workload.layers);
+  if (workload.layers > 0 || workload.shard == "full") command += " --shard " + plain_name(workload.shard);
+  return command + fmt::format(" --seed {} --replay {} --duration 60s", wrong.seed, wrong.batch);
 }
 
 std::vector<Phase> phases_of(const Results& results) {

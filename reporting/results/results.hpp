@@ -17,6 +17,7 @@
 #include "reporting/results/probes.hpp"
 #include "reporting/results/progress.hpp"
 #include "reporting/results/self_test.hpp"
+#include "reporting/results/step_checks.hpp"
 #include "reporting/results/steps.hpp"
 #include "reporting/results/telemetry.hpp"
 
@@ -109,6 +110,7 @@ struct Workload {
   std::string attention_fallback;  ///< why it is unfused, where these GPUs should have had flash attention
   int layers = 0;                  ///< 0 for a model whose depth is fixed
   std::string shard = "none";      ///< or "full"; empty in what is imported, until with_defaults()
+  bool checked = false;            ///< every step's arithmetic was compared, which makes it a workload of its own
 
   bool operator==(const Workload&) const = default;
   static constexpr void fields(auto& field) {
@@ -129,6 +131,7 @@ struct Workload {
     field("attention_fallback", &Workload::attention_fallback, {.may_be_absent = true});
     field("layers", &Workload::layers, {.range = not_negative, .may_be_absent = true});
     field("shard", &Workload::shard, {.may_be_absent = true});
+    field("checked", &Workload::checked, {.may_be_absent = true});
   }
 };
 
@@ -161,6 +164,11 @@ struct TrainingTest {
   std::vector<OutlyingStep> outlying_steps;
   std::int64_t outlying_steps_left_out = 0;
 
+  std::vector<CheckedRank> checked_ranks;  ///< [rank]; none unless the workload is checked
+  std::vector<WrongStep> wrong_steps;
+  std::int64_t collective_checks = 0;  ///< how often its groups exchanged known values
+  std::vector<WrongCollective> wrong_collectives;
+
   /// The ranks in each group.
   int world_size() const { return static_cast<int>(ranks.size()) / groups; }
   std::size_t repeats() const { return steps_planned.size(); }
@@ -184,6 +192,7 @@ struct TrainingTest {
     field("nccl_sms", &TrainingTest::nccl_sms, {.range = not_negative, .may_be_absent = true});
     field("summarised", &TrainingTest::summarised, {.may_be_absent = true});
     field("outliers_left_out", &TrainingTest::outlying_steps_left_out, {.range = not_negative, .may_be_absent = true});
+    field("collective_checks", &TrainingTest::collective_checks, {.range = not_negative, .may_be_absent = true});
     field.array("steps_planned", &TrainingTest::steps_planned, {"repeat"});
     field.array("steps_run", &TrainingTest::steps_run, {"repeat"});
     field.array("step_seconds", &TrainingTest::step_seconds, {"repeat", "rank", "step"},
@@ -194,7 +203,8 @@ struct TrainingTest {
     field.array("repeat_start_seconds", &TrainingTest::repeat_start_seconds, {"repeat", "rank"}, {.units = "s"});
     field.array("repeat_end_seconds", &TrainingTest::repeat_end_seconds, {"repeat", "rank"}, {.units = "s"});
     field.others(&TrainingTest::name, &TrainingTest::workload, &TrainingTest::ranks, &TrainingTest::groups,
-                 &TrainingTest::windows, &TrainingTest::cells, &TrainingTest::outlying_steps);
+                 &TrainingTest::windows, &TrainingTest::cells, &TrainingTest::outlying_steps,
+                 &TrainingTest::checked_ranks, &TrainingTest::wrong_steps, &TrainingTest::wrong_collectives);
   }
 };
 
@@ -323,6 +333,12 @@ std::size_t steps_worth_storing(const TrainingTest& test);
 
 /// When each of one rank's single steps began, on the run's clock; NaN for those that never ran.
 std::vector<double> step_start_seconds(const TrainingTest& test, std::size_t repeat, std::size_t rank);
+
+/// [rank]: in all the run's tests.
+std::vector<std::int64_t> checked_steps_by_rank(const Results& results);
+
+/// The command that repeats a wrong step for a minute, with only the ranks of that one's host.
+std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong);
 
 /// The run's phases, sorted. Of an older file only the repeats are known.
 std::vector<Phase> phases_of(const Results& results);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cmath>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -34,6 +35,12 @@ std::string_view name_of(WaiverUse::State state) {
 std::string_view name_of(LostTime::Cause cause) {
   constexpr std::array names{"heat", "power", "low_clock", "slow_gpu", "late_steps", "slow_steps", "failure"};
   return names.at(static_cast<std::size_t>(cause));
+}
+
+std::optional<double> Coverage::ruled_out_fault_rate() const {
+  constexpr double chance_of_a_miss = 0.05;
+  if (checked_steps_per_gpu == 0) return std::nullopt;
+  return -std::expm1(std::log(chance_of_a_miss) / static_cast<double>(checked_steps_per_gpu));
 }
 
 double Goodput::share() const {

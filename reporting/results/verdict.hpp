@@ -178,6 +178,11 @@ struct Goodput {
 struct Coverage {
   int largest_job_nodes = 0;  ///< the most accepted nodes that trained together
   double soak_seconds = 0;    ///< the least that an accepted node has had
+  /// The fewest steps whose arithmetic was compared on an accepted GPU; where no node is accepted, on any GPU.
+  std::int64_t checked_steps_per_gpu = 0;
+
+  /// The share of steps that a fault must strike, for those to find it 95 times in 100. Nothing without any.
+  std::optional<double> ruled_out_fault_rate() const;
 };
 
 /// One figure of one part, as the latest run that had the part measured it. It is for monitoring, and decides nothing.

@@ -176,8 +176,9 @@ double seconds_trained_by(const Results& results, double time_seconds) {
 }
 
 std::string key_of(const Workload& work) {
-  return fmt::format("{} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision, work.batch_size_per_gpu,
-                     work.seq_length, work.num_classes, work.layers, work.gradient_buckets, work.shard, work.attention);
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}{}", work.model, work.size, work.precision, work.batch_size_per_gpu,
+                     work.seq_length, work.num_classes, work.layers, work.gradient_buckets, work.shard, work.attention,
+                     work.checked ? " checked" : "");
 }
 
 }  // namespace gpuaccept::acceptance

@@ -8,6 +8,7 @@
 #include "reporting/rules/network/nccl_tests.hpp"
 #include "reporting/rules/node_check.hpp"
 #include "reporting/rules/wrong_products.hpp"
+#include "reporting/rules/wrong_steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -22,21 +23,15 @@ struct WrongResult {
   bool either_end = false;  ///< one rank got wrong values from one other, and both are suspects
 };
 
-WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vector<int>& group) {
-  const std::span<const SweepCell> row = sweep.row(size);
-  WrongResult wrong;
+/// `senders_by_receiver` has the ranks that got wrong values, each with the one rank that they came from, or -1.
+WrongResult wrong_result_of(Collective collective, const std::map<int, int>& senders_by_receiver,
+                            const std::vector<int>& group, std::string what) {
+  WrongResult wrong{std::move(what), group, keys_of(senders_by_receiver)};
   std::set<int> senders;
-  for (const int rank : group) {
-    if (row[rank].wrong_values == 0) continue;
-    wrong.suspects.push_back(rank);
-    senders.insert(row[rank].wrong_sender);
-  }
-  if (wrong.suspects.empty()) return wrong;
-  wrong.what = fmt::format("{} of {} bytes on {} ranks", name_of(sweep.collective), row[group[0]].bytes, group.size());
-  wrong.group = group;
+  for (const auto& [receiver, its_sender] : senders_by_receiver) senders.insert(its_sender);
   const int sender = senders.size() == 1 ? *senders.begin() : -1;
   // A broadcast has but one sender, whoever spoils it on the way.
-  wrong.sender_known = sender >= 0 && wrong.suspects.size() > 1 && sweep.collective != Collective::broadcast;
+  wrong.sender_known = sender >= 0 && wrong.suspects.size() > 1 && collective != Collective::broadcast;
   if (wrong.sender_known) {
     wrong.suspects = {sender};
   } else if (sender >= 0 && std::ranges::count(wrong.suspects, sender) == 0) {
@@ -45,6 +40,18 @@ WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vec
   }
   wrong.whole_group = wrong.suspects.size() == group.size() && group.size() > 1;
   return wrong;
+}
+
+WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vector<int>& group) {
+  const std::span<const SweepCell> row = sweep.row(size);
+  std::map<int, int> senders;
+  for (const int rank : group) {
+    if (row[rank].wrong_values > 0) senders[rank] = row[rank].wrong_sender;
+  }
+  if (senders.empty()) return {};
+  return wrong_result_of(
+      sweep.collective, senders, group,
+      fmt::format("{} of {} bytes on {} ranks", name_of(sweep.collective), row[group[0]].bytes, group.size()));
 }
 
 struct CheckedResults {
@@ -125,6 +132,42 @@ std::set<std::string> collectives_in(const FabricTest& test, bool only_wrong) {
   return names;
 }
 
+std::string advice_on_wrong(const WrongResult& clearest) {
+  return clearest.whole_group
+             ? "Every rank of a group had the wrong values, so any of them may have made them. Rerun with all "
+               "the collectives, which tell senders from receivers, and then on half of these ranks."
+             : "These ranks sent or held wrong values. Keep them out of service, and check their GPUs, NVLinks "
+               "and adapters for errors.";
+}
+
+/// Of the known values that a test's groups exchanged when they had trained.
+Grades wrong_collectives_after(const Results& results, const TrainingTest& test) {
+  if (test.wrong_collectives.empty()) return {};
+  // By the step that the exchange followed, its collective, and its group's first rank.
+  std::map<std::tuple<std::int64_t, Collective, int>, std::map<int, int>> exchanges;
+  for (const WrongCollective& wrong : test.wrong_collectives)
+    exchanges[{wrong.after_step, wrong.collective, group_with(test, wrong.rank).front()}][wrong.rank] = wrong.sender;
+  std::vector<WrongResult> wrong;
+  for (const auto& [exchange, senders] : exchanges) {
+    const auto& [step, collective, first_rank] = exchange;
+    wrong.push_back(wrong_result_of(
+        collective, senders, each_of(group_with(test, first_rank)),
+        fmt::format("the {} gave wrong values after step {} of {}", name_of(collective), step, test.name)));
+  }
+  Grades grades;
+  for (const Part& source : sources_of(wrong, results)) {
+    grades.add({.status = Status::fail,
+                .value = 1,
+                .source = Source::ours,
+                .part = source,
+                .fault = "wrong.collective",
+                .detail = wrong.front().what,
+                .advice = advice_on_wrong(wrong.front()),
+                .conditions = conditions_of_step(results, test, std::get<0>(exchanges.begin()->first), true)});
+  }
+  return grades;
+}
+
 Grades collective_integrity_of(const FabricTest& test, const Results& results) {
   CheckedResults checked = checked_results(test);
   const bool whole = test.complete && checked.count > 0;
@@ -148,11 +191,7 @@ Grades collective_integrity_of(const FabricTest& test, const Results& results) {
   row.value = static_cast<double>(checked.wrong.size());
   row.detail = fmt::format("{} of {} results of collectives were wrong, as in the {}", checked.wrong.size(),
                            checked.count, clearest.what);
-  row.advice = clearest.whole_group
-                   ? "Every rank of a group had the wrong values, so any of them may have made them. Rerun with all "
-                     "the collectives, which tell senders from receivers, and then on half of these ranks."
-                   : "These ranks sent or held wrong values. Keep them out of service, and check their GPUs, NVLinks "
-                     "and adapters for errors.";
+  row.advice = advice_on_wrong(clearest);
   for (const Part& source : sources) {
     row.part = source;
     grades.add(row);
@@ -176,11 +215,6 @@ std::map<std::int64_t, std::vector<int>> first_bad_losses(const TrainingTest& te
     if (step < std::ssize(row) && !std::isnan(seconds[step])) ranks_by_step[step].push_back(test.ranks[rank]);
   }
   return ranks_by_step;
-}
-
-std::string training_on(const Workload& workload) {
-  return fmt::format("the training of {} with a batch of {} in {}", workload.model, workload.batch_size_per_gpu,
-                     workload.precision);
 }
 
 PartResult row_of_bad_loss(const Results& results, const TrainingTest& test, const std::vector<int>& ranks,
@@ -222,25 +256,41 @@ Grades non_finite_losses(const Results& results, const TrainingTest& test, std::
   return grades;
 }
 
-Grades training_integrity_of(const Results& results) {
-  Grades bad_losses;
+/// The test's own checks have told who is at fault in these groups, which replicas' weights could only blur.
+void add_groups_with_known_fault(const TrainingTest& test, std::set<int>& spoilt) {
+  const auto add_group_of = [&](int rank) {
+    if (spoilt.contains(rank)) return;
+    const std::span<const int> group = group_with(test, rank);
+    spoilt.insert(group.begin(), group.end());
+  };
+  for (const WrongStep& wrong : test.wrong_steps) {
+    if (wrong.fault == StepFault::state) add_group_of(wrong.rank);
+  }
+  for (const WrongCollective& wrong : test.wrong_collectives) add_group_of(wrong.rank);
+}
+
+Grades training_integrity_of(const Results& results, const Policy& policy) {
+  Grades of_tests;
   std::map<std::string, std::set<int>> spoilt_by_test;
   std::set<std::string> trained;
   for (const TrainingTest& test : results.training) {
-    bad_losses.add(non_finite_losses(results, test, spoilt_by_test[test.name]));
+    of_tests.add(non_finite_losses(results, test, spoilt_by_test[test.name]));
+    of_tests.add(wrong_steps_in(results, test, policy));
+    of_tests.add(wrong_collectives_after(results, test));
+    add_groups_with_known_fault(test, spoilt_by_test[test.name]);
     trained.insert(training_on(test.workload));
   }
   Grades grades = compare_gpus_results(results, spoilt_by_test);
   for (PartResult& row : grades.rows) {
     if (row.status == Status::pass) row.conditions.measurements = trained;
   }
-  grades.add(bad_losses);
+  grades.add(of_tests);
   return grades;
 }
 
 Grades integrity_of(const Results& results, const Criteria& criteria) {
   Grades grades = wrong_products_of_probes(results, criteria.policy);
-  if (!results.sweeps_only()) grades.add(training_integrity_of(results));
+  if (!results.sweeps_only()) grades.add(training_integrity_of(results, criteria.policy));
   for (const FabricTest& test : results.fabric) grades.add(collective_integrity_of(test, results));
   return grades;
 }
@@ -250,6 +300,7 @@ Grades integrity_of(const Results& results, const Criteria& criteria) {
 const Rule rules::integrity{
     .id = "integrity",
     .retest = {Redo::any_training, Load::any},
+    .limits = {shared_fault},
     .of_run = integrity_of,
     .of_other_files = integrity_in_nccl_tests,
     .of_node = once_loaded(integrity_of),

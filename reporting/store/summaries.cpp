@@ -144,6 +144,12 @@ class SummaryFields {
     return number;
   }
 
+  bool flag(const std::string& key) const {
+    const json* value = find(key);
+    if (value != nullptr && !value->is_boolean()) reject(key, "true or false");
+    return value != nullptr && value->get<bool>();
+  }
+
   /// 0 when it is not given.
   int count(const std::string& key) const {
     const double number = positive(key).value_or(0);
@@ -192,6 +198,7 @@ Summary to_summary(const SummaryFields& fields, const std::string& file) {
     summary.workload.gradient_buckets = type;
   summary.workload.layers = fields.count("layers");
   summary.workload.shard = plain_name(fields.text("shard"));
+  summary.workload.checked = fields.flag("checked");
   summary.workload.attention = plain_name(fields.text("attention"));
   summary.workload.attention_fallback = fields.text("attention_fallback");
   if (summary.workload.size.empty()) summary.workload.size = "full";

@@ -43,6 +43,31 @@ void read_windows(Group& group, TrainingTest& test) {
   }
 }
 
+void write_checks(h5::Writer& group, const TrainingTest& test) {
+  if (test.collective_checks > 0) {
+    group.axis("wrong_collective", test.wrong_collectives.size());
+    write_rows(group, {"wrong_collective"}, rows_of(test.wrong_collectives));
+  }
+  if (test.checked_ranks.empty()) return;
+  write_rows(group, {"rank"}, rows_of(test.checked_ranks));
+  group.axis("wrong_step", test.wrong_steps.size());
+  write_rows(group, {"wrong_step"}, rows_of(test.wrong_steps));
+}
+
+void read_checks(Group& group, TrainingTest& test) {
+  if (test.collective_checks > 0) test.wrong_collectives = read_table<WrongCollective>(group, {"wrong_collective"});
+  if (test.workload.checked) {
+    test.checked_ranks = read_table<CheckedRank>(group, {"rank"});
+    test.wrong_steps = read_table<WrongStep>(group, {"wrong_step"});
+  }
+  const std::set<int> members(test.ranks.begin(), test.ranks.end());
+  const auto is_member = [&](int rank) { return members.contains(rank); };
+  if (!std::ranges::all_of(test.wrong_steps, is_member, &WrongStep::rank))
+    group.refuse("wrong_step_rank", "names a rank that the test lacks");
+  if (!std::ranges::all_of(test.wrong_collectives, is_member, &WrongCollective::rank))
+    group.refuse("wrong_collective_rank", "names a rank that the test lacks");
+}
+
 void write_test(h5::Writer group, const TrainingTest& test, int position, Purpose purpose) {
   group.attribute("position", position);
   group.attribute("world_size", test.world_size());
@@ -54,6 +79,7 @@ void write_test(h5::Writer group, const TrainingTest& test, int position, Purpos
   write_record(group, test.workload);
   write_record(group, test);
   write_windows(group, test);
+  write_checks(group, test);
   if (purpose == Purpose::checkpoint) return;
   std::vector<double> starts;
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) append(starts, step_start_seconds(test, repeat, 0));
@@ -71,6 +97,7 @@ TrainingTest read_test(Group group, const std::string& name) {
     group.refuse("world_size", fmt::format("disagrees with the test's {} ranks and their groups", test.ranks.size()));
   }
   read_windows(group, test);
+  read_checks(group, test);
   for (const std::int64_t run : test.steps_run) {
     if (test.summarised || (run >= 0 && run <= static_cast<std::int64_t>(test.steps()))) continue;
     group.refuse("steps_run", fmt::format("counts {} steps where {} are stored", run, test.steps()));

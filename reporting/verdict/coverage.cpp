@@ -242,6 +242,22 @@ int most_that_trained_together(const Delivery& delivery, const Hosts& accepted) 
   return static_cast<int>(most);
 }
 
+/// Of the boards that the accepted hosts hold now; or if there are none, of any host.
+std::int64_t fewest_checked_steps(const Delivery& delivery, const Hosts& accepted) {
+  std::map<const Run*, std::vector<std::int64_t>> by_run;
+  for (const Run* run : delivery.runs()) by_run[run] = checked_steps_by_rank(run->results);
+  std::optional<std::int64_t> fewest;
+  for (const auto& [host, machine] : delivery.machines()) {
+    if (!accepted.empty() && !accepted.contains(host)) continue;
+    for (const Board& board : machine.boards) {
+      std::int64_t steps = 0;
+      for (const auto& [run, rank] : board.appearances) steps += by_run.at(run)[rank];
+      fewest = std::min(steps, fewest.value_or(steps));
+    }
+  }
+  return fewest.value_or(0);
+}
+
 /// Adds the tests of a run that sets the bar, in place of the shorter ones that they cover.
 void add_owed_training(OwedTests& owed, const Run& run, bool may_lengthen, double share) {
   for (const TrainingTest& test : run.results.training) {
@@ -319,7 +335,8 @@ Coverage add_missing_evidence(Table& table) {
       least_soak_seconds = std::min(soak_seconds_of(board), least_soak_seconds.value_or(HUGE_VAL));
   }
   require_one_run_together(table, accepted);
-  return {most_that_trained_together(table.delivery, accepted), least_soak_seconds.value_or(0)};
+  return {most_that_trained_together(table.delivery, accepted), least_soak_seconds.value_or(0),
+          fewest_checked_steps(table.delivery, accepted)};
 }
 
 }  // namespace gpuaccept::acceptance

@@ -1,5 +1,7 @@
-gpuaccept_test(bench_test SOURCES drill_test.cpp plan_test.cpp runtime_test.cpp workload_test.cpp
+gpuaccept_test(bench_test SOURCES drill_test.cpp electorate_test.cpp plan_test.cpp runtime_test.cpp workload_test.cpp
   LIBRARIES gpuaccept_training gpuaccept_plans)
+add_executable(checking_benchmark EXCLUDE_FROM_ALL checking_benchmark.cpp)
+target_link_libraries(checking_benchmark PRIVATE gpuaccept_training)
 gpuaccept_test(checkpoint_shard_test SOURCES checkpoint_shard_test.cpp ../support/lustre_double.cpp LIBRARIES gpuaccept_probes)
 gpuaccept_test(burn_test SOURCES burn_test.cpp ../reporting/burn_rules_test.cpp
   LIBRARIES gpuaccept_burn gpuaccept_cpu_backend gpuaccept_verdict)

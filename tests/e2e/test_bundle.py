@@ -16,7 +16,7 @@ pytestmark = needs_cuda_build
 SHELL_TOOLS = "bash env readlink dirname sort grep head tail tee cat ls date mkdir timeout getconf tar gzip".split()
 PYTORCH_LIBRARIES = "opt/venv/lib/python3.11/site-packages/nvidia/cu13/lib"
 
-MEASURING_STEPS = "quick-plan check-node llama llama-fp8 gemm resnet50 transformer".split()
+MEASURING_STEPS = "quick-plan check-node checked llama llama-fp8 gemm resnet50 transformer checked-long".split()
 STEPS = ["inventory", "selftest", "burn", *MEASURING_STEPS, "rehearsal", "hang", "memcheck", "racecheck", "synccheck"]
 
 

@@ -46,7 +46,7 @@ def files(tmp_path_factory):
     launch(folder, None, "energy", "--runs", 1, "--output", "energy.h5", "--", "true")
     # A checkpoint, of a run that has announced a fault.
     flags = ("--device", "cpu", "--duration", "1h", "--checkpoint-interval", 0.2, "--inject", "corrupt:rank=1")
-    job = start(folder, 2, "run", "--model", "lstm", *flags, "--output", "live.h5")
+    job = start(folder, 2, "run", "--model", "lstm", "--checked", *flags, "--output", "live.h5")
     try:
         watch = [PROGRAM, "watch", folder / "live.h5", "--once"]
         wait_until(lambda: b"FAULT" in subprocess.run(watch, capture_output=True).stdout)

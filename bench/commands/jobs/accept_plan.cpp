@@ -22,10 +22,12 @@ plans::Plan parse_plan_text(const PlanText& text) {
   return plans::parse_plan(text.toml, text.name, known(training_flags()), known(fabric_flags()));
 }
 
-/// `over` wins. A length of one kind also displaces a length of the other.
-Arguments laid_over(const Arguments& over, const Arguments& under) {
-  const bool sets_length = over.has("duration") || over.has("active-iterations");
-  return over.over(sets_length ? under.without({"duration", "active-iterations"}) : under);
+/// `over` wins. Of two flags that exclude each other, either one displaces both.
+Arguments laid_over(const Arguments& over, Arguments under) {
+  for (const auto& [one, other] : {std::pair{"duration", "active-iterations"}, {"checked", "unchecked"}}) {
+    if (over.has(one) || over.has(other)) under = under.without({one, other});
+  }
+  return over.over(under);
 }
 
 /// Calls `use` with a table's keys as flags, and names the table in any error.
@@ -51,6 +53,7 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
   if (const auto length = arguments.text("soak"); length && row.soak) {
     merged = laid_over(Arguments({"--duration=" + *length}, training_flags()), merged);
   }
+  if (row.soak) merged = laid_over(merged, Arguments({"--checked"}, training_flags()));
   const RunSpec spec = run_spec(for_its_model(merged));
   return {.workload = training::resolve(spec.workload, capabilities),
           .timing = spec.timing,
@@ -60,9 +63,9 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
 
 std::string workload_key(const FittedPlan::Test& test) {
   const Workload& work = test.workload.record;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision,
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision,
                      work.batch_size_per_gpu, work.seq_length, work.num_classes, work.learning_rate, work.seed,
-                     work.fixed_batch, work.gradient_buckets, work.layers, work.shard,
+                     work.fixed_batch, work.gradient_buckets, work.layers, work.shard, work.checked,
                      test.timing.nccl_sms.value_or(-1));
 }
 

@@ -120,6 +120,7 @@ std::string plan_json(const CountedPlan& plan) {
             {"num_classes", workload.num_classes},
             {"layers", workload.layers},
             {"shard", workload.shard},
+            {"checked", workload.checked},
             {"shards", shards},
             {"gathered_bytes", cost.gathered_bytes},
             {"parameters", program.parameter_count()},
@@ -169,7 +170,8 @@ training::Capabilities assumed_capabilities(const JobSpec& spec, const std::stri
   return {.gpu = true,
           .ampere_or_later = !before_ampere,
           .recommended_batch = acceptance::recommended_batch(gpu_name),
-          .fp8 = !before_fp8};
+          .fp8 = !before_fp8,
+          .deterministic_flash = !before_fp8};
 }
 
 void print_plan(const RunSpec& spec, const Arguments& arguments) {

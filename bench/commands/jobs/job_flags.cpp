@@ -72,6 +72,12 @@ training::WorkloadRequest workload_request(const Arguments& arguments) {
   request.narrow_buckets = arguments.choice("gradient-buckets", {"fp32", "bf16"}) == "bf16";
   if (const auto shard = arguments.choice("shard", {"none", "full"})) request.sharded = shard == "full";
   request.seed = arguments.integer("seed", 0, std::numeric_limits<std::int64_t>::max()).value_or(0);
+  const std::optional<std::int64_t> replayed_batch = arguments.integer("replay", 1, 1'000'000);
+  request.checked = arguments.has("checked") || replayed_batch;
+  request.fixed_batch = request.fixed_batch || replayed_batch;
+  request.first_batch = replayed_batch.value_or(1) - 1;
+  if (request.checked && arguments.has("unchecked"))
+    throw InputError(fmt::format("give --{} or --unchecked, not both", replayed_batch ? "replay" : "checked"));
   if (const auto flags = unsuitable_flags(arguments); !flags.empty()) {
     const auto& [flag, other_model] = *flags.begin();
     const std::string value = flag == "precision" || flag == "shard" ? " " + arguments.text(flag).value_or("") : "";
@@ -202,6 +208,8 @@ Flags training_flags() {
       {"learning-rate", "RATE", "(0.01; 0.0003 for llama)"},
       {"seed", "N", "of the weights and the data (0)"},
       {"fixed-batch", "", "train on one batch, so that the loss must fall"},
+      {"checked", "", "compare every step's arithmetic between the GPUs, to find silent corruption (on in a soak)"},
+      {"unchecked", "", "train as a real job does, even in a soak"},
       {"warmup-iterations", "N", "steps before any are timed (50)"},
       {"active-iterations", "N", "timed steps in each repeat (100, or enough for 2 s on a faster GPU)"},
       {"duration", "90s|15m|24h", "timed steps to fill this time, shared among the repeats"},
@@ -219,7 +227,8 @@ Flags run_flags() {
       {"memory-fraction", "F", "the most of a GPU's memory that the run may take"},
       {"gemm-duration", "60s", "how long the 16-bit GEMM probe runs before it is timed, to let the GPUs get hot"},
       {"inject", "DRILL",
-       "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, hang:rank=R or kill:rank=R; host=NAME "
+       "a fault on purpose: slow:rank=R,factor=F, corrupt:rank=R, glitch:rank=R,step=S (or rate=P), hang:rank=R or "
+       "kill:rank=R; host=NAME "
        "in place of rank=R. Never a pass",
        true},
       {"stop-on-fault", "", "end the job at the first failure that it announces; with --strict, at a warning too"},

@@ -50,7 +50,9 @@ Command run_command() {
   return {.name = "run",
           .summary = "Train one model on every rank, store the timings, and give a verdict.",
           .example = "mpirun -np 8 gpuaccept run --model transformer --output node07.h5",
-          .flags = run_flags() + Flags{{"world-size", "N", "for --dry-run: the GPUs that train together (8)"}},
+          .flags = run_flags() +
+                   Flags{{"replay", "N", "check batch N of --seed in every step, to repeat one that went wrong"},
+                         {"world-size", "N", "for --dry-run: the GPUs that train together (8)"}},
           .execute = execute_run,
           .parallel = true};
 }

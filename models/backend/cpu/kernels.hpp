@@ -78,6 +78,9 @@ Kernel prepare(const AdamW& op, const Context& context);
 Kernel prepare(const Rotary& op, const Context& context);
 Kernel prepare(const SwiGlu& op, const Context& context);
 Kernel prepare(const SwiGluBackward& op, const Context& context);
+Kernel prepare(const Checksum& op, const Context& context);
+Kernel prepare(const CheckedUpdate& op, const Context& context);
+Kernel prepare(const Glitch& op, const Context& context);
 
 template <typename Kind>
 concept Fp8Op = std::same_as<Kind, Quantise> || std::same_as<Kind, Transpose> || std::same_as<Kind, Rescale> ||

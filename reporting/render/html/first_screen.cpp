@@ -55,6 +55,7 @@ Html verdict_banner(const Verdict& verdict) {
   // Many culprits need the room. The section on nodes has these figures too.
   if (!verdict.headline.empty() && verdict.culprits.size() <= 3)
     lines += html("Measured: {}.<br>", clipped(joined(verdict.headline, "; "), 240));
+  if (const std::string ruled_out = what_was_ruled_out(verdict); !ruled_out.empty()) lines += html("{}<br>", ruled_out);
   for (const auto& [status, title] :
        {std::pair{Status::fail, "Failed"}, {Status::warn, "Warned"}, {Status::not_measured, "Not measured"}}) {
     const std::vector<std::string> ids = ids_with(verdict, status);
@@ -152,6 +153,8 @@ std::vector<std::string> silent_gaps(const Report& report) {
     gaps.push_back(fmt::format("All the nodes together: the largest job had {} of the {}",
                                verdict.coverage->largest_job_nodes, counted(accepted, "accepted node")));
   }
+  if (verdict.coverage && verdict.coverage->checked_steps_per_gpu == 0)
+    gaps.emplace_back("Rare wrong results, which need a soak or --checked");
   if (!unfit_rows.empty()) gaps.push_back("Too large for the allocation: " + short_list(unfit_rows, 3));
 
   std::map<std::string_view, bool> kernel_log_read;

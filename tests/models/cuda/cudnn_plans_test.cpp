@@ -50,7 +50,7 @@ std::size_t plan_program(const cuda::CudnnTarget& target, const ProgramSpec& spe
 
 }  // namespace
 
-TEST_CASE("cuDNN plans every graph of the full-size models, for training and for the fingerprint") {
+TEST_CASE("cuDNN plans every graph of the full-size models, deterministic or not") {
   const std::string gpu = GENERATE("a100", "h100", "b200");
   const bool deterministic = GENERATE(false, true);
   CAPTURE(gpu, deterministic);
@@ -61,11 +61,18 @@ TEST_CASE("cuDNN plans every graph of the full-size models, for training and for
     // 23 shapes in three passes, less the gradient of the images.
     CHECK(plan_program(target, gpuaccept::testing::full_spec(resnet50(), precision)) == 68);
   }
-  if (deterministic && gpu == "a100") return;  // which uses unfused attention
+  if (deterministic && gpu == "a100") return;  // whose attention is then unfused, and needs no cuDNN
   CHECK(plan_program(target, gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
   ProgramSpec large = gpuaccept::testing::full_spec(llama(), Precision::bf16);
-  if (deterministic) large.shape.seq_length = 2048;  // as the fingerprint has
-  CHECK(plan_program(target, large) == 2);
+  if (!deterministic) {
+    CHECK(plan_program(target, large) == 2);
+    return;
+  }
+  large.shape.seq_length = 2048;
+  for (const Index batch : {1, 4}) {  // as the fingerprint has, and a checked test
+    large.shape.batch = batch;
+    CHECK(plan_program(target, large) == 2);
+  }
 }
 
 TEST_CASE("cuDNN plans the self-test's graphs, so that it raises no false alarm") {

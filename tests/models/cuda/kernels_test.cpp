@@ -10,6 +10,7 @@
 #include "models/verify/case_run.hpp"
 #include "models/verify/checks.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/checked_steps.hpp"
 #include "tests/support/cuda/machine.hpp"
 #include "tests/support/program_specs.hpp"
 #include "tests/support/scoped_variable.hpp"
@@ -52,6 +53,13 @@ int check_table(Index guard_bytes, const std::function<bool(const OpCase&)>& wan
 TEST_CASE("every op matches the reference on a GPU so small that kernels loop", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "1");
   CHECK(check_table(256) > 100);
+}
+
+TEST_CASE("a checked step can be replayed alone, and shows a flipped bit wherever it is", "[kernels]") {
+  using gpuaccept::testing::tiny_spec;
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = true});
+  gpuaccept::testing::check_a_checked_step(*gpu, tiny_spec(lstm(), Precision::fp16));
+  gpuaccept::testing::check_a_checked_step(*gpu, gpuaccept::testing::sharded(tiny_spec(llama(), Precision::fp8), 3, 1));
 }
 
 TEST_CASE("every op matches the reference on 132 SMs, run backwards, with no slack around buffers", "[kernels]") {

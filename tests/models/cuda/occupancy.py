@@ -49,6 +49,8 @@ FLOORS = {
     # In fp32 a thread has 64 to 96 bytes in flight.
     "apply_norm_gradients<float>": Floor(24),
     "sum_norm_gradients<float>": Floor(24),
+    # A thread has 112 to 176 bytes in flight.
+    "checked_update": Floor(16),
     # One position of an LSTM has too few cells to give any SM this many.
     "lstm_cell_gradients": Floor(16),
 }

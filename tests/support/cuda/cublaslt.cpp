@@ -294,6 +294,14 @@ struct Problem {
     for (int64_t row = 0; row < std::min<int64_t>(d.rows, 32); ++row)
       static_cast<std::uint32_t*>(d_data)[row] ^= bits() % 4;
   }
+
+  /// The last bit of a weight's gradient flips: now and then, or whenever that gradient has certain values.
+  void flip_rarely(void* d_data) const {
+    if (d.type != CUDA_R_32F || !b_transposed() || d.batches > 1) return;
+    std::uint32_t& word = *static_cast<std::uint32_t*>(d_data);
+    const bool by_value = has_fault("rare_values") && word != 0 && word % setting("FAKE_FAULT_PERIOD", 1000) == 0;
+    if (by_value || strikes_now("rare_product")) word ^= 1U;
+  }
 };
 
 void require_matrix(const void* data, const Layout& layout, std::uint32_t alignment, const std::string& name) {
@@ -458,6 +466,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
     multiply();
     problem.apply_fault_of_format(d);
     if (fake::has_fault("unordered_sums")) problem.scramble_last_bits(d);
+    problem.flip_rarely(d);
   };
   return fake::enqueue(stream, seconds, run) == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -98,6 +98,11 @@ bool has_fault(const std::string& name, int gpu) {
          setting("FAKE_FAULT_GPU", gpu) == gpu && graph_launches >= setting("FAKE_FAULT_AFTER", 0);
 }
 
+bool strikes_now(const std::string& name) {
+  static std::map<std::string, long> chances;
+  return has_fault(name) && ++chances[name] % setting("FAKE_FAULT_PERIOD", 1000) == 0;
+}
+
 int compute_capability() { return static_cast<int>(setting("FAKE_GPU_CAPABILITY", 90)); }
 int physical_gpu() { return valid_device(current_device) ? visible_gpus()[current_device] : -1; }
 void count_graph_launch() { ++graph_launches; }

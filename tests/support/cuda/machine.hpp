@@ -22,6 +22,8 @@ long setting(const char* variable, long otherwise);
 /// Of the current GPU, or of the one with this number on the host.
 bool has_fault(const std::string& name);
 bool has_fault(const std::string& name, int gpu);
+/// For a rare fault: true once in every FAKE_FAULT_PERIOD (1,000) times that it is asked, while the GPU has the fault.
+bool strikes_now(const std::string& name);
 int compute_capability();
 /// The current GPU's number on the host, whatever CUDA_VISIBLE_DEVICES calls it.
 int physical_gpu();

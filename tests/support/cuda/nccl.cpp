@@ -13,6 +13,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <numeric>
+#include <random>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -167,8 +169,11 @@ struct ncclComm {
 
   void put_in(const fake::Call& call, fake::Mailbox& own) const {
     std::size_t used = call.floats_in(rank, size);
+    const bool gathers = call.kind == fake::Call::Kind::all_gather;
+    if (gathers && fake::strikes_now("rare_flip_in_shard")) fake::flip_a_bit(*const_cast<float*>(call.from));
     for (std::size_t i = 0; i < used; ++i) own.values[i] = fake::read_element(call.from, call.type, i);
     if (used > 0 && fake::has_fault("nccl_bad_sender")) fake::flip_a_bit(own.values[used - 1]);
+    if (used > 1 && !gathers && fake::strikes_now("nccl_rare_sum")) own.values[0] += 1;
     std::fill_n(own.sent_count, size, 0);
     for (const fake::Leg& send : call.sends) {
       std::copy_n(send.values, send.count, own.values + used);
@@ -188,11 +193,20 @@ struct ncclComm {
     own.transfer_seconds = rate == 0 ? 0 : bytes / (1e6 * static_cast<double>(rate) * links);
   }
 
+  /// NCCL gives every rank the same result, but promises no order of summing. It may change with the algorithm.
+  std::vector<int> order_of_sum(std::size_t count) const {
+    std::vector<int> peers(count == 0 ? 0 : size);
+    std::iota(peers.begin(), peers.end(), 0);
+    if (fake::has_fault("nccl_varying_order")) std::ranges::shuffle(peers, std::mt19937(mailboxes[rank].entered));
+    return peers;
+  }
+
   void take_out(const fake::Call& call) const {
     using Kind = fake::Call::Kind;
     const std::size_t count = call.floats_out(rank, size);
     if (count > 0) std::memset(call.to, 0, count * fake::element_bytes(call.type));
-    for (int peer = 0; peer < size && count > 0; ++peer) {
+    bool is_first = true;
+    for (const int peer : order_of_sum(count)) {
       if (call.kind == Kind::broadcast && peer != call.root) continue;
       const float* from = mailboxes[peer].values + (call.kind == Kind::reduce_scatter ? rank * call.count : 0);
       float* to = call.to + (call.kind == Kind::all_gather ? peer * call.count : 0);
@@ -202,9 +216,10 @@ struct ncclComm {
       }
       for (std::size_t i = 0; i < call.count; ++i) {  // rounding at every rank, as a ring does
         const float so_far = fake::read_element(to, call.type, i);
-        const float largest = peer == 0 ? from[i] : std::max(so_far, from[i]);
+        const float largest = is_first ? from[i] : std::max(so_far, from[i]);
         fake::write_element(to, call.type, i, call.operation == ncclMax ? largest : so_far + from[i]);
       }
+      is_first = false;
     }
     if (count > 0 &&
         (fake::has_fault("nccl_bad_receiver") || (call.kind == Kind::all_gather && fake::has_fault("nccl_bad_gather"))))

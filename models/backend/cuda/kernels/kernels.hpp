@@ -4,7 +4,7 @@
 #include "models/backend/instruments.hpp"
 #include "models/graph/op.hpp"
 
-// The ops that our own kernels run. None adds atomically, so each gives the same bits every time.
+// The ops that our own kernels run. None adds real numbers atomically, so each gives the same bits every time.
 namespace gpuaccept::models::cuda {
 
 struct Context {
@@ -39,6 +39,9 @@ Kernel prepare(const Quantise& op, const Context& context);
 Kernel prepare(const Transpose& op, const Context& context);
 Kernel prepare(const Rescale& op, const Context& context);
 Kernel prepare(const SumOfRows& op, const Context& context);
+Kernel prepare(const Checksum& op, const Context& context);
+Kernel prepare(const CheckedUpdate& op, const Context& context);
+Kernel prepare(const Glitch& op, const Context& context);
 
 /// All of a Matmul but its product and addend, for when cuBLASLt cannot fuse it, or is slower when it does.
 Kernel prepare_epilogue(const Matmul& op, const Context& context);

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "reporting/rules/rule.hpp"
+
+// The part of `integrity` that judges what a training test's own checks found.
+
+namespace gpuaccept::acceptance {
+
+inline constexpr Limit shared_fault{"integrity.shared_fault_from",
+                                    0.9,
+                                    Unit::fraction,
+                                    Source::ours,
+                                    std::nullopt,
+                                    "If this share of the like GPUs have wrong steps in a checked test, the libraries "
+                                    "are suspected and no GPU is blamed."};
+
+/// As Conditions::measurements names it.
+std::string training_on(const Workload& workload);
+
+/// The conditions of a fault that showed in this step of the test. A retest must do the same training; and if it
+/// is a fault of the links, which may come with heat, for half as long as it took to show.
+Conditions conditions_of_step(const Results& results, const TrainingTest& test, std::int64_t step, bool of_links);
+
+/// The ranks of the test's group that has this rank.
+std::span<const int> group_with(const TrainingTest& test, int rank);
+
+/// The failures and gaps of a checked test; nothing for another.
+Grades wrong_steps_in(const Results& results, const TrainingTest& test, const Policy& policy);
+
+}  // namespace gpuaccept::acceptance

@@ -1,0 +1,107 @@
+// How the judge takes what a checked test found, together with retests, waivers and second faults.
+#include "reporting/rules/all_rules.hpp"
+#include "reporting/verdict/judge.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/simulated_site.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+/// Makes the run's last test, which is that of all its ranks, a checked one.
+TrainingTest& make_checked(Results& results, std::int64_t steps = 30'000) {
+  TrainingTest& test = results.training.back();
+  test.workload.checked = true;
+  test.checked_ranks.assign(test.ranks.size(), {.checked_steps = steps});
+  return test;
+}
+
+void add_wrong_step(TrainingTest& test, int rank, StepFault fault) {
+  test.wrong_steps.push_back({.rank = rank, .fault = fault, .step = 412, .seed = 400, .batch = 12});
+  if (is_of_gradients(fault)) ++test.checked_ranks.at(rank).wrong_steps;
+}
+
+std::string outcome_at(const Site& site, const acceptance::Criteria& criteria = {}) {
+  const Verdict verdict = acceptance::judge(site.evidence, criteria);
+  return std::string(name_of(verdict.outcome)) + ": " + summary_of(verdict);
+}
+
+Coverage coverage_at(const Site& site) { return acceptance::judge(site.evidence, {}).coverage.value_or(Coverage{}); }
+
+TEST_CASE("a wrong step stays with its board, and a new board counts only its own checked steps") {
+  Site site(4);
+  add_wrong_step(make_checked(site.submit(site.hosts())), 9, GENERATE(StepFault::minority, StepFault::state));
+  CHECK(outcome_at(site) == "FAIL: 3 of 4 nodes accepted; 1 rejected (n1)");
+  CHECK(coverage_at(site).checked_steps_per_gpu == 30'000);
+  CHECK(1 / coverage_at(site).ruled_out_fault_rate().value_or(1) == Approx(10'014.7).margin(0.1));
+  make_checked(site.submit(site.hosts()));
+  CHECK(outcome_at(site) == "FAIL: 3 of 4 nodes accepted; 1 rejected (n1)");
+  CHECK(coverage_at(site).checked_steps_per_gpu == 60'000);
+
+  site.boards["n1"][1] = "NEW";
+  site.submit(site.hosts());
+  CHECK_THAT(outcome_at(site), contains_text("3 of 4 nodes accepted"));
+  make_checked(site.submit(site.hosts()), 20'000);
+  CHECK(outcome_at(site) == "PASS: 4 of 4 nodes accepted");
+  CHECK(coverage_at(site).checked_steps_per_gpu == 20'000);
+}
+
+TEST_CASE("wrong steps on every GPU drain nobody, and hide no changed state") {
+  Site site(3);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  for (const int rank : test.ranks) add_wrong_step(test, rank, StepFault::unrepeated);
+  CHECK(outcome_at(site) == "INCOMPLETE: 0 of 3 nodes accepted; 3 untested (n[0-2])");
+  add_wrong_step(test, 0, StepFault::state);
+  CHECK(outcome_at(site) == "FAIL: 0 of 3 nodes accepted; 1 rejected (n0); 2 untested (n[1-2])");
+}
+
+TEST_CASE("a whole host of wrong GPUs is rejected") {
+  Site site(3);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  for (int rank = 8; rank < 16; ++rank) add_wrong_step(test, rank, StepFault::minority);
+  CHECK(outcome_at(site) == "FAIL: 2 of 3 nodes accepted; 1 rejected (n1)");
+}
+
+TEST_CASE("a wrong sum with no known source drains nobody, and only checked training clears it") {
+  Site site(3);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  add_wrong_step(test, 3, GENERATE(StepFault::sum, StepFault::gather));
+  CHECK(outcome_at(site) == "FAIL: 0 of 3 nodes accepted; 3 untested (n[0-2])");
+  site.submit(site.hosts());
+  CHECK(outcome_at(site) == "FAIL: 0 of 3 nodes accepted; 3 untested (n[0-2])");
+  make_checked(site.submit(site.hosts()));
+  CHECK(outcome_at(site) == "PASS: 3 of 3 nodes accepted");
+}
+
+TEST_CASE("known values name the sender that spoilt the sums, beside a GPU that computes wrongly") {
+  Site site(4);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  for (const int rank : test.ranks) {
+    add_wrong_step(test, rank, StepFault::sum);
+    test.wrong_collectives.push_back({rank, Collective::all_reduce, 500, -1});
+    test.wrong_collectives.push_back({rank, Collective::all_gather, 500, 17});
+  }
+  CHECK(outcome_at(site) == "FAIL: 3 of 4 nodes accepted; 1 rejected (n2)");
+  add_wrong_step(test, 1, StepFault::minority);
+  CHECK(outcome_at(site) == "FAIL: 2 of 4 nodes accepted; 2 rejected (n[0,2])");
+}
+
+TEST_CASE("a waiver of a wrong step covers no changed state") {
+  Site site(3);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  add_wrong_step(test, 0, StepFault::minority);
+  const acceptance::Criteria waived{
+      .waivers = acceptance::read_waivers(
+          "[[waiver]]\ncheck = 'integrity'\nfault = 'wrong.step'\nserial = 'B1'\nreason = 'r'", "w", {"integrity"})};
+  CHECK_THAT(outcome_at(site, waived), contains_text("WARN: "));
+  add_wrong_step(test, 0, StepFault::state);
+  CHECK_THAT(outcome_at(site, waived), contains_text("FAIL: "));
+}
+
+TEST_CASE("a checked test that compared nothing on a GPU does not accept its node") {
+  Site site(3);
+  make_checked(site.submit(site.hosts())).checked_ranks.at(20).checked_steps = 0;
+  CHECK(outcome_at(site) == "INCOMPLETE: 2 of 3 nodes accepted; 1 untested (n2)");
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing
