@@ -108,7 +108,9 @@ class TrainingRun {
     test.timing.after_repeat = [&](int repeat) {
       if (!test.soak_fabric) return;
       swap_communicators();  // the fabric is always tested with as many SMs as NCCL likes
+      swap_backends();       // and the burn runs the same algorithms in every turn
       if (test.soak_burn) test.soak_burn->run(session_);
+      swap_backends();
       fabric_between_repeats(allocation_, *test.soak_fabric, test.teams.test_name, repeat).run(session_);
       swap_communicators();
       session_.look_for_faults();

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
@@ -141,7 +142,7 @@ std::string advice_on_wrong(const WrongResult& clearest) {
 }
 
 /// Of the known values that a test's groups exchanged when they had trained.
-Grades wrong_collectives_after(const Results& results, const TrainingTest& test) {
+Grades wrong_collectives_after(const Results& results, const TrainingTest& test, const Policy& policy) {
   if (test.wrong_collectives.empty()) return {};
   // By the step that the exchange followed, its collective, and its group's first rank.
   std::map<std::tuple<std::int64_t, Collective, int>, std::map<int, int>> exchanges;
@@ -156,14 +157,15 @@ Grades wrong_collectives_after(const Results& results, const TrainingTest& test)
   }
   Grades grades;
   for (const Part& source : sources_of(wrong, results)) {
-    grades.add({.status = Status::fail,
-                .value = 1,
-                .source = Source::ours,
-                .part = source,
-                .fault = "wrong.collective",
-                .detail = wrong.front().what,
-                .advice = advice_on_wrong(wrong.front()),
-                .conditions = conditions_of_step(results, test, std::get<0>(exchanges.begin()->first), true)});
+    grades.add(
+        {.status = Status::fail,
+         .value = 1,
+         .source = Source::ours,
+         .part = source,
+         .fault = "wrong.collective",
+         .detail = wrong.front().what,
+         .advice = advice_on_wrong(wrong.front()),
+         .conditions = conditions_of_wrong_collective(results, test, std::get<0>(exchanges.begin()->first), policy)});
   }
   return grades;
 }
@@ -276,7 +278,7 @@ Grades training_integrity_of(const Results& results, const Policy& policy) {
   for (const TrainingTest& test : results.training) {
     of_tests.add(non_finite_losses(results, test, spoilt_by_test[test.name]));
     of_tests.add(wrong_steps_in(results, test, policy));
-    of_tests.add(wrong_collectives_after(results, test));
+    of_tests.add(wrong_collectives_after(results, test, policy));
     add_groups_with_known_fault(test, spoilt_by_test[test.name]);
     trained.insert(training_on(test.workload));
   }

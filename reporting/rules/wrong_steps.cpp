@@ -1,9 +1,11 @@
 #include "reporting/rules/wrong_steps.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include <fmt/format.h>
 
+#include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/text/words.hpp"
 
@@ -82,8 +84,7 @@ class WrongStepSearch {
     return !is_of_gradients(wrong.fault) || test_.workload.shard == "full";
   }
 
-  PartResult failure(Part part, std::string fault, std::string detail, std::string advice, const WrongSteps& steps,
-                     bool of_links = false) const {
+  PartResult failure(Part part, std::string fault, std::string detail, std::string advice) const {
     return {.status = Status::fail,
             .value = 1,
             .source = Source::ours,
@@ -91,7 +92,7 @@ class WrongStepSearch {
             .fault = std::move(fault),
             .detail = std::move(detail),
             .advice = std::move(advice),
-            .conditions = conditions_of_step(results_, test_, steps.front()->step, of_links)};
+            .conditions = {.measurements = {training_on(test_.workload)}}};
   }
 
   std::string how_to_repeat(const WrongStep& wrong) const {
@@ -128,7 +129,7 @@ class WrongStepSearch {
         failure(part_of_gpu(results_, rank), "wrong.step",
                 fmt::format("{}, {} in {} of {}{}", name_of_rank(results_, rank), what,
                             steps_in_words(steps, record.wrong_steps), test_.name, outcome_of_trace(steps)),
-                "Its results cannot be trusted, so keep it out of service. " + how_to_repeat(*steps.front()), steps);
+                "Its results cannot be trusted, so keep it out of service. " + how_to_repeat(*steps.front()));
     row.value = static_cast<double>(record.wrong_steps);
     const bool is_mostly_wrong = record.wrong_steps > 1 && 2 * record.wrong_steps > record.checked_steps;
     if (has_no_peer && is_mostly_wrong) {
@@ -150,7 +151,7 @@ class WrongStepSearch {
         fmt::format("like GPUs computed different gradients in {} of {}, and each repeated its own, so no majority "
                     "tells which is right{}",
                     steps_in_words(steps), test_.name, outcome_of_trace(steps)),
-        "Rerun with three or more like GPUs, to tell the bad from the good. " + how_to_repeat(*steps.front()), steps));
+        "Rerun with three or more like GPUs, to tell the bad from the good. " + how_to_repeat(*steps.front())));
   }
 
   void add_changed_state(int rank, const WrongSteps& steps) {
@@ -159,8 +160,7 @@ class WrongStepSearch {
                 fmt::format("{}, found that its weights or its optimiser's state had changed in memory, in {} of {}",
                             name_of_rank(results_, rank), steps_in_words(steps), test_.name),
                 "Its results cannot be trusted, so keep it out of service. Look for ECC errors and Xids, and run "
-                "'dcgmi diag -r 3' for the vendor.",
-                steps);
+                "'dcgmi diag -r 3' for the vendor.");
     row.conditions.stays_with_board = true;
     grades_.add(row);
   }
@@ -180,13 +180,14 @@ class WrongStepSearch {
                                       : fmt::format("{} replicas were unlike the others", odd_replicas.size());
       what += " in the sums received or the update made,";
     }
-    grades_.add(failure(
+    PartResult row = failure(
         part, "wrong.collective", fmt::format("{} in {} of {}", what, steps_in_words(steps), test_.name),
         is_on_one_host(part.kind)
             ? "Keep this host out of service, and check its GPUs, NVLinks and adapters for errors."
             : "Any rank of the group may have made the wrong values. Check the links' error counters, and rerun "
-              "with --checked on each half of these hosts.",
-        steps, true));
+              "with --checked on each half of these hosts.");
+    row.conditions = conditions_of_wrong_collective(results_, test_, steps.front()->step, policy_);
+    grades_.add(row);
   }
 
   void add_uncompared() {
@@ -218,18 +219,18 @@ std::string training_on(const Workload& workload) {
                      workload.model, workload.batch_size_per_gpu, workload.precision);
 }
 
-Conditions conditions_of_step(const Results& results, const TrainingTest& test, std::int64_t step, bool of_links) {
-  Conditions conditions{.measurements = {training_on(test.workload)}};
-  if (!of_links) return conditions;
-  conditions.across_hosts =
-      part_of_ranks(Part::Kind::group, results, each_of(group_with(test, test.ranks.front()))).hosts.size() > 1;
+Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
+                                          const Policy& policy) {
+  double seconds = 0;
   for (const StepWindow& window : test.windows) {
-    const std::int64_t steps = std::clamp<std::int64_t>(step, 0, window.steps);
-    conditions.load_seconds += (window.end_seconds - window.start_seconds) * static_cast<double>(steps) /
-                               static_cast<double>(window.steps) / 2;
+    const double share = std::clamp(static_cast<double>(step) / static_cast<double>(window.steps), 0.0, 1.0);
+    seconds += share * (window.end_seconds - window.start_seconds);
     step -= window.steps;
   }
-  return conditions;
+  const Part group = part_of_ranks(Part::Kind::group, results, each_of(group_with(test, test.ranks.front())));
+  return {.across_hosts = group.hosts.size() > 1,
+          .load_seconds = policy.value(coverage_limits::share_to_show) * seconds,
+          .measurements = {training_on(test.workload)}};
 }
 
 std::span<const int> group_with(const TrainingTest& test, int rank) {

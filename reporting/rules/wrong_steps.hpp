@@ -20,9 +20,10 @@ inline constexpr Limit shared_fault{"integrity.shared_fault_from",
 /// As Conditions::measurements names it.
 std::string training_on(const Workload& workload);
 
-/// The conditions of a fault that showed in this step of the test. A retest must do the same training; and if it
-/// is a fault of the links, which may come with heat, for half as long as it took to show.
-Conditions conditions_of_step(const Results& results, const TrainingTest& test, std::int64_t step, bool of_links);
+/// The conditions of a wrong collective that showed in this step. It may have come with heat, so a retest must do the
+/// same training for a share of that time.
+Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
+                                          const Policy& policy);
 
 /// The ranks of the test's group that has this rank.
 std::span<const int> group_with(const TrainingTest& test, int rank);
