@@ -43,7 +43,7 @@ void read_windows(Group& group, TrainingTest& test) {
   }
 }
 
-void write_checks(h5::Writer& group, const TrainingTest& test) {
+void write_step_checks(h5::Writer& group, const TrainingTest& test) {
   if (test.collective_checks > 0) {
     group.axis("wrong_collective", test.wrong_collectives.size());
     write_rows(group, {"wrong_collective"}, rows_of(test.wrong_collectives));
@@ -54,7 +54,7 @@ void write_checks(h5::Writer& group, const TrainingTest& test) {
   write_rows(group, {"wrong_step"}, rows_of(test.wrong_steps));
 }
 
-void read_checks(Group& group, TrainingTest& test) {
+void read_step_checks(Group& group, TrainingTest& test) {
   if (test.collective_checks > 0) test.wrong_collectives = read_table<WrongCollective>(group, {"wrong_collective"});
   if (test.workload.checked) {
     test.checked_ranks = read_table<CheckedRank>(group, {"rank"});
@@ -79,7 +79,7 @@ void write_test(h5::Writer group, const TrainingTest& test, int position, Purpos
   write_record(group, test.workload);
   write_record(group, test);
   write_windows(group, test);
-  write_checks(group, test);
+  write_step_checks(group, test);
   if (purpose == Purpose::checkpoint) return;
   std::vector<double> starts;
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) append(starts, step_start_seconds(test, repeat, 0));
@@ -97,7 +97,7 @@ TrainingTest read_test(Group group, const std::string& name) {
     group.refuse("world_size", fmt::format("disagrees with the test's {} ranks and their groups", test.ranks.size()));
   }
   read_windows(group, test);
-  read_checks(group, test);
+  read_step_checks(group, test);
   for (const std::int64_t run : test.steps_run) {
     if (test.summarised || (run >= 0 && run <= static_cast<std::int64_t>(test.steps()))) continue;
     group.refuse("steps_run", fmt::format("counts {} steps where {} are stored", run, test.steps()));

@@ -20,10 +20,8 @@ SMALL = ("--size", "tiny", "--batch-size", 2, "--warmup-iterations", 1, "--repea
 OUTPUT = ("--output", "r.h5", "--json", "-")
 
 
-def train(folder, ranks, *flags, model="transformer", steps=6, on_cpus=False, **variables):
+def train(folder, ranks, *flags, model="transformer", steps=6, **variables):
     words = ("run", "--model", model, *SMALL, "--seq-length", 8, "--active-iterations", steps, *flags, *OUTPUT)
-    if on_cpus:
-        return launch(folder, ranks, *words, "--device", "cpu")
     return emulate(folder, ranks, *words, FAKE_GPUS=ranks, **variables)
 
 
@@ -51,7 +49,7 @@ def wrong_steps_in(folder):
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda_build)])
 def test_one_wrong_bit_in_one_step_is_named_for_each_model(tmp_path, device, ranks):
-    models = MODELS if device == "cpu" or LONG else {1: ["lstm"], 2: ["resnet50"], 3: ["transformer", "llama"]}[ranks]
+    models = MODELS if device == "cpu" or LONG else [{1: "resnet50", 2: "llama", 3: "lstm"}[ranks]]
     rows = "".join(f"[[test]]\nmodel = '{model}'\nchecked = true\n" for model in models)
     (tmp_path / "plan.toml").write_text("fabric = { only = 'all_reduce', max_bytes = '8' }\n" + rows)
     words = ("accept", "--plan", "plan.toml", "--device", device, *SMALL, "--active-iterations", 3, *OUTPUT)
@@ -94,7 +92,7 @@ def test_every_glitch_of_one_step_in_10000_is_found(gpuaccept, tmp_path, ranks, 
 
 
 @needs_cuda_build
-@pytest.mark.parametrize("model", ["transformer", "llama"])
+@pytest.mark.parametrize("model", ["lstm", "transformer", "llama"] if LONG else ["lstm"])
 def test_mixed_models_and_a_varying_order_of_sums_raise_no_alarm(tmp_path, model):
     # The other model rounds in its own way, and has no peer.
     other = "FAKE_GPU_NAME='NVIDIA H200' FAKE_FAULT=nccl_varying_order,inexact_product"
@@ -126,18 +124,30 @@ def test_a_fault_of_certain_values_is_traced_to_its_op_and_the_printed_command_r
 
 @needs_cuda_build
 @pytest.mark.parametrize(
-    ("fault", "period", "flags", "ranks", "words"),
+    ("fault", "period", "model", "flags", "ranks", "words"),
     [
-        ("rare_product", 100, ("--checked", "--gradient-buckets", "bf16"), [1], "gave two results for the same"),
-        ("rare_flip_in_shard", 30, ("--checked", "--model=llama", "--precision", "fp8"), [1], "had changed in memory"),
-        ("nccl_rare_sum", 30, ("--checked",), [0, 1], "a collective gave wrong values under load in step"),
-        ("nccl_bad_sender", 0, ("--checked", "--model=llama"), [1], "the all_gather gave wrong values after step 8"),
-        ("nccl_bad_sender", 0, ("--model=llama",), [1], "the all_gather gave wrong values after step 8"),
+        (
+            "rare_product",
+            100,
+            "transformer",
+            ("--checked", "--gradient-buckets", "bf16"),
+            [1],
+            "gave two results for the same",
+        ),
+        ("rare_flip_in_shard", 30, "llama", ("--checked", "--precision", "fp8"), [1], "had changed in memory"),
+        (
+            "nccl_rare_sum",
+            30,
+            "transformer",
+            ("--checked",),
+            [0, 1],
+            "a collective gave wrong values under load in step",
+        ),
+        ("nccl_bad_sender", 0, "llama", ("--checked",), [1], "the all_gather gave wrong values after step 8"),
+        ("nccl_bad_sender", 0, "llama", (), [1], "the all_gather gave wrong values after step 8"),
     ],
 )
-def test_a_fault_that_begins_under_load_is_found(tmp_path, fault, period, flags, ranks, words):
-    model = "llama" if "--model=llama" in flags else "transformer"
-    flags = [flag for flag in flags if flag != "--model=llama"]
+def test_a_fault_that_begins_under_load_is_found(tmp_path, fault, period, model, flags, ranks, words):
     # The fault begins with the timed steps, after as many solo ones.
     variables = {"FAKE_FAULT": fault, "FAKE_FAULT_GPU": 1, "FAKE_FAULT_AFTER": 9, "FAKE_FAULT_PERIOD": period}
     done = train(tmp_path, 2, *flags, model=model, steps=8, **variables)
@@ -147,7 +157,7 @@ def test_a_fault_that_begins_under_load_is_found(tmp_path, fault, period, flags,
 
 @needs_cuda_build
 def test_a_fault_that_all_gpus_share_points_to_the_libraries(tmp_path):
-    done = train(tmp_path, 2, "--checked", steps=3, FAKE_FAULT="unordered_sums")
+    done = train(tmp_path, 2, "--checked", model="lstm", steps=3, FAKE_FAULT="unordered_sums")
     assert (done.returncode, verdict_in(done)["culprits"]) == (4, [])
     assert any("2 of 2 like GPUs had wrong steps" in check["detail"] for check in integrity_in(done))
 
