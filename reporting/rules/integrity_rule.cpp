@@ -149,7 +149,9 @@ Grades wrong_collectives_after(const Results& results, const TrainingTest& test,
   for (const WrongCollective& wrong : test.wrong_collectives)
     exchanges[{wrong.after_step, wrong.collective, group_with(test, wrong.rank).front()}][wrong.rank] = wrong.sender;
   std::vector<WrongResult> wrong;
-  for (const auto& [exchange, senders] : exchanges) {
+  for (auto& [exchange, senders] : exchanges) {
+    // The sender's values reached its other receivers whole.
+    if (senders.size() == 1 && test.world_size() > 2) senders.begin()->second = -1;
     const auto& [step, collective, first_rank] = exchange;
     wrong.push_back(wrong_result_of(
         collective, senders, each_of(group_with(test, first_rank)),

@@ -85,6 +85,12 @@ TEST_CASE("known values name the sender that spoilt the sums, beside a GPU that 
   CHECK(outcome_at(site) == "FAIL: 2 of 4 nodes accepted; 2 rejected (n[0,2])");
 }
 
+TEST_CASE("a rank that alone gathers a wrong block is named, and its sender is not") {
+  Site site(3);
+  site.submit(site.hosts()).training.back().wrong_collectives.push_back({9, Collective::all_gather, 100, 23});
+  CHECK(outcome_at(site) == "FAIL: 2 of 3 nodes accepted; 1 rejected (n1)");
+}
+
 TEST_CASE("a waiver of a wrong step covers no changed state") {
   Site site(3);
   TrainingTest& test = make_checked(site.submit(site.hosts()));
