@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include <fmt/format.h>
 #include <sys/statvfs.h>
 
 #include "bench/telemetry/host_setup.hpp"
@@ -14,7 +15,7 @@ namespace {
 /// The drive's own warning that it is too hot or too cold, as the kernel's drivers/nvme/host/hwmon.c passes it on.
 OptionalCount temperature_alarm_of(const HostFiles& files, const std::string& controller_folder) {
   for (const std::string& entry : files.entries(controller_folder)) {
-    if (entry.starts_with("hwmon")) return files.number(controller_folder + "/" + entry + "/temp1_alarm");
+    if (entry.starts_with("hwmon")) return files.number(fmt::format("{}/{}/temp1_alarm", controller_folder, entry));
   }
   return std::nullopt;
 }

@@ -32,10 +32,10 @@ std::map<int, std::vector<HostCounter>> host_counters_of(const Results& results)
     by_rank[rank] = results.telemetry[rank].host_counters;
   }
   const std::map<std::string_view, int> watched = ranks;
-  for (int rank = 0; rank < std::ssize(results.ranks) && !results.fabric.empty(); ++rank)
-    ranks.try_emplace(results.ranks[rank].host, rank);
-  for (const FabricTest& test : results.fabric) {
-    for (const PortCounter& seen : test.counters) {
+  for (int rank = 0; rank < std::ssize(results.ranks); ++rank) ranks.try_emplace(results.ranks[rank].host, rank);
+  if (results.fabric.empty()) return by_rank;
+  for (const FabricTest* test : {&results.fabric.front(), &results.fabric.back()}) {
+    for (const PortCounter& seen : test->counters) {
       if (seen.name == sent_bytes_counter || watched.contains(seen.host) || !ranks.contains(seen.host)) continue;
       std::vector<HostCounter>& own = by_rank[ranks.at(seen.host)];
       auto known = std::ranges::find_if(

@@ -166,20 +166,23 @@ void History::add_counters(const Results& results) {
   }
   for (const auto& [rank, own] : analysis::host_counters_of(results)) {
     const int host = number(parts.of(Kind::host, rank));
-    std::set<int> read;
+    std::set<std::pair<int, CountedPart>> read;
     if (rank < std::ssize(results.telemetry) && results.telemetry[rank].counted_pcie_devices) {
-      read.insert(host);
-      for (const NetworkPort& port : results.telemetry[rank].ports) read.insert(number(parts.of_port(rank, port.name)));
+      const RankTelemetry& seen = results.telemetry[rank];
+      if (seen.counted_pcie_devices > 0) read.emplace(host, CountedPart::pcie_device);
+      if (seen.counted_memory_parts > 0) read.emplace(host, CountedPart::memory);
+      for (const NetworkPort& port : seen.ports)
+        read.emplace(number(parts.of_port(rank, port.name)), CountedPart::port);
     }
     for (const HostCounter& counter : own) {
       const bool of_port = counter.kind == CountedPart::port;
       const CounterPlace place =
           of_port ? CounterPlace(number(parts.of_port(rank, counter.part)), "") : CounterPlace(host, counter.part);
-      read.insert(place.first);
+      read.emplace(place.first, counter.kind);
       if (is_followed(counter.name) && counter.before + counter.after > 0)
-        counters[counter.name][place].push_back({run, counter.before, counter.after});
+        counters[counter.name][place].push_back({run, counter.before, counter.after, counter.kind});
     }
-    for (const int part : read) runs_that_omit_zeros[part].push_back(run);
+    for (const auto& part : read) runs_that_omit_zeros[part].push_back(run);
   }
 }
 

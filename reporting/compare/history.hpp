@@ -36,6 +36,7 @@ struct History {
     int run = 0;  ///< a place in `occasions`
     std::int64_t before = 0;
     std::int64_t after = 0;
+    CountedPart kind = CountedPart::port;  ///< unused for a GPU
   };
   /// A place in `subjects`; and for a host, which of its devices counts.
   using CounterPlace = std::pair<int, std::string>;
@@ -50,8 +51,8 @@ struct History {
 
   std::map<std::string, Measure> measures;
   std::map<std::string, std::map<CounterPlace, std::vector<CounterReading>>> counters;  ///< by the counter's name
-  /// By host or adapter: the runs that read all its counters. A reading of 0 is left out of `counters`.
-  std::map<int, std::vector<int>> runs_that_omit_zeros;
+  /// By host or adapter: the runs that read its counters of one kind. A reading of 0 is left out of `counters`.
+  std::map<std::pair<int, CountedPart>, std::vector<int>> runs_that_omit_zeros;
   std::vector<std::string> notes;
 
  private:

@@ -77,7 +77,7 @@ Totals totals_of(std::vector<History::CounterReading> readings, const std::vecto
   Totals totals{static_cast<double>(readings.front().before)};
   double total = totals.first;
   std::int64_t last = readings.front().before;
-  for (const auto& [run, before, after] : readings) {
+  for (const auto& [run, before, after, kind] : readings) {
     for (const std::int64_t value : {before, after}) {
       // After a reboot or a reset a counter starts again from 0.
       total += static_cast<double>(value >= last ? value - last : value);
@@ -107,7 +107,7 @@ double usual_rise(const std::map<History::CounterPlace, double>& rises, const Hi
   std::vector<double> peers = values_of(rises);
   if (history.subjects[rises.begin()->first.first].kind != Part::Kind::gpu) {
     std::map<std::string_view, double> by_host;
-    for (const auto& [part, runs] : history.runs_that_omit_zeros) by_host[history.subjects[part].host] = 0;
+    for (const auto& [part, runs] : history.runs_that_omit_zeros) by_host[history.subjects[part.first].host] = 0;
     for (const auto& [place, rise] : rises) {
       double& worst = by_host[history.subjects[place.first].host];
       worst = std::max(worst, rise);
@@ -129,7 +129,7 @@ std::map<int, std::vector<Decline>> rising_errors(const History& history) {
     std::map<History::CounterPlace, Totals> all;
     std::map<History::CounterPlace, double> rises;
     for (const auto& [place, readings] : by_place) {
-      const auto watched = history.runs_that_omit_zeros.find(place.first);
+      const auto watched = history.runs_that_omit_zeros.find({place.first, readings.front().kind});
       Totals totals =
           totals_of(readings, watched == history.runs_that_omit_zeros.end() ? std::vector<int>{} : watched->second);
       if (totals.by_run.size() < 2) continue;

@@ -28,6 +28,38 @@ constexpr HostError host_errors[] = {
      &warning_limits::corrected_host_memory},
     {host_counter::memory_uncorrected, "host.machine_check", "uncorrected memory error"}};
 
+/// The counters that a host may lack, as a virtual machine does.
+struct CounterSource {
+  CountedPart kind;
+  OptionalCount RankTelemetry::*parts;
+  std::string_view title;
+};
+constexpr CounterSource counter_sources[] = {
+    {CountedPart::pcie_device, &RankTelemetry::counted_pcie_devices, "counters of PCIe errors"},
+    {CountedPart::memory, &RankTelemetry::counted_memory_parts, "counters of host memory errors"}};
+
+std::string measurement_of(CountedPart kind) {
+  return fmt::format("the {}", std::ranges::find(counter_sources, kind, &CounterSource::kind)->title);
+}
+
+/// A retest that could not read a host's counters must not clear what they showed. So this row tells on which hosts a
+/// run did read them, and its `quantity` keeps it true of those with other faults.
+std::optional<PartResult> row_of_hosts_read(const Results& results, const CounterSource& source) {
+  std::set<std::string_view> hosts;
+  for (std::size_t rank = 0; rank < results.telemetry.size(); ++rank) {
+    if (results.telemetry[rank].*source.parts > 0) hosts.insert(results.ranks[rank].host);
+  }
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
+    if (hosts.contains(results.ranks[rank].host)) ranks.push_back(rank);
+  }
+  if (ranks.empty()) return std::nullopt;
+  return PartResult{
+      .status = Status::pass,
+      .conditions = {.quantity = std::string(source.title), .measurements = {measurement_of(source.kind)}},
+      .ranks = ranks};
+}
+
 std::string_view repair_of(CountedPart kind) {
   if (kind == CountedPart::memory)
     return "Have the memory module replaced. The BMC's event log, or 'ras-mc-ctl --errors', gives its slot.";
@@ -75,7 +107,8 @@ class CounterJudgement {
                  .part = owner_of(counter),
                  .fault = std::string(fault),
                  .detail = fmt::format("{}: {}{} {}", host_, counter.part, label, what),
-                 .advice = std::string(repair_of(counter.kind))});
+                 .advice = std::string(repair_of(counter.kind)),
+                 .conditions = {.measurements = {measurement_of(counter.kind)}}});
   }
 
   /// The policy's rate is for the host as a whole.
@@ -143,15 +176,15 @@ Grades host_errors_of(const Results& results, const Policy& policy) {
   Grades grades;
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank)
     CounterJudgement(results, rank, policy, grades).add_rows();
+  for (const CounterSource& source : counter_sources) grades.add(row_of_hosts_read(results, source));
   return grades;
 }
 
 std::string host_counters_not_read(const Results& results) {
   std::string remark;
-  for (const auto& [parts, noun] : {std::pair{&RankTelemetry::counted_pcie_devices, "PCIe"},
-                                    {&RankTelemetry::counted_memory_parts, "host memory"}}) {
-    const auto hosts = std::ranges::count(results.telemetry, OptionalCount(0), parts);
-    if (hosts > 0) remark += fmt::format("; no counters of {} errors on {}", noun, counted(hosts, "host"));
+  for (const CounterSource& source : counter_sources) {
+    const auto hosts = std::ranges::count(results.telemetry, OptionalCount(0), source.parts);
+    if (hosts > 0) remark += fmt::format("; no {} on {}", source.title, counted(hosts, "host"));
   }
   return remark;
 }

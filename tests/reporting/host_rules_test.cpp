@@ -107,6 +107,18 @@ TEST_CASE("a port's errors are announced from the telemetry alone, and are one f
   CHECK(faults_in(judge_run(results)) == "fabric fail port.link_downed node0001");
 }
 
+TEST_CASE("a host's errors are cleared only by a retest that read its counters") {
+  const Results first = with_counter({CountedPart::pcie_device, "0000:01:00.0", "pcie_fatal", 0, 1});
+  Results retest = with_counter({CountedPart::pcie_device, "0000:01:00.0", "pcie_fatal", 1, 1});
+  retest.provenance.start_time = "2025-01-02T00:00:00Z";
+  const auto faults = [&] { return faults_in(acceptance::judge({.runs = {{"1.h5", first}, {"2.h5", retest}}}, {})); };
+  CHECK(faults() == "hardware_errors warn host.earlier_errors node0001");
+  retest.telemetry[8].host_counters.clear();
+  CHECK(faults().empty());
+  retest.telemetry[8].counted_pcie_devices = 0;
+  CHECK(faults() == "hardware_errors fail pcie.aer_uncorrected node0001");
+}
+
 TEST_CASE("a node in service is drained for an uncorrected error, and not for a corrected one") {
   Results results = as_node_check(healthy_fleet());
   results.telemetry[0].host_counters = {{CountedPart::memory, "mc0", "memory_corrected", 5000, 5000}};

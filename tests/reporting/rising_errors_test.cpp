@@ -20,7 +20,7 @@ std::vector<std::string> risen(const std::function<void(int day, Results&)>& cha
       RankTelemetry& seen = results.telemetry.emplace_back(RankTelemetry{.before = {3, 0, 1, 0, 0, 0, 7, 18, 2, 2, 2}});
       if (rank.local_rank > 0) continue;
       seen.ports = {{.name = "mlx5_0:1"}, {.name = "eth0"}, {.name = "eth1"}};
-      seen.counted_pcie_devices = 40;
+      seen.counted_pcie_devices = seen.counted_memory_parts = 40;
     }
     change(day, results);
     for (RankTelemetry& seen : results.telemetry) seen.after = seen.before;
@@ -58,6 +58,13 @@ TEST_CASE("a reboot, a new board with a past, and a counter that is first read l
             results.telemetry[3].before.lifetime_corrected_ecc = 5000;
           }
           count_on_host(results, 1, CountedPart::memory, "mc0", "memory_corrected", day < 6 ? 4000 : 0);
+        }).empty());
+}
+
+TEST_CASE("a run that could not read a host's counters is not taken for a reboot") {
+  CHECK(risen([](int day, Results& results) {
+          if (day == 6) results.telemetry[8].counted_memory_parts = 0;
+          count_on_host(results, 1, CountedPart::memory, "mc0", "memory_corrected", day == 6 ? 0 : 4000);
         }).empty());
 }
 
