@@ -76,11 +76,12 @@ TEST_CASE("errors add up across reboots, and a module that was replaced long ago
 }
 
 TEST_CASE("a link is named for what it counts beyond the others, and not for a switch's restarts") {
-  CHECK(risen([](int day, Results& results) {
-          for (int host = 0; host < 6; ++host)
-            count_on_host(results, host, CountedPart::port, "mlx5_0:1", "link_downed", day * (host == 4 ? 30 : 1));
-          for (RankTelemetry& seen : results.telemetry) seen.before.pcie_replays = 2000 * day;
-        }) == Lines{"node4, mlx5_0:1: losses of its link 0 210"});
+  const Lines found = risen([](int day, Results& results) {
+    for (int host = 0; host < 6; ++host)
+      count_on_host(results, host, CountedPart::port, "mlx5_0:1", "link_downed", day * (host == 4 ? 30 : 1));
+    for (RankTelemetry& seen : results.telemetry) seen.before.pcie_replays = 2000 * day;
+  });
+  CHECK(found == Lines{"node4, mlx5_0:1: losses of its link 0 210"});
 }
 
 }  // namespace
