@@ -2,7 +2,7 @@
 gpuaccept_library(text FOLDER text PUBLIC fmt::fmt PRIVATE Boost::headers EXPAT::EXPAT ICU::uc)
 gpuaccept_library(results FOLDER results PUBLIC gpuaccept_text)
 gpuaccept_library(diagnosis FOLDER diagnosis diagnosis/health diagnosis/job diagnosis/kernel diagnosis/nccl_tests
-  PUBLIC gpuaccept_results PRIVATE Boost::headers nlohmann_json::nlohmann_json simdjson::simdjson)
+  PUBLIC gpuaccept_results PRIVATE Boost::headers nlohmann_json::nlohmann_json simdjson::simdjson ZLIB::ZLIB)
 gpuaccept_library(store FOLDER store PUBLIC gpuaccept_results
   PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json OpenSSL::Crypto)
 gpuaccept_library(analysis FOLDER analysis PUBLIC gpuaccept_results PRIVATE Boost::headers)

@@ -22,6 +22,7 @@ struct Job {
   std::size_t test_runs = 0;       ///< those of nccl-tests that are kept
   std::size_t test_run_hosts = 0;  ///< and the hosts in them, each time counted
   std::size_t ports = 0;
+  std::size_t listed_gpus = 0;
 };
 
 /// What is learnt of one input.
@@ -53,9 +54,9 @@ class BlockReader {
   /// Called if the input ends while the block is open.
   virtual void cut_off() {}
   bool is_open() const { return open_; }
+  void close() { open_ = false; }
 
  protected:
-  void close() { open_ = false; }
   Learnt& learnt() const { return learnt_; }
   Name origin() const { return origin_; }
 
@@ -104,7 +105,8 @@ class HeldText {
 };
 
 namespace blocks {
-extern const BlockKind nccl_tests, json_document, ras_report, smi_summary, smi_query, smi_xml, dcgm_diag, ibstat;
+extern const BlockKind nccl_tests, json_document, ras_report, smi_summary, smi_query, smi_xml, dcgm_diag, ibstat,
+    gpu_list, gpu_burn;
 }
 
 }  // namespace gpuaccept::logs

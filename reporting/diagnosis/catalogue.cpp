@@ -115,6 +115,21 @@ constexpr CatalogueEntry catalogue[] = {
      "kernel logs."},
     {"nccl.warning", communication, "NCCL printed a warning that is not in this program's catalogue, and carried on.",
      "Read the quoted line, and check that NCCL did not do without an adapter or a plugin that you expect it to use."},
+    {"nccl.exit_warning", communication,
+     "NCCL's proxy thread lost a rank's connection as the processes exited. No call failed because of it.",
+     "Nothing is wrong with the hosts. To be rid of it, close every communicator before the program exits."},
+    {"nccl.hypercube_quirk", communication,
+     "hypercube_perf reported wrong values. It does so on sound hosts when one thread drives several GPUs in a job of "
+     "four ranks or more, so they are held against no host.",
+     "Rerun it with one GPU for each process (-g 1), or rely on the other collectives."},
+    {"ucx.transfer_error", communication,
+     "An RDMA transfer of UCX, which MPI uses, failed. The host that reports it is often sound: its peer died, or an "
+     "adapter, cable or switch between the two is bad.",
+     "Find the peer by the LID or GID in the next line, and read its log. Then check ibstat and the ports' error "
+     "counters at both ends, and run ib_write_bw between them."},
+    {"ucx.error", communication, "UCX, which MPI uses, reported an error.",
+     "Read the quoted line. Compare 'ucx_info -d' on the hosts, and check that UCX_NET_DEVICES and UCX_TLS name only "
+     "ports that reach each other."},
     {"nccl.nvls_registration", transport,
      "NCCL 2.19 to 2.28.3 tried to register a CUDA graph's buffer for NVLink SHARP (NVLS), and went on without. The "
      "host is sound, but each try leaks a multicast object, and many can crash a job.",
@@ -146,6 +161,14 @@ constexpr CatalogueEntry catalogue[] = {
     {"cuda.error", completion, "A CUDA call failed.",
      "Look for an Xid in that host's kernel log. If the error follows one GPU from program to program, run "
      "'dcgmi diag -r 3' on it."},
+    {"cuda.nvml", completion, "The driver's management library did not start, so nvidia-smi could list no GPU.",
+     "Run nvidia-smi on the host itself. If it works there, the container has lost its devices; if not, read the "
+     "kernel log."},
+    {"job.exception", completion, "The program raised an exception of its own, before any fault of the cluster.",
+     "Mend what the quoted line says; its traceback is above it. Any time-out of the other ranks followed from it."},
+    {"job.bad_numbers", completion, "Training gave a NaN or another unexpected result. Nothing ties it to a host.",
+     "Check the data and the learning rate. In Megatron, --rerun-mode validate_results repeats such a step, which "
+     "tells a faulty GPU from a faulty model."},
     {"job.crashed", completion, "A process of the job crashed.",
      "Read that host's kernel log for an Xid or for the library that crashed, and its lines just before the crash. If "
      "the crash moves from host to host, it is the software's."},
@@ -183,6 +206,8 @@ constexpr CatalogueEntry catalogue[] = {
      "drivers' versions with those of sound hosts."},
     {"host.machine_check", hardware_errors, "The host's CPU or memory had an error that could not be corrected.",
      "Drain the host. The BMC's event log, or 'ras-mc-ctl --errors', names the module to replace."},
+    {"host.memory_corrected", hardware_errors, "A module of the host's memory had many errors that were corrected.",
+     "Have the module replaced before one cannot be corrected. 'ras-mc-ctl --error-count' shows each module's count."},
     {"host.nccl_crash", hardware_errors, "A process crashed inside NCCL's library.",
      "Look for an Xid or an adapter's error just before it. If several hosts show it, try another version of NCCL and "
      "of its network plugin."},
@@ -265,12 +290,47 @@ constexpr CatalogueEntry catalogue[] = {
     {"nvlink.error", hardware_errors, "An NVLink failed, or had to be retrained.",
      "Read 'nvidia-smi nvlink -e' and 'nvidia-smi nvlink -s' for both ends, and reset the GPUs. If it returns, have "
      "the baseboard or bridge checked."},
+    {"nvlink.inactive", hardware_errors, "Some of a GPU's NVLinks are down.",
+     "Read /var/log/fabricmanager.log, check that MIG is off, and reset the GPUs. If they stay down, have the "
+     "baseboard or bridge checked."},
+    {"gpu.missing", hardware_errors, "A host lists fewer GPUs than the others of its kind.",
+     "Count them with 'lspci -d 10de:' on that host, and read its kernel log."},
+    {"adapter.missing", hardware_errors, "A host lists fewer RDMA adapters than the others of its kind.",
+     "Count them with lspci on that host, and read its kernel log."},
+    {"gpu.inforom", hardware_errors, "A GPU's infoROM, which keeps its record of memory errors, is damaged.",
+     "Its history of errors cannot be trusted. Ask the vendor to reflash or replace the board."},
+    {"gpu.wrong_results", hardware_errors, "gpu-burn got different results from the same product on one GPU.",
+     "Drain the host, run 'dcgmi diag -r 3' on that GPU, and ask for a replacement."},
+    {"gpu.not_reproducible", hardware_errors,
+     "Megatron repeated a step that gave an unexpected result, and got another result. That is silent corruption, "
+     "unless the model's kernels are not deterministic.",
+     "Test the GPU that is named with 'gpuaccept check-node'. If none is, the step was repeated on another GPU, and "
+     "the "
+     "suspect is in the line about its first rerun."},
     {"gpu.lost", hardware_errors, "A GPU stopped answering, did not start, or asks for a reset.",
      "Drain the host, save nvidia-bug-report.sh's output and reboot. If it returns, have the GPU's seating, power and "
      "cooling checked."},
 };
 
 }  // namespace
+
+bool is_of_the_job(std::string_view id) {
+  return id.starts_with("nccl.") || id.starts_with("cuda.") || id.starts_with("job.") || id.starts_with("ucx.");
+}
+
+bool is_caused_by_the_program(std::string_view id) {
+  constexpr std::string_view ids[] = {"job.exception",
+                                      "job.bad_numbers",
+                                      "job.out_of_memory",
+                                      "cuda.out_of_memory",
+                                      "cuda.invalid_device",
+                                      "nccl.duplicate_gpu",
+                                      "xid.13",
+                                      "xid.31",
+                                      "xid.43",
+                                      "xid.45"};
+  return std::ranges::count(ids, id) > 0;
+}
 
 Finding describe_finding(const std::string& id) {
   std::string_view number = id;

@@ -1,4 +1,3 @@
-
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/diagnosis.hpp"
@@ -26,14 +25,15 @@ struct Diagnoser::State {
   logs::KernelReader kernel{job.names, job.ledger};
   std::vector<std::string> files;
   std::vector<InputSummary> inputs;
+  std::optional<Since> since;
   std::optional<logs::Input> open;
 };
 
-Diagnoser::Diagnoser() : state_(std::make_unique<State>()) {}
+Diagnoser::Diagnoser(std::optional<Since> since) : state_(std::make_unique<State>()) { state_->since = since; }
 Diagnoser::~Diagnoser() = default;
 
 void Diagnoser::begin(const std::string& name) {
-  state_->open.emplace(state_->job, state_->kernel, static_cast<int>(state_->files.size()));
+  state_->open.emplace(state_->job, state_->kernel, static_cast<int>(state_->files.size()), state_->since);
   state_->files.push_back(logs::printable(name, 4096));
 }
 
@@ -47,17 +47,34 @@ void Diagnoser::end() {
   state_->open.reset();
 }
 
-void Diagnoser::forget_faults() { state_->job.ledger = {}; }
+void Diagnoser::give_up(std::string_view error) {
+  InputSummary summary = state_->open->summarize();
+  summary.file = state_->files.back();
+  summary.unfinished = "it could not be read in full: " + logs::printable(error);
+  summary.advice = "Mend that file, or leave it out.";
+  summary.says_nothing = false;
+  state_->inputs.push_back(std::move(summary));
+  state_->open.reset();
+}
+
+void Diagnoser::forget_faults() {
+  state_->job.ledger = {};
+  state_->kernel.forget_faults();
+  if (state_->open) state_->open->job_faults() = {};
+}
 
 Diagnosis Diagnoser::diagnosis() const {
   const logs::Job& job = state_->job;
   logs::Ledger ledger = job.ledger;
+  if (state_->open) ledger.absorb(state_->open->job_faults(), [](auto&&...) { return false; });
   const std::set<int> cut_while_starting = job.nccl.conclude(ledger);
   Diagnosis diagnosis{state_->inputs, ledger.findings(job.names, state_->files), job.nccl.transport(),
-                      job.names.hosts()};
+                      job.names.hosts(), state_->kernel.corrected_memory(state_->files)};
   for (const int file : cut_while_starting) {
-    if (file < std::ssize(diagnosis.inputs) && diagnosis.inputs[file].unfinished.empty())
+    if (file < std::ssize(diagnosis.inputs) && diagnosis.inputs[file].unfinished.empty()) {
       diagnosis.inputs[file].unfinished = "it does not show that NCCL finished starting, nor that the job ended";
+      diagnosis.inputs[file].advice = "Give the whole of the job's output, unfiltered.";
+    }
   }
   return diagnosis;
 }

@@ -92,7 +92,8 @@ struct NcclTestsTable {
   std::vector<NcclTestsRun> runs;
   std::optional<double> peak_busbw_gbps;  ///< out of place, in GB/s as nccl-tests prints it
   std::int64_t wrong = 0;
-  bool checked = false;  ///< the results were compared with the right ones, which `-c 0` turns off
+  std::int64_t last_line_number = 0;  ///< of the last run
+  bool checked = false;               ///< the results were compared with the right ones, which `-c 0` turns off
 };
 
 /// A port of an RDMA adapter, as ibstat shows it.
@@ -104,18 +105,35 @@ struct LoggedPort {
   double gbps = 0;
 };
 
+/// A GPU as `nvidia-smi -L` or `nvidia-smi nvlink -s` lists it.
+struct ListedGpu {
+  std::string host;  ///< empty where the text does not tell
+  int index = 0;
+  std::string name;
+  int links_up = 0;  ///< NVLinks; both are 0 where they were not listed
+  int links_down = 0;
+};
+
+/// How the job that printed an input ended. It is also `unknown` for an input that no job printed.
+enum class JobEnd : std::uint8_t { unknown, finished, failed, cancelled };
+
 struct InputSummary {
   std::string file;
-  std::string kind;        ///< as docs/troubleshooting.md lists them; a job's output may hold the others too
+  std::string kind;        ///< for display only, since a file may hold every kind of text
   std::string unfinished;  ///< why it cannot show health (cut short, job killed...); empty when it can
+  std::string advice;      ///< what to do about that
   bool has_kernel_lines = false;
   std::optional<NcclTestsTable> nccl_tests;
   std::optional<TelemetryTable> telemetry;
   std::vector<LoggedPort> ports;
-  bool passed_diagnostics = false;       ///< DCGM passed some test
-  bool job_finished = false;             ///< a job of this program ended with PASS or WARN
+  bool passed_diagnostics = false;  ///< DCGM or gpu-burn passed some test
+  JobEnd job_end = JobEnd::unknown;
   std::set<std::string> not_understood;  ///< fields about health that may show a fault, with their values
   std::set<std::string> skipped;         ///< tests that their tool did not run
+  std::vector<ListedGpu> listed_gpus;
+  std::map<std::string, std::string> silent_hosts;  ///< those that pdsh or clush could not reach, with its words
+  bool says_nothing = false;                        ///< it is empty, or no reader knew any of its lines
+  std::string note;                                 ///< on how it was read
 };
 
 struct Diagnosis {
@@ -123,19 +141,34 @@ struct Diagnosis {
   std::vector<Finding> findings;  ///< sorted by id
   NcclTransport transport;        ///< over all hosts
   std::size_t hosts = 0;          ///< how many the logs name
+  /// The corrected errors of the hosts' memory, as one finding for each module. The policy says how many are too many.
+  std::vector<Finding> corrected_memory;
 };
 
+/// Lines that are dated before this time are left out. Times are in seconds from 1970, on the user's local clock.
+struct Since {
+  std::int64_t time = 0;
+  std::int64_t now = 0;         ///< gives syslog's dates their year
+  std::int64_t utc_offset = 0;  ///< of the local clock, for the dates that state their zone
+};
+
+/// Reads "2026-03-10", "2026-03-10 08:14" or "2026-03-10T08:14:10Z". Nothing for any other text.
+std::optional<std::int64_t> parse_local_time(std::string_view text, std::int64_t utc_offset);
+
 /// Reads logs and tables as the evidence of one job, so that an address in one file names the host in another.
-/// It streams, in bounded memory. Throws InputError for an input that is empty, foreign or holds impossible numbers.
+/// It streams, in bounded memory, and unpacks gzip. Throws InputError for an input that is not text, and for a table or
+/// a document that is damaged or holds impossible numbers.
 class Diagnoser {
  public:
-  Diagnoser();
+  explicit Diagnoser(std::optional<Since> since = std::nullopt);
   ~Diagnoser();
 
   /// Reads one input, whose bytes may come in pieces of any size.
   void begin(const std::string& name);
   void feed(std::string_view bytes);
   void end();
+  /// Ends an input after an InputError. The faults that it had shown stay, and it cannot pass.
+  void give_up(std::string_view error);
 
   /// Drops the faults seen so far but keeps their context, such as which links are up.
   void forget_faults();
@@ -150,6 +183,12 @@ class Diagnoser {
 
 /// Whether a file that starts with this JSON is one that a Diagnoser reads, and so holds no training results.
 bool is_json_of_a_tool(std::string_view start);
+
+/// Whether a job's own software reports this finding, and not a host's kernel or tools.
+bool is_of_the_job(std::string_view id);
+
+/// Whether a program or its launch causes this finding on sound hosts, so that to drain one would mend nothing.
+bool is_caused_by_the_program(std::string_view id);
 
 /// A finding with its check, cause and advice filled in. Ids that are not in the catalogue get general ones.
 Finding describe_finding(const std::string& id);

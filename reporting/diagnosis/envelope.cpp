@@ -55,6 +55,8 @@ bool Envelope::open(std::string_view text) {
   const std::optional<simdjson::dom::object> entry = parser_->object_in(text);
   if (!entry) return false;
   label = {};
+  written_time = {};
+  utc_seconds.reset();
   std::optional<std::string_view> found;
   bool from_journal = false;
   bool has_stream = false;
@@ -64,6 +66,11 @@ bool Envelope::open(std::string_view text) {
       from_journal = key == "MESSAGE";
     } else if (key == "stream") {
       has_stream = true;
+    } else if (std::string_view time; key == "time" && value.get(time) == simdjson::SUCCESS) {
+      written_time = time;
+    } else if (key == "__REALTIME_TIMESTAMP" && value.get(time) == simdjson::SUCCESS) {
+      if (const std::optional<double> microseconds = to_number(time); microseconds > 0 && microseconds < 1e17)
+        utc_seconds = static_cast<std::int64_t>(*microseconds / 1e6);
     } else if (key == "_HOSTNAME") {
       label.host = string_or_bytes(value, parser_->host_bytes).value_or("");
     } else if (key == "_TRANSPORT" || key == "SYSLOG_IDENTIFIER") {
@@ -72,6 +79,7 @@ bool Envelope::open(std::string_view text) {
   }
   if (!found) return false;
   message = *found;
+  label.system_log = from_journal;
   // Any program's JSON may have a "log". Docker puts it first, and collectors that reorder the keys keep "stream".
   return from_journal || has_stream || entry->begin().key() == "log";
 }

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "reporting/diagnosis/dates.hpp"
+#include "reporting/diagnosis/health/remote_shell.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::logs {
@@ -11,10 +13,11 @@ namespace {
 
 constexpr std::size_t longest_single_line_bytes = 2048;  // anything longer is many lines glued together
 constexpr std::size_t most_block_sources = 16'384;
-constexpr std::string_view encoding_advice = "Text must be UTF-8, or start with a byte-order mark";
+constexpr int most_damaged_lines = 1000;
 
 constexpr std::array block_kinds{&blocks::nccl_tests, &blocks::json_document, &blocks::ras_report, &blocks::smi_summary,
-                                 &blocks::smi_query,  &blocks::smi_xml,       &blocks::dcgm_diag,  &blocks::ibstat};
+                                 &blocks::smi_query,  &blocks::smi_xml,       &blocks::dcgm_diag,  &blocks::ibstat,
+                                 &blocks::gpu_list,   &blocks::gpu_burn};
 
 /// Which readers a line may concern. One pass over the line finds out, and most lines concern none.
 enum Route : std::uint64_t {
@@ -26,12 +29,22 @@ enum Route : std::uint64_t {
   to_table_header = 32,
   to_nccl_banner = 64,
   to_own_output = 128,
+  to_work = 256,
+  to_any_error = 512,
+  to_completion = 1024,
+  to_remote_shell = 2048,
+  to_bug_report = 4096,
 };
 
 PhraseFinder make_router() {
   PhraseFinder router;
   for (const std::string_view phrase : {"NCCL INFO", "NCCL WARN", "NCCL ERROR"}) router.add(phrase, to_nccl);
   router.add("NCCL version 2.", to_nccl_banner);
+  router.add("Init COMPLETE", to_completion);
+  router.add("Start of NVIDIA bug report", to_bug_report);
+  add_remote_shell_phrases(router, to_remote_shell);
+  JobCourse::add_work_phrases(router, to_work);
+  JobCourse::add_error_phrases(router, to_any_error);
   add_plain_fault_phrases(router, to_plain_fault);
   LauncherReader::add_phrases(router, to_launcher);
   OwnOutputReader::add_phrases(router, to_own_output);
@@ -46,7 +59,7 @@ PhraseFinder make_router() {
 /// What to do about a file that starts as a known format other than text, or "".
 std::string_view binary_format_advice(std::string_view head) {
   constexpr std::pair<std::string_view, std::string_view> formats[] = {
-      {"\x1f\x8b", "is compressed; pipe it in, as in: zcat FILE | gpuaccept diagnose -"},
+      {Gunzip::magic, "is compressed twice; pipe it in, as in: zcat FILE | gpuaccept diagnose -"},
       {"\x28\xb5\x2f\xfd", "is compressed; pipe it in, as in: zstdcat FILE | gpuaccept diagnose -"},
       {"\xfd"
        "7zXZ",
@@ -64,20 +77,39 @@ std::string_view binary_format_advice(std::string_view head) {
   return {};
 }
 
+/// `set -x` puts a "+" for each level of shells before the commands that it echoes.
+bool is_trace_of_a_script(std::string_view text) {
+  return text.starts_with('+') && begins(text.substr(leading(text, [](char c) { return c == '+'; }).size()), " ");
+}
+
 }  // namespace
 
-Input::Input(Job& job, KernelReader& kernel, int file)
+Input::Input(Job& job, KernelReader& kernel, int file, std::optional<Since> since)
     : learnt_{job},
       kernel_(kernel),
       blank_line_{.file = file},
+      since_(since),
       splitter_([this](std::string_view text, std::int64_t number) { unwrap(text, number); }),
-      log_(job.names, job.ledger, job.nccl, file),
-      launcher_(job),
+      output_(job.names),
+      log_(job.names, output_, job.nccl, file),
+      launcher_(job, output_),
       own_output_(job),
       tables_(learnt_.gpus) {}
 
 void Input::feed(std::string_view bytes) {
-  // The first bytes go alone, so that a compressed file is refused before it is searched.
+  if (first_bytes_.size() < Gunzip::magic.size()) {
+    const std::size_t wanted = std::min(Gunzip::magic.size() - first_bytes_.size(), bytes.size());
+    first_bytes_ += bytes.substr(0, wanted);
+    if (first_bytes_.size() < Gunzip::magic.size()) return;
+    if (first_bytes_ == Gunzip::magic) gunzip_.emplace();
+    feed(first_bytes_);
+    bytes.remove_prefix(wanted);
+  }
+  gunzip_ ? gunzip_->feed(bytes, [this](std::string_view text) { feed_unpacked(text); }) : feed_unpacked(bytes);
+}
+
+void Input::feed_unpacked(std::string_view bytes) {
+  // The first bytes go alone, so that a file of another format is refused before it is searched.
   const std::size_t head = splitter_.head().size() < 8 ? std::min<std::size_t>(8, bytes.size()) : 0;
   splitter_.feed(bytes.substr(0, head));
   if (head > 0) {
@@ -85,32 +117,6 @@ void Input::feed(std::string_view bytes) {
     if (!advice.empty()) throw InputError(std::string(advice));
   }
   splitter_.feed(bytes.substr(head));
-}
-
-InputSummary Input::finish() {
-  splitter_.finish();
-  for (const auto& [source, open] : blocks_) {
-    for (const OpenBlock& block : open) block.reader->cut_off();
-  }
-  InputSummary& summary = learnt_.summary;
-  summary.job_finished = own_output_.finished();
-  if (summary.job_finished || (summary.nccl_tests && summary.unfinished.empty()))
-    learnt_.job.nccl.finished(blank_line_.file);
-  if (TelemetryTable table = learnt_.gpus.table(); table.samples > 0) summary.telemetry = std::move(table);
-  if (summary.telemetry) {
-    for (const GpuSummary& gpu : summary.telemetry->gpus) learnt_.job.names.host(gpu.host);
-  }
-  summary.kind = kind();
-  summary.unfinished = why_unfinished();
-  summary.has_kernel_lines = kernel_lines_;
-  // A program that failed before its table has no figures.
-  if (summary.kind != "nccl-tests" && summary.nccl_tests && summary.nccl_tests->rows == 0 &&
-      summary.nccl_tests->wrong == 0)
-    summary.nccl_tests.reset();
-  if (summary.kind == "telemetry" && !summary.telemetry && summary.unfinished.empty()) {
-    throw InputError(fmt::format("has the header of a telemetry table but no complete row. {}", encoding_advice));
-  }
-  return std::move(summary);
 }
 
 void Input::unwrap(std::string_view text, std::int64_t number) {
@@ -121,37 +127,52 @@ void Input::unwrap(std::string_view text, std::int64_t number) {
   line.continues = last_was_long_ && number == last_number_;
   last_number_ = number;
   last_was_long_ = text.size() > longest_single_line_bytes;
-  if (!line.continues) strip_prefixes(line);
-  if (!line.text.starts_with('{') || !envelope_.open(line.text)) return read(line);
+  if (!line.continues) strip_prefixes(line, plain_labels_);
+  if (!line.text.starts_with('{') || !envelope_.open(line.text)) {
+    if (since_) date(line, time_of_line(text, *since_));
+    return read(line);
+  }
 
   if (!envelope_.label.host.empty()) line.label.host = envelope_.label.host;
   line.label.kernel = envelope_.label.kernel;
+  line.label.system_log = envelope_.label.system_log;
+  if (since_) {
+    date(line, envelope_.utc_seconds ? *envelope_.utc_seconds + since_->utc_offset
+                                     : time_of_line(envelope_.written_time, *since_));
+  }
   for (std::string_view rest = plain_text(envelope_.message, plain_); !rest.empty(); rest = after(rest, "\n")) {
     Line inner = line;
     inner.text = before(rest, "\n");
     if (inner.text.ends_with('\r')) inner.text.remove_suffix(1);
     inner.whole = inner.text;
-    strip_prefixes(inner);
+    strip_prefixes(inner, plain_labels_);
     read(inner);
   }
 }
 
-void Input::read(const Line& line) {
-  try {
-    route(line);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("line {}: {}", line.number, error.what()));
-  }
+void Input::date(Line& line, std::optional<std::int64_t> time) {
+  line.too_old = time && since_ && *time < since_->time;
+  old_lines_ += line.too_old ? 1 : 0;
+  undated_lines_ += time ? 0 : 1;
 }
 
-void Input::route(const Line& line) {
+void Input::read(const Line& line) {
   static const PhraseFinder router = make_router();
   if (trim(line.text).empty()) return;
-  const std::uint64_t routes = router.find(line.text);
   ++lines_;
+  output_.hosts.note_label(line.label);
+  if (is_trace_of_a_script(line.text) && line.text.size() < longest_single_line_bytes &&
+      !contains(line.text, "NCCL WARN"))
+    return;
+  // An old line may still tell that a link was up, or which device is a GPU.
+  const std::uint64_t routes =
+      router.find(line.text) & (line.too_old ? to_kernel | to_table_header : ~std::uint64_t{0});
   if ((routes & to_own_output) || OwnOutputReader::shows_progress(line.text)) {
     if (own_output_.read(line)) return;
   }
+  if (routes & to_completion) learnt_.job.nccl.count_completion();
+  if (routes & to_work) output_.course.read_work(line);
+  constexpr std::uint64_t to_faults = to_kernel | to_plain_fault | to_launcher;
   // A document may quote NCCL's last warning.
   if ((routes & to_nccl) && !line.text.starts_with('{')) {
     log_.read_nccl_line(line);
@@ -160,22 +181,49 @@ void Input::route(const Line& line) {
       if (!line.continues) start.text = log_.before_nccl(line);
       if (!trim(start.text).empty()) read_in_blocks(start, false);
     }
+    // A launcher's line may be glued to the end of a torn one.
+    if ((routes & to_launcher) && launcher_.read(line)) return;
     if ((routes & (to_kernel | to_plain_fault)) == 0 || line.text.size() < longest_single_line_bytes) return;
   } else if (const bool may_open = (routes & to_new_block) || line.text.starts_with('{');
-             may_open || !blocks_.empty()) {
-    if (read_in_blocks(line, may_open) && (routes & (to_kernel | to_plain_fault | to_launcher)) == 0) return;
+             (may_open || !blocks_.empty()) && !line.too_old) {
+    if (read_in_blocks(line, may_open) && (routes & to_faults) == 0) return;
     if (routes & to_nccl) log_.read_nccl_line(line);
   }
   nccl_banner_ |= (routes & to_nccl_banner) != 0;
+  bug_report_ |= (routes & to_bug_report) != 0;
   const bool kernels = (routes & to_kernel) && kernel_.read(line);
   // Within a table, the cost of looking for a stamp on each row buys nothing.
   kernel_lines_ = kernel_lines_ || kernels || line.label.kernel || (!tables_.saw_header() && has_kernel_stamp(line));
-  if (routes & to_plain_fault) log_.read_plain_fault(line);
-  if (routes & to_launcher) launcher_.read(line);
+  if (routes & to_remote_shell) read_remote_shell(line, learnt_.summary);
+  if (routes & (to_plain_fault | to_launcher | to_any_error)) read_job_line(line, routes);
+  if (!kernels) read_in_tables(line, routes);
+}
+
+void Input::read_job_line(const Line& line, std::uint64_t routes) {
+  const bool is_known_fault = (routes & to_plain_fault) && log_.read_plain_fault(line);
+  const bool is_launchers = (routes & to_launcher) && launcher_.read(line);
+  if ((routes & to_any_error) == 0 || is_known_fault || is_launchers) return;
+  // A system's log holds the errors of every program, over months.
+  const bool of_the_system = bug_report_ || has_kernel_stamp(line) || (line.label.system_log && !log_.recognised());
+  if (!of_the_system) output_.course.read_error(line);
+}
+
+void Input::read_in_tables(const Line& line, std::uint64_t routes) {
   // A header that a spreadsheet has respelled is looked for only near the top.
   const bool may_be_header = (routes & to_table_header) || (lines_ <= 20 && !tables_.saw_header());
-  if (kernels || (may_be_header && tables_.read_header(line))) return;
-  if (tables_.saw_header() && (routes & ~(to_new_block | to_plain_fault)) == 0) tables_.read_row(line);
+  if (may_be_header && tables_.read_header(line)) return;
+  const bool may_be_row = (routes & ~(to_new_block | to_plain_fault | to_any_error)) == 0 && !line.too_old;
+  if (!tables_.saw_header() || !may_be_row) return;
+  try {
+    tables_.read_row(line);
+  } catch (const InputError& error) {
+    note_damage(line, error);
+  }
+}
+
+void Input::note_damage(const Line& line, const InputError& error) {
+  if (first_damage_.empty()) first_damage_ = fmt::format("line {}: {}", line.number, error.what());
+  if (++damaged_lines_ > most_damaged_lines) throw InputError(first_damage_);
 }
 
 bool Input::read_in_blocks(const Line& line, bool may_open) {
@@ -200,45 +248,18 @@ bool Input::read_in_blocks(const Line& line, bool may_open) {
   }
   if (source == blocks_.end()) return false;
   bool taken = false;
-  for (const OpenBlock& block : source->second) taken |= block.reader->read(line);
+  for (OpenBlock& block : source->second) {
+    try {
+      taken |= block.reader->read(line);
+    } catch (const InputError& error) {
+      note_damage(line, error);
+      // The rows of a table stand by themselves, but the rest of a document makes no sense.
+      if (block.kind != &blocks::nccl_tests) block.reader->close();
+    }
+  }
   std::erase_if(source->second, [](const OpenBlock& block) { return !block.reader->is_open(); });
   if (source->second.empty()) blocks_.erase(source);
   return taken;
-}
-
-std::string Input::kind() const {
-  const InputSummary& summary = learnt_.summary;
-  if (summary.nccl_tests && summary.nccl_tests->rows > 0) return "nccl-tests";
-  if (own_output_.recognised()) return "gpuaccept";
-  if (log_.recognised() && !kernel_lines_) return "nccl";
-  if (kernel_lines_) return "kernel";
-  if (summary.nccl_tests) return "nccl-tests";
-  if (!summary.kind.empty()) return summary.kind;
-  if (tables_.saw_header()) return "telemetry";
-  if (nccl_banner_) return "nccl";
-  if (launcher_.recognised()) return "launcher";
-  if (lines_ == 0) throw InputError("is empty");
-  throw InputError(fmt::format(
-      "is not an NCCL log, a job's output, a kernel log, or the output of nccl-tests, nvidia-smi, dcgmi or ibstat with "
-      "its header. {}",
-      encoding_advice));
-}
-
-std::string Input::why_unfinished() const {
-  const InputSummary& summary = learnt_.summary;
-  if (!summary.unfinished.empty()) return summary.unfinished;
-  if (summary.nccl_tests && summary.nccl_tests->rows == 0) return "the table of nccl-tests has no row";
-  if (const std::int64_t line = tables_.first_damaged_line()) {
-    return fmt::format("the row on line {} is truncated or does not fit its header", line);
-  }
-  if (std::string why = own_output_.why_unfinished(); !why.empty()) return why;
-  // A system log holds the crashes of any program, and a launcher also reports the exit code of a verdict.
-  if (!launcher_.bad_end().empty() && (log_.recognised() || !kernel_lines_) && !own_output_.failed()) {
-    return fmt::format("the job did not end well: {}", launcher_.bad_end());
-  }
-  const Job& job = learnt_.job;
-  if (job.names.overflowed() || job.nccl.overflowed()) return "it has more hosts or processes than can be followed";
-  return {};
 }
 
 }  // namespace gpuaccept::logs

@@ -43,7 +43,7 @@ double number_in(const json& object, const char* key) {
 }
 
 void read_nccl_tests_json(const json& document, Name /*origin*/, const Line& line, Learnt& learnt) {
-  RunRecorder run(learnt, line.number);
+  RunRecorder run(learnt, line);
   if (const json& words = member(document, "args"); words.is_array() && !words.empty())
     run.set_program(text_of(words[0]));
   // Each process is listed by its first GPU.
@@ -52,6 +52,7 @@ void read_nccl_tests_json(const json& document, Name /*origin*/, const Line& lin
     return object.contains(key) ? static_cast<int>(std::min(number_in(object, key), 1e6)) : 0;
   };
   const int gpus = std::clamp(count_in(config, "nthreads"), 1, 1000) * std::clamp(count_in(config, "ngpus"), 1, 1000);
+  run.set_gpus_per_thread(count_in(config, "ngpus"));
   for (const json& device : member(config, "devices")) {
     const int first = count_in(device, "rank") / gpus * gpus;
     run.add_rank(first + gpus - 1, count_in(device, "group"), text_of(member(device, "hostname")),

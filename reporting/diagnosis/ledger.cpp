@@ -61,6 +61,7 @@ std::string quote(std::string_view text) {
 }  // namespace
 
 void Ledger::add(const Sighting& sighting, const Line& line) {
+  if (line.too_old) return;
   Tallies& of_weight = tallies_[static_cast<std::size_t>(sighting.fault.weight)];
   auto found = of_weight.find(sighting.fault.id);
   if (found == of_weight.end()) {
@@ -76,6 +77,8 @@ void Ledger::add(const Sighting& sighting, const Line& line) {
   Tally& tally = found->second;
   tally.count += sighting.count;
   tally.fails |= sighting.fault.fails;
+  tally.blames_peer |= sighting.fault.blames_peer;
+  tally.last_line_number = line.number;
   if (witnesses_ < most_witnesses || tally.witnesses.size() < fewest_witnesses) {
     const Name culprit = sighting.fault.blames_peer ? sighting.peer : sighting.origin;
     witnesses_ += tally.witnesses.insert(std::uint64_t{sighting.origin} << 32 | culprit).second ? 1 : 0;
@@ -85,12 +88,63 @@ void Ledger::add(const Sighting& sighting, const Line& line) {
   }
 }
 
+void Ledger::merge(const std::string& id, const Tally& tally, Weight weight) {
+  const Tally first{.file = tally.file, .line_number = tally.line_number, .line = tally.line};
+  Tally& sum = tallies_[static_cast<std::size_t>(weight)].try_emplace(id, first).first->second;
+  sum.count += tally.count;
+  sum.fails |= tally.fails && weight != Weight::survived;
+  for (const std::uint64_t witness : tally.witnesses) {
+    if (witnesses_ < most_witnesses || sum.witnesses.size() < fewest_witnesses)
+      witnesses_ += sum.witnesses.insert(witness).second ? 1 : 0;
+  }
+  for (const auto& part : tally.parts) {
+    if (sum.parts.size() < most_parts) sum.parts.insert(part);
+  }
+}
+
+std::int64_t Ledger::line_of_own_error(const Survived& survived) const {
+  std::int64_t first = INT64_MAX;
+  for (const auto& [id, tally] : tallies(Weight::direct)) {
+    if (is_caused_by_the_program(id) && !survived({id}, tally.line_number, tally.last_line_number))
+      first = std::min(first, tally.line_number);
+  }
+  return first;
+}
+
+bool Ledger::absorb(const Ledger& faults, const Survived& survived) {
+  const std::int64_t own_error = faults.line_of_own_error(survived);
+  bool any_survived = false;
+  for (std::size_t level = 0; level < weights; ++level) {
+    for (const auto& [id, tally] : faults.tallies_[level]) {
+      auto weight = static_cast<Weight>(level);
+      // A rank that has died of its own error stops answering, which its peers report as a fault of the network.
+      if (tally.blames_peer && tally.line_number > own_error) weight = std::max(weight, Weight::consequence);
+      if (survived({id, weight}, tally.line_number, tally.last_line_number)) {
+        weight = Weight::survived;
+        any_survived |= tally.fails;
+      }
+      merge(id, tally, weight);
+    }
+  }
+  return any_survived;
+}
+
+std::set<Name> Ledger::culprits() const {
+  std::set<Name> names;
+  for (const auto& [id, tally] : tallies(Weight::direct)) {
+    if (tally.blames_peer) continue;
+    for (const std::uint64_t witness : tally.witnesses) names.insert(static_cast<Name>(witness));
+  }
+  return names;
+}
+
 bool Ledger::explains_failure(Weight weight) const {
   for (std::size_t level = 0; level <= static_cast<std::size_t>(weight); ++level) {
     for (const auto& [id, tally] : tallies_[level]) {
       // A kernel log may cover months, so its faults are shown beside NCCL's and do not replace them.
-      const bool of_the_job = id.starts_with("nccl.") || id.starts_with("cuda.") || id.starts_with("job.");
-      if (tally.fails && of_the_job && describe_finding(id).check != counts_under::transport) return true;
+      const bool ends_job = is_of_the_job(id) || id == "ecc.uncorrected" || id == "gpu.not_reproducible";
+      if ((tally.fails || id == "job.exception") && ends_job && describe_finding(id).check != counts_under::transport)
+        return true;
     }
   }
   return false;
@@ -144,6 +198,13 @@ std::vector<Finding> Ledger::findings(const Names& names, const std::vector<std:
   if (!explains_failure(Weight::consequence)) report(Weight::vague);
   const auto announced = [](const auto& entry) { return entry.first.starts_with("gpuaccept.") && entry.second.fails; };
   if (!explains_failure(Weight::vague) && std::ranges::none_of(by_id, announced)) report(Weight::aftermath);
+  report(Weight::survived);
+  // That others waited for the rank in vain shows that its exception was fatal.
+  if (const auto own = by_id.find("job.exception");
+      own != by_id.end() && tallies(Weight::direct).contains(own->first)) {
+    const auto fails = [](const auto& entry) { return entry.second.fails; };
+    own->second.fails |= std::ranges::any_of(tallies(Weight::consequence), fails);
+  }
   if (const auto crash = by_id.find("job.crashed"); crash != by_id.end()) excuse_reporters(crash->second, by_id);
 
   return values_of(by_id);

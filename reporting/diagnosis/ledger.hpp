@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -21,9 +22,10 @@ enum class Weight {
   consequence,  ///< what the victims of a fault print; reported only if nothing above ended the job
   vague,        ///< says only that something failed; reported only if nothing above did
   aftermath,    ///< how any failure may end a process; reported only if nothing else is known
+  survived,     ///< the job got over it; it warns, unless some other line has its id
 };
 
-inline constexpr std::size_t weights = 5;
+inline constexpr std::size_t weights = 6;
 
 /// What a message means.
 struct Meaning {
@@ -45,6 +47,13 @@ struct Sighting {
 class Ledger {
  public:
   void add(const Sighting& sighting, const Line& line);
+  /// Whether the job got over a fault that it printed between two lines.
+  using Survived = std::function<bool(const Meaning&, std::int64_t first_line, std::int64_t last_line)>;
+  /// Takes in the faults that one job printed into one input. Returns whether any of them would have failed, had the
+  /// job not got over it.
+  bool absorb(const Ledger& faults, const Survived& survived);
+  /// Those that blame themselves.
+  std::set<Name> culprits() const;
   /// Whether a fault of this weight or a greater one ended the job.
   bool explains_failure(Weight weight) const;
   std::vector<Finding> findings(const Names& names, const std::vector<std::string>& files) const;
@@ -53,8 +62,10 @@ class Ledger {
   struct Tally {
     std::int64_t count = 0;
     bool fails = false;
+    bool blames_peer = false;
     int file = 0;
     std::int64_t line_number = 0;
+    std::int64_t last_line_number = 0;
     std::string line;
     std::unordered_set<std::uint64_t> witnesses;  ///< origin << 32 | peer
     std::set<std::pair<Name, std::string>> parts;
@@ -65,6 +76,9 @@ class Ledger {
   using Tallies = std::unordered_map<std::string, Tally, IdHash, std::equal_to<>>;
 
   const Tallies& tallies(Weight weight) const { return tallies_[static_cast<std::size_t>(weight)]; }
+  void merge(const std::string& id, const Tally& tally, Weight weight);
+  /// The first line on which the program failed by its own doing, and did not get over it.
+  std::int64_t line_of_own_error(const Survived& survived) const;
   static void name_culprits(const Tally& tally, const Names& names, Finding& finding);
 
   std::array<Tallies, weights> tallies_;

@@ -8,6 +8,7 @@ namespace gpuaccept::logs {
 namespace {
 
 constexpr std::size_t longest_name_bytes = 128;
+constexpr std::size_t most_rivals = 4;
 constexpr std::uint32_t hash_bits = ~static_cast<std::uint32_t>(Names::most_names);
 
 bool is_host_name(std::string_view text) {
@@ -45,9 +46,26 @@ Name Names::host(std::string_view text) {
   if (name == no_name || entries_[name].is_host) return name;
   if (!std::ranges::all_of(text, is_host_character)) return no_name;
   entries_[name].is_host = true;
-  ++hosts_;
   if (contains(text, ".") && is_host_name(text)) claim(intern(before(text, ".")), name);
   return name;
+}
+
+Name Names::sure_host(std::string_view text) {
+  const Name name = host(text);
+  if (name != no_name) entries_[name].sure = true;
+  return name;
+}
+
+void Names::doubt(Name name, Name meant) {
+  if (!entries_[name].is_host) return;
+  entries_[name].doubted = true;
+  if (meant != no_name) entries_[name].meant = meant;
+}
+
+std::size_t Names::hosts() const {
+  std::size_t count = 0;
+  for (Name name = 1; name < entries_.size(); ++name) count += is_host(name) ? 1 : 0;
+  return count;
 }
 
 Name Names::origin_of(const Line& line) {
@@ -61,21 +79,34 @@ Name Names::origin_of(const Line& line) {
 void Names::claim(Name name, Name host) {
   if (name == no_name || !is_host(host)) return;
   Entry& entry = entries_[name];
-  entry.disputed |= entry.owner != no_name && entry.owner != host;
+  if (entry.owner != no_name && entry.owner != host) entry.rivals.insert({entry.owner, host});
+  if (entry.rivals.size() > most_rivals) entry.rivals.erase(std::prev(entry.rivals.end()));
   entry.owner = host;
 }
 
 std::optional<int> Names::rank_number(Name name) const { return leading_integer(after(text(name), "rank ")); }
 
-std::string Names::host_of(Name name) const {
-  const auto settled = [this](const Entry& entry) {
-    return entry.is_host ? entry.text : entry.disputed ? std::string() : text(entry.owner);
-  };
+Name Names::existing(Name host) const {
+  if (is_host(host)) return host;
+  return is_host(entries_[host].meant) ? entries_[host].meant : no_name;
+}
+
+Name Names::owner_of(Name name) const {
   const Entry& entry = entries_[name];
-  std::string host = settled(entry);
-  if (!host.empty() || !is_host_name(entry.text) || entry.text == "localhost") return host;
-  host = settled(entries_[find(before(entry.text, "."))]);
-  return host.empty() ? entry.text : host;
+  if (entry.is_host) return existing(name);
+  // Two claims may be those of one host, whose name was damaged in one of them.
+  const Name owner = existing(entry.owner);
+  const auto agrees = [&](Name rival) { return existing(rival) == owner; };
+  if (owner != no_name && std::ranges::all_of(entry.rivals, agrees)) return owner;
+  return existing(entry.guessed_owner);
+}
+
+std::string Names::host_of(Name name) const {
+  const Entry& entry = entries_[name];
+  const Name owner = owner_of(name);
+  if (owner != no_name || entry.is_host || !is_host_name(entry.text) || entry.text == "localhost") return text(owner);
+  const Name by_short_name = owner_of(find(before(entry.text, ".")));
+  return by_short_name == no_name && !peers_doubted_ ? entry.text : text(by_short_name);
 }
 
 }  // namespace gpuaccept::logs

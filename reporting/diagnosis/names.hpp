@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,10 @@ class Names {
 
   Names() : entries_(1), slots_(2 * (most_names + 1)) {}
 
+  /// A host that exists, unless `doubt` is called for it.
   Name host(std::string_view text);
+  /// A host whose name had a tool's own words on both sides, so that it cannot be the piece of a torn line.
+  Name sure_host(std::string_view text);
   /// The other end of a connection, by address or by a host name of any length.
   Name peer(std::string_view text) { return intern(text); }
   Name rank(int number) { return intern("rank " + std::to_string(number)); }
@@ -36,26 +40,42 @@ class Names {
   /// A name that two hosts claim, as every host claims Docker's bridge address, stands for neither.
   void claim(Name name, Name host);
 
-  bool is_host(Name name) const { return entries_[name].is_host; }
+  /// The host that a name stands for if no claim settles it.
+  void guess(Name name, Name host) { entries_[name].guessed_owner = name == no_name ? no_name : host; }
+  /// Too few lines show that this host exists. It may be a damaged spelling of `meant`.
+  void doubt(Name name, Name meant = no_name);
+  /// From now on a peer stands for a host only if that host is also named in another way.
+  void doubt_unknown_peers() { peers_doubted_ = true; }
+
+  bool is_host(Name name) const { return entries_[name].is_host && !is_doubted(name); }
+  bool is_doubted(Name name) const { return entries_[name].doubted && !entries_[name].sure; }
+  /// `no_name` for a text that no line has given.
+  Name find(std::string_view text) const;
   bool is_known_host(std::string_view text) const { return is_host(find(text)); }
   /// Valid until the next name is made.
   const std::string& text(Name name) const { return entries_[name].text; }
   std::optional<int> rank_number(Name name) const;
   /// The host that a name stands for, or "".
   std::string host_of(Name name) const;
-  std::size_t hosts() const { return hosts_; }
+  std::size_t hosts() const;
   bool overflowed() const { return overflowed_; }
 
  private:
   struct Entry {
     std::string text;
     bool is_host = false;
-    bool disputed = false;
+    bool sure = false;
+    bool doubted = false;
     Name owner = no_name;
+    std::set<Name> rivals;  ///< the first few, if several hosts claim it
+    Name guessed_owner = no_name;
+    Name meant = no_name;
   };
 
   Name intern(std::string_view text);
-  Name find(std::string_view text) const;
+  /// The host itself, the one that its damaged name meant, or `no_name`.
+  Name existing(Name host) const;
+  Name owner_of(Name name) const;
   /// The slot that holds the text, or the empty one where it belongs.
   std::size_t slot_of(std::string_view text, std::size_t hash) const;
 
@@ -63,7 +83,7 @@ class Names {
   /// A hash table with open addressing, of a name's hash above its number. A log of endless new names is mostly
   /// look-ups that fail, and here those seldom touch anything but this array.
   std::vector<std::uint32_t> slots_;
-  std::size_t hosts_ = 0;
+  bool peers_doubted_ = false;
   bool overflowed_ = false;
 };
 

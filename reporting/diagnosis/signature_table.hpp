@@ -16,6 +16,13 @@ struct Signature {
   Meaning fault;
   std::string_view also;         ///< the line must hold this too
   std::string_view before_host;  ///< what precedes the host that the line is about, where it names one
+  bool is_answer = false;        ///< it counts only as a tool's own answer, and not where a program quotes one
+
+  /// What follows `before_host` in a line that matches. "[" stands for the last "[host:pid" before the phrase.
+  std::string_view from_host(std::string_view text) const {
+    const std::size_t start = before_host == "[" ? before(text, phrase).rfind('[') : 0;
+    return after(text.substr(std::min(start, text.size())), before_host);
+  }
 };
 
 /// Finds the first of some signatures that a line matches.

@@ -31,6 +31,11 @@ inline constexpr auto is_host_character = [](char c) { return host_characters[st
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != npos; }
 
+template <class Parts>
+bool contains_any(std::string_view text, const Parts& parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
+}
+
 /// The longest start of `text` whose characters all pass `test`.
 template <class Test>
 [[gnu::always_inline]] inline std::string_view leading(std::string_view text, Test test) {
@@ -135,6 +140,8 @@ struct Label {
   std::optional<int> task;
   std::optional<int> rank;
   bool kernel = false;
+  bool system_log = false;    ///< syslog or the journal holds it, and named its host
+  bool host_is_sure = false;  ///< what follows the host's name is surely a tool's first word
 };
 
 /// A line of an input. Its texts live only until the next line is read.
@@ -145,6 +152,7 @@ struct Line {
   std::string_view whole = text;  ///< with its prefixes, for quoting
   Label label;
   bool continues = false;  ///< a further piece of a very long line, which starts with the end of the piece before
+  bool too_old = false;    ///< --since leaves it out, so it only gives context
 };
 
 }  // namespace gpuaccept::logs

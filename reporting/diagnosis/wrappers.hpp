@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -10,12 +11,16 @@
 
 namespace gpuaccept::logs {
 
+/// The words without a digit that have been seen as a host's label, before some tool's first line.
+using PlainLabels = std::set<std::string, std::less<>>;
+
 /// Moves a line's prefixes, in any nesting, from its text to its label:
 ///
-///   "8: " (srun -l), "[1,8]<stdout>:" (mpirun), "[default0]:" and "[rank8]:" (torchrun), "node07: " (pdsh, clush),
+///   "8: " (srun -l), "[8] " (Hydra), "[1,8]<stdout>:" (mpirun), "[default0]:" and "[rank8]:" (torchrun), "node07: "
+///   (pdsh, clush),
 ///   "[pod/NAME/main] " and "2026-03-10T08:14:10.1Z stdout F " (Kubernetes), "(worker pid=8) " (Ray),
 ///   "Mar 10 08:14:10 node07 python[88]: " (syslog and journalctl).
-void strip_prefixes(Line& line);
+void strip_prefixes(Line& line, PlainLabels& hosts);
 
 /// A row of a table without the tags that its launcher repeated wherever the program flushed. It may lie in `buffer`.
 std::string_view without_inner_tags(const Line& line, std::string& buffer);
@@ -31,6 +36,8 @@ class Envelope {
 
   std::string_view message;  ///< may hold several lines
   Label label;
+  std::string_view written_time;            ///< as Docker gives it
+  std::optional<std::int64_t> utc_seconds;  ///< as the journal gives it
 
  private:
   struct Parser;

@@ -7,6 +7,7 @@
 
 #include "reporting/analysis/gpu_activity.hpp"
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/evidence/logged_hosts.hpp"
 #include "reporting/evidence/port_findings.hpp"
 #include "reporting/evidence/sensor_limits.hpp"
 #include "reporting/text/lists.hpp"
@@ -170,8 +171,7 @@ bool has_shared_cause(const Finding& finding, std::size_t logged_hosts) {
   // Logs of hardware are often those of the suspects alone, so two hosts do not show a common cause there.
   constexpr std::array of_set_up{"dcgm.failure", "host.nccl_crash", "nvlink.fabric", "pcie.iommu_fault"};
   const std::size_t hosts = finding.hosts.size();
-  const bool of_job =
-      finding.id.starts_with("nccl.") || finding.id.starts_with("cuda.") || finding.id.starts_with("job.");
+  const bool of_job = is_of_the_job(finding.id);
   return 2 * hosts > logged_hosts && (of_job ? hosts > 1 : hosts > 2 && std::ranges::count(of_set_up, finding.id) > 0);
 }
 
@@ -189,7 +189,9 @@ PartResult row_of(const Finding& finding, std::size_t logged_hosts) {
                  .finding = std::make_shared<const Finding>(finding)};
   if (!finding.parts.empty())
     row.detail += fmt::format(" on {}{}", finding.parts.front().label(), finding.parts.size() > 1 ? " and others" : "");
-  if (has_shared_cause(finding, logged_hosts)) {
+  if (logged_hosts != hosts_of_own_run && is_caused_by_the_program(finding.id)) {
+    row.part.kind = Part::Kind::job;
+  } else if (has_shared_cause(finding, logged_hosts)) {
     row.part.kind = Part::Kind::fleet;
     row.part.name = "what these hosts share";
   }
@@ -241,6 +243,11 @@ bool may_be_saving_power(const GpuSummary& gpu) {
 std::vector<Finding> findings_of(const Diagnosis& logs, const Policy& policy) {
   std::vector<Finding> findings = logs.findings;
   append(findings, findings_in_ports(logs));
+  append(findings, findings_in_counts(logs));
+  const Thresholds many_errors{policy.threshold(error_limits::logged_memory_errors)};
+  for (const Finding& module : logs.corrected_memory) {
+    if (falls_short(status_earned(many_errors, static_cast<double>(module.count)))) findings.push_back(module);
+  }
   for (const InputSummary& input : logs.inputs) {
     if (!input.telemetry) continue;
     for (GpuSummary gpu : input.telemetry->gpus) {

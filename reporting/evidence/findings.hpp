@@ -37,6 +37,13 @@ inline constexpr Limit earlier_corrected{"hardware_errors.earlier_corrected_warn
                                          "The memory errors that a GPU may have had before the run."};
 inline constexpr Limit earlier_uncorrected{"hardware_errors.earlier_uncorrected_warn_above", 0, Unit::rate,
                                            Source::ours, warns_above};
+inline constexpr Limit logged_memory_errors{
+    "hardware_errors.logged_memory_errors_warn_above",
+    10,
+    Unit::rate,
+    Source::ours,
+    warns_above,
+    "The corrected errors that a kernel log may show for one module of a host's memory."};
 }  // namespace error_limits
 
 /// At least one, since a rate over a few seconds would make much of a single error.
@@ -56,9 +63,12 @@ std::vector<Finding> findings_of(const Diagnosis& logs, const Policy& policy);
 /// Whether a table shows this GPU's PCIe link narrow, but only at rest, when a card may turn off lanes to save power.
 bool may_be_saving_power(const GpuSummary& gpu);
 
+/// The `logged_hosts` of a run of this program, which has none of the faults that other programs have.
+inline constexpr std::size_t hosts_of_own_run = SIZE_MAX;
+
 /// A row for each finding, the one whose advice should be followed first at the front.
 /// `logged_hosts` is how many hosts the given logs name. A fault that most of them show, and that their software or
-/// their network could cause, drains none of them.
+/// their network could cause, drains none of them. Nor does a fault that programs cause.
 std::vector<PartResult> rows_of_findings(std::vector<Finding> findings, std::size_t logged_hosts);
 
 /// "node07 GPU 3".

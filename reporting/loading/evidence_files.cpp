@@ -59,12 +59,57 @@ void add_run(LoadedEvidence& loaded, store::InputFile& file) {
   loaded.criteria.push_back({file.name(), std::move(contents.criteria)});
 }
 
-void add_log(Diagnoser& diagnoser, store::InputFile& file) {
-  diagnoser.begin(file.name());
-  std::string block(std::size_t{1} << 18U, '\0');
-  while (const std::size_t count = file.read(block.data(), block.size())) diagnoser.feed({block.data(), count});
-  diagnoser.end();
-}
+/// Reads logs and tables. One that cannot be read becomes a gap, so that it hides nothing in the others.
+class LogFiles {
+ public:
+  explicit LogFiles(std::optional<Since> since = std::nullopt) : diagnoser_(since) {}
+
+  void add(store::InputFile& file) {
+    guarded(file.name(), [&] { feed(file); });
+  }
+
+  void add(const std::string& path, bool among_others) {
+    // A job's file of errors is often empty.
+    std::error_code ignored;
+    if (among_others && std::filesystem::is_regular_file(path, ignored) && std::filesystem::is_empty(path, ignored))
+      return guarded(path, [] {});
+    guarded(path == "-" ? "standard input" : path, [&] {
+      store::InputFile file(path);
+      feed(file);
+    });
+  }
+
+  /// Throws the first file's error if no file could be read, and none shows a fault.
+  Diagnosis diagnosis() const {
+    Diagnosis found = diagnoser_.diagnosis();
+    if (errors_.size() == found.inputs.size() && found.findings.empty()) refuse_errors();
+    return found;
+  }
+
+  void refuse_errors() const {
+    if (!errors_.empty()) throw InputError(errors_.front());
+  }
+
+ private:
+  void feed(store::InputFile& file) {
+    std::string block(std::size_t{1} << 18U, '\0');
+    while (const std::size_t count = file.read(block.data(), block.size())) diagnoser_.feed({block.data(), count});
+  }
+
+  void guarded(const std::string& name, const std::function<void()>& read) {
+    diagnoser_.begin(name);
+    try {
+      read();
+      diagnoser_.end();
+    } catch (const InputError& error) {
+      errors_.emplace_back(error.what());
+      diagnoser_.give_up(error.what());
+    }
+  }
+
+  Diagnoser diagnoser_;
+  std::vector<std::string> errors_;
+};
 
 void note_gpu_choice(LoadedEvidence& loaded) {
   const std::string& gpu = loaded.evidence.gpu_name;
@@ -97,20 +142,21 @@ store::StoredCriteria as_stored(const acceptance::Criteria& criteria) {
           criteria.topology.text, acceptance::to_toml(criteria.waivers)};
 }
 
-Diagnosis load_logs(const std::vector<std::string>& paths) {
-  LoadedEvidence unused;
-  Diagnoser diagnoser;
-  for (const std::string& path : distinct_files(paths, unused)) {
-    store::InputFile file(path);
-    add_log(diagnoser, file);
+LoadedEvidence load_logs(const std::vector<std::string>& paths, std::optional<Since> since) {
+  LoadedEvidence loaded;
+  LogFiles logs(since);
+  for (const std::string& path : distinct_files(paths, loaded)) logs.add(path, paths.size() > 1);
+  loaded.evidence.logs = logs.diagnosis();
+  for (const InputSummary& input : loaded.evidence.logs.inputs) {
+    if (!input.note.empty()) loaded.notes.push_back(fmt::format("{}: {}.", input.file, input.note));
   }
-  return diagnoser.diagnosis();
+  return loaded;
 }
 
 LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::optional<std::string>& gpu_name,
                              store::Checksum checksum) {
   LoadedEvidence loaded{.evidence = {.gpu_name = acceptance::typed_gpu_name(gpu_name.value_or(""))}};
-  Diagnoser diagnoser;
+  LogFiles logs;
   for (const std::string& path : distinct_files(paths, loaded)) {
     store::InputFile file(path, checksum);
     if (store::is_hdf5(file.start())) {
@@ -118,11 +164,13 @@ LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::o
     } else if (store::is_json(file.start()) && !is_json_of_a_tool(file.start())) {
       append(loaded.evidence.summaries, store::parse_summaries(file.read_all(store::most_summary_bytes), file.name()));
     } else {
-      add_log(diagnoser, file);
+      logs.add(file);
     }
     if (checksum == store::Checksum::keep) loaded.sha256_by_file[file.name()] = file.sha256();
   }
-  loaded.evidence.logs = diagnoser.diagnosis();
+  // Beside results, a file that cannot be read may be a damaged results file.
+  if (!loaded.criteria.empty() || !loaded.evidence.summaries.empty()) logs.refuse_errors();
+  loaded.evidence.logs = logs.diagnosis();
   note_gpu_choice(loaded);
   return loaded;
 }

@@ -38,7 +38,7 @@ void for_each_results_file(const std::vector<std::string>& paths, const std::str
                            const std::function<void(const acceptance::Evidence&)>& use);
 
 /// The same for `diagnose`, which takes every file for a log or a table.
-Diagnosis load_logs(const std::vector<std::string>& paths);
+LoadedEvidence load_logs(const std::vector<std::string>& paths, std::optional<Since> since = std::nullopt);
 
 /// On standard error, for a command that prints no verdict.
 void print_notes(const LoadedEvidence& loaded);

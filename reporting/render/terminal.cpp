@@ -185,7 +185,12 @@ void add_drain_advice(Page& page, const DrainAdvice& advice) {
   for (const std::string& command : advice.commands) page.unbroken_line("  " + command);
 }
 
-void add_findings(Page& page, const std::vector<Finding>& findings) {
+void add_findings(Page& page, std::vector<Finding> findings) {
+  // In a log, the first fault is the likeliest cause of the others.
+  std::ranges::stable_sort(findings, {}, [](const Finding& each) {
+    const bool in_a_log = each.line_number > 0;
+    return std::tuple(in_a_log && !each.fails, in_a_log ? each.file : "", each.line_number);
+  });
   for (const Finding& finding : findings) {
     page.blank_line();
     page.paragraph(fmt::format("{} (x{}): {}", finding.id, finding.count, finding.cause));

@@ -80,8 +80,9 @@ bool shows_hardware_errors(const InputSummary& input) {
   const auto has_counters = [](const GpuSummary& gpu) {
     return gpu.corrected_ecc || gpu.uncorrected_ecc || gpu.health.read || gpu.health.pcie_width.best > 0;
   };
-  return input.has_kernel_lines || input.passed_diagnostics || !input.ports.empty() ||
-         (input.telemetry && std::ranges::any_of(input.telemetry->gpus, has_counters));
+  const auto has_links = [](const ListedGpu& gpu) { return gpu.links_up > 0; };
+  return input.has_kernel_lines || std::ranges::any_of(input.listed_gpus, has_links) || input.passed_diagnostics ||
+         !input.ports.empty() || (input.telemetry && std::ranges::any_of(input.telemetry->gpus, has_counters));
 }
 
 /// What the files say of health, and that could not be judged. Only what may show a fault keeps them from a pass.
@@ -122,7 +123,7 @@ const Rule rules::hardware_errors{
     .value = "The errors that a GPU or its host counted.",
     .limits = {error_limits::corrected_ecc, error_limits::corrected_pcie, error_limits::replays_warn,
                error_limits::replays_fail, error_limits::crc_warn, error_limits::crc_fail,
-               error_limits::earlier_corrected, error_limits::earlier_uncorrected,
+               error_limits::earlier_corrected, error_limits::earlier_uncorrected, error_limits::logged_memory_errors,
                warning_limits::corrected_host_memory, warning_limits::earlier_host_errors,
                warning_limits::nvlink_bit_errors, warning_limits::worn_banks},
     .of_run = watched_gpus_of,

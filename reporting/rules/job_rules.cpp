@@ -3,6 +3,7 @@
 #include <set>
 
 #include "reporting/evidence/findings.hpp"
+#include "reporting/evidence/logged_hosts.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/node_check.hpp"
@@ -167,19 +168,41 @@ Grades completion_of(const Results& results, const Criteria& /*criteria*/) {
   return failures.rows.empty() ? ending_of(results) : failures;
 }
 
+Grades rows_of_silent_hosts(const Diagnosis& logs) {
+  Part part{.kind = Part::Kind::host};
+  std::vector<std::string> clauses;
+  for (const auto& [host, why] : silent_hosts(logs)) {
+    part.hosts.insert(host);
+    clauses.push_back(fmt::format("{} did not answer ({})", host, why));
+  }
+  if (clauses.empty()) return {};
+  return PartResult{.required = true,
+                    .part = part,
+                    .detail = first_few(clauses),
+                    .advice = "Nothing shows that these hosts are sound. Find out why, and ask them again."};
+}
+
 Grades completion_in_logs(const Case& the_case) {
   const Diagnosis& logs = the_case.evidence.logs;
+  Grades grades = rows_of_silent_hosts(logs);
   const auto tells_why = [](const Finding& finding) { return finding.check == rules::completion.id && finding.fails; };
-  if (std::ranges::any_of(logs.findings, tells_why)) return {};
-  Grades grades;
+  const bool explained = std::ranges::any_of(logs.findings, tells_why);
+  const bool job_finished = std::ranges::count(logs.inputs, JobEnd::finished, &InputSummary::job_end) > 0;
   for (const InputSummary& input : logs.inputs) {
-    if (input.unfinished.empty()) continue;
-    grades.add({.required = true,
-                .detail = input.file + ": " + input.unfinished,
-                .advice = "A file that is cut short cannot show health. Give the whole of it, or rerun."});
+    if (input.says_nothing) {
+      // A job that finished often leaves nothing of note in its file of errors.
+      grades.add({.required = !job_finished,
+                  .detail = input.file + ": it has no line that shows a job, a fault or a measurement",
+                  .advice = "Check that it is the right file. Run a job with NCCL_DEBUG=INFO, and give a tool's "
+                            "table with its header."});
+    } else if (!input.unfinished.empty() && !(explained && input.job_end != JobEnd::unknown)) {
+      grades.add({.required = true, .detail = input.file + ": " + input.unfinished, .advice = input.advice});
+    }
   }
-  if (grades.rows.empty() && std::ranges::any_of(logs.inputs, &InputSummary::job_finished))
-    grades.add({.status = Status::pass, .detail = "the job's output ends in its verdict"});
+  // nccl-tests is judged by its rates and values, and its end alone shows little.
+  const auto trained = [](const InputSummary& input) { return input.job_end == JobEnd::finished && !input.nccl_tests; };
+  if (std::ranges::none_of(grades.rows, &PartResult::is_gap) && !explained && std::ranges::any_of(logs.inputs, trained))
+    grades.add({.status = Status::pass, .detail = "the job ran to its end"});
   return grades;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/evidence/logged_hosts.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/helpers.hpp"
@@ -22,6 +23,7 @@ struct DeliveredHost {
   const HostInventory* inventory = nullptr;
   std::vector<NetworkPort> ports;
   bool ports_known = false;
+  bool gpus_known = true;
 };
 
 /// Those that carried the tests, where that is known. A storage port could otherwise stand in for a missing one.
@@ -82,8 +84,9 @@ std::strong_ordering compare_versions(const std::string& found, const std::strin
 
 class OrderCheck {
  public:
-  OrderCheck(const Results& results, const Order& order)
-      : results_(results), order_(order), hosts_(delivered_hosts(results)) {}
+  OrderCheck(const Results& results, const Order& order) : OrderCheck(results, order, delivered_hosts(results)) {}
+  OrderCheck(const Results& results, const Order& order, std::map<std::string, DeliveredHost> hosts)
+      : results_(results), order_(order), hosts_(std::move(hosts)) {}
 
   Grades judge() {
     for (const auto& [name, host] : hosts_) {
@@ -111,12 +114,19 @@ class OrderCheck {
   }
 
   void check_gpus(const std::string& name, const DeliveredHost& host) {
-    if (std::ssize(host.gpus) < order_.gpus_per_host)
+    if (!host.gpus_known && order_.gpus_per_host > 0)
+      note(Status::not_measured, "gpus_per_host", name, "its GPUs were not listed in full");
+    if (host.gpus_known && std::ssize(host.gpus) < order_.gpus_per_host)
       note(Status::fail, "gpus_per_host", name,
            fmt::format("{}, where {} were ordered", counted(host.gpus.size(), "GPU"), order_.gpus_per_host));
     if (order_.gpu.empty()) return;
     if (host.gpus.empty()) note(Status::not_measured, "gpu", name, "no GPU's model was read");
     for (const std::string& model : std::set(host.gpus.begin(), host.gpus.end())) {
+      // A table may have no names, or cut them short.
+      if (model.empty() || model.ends_with("...")) {
+        note(Status::not_measured, "gpu", name, "a GPU's model was not read");
+        continue;
+      }
       if (same_gpu(model, order_.gpu) || same_gpu(model, typed_gpu_name(order_.gpu))) continue;
       // "NVIDIA H100, where H100 was ordered" would puzzle.
       const GpuModel* ordered = find_gpu(order_.gpu);
@@ -195,6 +205,42 @@ Grades delivery_of_node(const Results& results, const Criteria& criteria) {
   if (results.inventory.hosts.empty()) return {};
   Grades grades = delivery_of(as_in_service(results), criteria);
   if (results.complete) grades.add(ordered_probe_rates(results, criteria));
+  return grades;
+}
+
+DeliveredHost as_delivered(const LoggedHost& logged) {
+  DeliveredHost host{.gpus = logged.gpus,
+                     .ports_known = logged.whole && !logged.ports.empty(),
+                     .gpus_known = logged.whole && !logged.gpus.empty()};
+  for (const LoggedPort& port : logged.ports) {
+    if (port.state == "active") host.ports.push_back({.name = port.name, .rate_gbps = static_cast<float>(port.gbps)});
+  }
+  return host;
+}
+
+/// The hosts that nvidia-smi and ibstat list. Beside a results file, its own inventory speaks for them.
+Grades delivery_in_logs(const Case& the_case) {
+  const Order& order = the_case.criteria.order;
+  if (order.empty() || !the_case.evidence.results_files().empty()) return {};
+  std::map<std::string, DeliveredHost> hosts;
+  std::set<std::string> files;
+  std::set<std::string> absent(order.hosts.begin(), order.hosts.end());
+  for (const auto& [name, host] : logged_hosts(the_case.evidence.logs)) {
+    hosts[name] = as_delivered(host);
+    if (!host.named) files.insert(name);
+    absent.erase(node_name(name));
+  }
+  if (hosts.empty()) return {};
+  const Results no_run;
+  Grades grades = OrderCheck(no_run, order, std::move(hosts)).judge();
+  // A file's name is no host to drain.
+  for (PartResult& row : grades.rows)
+    std::erase_if(row.part.hosts, [&](const auto& name) { return files.contains(name); });
+  if (!absent.empty()) {
+    grades.add({.part = {Part::Kind::host, absent},
+                .detail = "in the order, but not named in these files: " + slurm_host_list(each_of(absent)),
+                .advice = "Ask all the hosts with pdsh or clush, which put each one's name before its lines."});
+  }
   return grades;
 }
 
@@ -394,6 +440,7 @@ const Rule rules::order{.id = "order",
                         .retest = {Redo::same_test, Load::any},
                         .source = Source::ours,
                         .of_run = delivery_in_run,
+                        .of_other_files = delivery_in_logs,
                         .of_preflight = delivery_of,
                         .of_node = delivery_of_node,
                         .among_files = whole_delivery_of};

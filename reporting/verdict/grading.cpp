@@ -82,7 +82,7 @@ void add_rows(Table& table, Grades grades, const Rule& rule, const Run* run) {
 
 void add_findings(Table& table, std::span<const Rule* const> rules, const std::vector<Finding>& findings,
                   const Run* run) {
-  const std::size_t logged_hosts = run == nullptr ? table.the_case.evidence.logs.hosts : SIZE_MAX;
+  const std::size_t logged_hosts = run == nullptr ? table.the_case.evidence.logs.hosts : hosts_of_own_run;
   for (PartResult& row : rows_of_findings(findings, logged_hosts)) {
     const auto rule = std::ranges::find(rules, row.finding->check, &Rule::id);
     if (rule == rules.end()) continue;

@@ -11,8 +11,13 @@ from launching import launch
 
 CASES = FIXTURES / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
-FIELD_CASES = json.loads((CASES / "field" / "expected.json").read_text())
+FIELD_CASES = [
+    case | {"file": f"{folder}/{case['file']}"}
+    for folder in ("field", "field-2")
+    for case in json.loads((CASES / folder / "expected.json").read_text())
+]
 EXIT_CODES = {"PASS": 0, "WARN": 0, "FAIL": 3, "INCOMPLETE": 4}
+XID = "NVRM: Xid (PCI:0000:03:00): 79, gone\n"
 NOT_BY_FINDINGS = {
     "nccl/socket-fallback-2.21.log": "WARN",
     "nccl/gdr-disabled-2.21.log": "WARN",
@@ -45,7 +50,7 @@ def test_each_case_gives_its_findings_hosts_values_and_verdict(gpuaccept, case):
 
 @pytest.mark.parametrize("case", FIELD_CASES, ids=lambda case: case["file"])
 def test_each_field_case_gives_its_verdict_and_hosts(gpuaccept, case):
-    path = CASES / "field" / case["file"]
+    path = CASES / case["file"]
     verdicts = {
         "diagnose": diagnosed(gpuaccept, path, *case["flags"]),
         "judge": judged(gpuaccept, path, *case["flags"]),
@@ -180,17 +185,93 @@ def test_a_healthy_file_does_not_make_up_for_a_truncated_one(gpuaccept):
     assert diagnosed(gpuaccept, *files)["verdict"] == "INCOMPLETE"
 
 
-def test_bad_input_names_the_file_and_the_cause(gpuaccept, tmp_path):
+def test_a_file_that_cannot_be_read_hides_nothing_and_never_passes(gpuaccept, tmp_path):
     healthy = CASES / "nccl" / "healthy-ib-2.23.log"
+    for content in (b"", b"Dear colleague\n", b"[" * 100_000, b"\0\1\2", b"index, power.draw [W]\n0, -3 W\n"):
+        (tmp_path / "odd").write_bytes(content)
+        assert "odd" in check_of(diagnosed(gpuaccept, healthy, "odd"), "completion")["detail"]
+        assert drained(gpuaccept, healthy.read_text(), "odd") == ("INCOMPLETE", "")
+        assert drained(gpuaccept, f"n1: {XID}", "odd") == ("FAIL", "n1")
+    assert drained(gpuaccept, f"index, power.draw [W]\n0, -3 W\nn1: {XID}") == ("FAIL", "n1")
+    (tmp_path / "job.err").write_bytes(b"")
+    assert diagnosed(gpuaccept, CASES / "field-2" / "2-torn-lines-finished-job.log", "job.err")["verdict"] == "PASS"
+
+
+def test_a_bug_report_is_read_as_it_is_saved_and_since_leaves_out_its_past(gpuaccept, tmp_path):
+    (tmp_path / "report.gz").write_bytes(gzip.compress(f"n1: [Mon Nov  2 10:00:01 2020] {XID}".encode()))
+    assert diagnosed(gpuaccept, "report.gz", "--since", "2020-11-02 10:00")["verdict"] == "FAIL"
+    for since in ("2020-11-03", "48h"):
+        assert diagnosed(gpuaccept, "report.gz", "--since", since)["verdict"] == "PASS"
+    assert_refused(gpuaccept("diagnose", "report.gz", "--since", "11/02/2020"), "--since", "2026-03-10")
+    assert_refused(gpuaccept("diagnose", "report.gz", "--since", "2999-01-01"), "future")
+
+
+def test_what_a_program_causes_drains_nobody(gpuaccept):
+    assert drained(gpuaccept, "n1: " + XID.replace("79", "31")) == ("FAIL", "")
+    job = (
+        "n1: Traceback (most recent call last):\nn1: KeyError: 'lr'\nsrun: error: n1: task 0: Exited with exit code 1\n"
+    )
+    assert drained(gpuaccept, job) == ("FAIL", "")
+    assert "Xid" not in gpuaccept("diagnose", "-", stdin=job).stdout
+
+
+def test_a_host_that_is_short_of_parts_or_silent_is_named(gpuaccept, tmp_path):
+    def report(gpus=8, adapters=8):
+        rows = [f"{n}, NVIDIA H100 80GB HBM3, 0" for n in range(gpus)]
+        ports = [f"CA 'mlx5_{n}'\n\tPort 1:\n\t\tState: Active\n\t\tRate: 400" for n in range(adapters)]
+        return "\n".join(["index, name, ecc.errors.uncorrected.volatile.total", *rows, *ports])
+
+    def fleet(third, *flags):
+        reports = {"ash": report(), "elm": report(), "oak": third, "yew": report()}
+        text = "".join(f"{host}: {line}\n" for host, lines in reports.items() for line in lines.splitlines())
+        verdict = diagnosed(gpuaccept, "-", *flags, stdin=text)
+        return verdict["verdict"], sorted({host for check in verdict["checks"] for host in check["hosts"]})
+
+    assert fleet(report()) == ("PASS", [])
+    for third in (report(gpus=7), report(adapters=7), "Failed to initialize NVML: Unknown Error"):
+        assert fleet(third) == ("FAIL", ["oak"])
+    for third in (report(adapters=0), "ssh: connect to host oak port 22: No route to host"):
+        assert fleet(third) == ("INCOMPLETE", ["oak"])
+    (tmp_path / "order.toml").write_text('gpu = "H100"\ngpus_per_host = 8\nhosts = "ash,elm,oak,yew"\n')
+    assert fleet(report(), "--order", "order.toml") == ("PASS", [])
+    assert fleet("", "--order", "order.toml") == ("INCOMPLETE", ["oak"])
+    (tmp_path / "order.toml").write_text('gpu = "H200"\n')
+    assert fleet(report(), "--order", "order.toml")[0] == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("model", "links_up", "verdict"),
+    [
+        ("H100 80GB HBM3", (18, 18), "PASS"),
+        ("H100 80GB HBM3", (18, 16), "FAIL"),
+        ("H100 80GB HBM3", (14, 14), "WARN"),
+        ("H100 PCIe", (12, 12, 0), "PASS"),
+    ],
+)
+def test_inactive_nvlinks_are_a_fault_only_where_they_should_be_up(gpuaccept, model, links_up, verdict):
+    text = ""
+    for gpu, up in enumerate(links_up):
+        text += f"GPU {gpu}: NVIDIA {model} (UUID: GPU-{gpu})\n"
+        text += "".join(f"\t Link {n}: {'26.562 GB/s' if n < up else '<inactive>'}\n" for n in range(18))
+    assert drained(gpuaccept, text) == (verdict, "")
+
+
+def test_a_report_that_is_cut_between_two_gpus_is_not_whole(gpuaccept):
+    table = (CASES / "field-2" / "7-inforom-corrupted.txt").read_text()
+    assert drained(gpuaccept, table[: table.index("\n\n")]) == ("INCOMPLETE", "")
+    query = (CASES / "documents" / "smi-q.txt").read_text()
+    assert drained(gpuaccept, re.sub(r"(Attached GPUs +: )\d+", r"\g<1>8", query)) == ("INCOMPLETE", "")
+
+
+def test_bad_input_names_the_file_and_the_cause(gpuaccept, tmp_path):
     for content, cause in [
         (b"", "is empty"),
-        (b"Dear colleague\n", "is not an NCCL log"),
-        (b"[" * 100_000, "is not an NCCL log"),
-        (gzip.compress(healthy.read_bytes()), "zcat"),
+        (b"\0\1\2", "is not text"),
+        (b"\x1f\x8b and no more of gzip", "damaged gzip"),
         (b"index, power.draw [W]\n0, -3 W\n", "line 2"),
     ]:
         (tmp_path / "bad").write_bytes(content)
-        assert_refused(gpuaccept("diagnose", healthy, "bad"), "bad", cause)
+        assert_refused(gpuaccept("diagnose", "bad"), "bad", cause)
     assert_refused(gpuaccept("diagnose", "missing.log"), "missing.log", "No such file")
     assert_refused(gpuaccept("diagnose", "."), "directory")
     assert_refused(gpuaccept("diagnose"), "no file")

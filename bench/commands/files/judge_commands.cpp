@@ -1,7 +1,10 @@
+#include <cmath>
+#include <ctime>
+
 #include "bench/cli/verdict_output.hpp"
 #include "bench/commands/commands.hpp"
 #include "reporting/loading/evidence_files.hpp"
-#include "reporting/verdict/judge.hpp"
+#include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::cli {
 namespace {
@@ -12,11 +15,31 @@ int execute_judge(const Arguments& arguments) {
   return output.report(judge_loaded(loaded, output.criteria().choose_for(loaded)));
 }
 
+std::optional<Since> since_of(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.text("since");
+  if (!text) return std::nullopt;
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  Since since{.now = now + local.tm_gmtoff, .utc_offset = local.tm_gmtoff};
+  const std::optional<std::int64_t> date = parse_local_time(*text, since.utc_offset);
+  const bool has_unit = text->ends_with('s') || text->ends_with('m') || text->ends_with('h');
+  if (!date && !has_unit) {
+    throw InputError(
+        "--since takes a date such as 2026-03-10 or '2026-03-10 08:14', or an age such as 90m or 48h, not '" + *text +
+        "'");
+  }
+  constexpr double ten_years = 3650 * 86'400.0;
+  since.time = date ? *date : since.now - std::llround(arguments.duration_seconds("since", ten_years).value_or(0));
+  if (since.time > since.now) throw InputError("--since is in the future, so it would leave out every dated line");
+  return since;
+}
+
 int execute_diagnose(const Arguments& arguments) {
   const VerdictOutput output(arguments, arguments.operands());
-  const LoadedEvidence loaded{
-      .evidence = {.logs = load_logs(arguments.operands()), .gpu_name = arguments.text("gpu").value_or("")}};
-  return output.report(acceptance::judge(loaded.evidence, output.criteria().choose_for(loaded)));
+  LoadedEvidence loaded = load_logs(arguments.operands(), since_of(arguments));
+  loaded.evidence.gpu_name = arguments.text("gpu").value_or("");
+  return output.report(judge_loaded(loaded, output.criteria().choose_for(loaded)));
 }
 
 }  // namespace
@@ -35,7 +58,9 @@ Command diagnose_command() {
           .operands = "FILE...",
           .summary = "Find causes and fixes in a job's output, kernel logs, nccl-tests, nvidia-smi, dcgmi and ibstat",
           .example = "dmesg | gpuaccept diagnose slurm-4821.out -",
-          .flags = offline_verdict_flags(),
+          .flags = Flags{{"since", "TIME",
+                          "Leave out the lines dated before this: '2026-03-10 08:14', or an age such as 48h"}} +
+                   offline_verdict_flags(),
           .execute = execute_diagnose};
 }
 

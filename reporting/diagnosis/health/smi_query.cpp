@@ -59,11 +59,18 @@ class QueryTextReader : public QueryReader {
     const std::string_view text = trim(line.text);
     if (begins_gpu(text)) {
       begin_gpu(line.label, text.substr(4));
+      ++gpus_;
+      earlier_sections_ = std::exchange(gpu_sections_, 0);
       sections_.clear();
       path_.clear();
       gpu_indent_ = indent;
       interrupted_ = false;
       return true;
+    }
+    if (begins(text, "Attached GPUs ")) {
+      check_count();
+      attached_ = leading_integer(trim(after(text, ":"))).value_or(0);
+      gpus_ = gpu_sections_ = 0;
     }
     const std::size_t colon = text.find(':');
     const bool has_value = colon != npos && colon > 0 && text[colon - 1] == ' ';
@@ -74,6 +81,7 @@ class QueryTextReader : public QueryReader {
     for (; !sections_.empty() && sections_.back().indent >= indent; sections_.pop_back())
       path_.resize(sections_.back().path_bytes);
     if (sections_.size() == deepest_query_nesting) return false;
+    gpu_sections_ += sections_.empty() && !has_value && !interrupted_ ? 1 : 0;
     // A value may have values under it, as "HW Slowdown" has.
     sections_.push_back({indent, path_.size()});
     if (!path_.empty()) path_ += '/';
@@ -87,9 +95,18 @@ class QueryTextReader : public QueryReader {
     return !interrupted_;
   }
 
-  void cut_off() override { end_gpu(); }
+  void cut_off() override {
+    end_gpu();
+    check_count();
+    if (gpu_sections_ < earlier_sections_) learnt().note_unfinished("nvidia-smi -q stops in the middle of a GPU");
+  }
 
  private:
+  void check_count() {
+    if (gpus_ < attached_)
+      learnt().note_unfinished(fmt::format("nvidia-smi -q gives only {} of the {} attached GPUs", gpus_, attached_));
+  }
+
   struct Section {
     std::size_t indent;
     std::size_t path_bytes;  ///< without it
@@ -98,6 +115,10 @@ class QueryTextReader : public QueryReader {
   std::vector<Section> sections_;
   std::string path_;
   std::size_t gpu_indent_ = 0;
+  int attached_ = 0;
+  int gpus_ = 0;
+  int gpu_sections_ = 0;      ///< the titles directly under this GPU
+  int earlier_sections_ = 0;  ///< and under the one before it
   bool interrupted_ = false;
 };
 

@@ -19,6 +19,7 @@ class SmiSummaryReader : public BlockReader {
     constexpr int most_other_lines = 1000;
     const std::string_view text = trim(line.text);
     learnt().note_kind("telemetry");
+    at_border_ = begins(text, "+-") || (at_border_ && !text.starts_with('|'));
     if (!text.starts_with('|')) {
       if (++other_lines_ > most_other_lines && gpu_ == nullptr) close();
       return false;
@@ -27,6 +28,7 @@ class SmiSummaryReader : public BlockReader {
     if (begins(text, "| Processes:")) close();
     split_cells(text, '|', cells_);
     if (cells_.size() == 5 && std::ranges::count(cells_[2], ':') == 2 && leading_integer(cells_[1])) {
+      ++gpus_;
       read_identity(line.label);
     } else if (cells_.size() == 5 && gpu_ != nullptr && contains(cells_[1], "/")) {
       read_sensors();
@@ -38,6 +40,10 @@ class SmiSummaryReader : public BlockReader {
 
   void cut_off() override {
     if (gpu_ != nullptr) learnt().note_unfinished("the table of nvidia-smi stops in the middle of a GPU");
+    // A script may print the banner alone, to show the driver's version.
+    // The border under a GPU is also the one that ends the table, which for a single GPU is taken as whole.
+    if (gpus_ > 1 || (gpus_ == 1 && !at_border_))
+      learnt().note_unfinished("the table of nvidia-smi stops before its list of processes");
   }
 
  private:
@@ -73,6 +79,8 @@ class SmiSummaryReader : public BlockReader {
   std::vector<std::string_view> cells_;
   GpuHistory* gpu_ = nullptr;  ///< between its two lines
   int other_lines_ = 0;
+  int gpus_ = 0;
+  bool at_border_ = false;
 };
 
 }  // namespace

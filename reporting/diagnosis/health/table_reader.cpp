@@ -128,7 +128,12 @@ bool TableReader::split_delimited_row(std::string_view text, const Line& line) {
   const bool starts_like_a_row = shape_of_start(cells_.front()) == row_start_;
   if (cells_.size() != columns_.size()) {
     const bool fragment = cells_.size() > 1 || std::ranges::none_of(cells_.front(), is_letter);
-    if (starts_like_a_row && fragment) note_damage(line);
+    // Once another program has spoken, only most of a row is taken for one.
+    const bool may_be_row = !interrupted_ || 2 * cells_.size() > columns_.size();
+    const bool fits_index = columns_.front().role != Role::index || std::ranges::all_of(cells_.front(), is_digit);
+    const bool is_cut_row = starts_like_a_row && fragment && may_be_row && fits_index;
+    if (is_cut_row) note_damage(line);
+    interrupted_ |= !is_cut_row && line.label.host.empty();
     return false;
   }
   // A note, a line of totals or another program's text may have as many cells; it gives no index or no measurement.
@@ -144,6 +149,7 @@ bool TableReader::split_delimited_row(std::string_view text, const Line& line) {
   }
   if (!measured && !starts_like_a_row) return false;
   row_start_ = shape_of_start(cells_.front());
+  interrupted_ = false;
   return true;
 }
 

@@ -38,6 +38,21 @@ std::optional<NcclStamp> find_nccl_stamp(std::string_view text) {
   return NcclStamp{text.substr(0, text.size() - host.size()), host, *pid};
 }
 
+/// Whether the text before a stamp is no other process's. From 2.26 on, NCCL puts the time before a warning.
+bool is_start_of_line(std::string_view text) {
+  if (starts_like(trim(text), "[9999-")) text = after(text, "]");
+  return std::ranges::none_of(text, [](char c) { return is_letter(c) || is_digit(c); });
+}
+
+/// The adapter or the GPU that a message is about, or "".
+std::string part_in(std::string_view id, std::string_view message) {
+  if (id == "nccl.ib_completion_error") return std::string(first_word(after(message, "hca ")));
+  if (id == "ucx.transfer_error") return std::string(before(last_word(before(message, " (synd ")), "/"));
+  if (id == "gpu.inforom") return std::string(first_word(after(message, " at gpu ")));
+  const std::optional<int> device = leading_integer(after(message, ", device "));
+  return id == "gpu.not_reproducible" && device ? "GPU " + std::to_string(*device) : "";
+}
+
 /// An EFA adapter's address, as in "My EFA addr: fi_addr_efa://[fe80::1]:0:1001".
 std::string_view efa_address_after(std::string_view message, std::string_view marker) {
   return before(after(first_word(after(message, marker)), "["), "]");
@@ -63,10 +78,13 @@ NcclJob::Speaker JobLogReader::speaker_of(std::string_view source, const Line& l
   const std::optional<NcclStamp> stamp = stamp_in(source);
   if (!stamp) return {names_.origin_of(line)};
   const Name host = names_.host(stamp->host);
+  const bool starts_line = is_start_of_line(stamp->before);
+  output_.hosts.note_stamp(host, stamp->pid, starts_line);
+  if (!starts_line) output_.hosts.note_torn_line();
   names_.claim(file_, host);
   // Where another process's text comes first, the label is that process's.
   const bool has_stream = line.label.task || !line.label.pod.empty();
-  if (has_stream && (trim(stamp->before).empty() || starts_like(trim(stamp->before), "[9999-"))) {
+  if (has_stream && starts_line) {
     names_.claim(line.label.task ? names_.task(*line.label.task) : names_.pod(line.label.pod), host);
   }
   return {host, stamp->pid};
@@ -84,6 +102,7 @@ void JobLogReader::read_nccl_line(const Line& line) {
   // Processes that share an output may glue their lines together.
   for (std::size_t start = 0; level != npos;) {
     const std::size_t next = find_level(text, level + 1);
+    if (next != npos) output_.hosts.note_torn_line();
     start = std::max(start, level - std::min(level, longest_source_bytes));
     const std::size_t end = std::min({next, text.size(), level + longest_nccl_message_bytes});
     Line part = line;
@@ -97,7 +116,13 @@ void JobLogReader::read_nccl_line(const Line& line) {
 void JobLogReader::read_message(std::string_view source, std::string_view text, const Line& line) {
   if (skip(text, "NCCL INFO")) {
     const std::string_view message = trim(text);
-    if (NcclJob::is_telling(message)) job_.read_info(speaker_of(source, line), message, line, ledger_);
+    if (NcclJob::is_telling(message)) {
+      job_.read_info(speaker_of(source, line), message, line, ledger_);
+      if (message.ends_with("- Init COMPLETE")) output_.course.note_nccl_started(line);
+      if (message.ends_with("- Destroy COMPLETE")) output_.course.note_clean_exit(line);
+    } else if (!begins(after(source, " "), "[")) {
+      output_.hosts.note_torn_line();
+    }
     return;
   }
   const NcclJob::Speaker speaker = speaker_of(source, line);
@@ -118,15 +143,26 @@ void JobLogReader::record(const Meaning& fault, Name origin, std::string_view me
     names_.claim(names_.peer(efa_address_after(message, "My EFA addr: ")), origin);
     peer = names_.peer(efa_address_after(message, "Peer EFA addr: "));
   }
-  const bool names_adapter = fault.id == "nccl.ib_completion_error";
-  ledger_.add({fault, origin, peer, names_adapter ? first_word(after(message, "hca ")) : std::string_view()}, line);
+  if (fault.fails) output_.course.note_fault(fault, line);
+  ledger_.add({fault, origin, peer, part_in(fault.id, message)}, line);
 }
 
-void JobLogReader::read_plain_fault(const Line& line) {
-  const std::optional<Meaning> fault = classify_plain_line(line.text);
-  if (!fault) return;
+bool JobLogReader::read_plain_fault(const Line& line) {
+  const std::optional<Signature> found = classify_plain_line(line.text);
+  if (!found || found->fault.id.empty()) return found.has_value();
   recognised_ = true;
-  record(*fault, names_.origin_of(line), line.text, line);
+  const std::string_view named = found->before_host.empty() ? "" : found->from_host(line.text);
+  const std::string_view host = leading(named, is_host_character);
+  const std::string_view rest = named.substr(host.size());
+  const bool is_whole = std::ranges::any_of(host, is_letter) &&
+                        (begins(rest, ", device ") || (starts_like(rest, ":9") && !contains(before(rest, "]"), "[")));
+  record(found->fault, is_whole ? names_.sure_host(host) : names_.origin_of(line), line.text, line);
+  if (begins(found->phrase, "Test ")) {
+    output_.course.note_failure(line);  // nccl-tests exits at once
+  } else if (found->fault.fails && !found->is_answer) {
+    output_.course.note_failed_call(line);
+  }
+  return true;
 }
 
 }  // namespace gpuaccept::logs

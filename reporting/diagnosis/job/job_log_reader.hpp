@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "reporting/diagnosis/host_evidence.hpp"
+#include "reporting/diagnosis/job/job_course.hpp"
 #include "reporting/diagnosis/job/nccl_job.hpp"
 #include "reporting/diagnosis/ledger.hpp"
 #include "reporting/diagnosis/signature_table.hpp"
@@ -20,8 +22,9 @@ const SignatureTable& warning_table();
 /// and there is no result for an unknown one.
 std::optional<Meaning> classify_warning(std::string_view source, std::string_view message);
 
-/// The meaning of a line that NCCL did not print. Only unmistakable wordings count there.
-std::optional<Meaning> classify_plain_line(std::string_view text);
+/// The meaning of a line that NCCL did not print. Only unmistakable wordings count there. The id is empty for a
+/// harmless one.
+std::optional<Signature> classify_plain_line(std::string_view text);
 
 /// Adds the phrases without which `classify_plain_line` finds nothing.
 void add_plain_fault_phrases(PhraseFinder& finder, std::uint64_t tag);
@@ -36,16 +39,26 @@ struct NcclStamp {
   int pid = 0;
 };
 
+/// What one input tells of the job that printed it. Its faults wait here until the job's end is known.
+struct JobOutput {
+  explicit JobOutput(Names& names) : course(names), hosts(names) {}
+
+  Ledger faults;
+  JobCourse course;
+  HostEvidence hosts;
+};
+
 /// Reads what a job printed into one input: NCCL's lines, and its framework's errors.
 class JobLogReader {
  public:
-  JobLogReader(Names& names, Ledger& ledger, NcclJob& job, int file)
-      : names_(names), ledger_(ledger), job_(job), file_(names.file(file)) {}
+  JobLogReader(Names& names, JobOutput& output, NcclJob& job, int file)
+      : names_(names), output_(output), ledger_(output.faults), job_(job), file_(names.file(file)) {}
 
   void read_nccl_line(const Line& line);
   /// The text before NCCL's own, which may be the start of another program's line.
   std::string_view before_nccl(const Line& line) const;
-  void read_plain_fault(const Line& line);
+  /// Returns whether a signature explains the line.
+  bool read_plain_fault(const Line& line);
 
   bool recognised() const { return recognised_; }
 
@@ -56,6 +69,7 @@ class JobLogReader {
   NcclJob::Speaker speaker_of(std::string_view source, const Line& line);
 
   Names& names_;
+  JobOutput& output_;
   Ledger& ledger_;
   NcclJob& job_;
   Name file_;  ///< stands for the host of lines that name none, if the input has only one

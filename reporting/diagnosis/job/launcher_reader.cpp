@@ -12,6 +12,9 @@ constexpr Meaning mpi_did_not_start{"job.mpi_start", Weight::consequence, true};
 constexpr Meaning ended_badly{};
 constexpr std::string_view by_srun = "srun: error: ";
 constexpr std::string_view torchrun_host = "host      : ";
+constexpr std::string_view torchrun_rank = "rank      : ";
+constexpr std::string_view hydra_host = " RUNNING AT ";
+constexpr std::string_view by_slurm = " CANCELLED AT ";
 
 // The first that matches wins.
 constexpr Signature launcher_wordings[] = {
@@ -42,6 +45,9 @@ constexpr Signature launcher_wordings[] = {
     {"(SIGBUS) received by PID", crashed},
     {"(SIGILL) received by PID", crashed},
     {"(SIGABRT) received by PID", aborted},
+    {"KILLED BY SIGNAL: 11", crashed},  // Intel MPI
+    {"KILLED BY SIGNAL: 7", crashed},
+    {"=   EXIT CODE: 139", crashed},  // MPICH
 
     {"collective timeout seq=", mpi_did_not_start},
     {"exceeded the retry limit", mpi_did_not_start, "pmixp_"},
@@ -60,17 +66,19 @@ constexpr Signature launcher_wordings[] = {
     {"There are not enough slots available", mpi_did_not_start},
 
     {by_srun, ended_badly},
-    {" CANCELLED AT ", ended_badly},
+    {by_slurm, ended_badly},
+    {"srun: Job step aborted", ended_badly},
     {"exited on signal", ended_badly},
     {"exited with non-zero status", ended_badly},
     {"has exited due to process rank", ended_badly},
     {"MPI_ABORT was invoked", ended_badly},
     {"BAD TERMINATION OF ONE OF YOUR", ended_badly},
     {"ChildFailedError", ended_badly},
+    {"failed (exitcode: ", ended_badly},
+    {"exits with return code = ", ended_badly},            // DeepSpeed
+    {"terminated with the following error", ended_badly},  // torch.multiprocessing
+    {"a non-zero exit code", ended_badly},
 };
-
-/// Any program may print these, so they do not make a file a job's output.
-constexpr std::string_view words_of_any_program[] = {"Traceback (most recent call last)", "Segmentation fault"};
 
 const SignatureTable& launcher_table() {
   static const SignatureTable table{launcher_wordings};
@@ -81,41 +89,53 @@ const SignatureTable& launcher_table() {
 
 void LauncherReader::add_phrases(PhraseFinder& finder, std::uint64_t tag) {
   launcher_table().add_phrases(finder, tag);
-  finder.add(torchrun_host, tag);
-  for (const std::string_view phrase : words_of_any_program) finder.add(phrase, tag);
+  for (const std::string_view phrase : {torchrun_host, torchrun_rank, hydra_host}) finder.add(phrase, tag);
 }
 
-void LauncherReader::read(const Line& line) {
-  const std::string_view text = line.text;
-  if (std::string_view entry = trim(text); skip(entry, torchrun_host)) {
+/// A summary of failures gives each one's host on a line of its own.
+bool LauncherReader::read_summary_entry(std::string_view text) {
+  Names& names = job_.names;
+  if (skip(text, torchrun_host)) {
     // NCCL, and Slurm, know a host without its domain.
-    failed_host_ = job_.names.peer(trim(entry));
-    return;
+    failed_host_ = names.peer(trim(text));
+  } else if (text.starts_with('=') && contains(text, hydra_host)) {
+    failed_host_ = names.peer(trim(after(text, hydra_host)));
+  } else if (skip(text, torchrun_rank) && leading_integer(text)) {
+    names.guess(names.rank(leading_integer(text).value_or(0)), names.host(names.host_of(failed_host_)));
+  } else {
+    return false;
   }
-  const Signature* signature = launcher_table().match(text);
-  const auto is_here = [&](std::string_view phrase) { return contains(text, phrase); };
-  if (signature == nullptr && std::ranges::none_of(words_of_any_program, is_here)) return;
-  if (bad_end_.empty()) bad_end_ = printable(trim(line.whole), 200);
-  job_.nccl.note_end();
-  if (signature == nullptr) return;
-  recognised_ = true;
-  claim_tasks(text);
-  cancelled_ |= contains(text, " CANCELLED AT ");
-  if (signature->fault.id.empty() || (cancelled_ && signature->fault.weight == Weight::aftermath)) return;
+  return true;
+}
 
-  Name origin = contains(signature->phrase, "received by PID") ? failed_host_ : no_name;
-  if (!signature->before_host.empty()) {
-    // A time may come before "[host:pid]".
-    const std::size_t start = signature->before_host == "[" ? before(text, signature->phrase).rfind('[') : 0;
-    const std::string_view named = after(text.substr(std::min(start, text.size())), signature->before_host);
-    const std::string_view host = leading(named, is_host_character);
-    // An address stands for its host, and a list such as n[1-4] for no one host.
-    if (!named.substr(host.size()).starts_with('['))
-      origin = std::ranges::any_of(host, is_letter) ? job_.names.host(host) : job_.names.peer(host);
-  } else if (origin == no_name) {
-    origin = job_.names.origin_of(line);
-  }
-  job_.ledger.add({signature->fault, origin}, line);
+Name LauncherReader::host_named(const Signature& signature, const Line& line) {
+  const bool in_summary = contains(signature.phrase, "received by PID") || trim(line.text).starts_with('=');
+  if (signature.before_host.empty())
+    return in_summary && failed_host_ != no_name ? failed_host_ : job_.names.origin_of(line);
+  const std::string_view named = signature.from_host(line.text);
+  const std::string_view host = leading(named, is_host_character);
+  const std::string_view rest = named.substr(host.size());
+  // A list such as n[1-4] stands for no one host, and a name with NCCL's ":pid:tid [" after it is of a torn line.
+  if (rest.starts_with('[') || (signature.before_host != "[" && starts_like(rest, ":9"))) return no_name;
+  return std::ranges::any_of(host, is_letter) ? job_.names.sure_host(host) : job_.names.peer(host);
+}
+
+bool LauncherReader::read(const Line& line) {
+  const std::string_view text = line.text;
+  if (read_summary_entry(trim(text))) return true;
+  const Signature* signature = launcher_table().match(text);
+  if (signature == nullptr) return false;
+  recognised_ = true;
+  JobCourse& course = output_.course;
+  claim_tasks(text);
+  // After a cancellation, srun may report the step's end before slurmstepd gives the reason.
+  const bool cancels = signature->phrase == by_slurm || contains(signature->phrase, "step aborted");
+  cancels ? course.note_cancellation(line) : course.note_failure(line);
+  const bool was_killed_for_it = course.was_cancelled() && signature->fault.weight == Weight::aftermath;
+  if (signature->fault.id.empty() || was_killed_for_it) return true;
+  if (signature->fault.weight == Weight::direct) course.note_fault(signature->fault, line);
+  output_.faults.add({signature->fault, host_named(*signature, line)}, line);
+  return true;
 }
 
 /// "srun: error: hgx-118: tasks 8-10,12: Exited with exit code 2" tells where those tasks ran.
@@ -124,8 +144,10 @@ void LauncherReader::claim_tasks(std::string_view text) {
   std::string_view tasks = after(report, ": task");
   skip(tasks, "s");
   tasks = before(trim(tasks), ":").substr(0, 128);
-  if (tasks.empty()) return;
-  const Name host = job_.names.host(before(report, ":"));
+  if (tasks.empty() || before(report, ":") != before(report, ": task")) return;
+  const Name host = job_.names.sure_host(before(report, ":"));
+  if (contains(report, "Exited with exit code") && !output_.course.was_cancelled() && failed_hosts_.size() < 2)
+    failed_hosts_.insert(host);
   for (int budget = 64; !tasks.empty(); tasks = after(tasks, ",")) {
     const std::optional<int> first = leading_integer(tasks);
     if (!first) return;

@@ -133,6 +133,7 @@ void NcclJob::claim_addresses(Name origin, std::string_view message) {
 
 void NcclJob::advance(const Speaker& speaker, Stage stage, const Line& line) {
   Process& self = process(speaker);
+  if (self.first_line == 0) self.first_line = line.number;
   if (stage < self.stage || (self.completions > 0 && stage != Stage::starting)) return;
   self.stage = stage;
   keep(self.latest, line);
@@ -171,6 +172,8 @@ void NcclJob::read_communicator(const Speaker& speaker, std::string_view message
   } else if (self.destroyed) {
     self.completions = std::max({self.completions, self.starts, 1});
   } else {
+    // A line that was torn inside its last words may have been a completion.
+    if (begins(event, "- ") && !contains(event, " START") && !contains(event, " COMPLETE")) count_completion();
     return;
   }
   transport_.started = true;

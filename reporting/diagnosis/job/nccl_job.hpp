@@ -42,9 +42,13 @@ class NcclJob {
   void read_nvls_refusal(const Speaker& speaker, const Line& line);
   /// A program that ran to its end did not hang, even if some of its lines were lost.
   void finished(int file);
+  /// A job that trained did not hang at its start, and got over what it printed before this line.
+  void worked_until(int file, std::int64_t line_number) { last_work_[file] = line_number; }
+  /// The job failed or was cancelled, so whatever had not finished by then never did.
+  void ended_badly() { ended_ = true; }
+  /// Counts an "Init COMPLETE", whether or not its line still tells whose it is.
+  void count_completion() { ++completions_seen_; }
 
-  /// Its launcher ended the job, so whatever had not finished by then never did.
-  void note_end() { ended_ = true; }
   /// RAS has seen a communicator at work.
   void note_running() { transport_.started = true; }
 
@@ -59,6 +63,7 @@ class NcclJob {
 
   struct Process {
     Stage stage = Stage::silent;
+    std::int64_t first_line = 0;
     int starts = 0;
     int completions = 0;
     int rank = -1;
@@ -108,6 +113,10 @@ class NcclJob {
   void read_ras(Name origin, std::string_view message, const Line& line);
   void read_channel(const Speaker& speaker, std::string_view message, const Line& line);
   void advance(const Speaker& speaker, Stage stage, const Line& line);
+  std::int64_t last_work_in(int file) const;
+  bool got_over(const Process& self, const KeptLine& warning) const;
+  /// How many processes may have finished starting on a line that was torn.
+  std::int64_t lost_completions() const;
   std::set<int> conclude_start(Ledger& ledger) const;
   void conclude_nvls(Ledger& ledger) const;
   void conclude_ras(Ledger& ledger) const;
@@ -121,6 +130,8 @@ class NcclJob {
   Host surplus_host_;
   NcclTransport transport_;
   std::vector<int> finished_files_;
+  std::map<int, std::int64_t> last_work_;  ///< by file
+  std::int64_t completions_seen_ = 0;
   std::size_t kept_bytes_ = 0;
   int world_size_ = 0;
   bool ended_ = false;

@@ -26,15 +26,36 @@ class OrderedSightings {
 
 }  // namespace
 
+std::int64_t NcclJob::last_work_in(int file) const {
+  const auto found = last_work_.find(file);
+  return found == last_work_.end() ? 0 : found->second;
+}
+
+bool NcclJob::got_over(const Process& self, const KeptLine& warning) const {
+  const std::int64_t last_work = last_work_in(warning.file);
+  const bool may_be_of_the_exit = last_work > 0 && !ended_;
+  return self.survived_warning || std::ranges::binary_search(finished_files_, warning.file) ||
+         last_work > warning.number || may_be_of_the_exit;
+}
+
+std::int64_t NcclJob::lost_completions() const {
+  std::int64_t lost = completions_seen_;
+  for (const auto& [key, self] : processes_) {
+    if (!names_.is_doubted(static_cast<Name>(key >> 32)))
+      lost -= self.starts > 0 ? std::min(self.completions, self.starts) : self.completions;
+  }
+  return lost;
+}
+
 std::set<int> NcclJob::conclude(Ledger& ledger) const {
   OrderedSightings warnings;
   for (const auto& [key, self] : processes_) {
     const KeptLine& warning = self.warning || self.other_network ? self.warning : self.plugin_warning;
     if (!warning) continue;
     // A network's error may be caused at either end.
-    const Meaning fault = self.survived_warning ? Meaning{.id = "nccl.warning", .fails = false}
-                                                : Meaning{"nccl.error", Weight::consequence,
-                                                          self.completions > 0 && contains(warning.text, "NET/")};
+    const Meaning fault = got_over(self, warning) ? Meaning{.id = "nccl.warning", .fails = false}
+                                                  : Meaning{"nccl.error", Weight::consequence,
+                                                            self.completions > 0 && contains(warning.text, "NET/")};
     warnings.add({fault, static_cast<Name>(key >> 32)}, warning);
   }
   warnings.write(ledger);
@@ -84,12 +105,17 @@ std::set<int> NcclJob::conclude_start(Ledger& ledger) const {
   bool any_waits = false;
   for (const auto& [key, self] : processes_) {
     if (std::ranges::binary_search(finished_files_, self.latest.file)) continue;
+    if (names_.is_doubted(static_cast<Name>(key >> 32))) continue;
+    // A process's last lines may leave its buffer long after it printed them. One that begins later is a new job's.
+    const std::int64_t last_work = last_work_in(self.latest.file);
+    if (last_work > 0 && (self.completions > 0 || self.first_line < last_work)) continue;
     any_waits |= self.waiting() || (self.socket_failed && self.completions == 0 && self.latest);
     if (self.waiting() || (self.completions == 0 && self.stage == Stage::bootstrapped)) {
       stuck.emplace_back(static_cast<Name>(key >> 32), &self);
     }
   }
   if (!any_waits) return {};
+  if (std::ssize(stuck) <= lost_completions()) return {stuck.front().second->latest.file};
 
   // Starting is collective: those that got furthest wait for those that did not, or for ranks that never spoke.
   const auto [least, most] = std::ranges::minmax(stuck, {}, [](const auto& s) { return s.second->stage; });
@@ -120,6 +146,7 @@ void NcclJob::conclude_transport(Ledger& ledger) const {
   const bool job_has_adapters = std::ranges::any_of(hosts_, [](const auto& h) { return h.second.has_rdma_adapters; });
   OrderedSightings sightings;
   for (const auto& [origin, here] : hosts_) {
+    if (names_.is_doubted(origin)) continue;
     const bool holds_every_rank = here.world_size > 0 && std::popcount(here.ranks) >= here.world_size;
     // NCCL chooses a network even where NVLink reaches every other host.
     const bool on_nvlink =

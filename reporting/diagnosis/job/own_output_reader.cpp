@@ -36,12 +36,12 @@ bool OwnOutputReader::read(const Line& line) {
 
 bool OwnOutputReader::read_message(std::string_view message, const Line& line) {
   if (skip(message, "FAULT on ")) {
-    record(before(after(message, ": "), ":"), {}, job_.names.host(before(message, ": ")), line);
+    record(before(after(message, ": "), ":"), {}, job_.names.sure_host(before(message, ": ")), line);
   } else if (skip(message, "FAULT: ")) {
     record(before(message, ":"), {}, no_name, line);
   } else if (skip(message, "warning: ")) {
     if (!contains(message, " is set aside: ")) return false;
-    record("set_aside", {}, job_.names.host(first_word(message)), line);
+    record("set_aside", {}, job_.names.sure_host(first_word(message)), line);
   } else if (begins(message, "every rank is alive, but")) {
     record("communication", {}, no_name, line);
   } else if (skip(message, "rank ") && contains(before(message, ":"), " on ")) {
@@ -55,13 +55,13 @@ bool OwnOutputReader::read_message(std::string_view message, const Line& line) {
 /// "node07: stopped answering". The text does not tell a rank's own error from one that a peer caused, so unless its
 /// wording does, the host is only its reporter. The verdict that follows names the culprit.
 void OwnOutputReader::read_rank_message(std::string_view message, const Line& line) {
-  const Name host = job_.names.host(before(message, ": "));
+  const Name host = job_.names.sure_host(before(message, ": "));
   message = after(message, ": ");
   failed_ = true;
   if (std::ranges::any_of(words_for_a_hang, [&](std::string_view words) { return begins(message, words); })) {
     record("completion", {}, host, line);
-  } else if (const std::optional<Meaning> fault = classify_plain_line(message)) {
-    job_.ledger.add({*fault, host, fault->blames_peer ? job_.names.peer(peer_in(message)) : no_name}, line);
+  } else if (const std::optional<Signature> found = classify_plain_line(message); found && !found->fault.id.empty()) {
+    job_.ledger.add({found->fault, host, found->fault.blames_peer ? job_.names.peer(peer_in(message)) : no_name}, line);
   } else {
     job_.ledger.add({{"job.rank_error", Weight::consequence, true}, host}, line);
   }
@@ -96,7 +96,7 @@ void OwnOutputReader::read_drain_command(std::string_view command, const Line& l
   }
   drained_hosts_ += hosts.size();
   if (hosts.empty()) record(checks, {}, no_name, line);
-  for (const std::string& host : hosts) record(checks, {}, job_.names.host(host), line);
+  for (const std::string& host : hosts) record(checks, {}, job_.names.sure_host(host), line);
 }
 
 void OwnOutputReader::record(std::string_view checks, Meaning fault, Name host, const Line& line) {

@@ -16,7 +16,15 @@ constexpr Meaning collective_timeout{"nccl.timeout", Weight::consequence, true};
 constexpr Meaning stuck_watchdog{"nccl.watchdog_stuck", Weight::consequence, true};
 constexpr Meaning no_rendezvous{"job.rendezvous", Weight::consequence, true};
 constexpr Meaning mixed_links{"nccl.mixed_links", Weight::direct, true};
+constexpr Meaning exit_warning{.id = "nccl.exit_warning", .weight = Weight::survived, .fails = false};
+constexpr Meaning ucx_transfer_error{"ucx.transfer_error", Weight::direct, true};
+constexpr Meaning ucx_error{"ucx.error", Weight::echo, true};
+constexpr Meaning bad_numbers{"job.bad_numbers", Weight::consequence, true};
 constexpr Meaning some_nccl_error{"nccl.error", Weight::vague, true};
+
+constexpr Signature answer(std::string_view phrase, Meaning fault) {
+  return {.phrase = phrase, .fault = fault, .is_answer = true};
+}
 
 // In each table the first phrase that matches wins.
 
@@ -37,10 +45,12 @@ constexpr Signature cuda_signatures[] = {
     {"invalid device ordinal", {"cuda.invalid_device"}},
     {"uncorrectable ECC error encountered", {"ecc.uncorrected"}},
     {"uncorrectable NVLink error", {"nvlink.error"}},
-    {"Unable to determine the device handle", {"gpu.lost"}},
     {"GPU is lost.", {"gpu.lost"}},
-    {"NVIDIA-SMI has failed because", {"gpu.lost"}},
-    {"No devices were found", {"gpu.lost"}},
+    answer("Unable to determine the device handle", {"gpu.lost"}),
+    answer("NVIDIA-SMI has failed because", {"gpu.lost"}),
+    answer("No devices were found", {"gpu.lost"}),
+    answer("Failed to initialize NVML: ", {"cuda.nvml"}),
+    answer("infoROM is corrupted", {.id = "gpu.inforom", .fails = false}),
 };
 
 constexpr Signature warning_signatures[] = {
@@ -80,6 +90,8 @@ constexpr Signature warning_signatures[] = {
     {"Connection closed by remote peer", peer_closed},
     {"Connection reset by peer", peer_closed},
     {"Broken pipe", peer_closed},
+    {"Failed to execute operation Close", exit_warning},
+    {"Could not receive type from localRank", exit_warning},
     {"Failed to execute operation", some_nccl_error},
     {"Cuda failure", {"cuda.error", Weight::consequence}},
     // NCCL carries on after these. If it then lacks a network, the fall-back to sockets is what gets reported.
@@ -99,6 +111,7 @@ constexpr Signature warning_signatures[] = {
 /// What frameworks print. They pass on NCCL's last warning without its prefix, and often it is all that there is.
 constexpr Signature plain_signatures[] = {
     {"no NCCL error in the given", harmless},  // our own verdict
+    {"driver shutting down", harmless},        // a destructor ran after CUDA's own
     {"socketStartConnect", some_nccl_error},
     {"socketPollConnect", some_nccl_error},
     {"Got completion from peer", some_nccl_error},
@@ -122,7 +135,7 @@ constexpr Signature plain_signatures[] = {
     {"Timeout at NCCL work", collective_timeout},
     {"failure detected by watchdog", collective_timeout},
     {"failed to pass monitoredBarrier", collective_timeout},
-    {"NCCL timeout in", collective_timeout},
+    {"NCCL timeout in: ", collective_timeout},
     {"watchdog got stuck for", stuck_watchdog},
     {"Heartbeat monitor timed out", stuck_watchdog},
     {"ProcessGroupNCCL watchdog hang", stuck_watchdog},
@@ -131,7 +144,36 @@ constexpr Signature plain_signatures[] = {
     {"DistStoreError: ", no_rendezvous},
     {"DistNetworkError: ", no_rendezvous},
     {"Error: The client socket has timed out", no_rendezvous},  // the exception; PyTorch also logs this as it retries
+    {"Connection closed by peer", peer_closed, "gloo"},
+    {"Connection reset by peer", peer_closed, "gloo"},
+
+    // UCX and those that use it. Its lines have "[host:pid:thread]" before the message.
+    {"retry count exceeded on ", ucx_transfer_error, "(synd ", "["},
+    {" error on ", ucx_transfer_error, "(synd ", "["},
+    {"send completion with error: ", ucx_transfer_error, "", "["},
+    {"UCX  ERROR", ucx_error, "", "["},
+    {"UCX  FATAL", ucx_error, "", "["},
+    {"TL_UCP ERROR", ucx_error, "", "["},
+    {"pml_ucx.c:", ucx_error, " Error", "["},
+
+    // JAX and XLA
+    {"NCCL operation ", some_nccl_error, " failed: "},
+    {"JAX distributed service detected fatal errors", peer_closed},
+    {"Termination timeout for `", collective_timeout},
+    {"heartbeat timeout. This indicates", peer_closed},
+    {"RESOURCE_EXHAUSTED: Out of memory", {"cuda.out_of_memory"}},
+
+    // Megatron repeats a step on the same GPU, and then on another, which is the one that prints "persistent".
+    {"First rerun: unexpected result is not reproducible", {"gpu.not_reproducible"}, "", ", node "},
+    {"Possible transient error", {"gpu.not_reproducible", Weight::echo}, "", ", node "},
+    {"Possible persistent error", {"gpu.not_reproducible", Weight::echo, true}, "", ", node "},
+    {"First rerun: unexpected result is reproducible", bad_numbers, "", ", node "},
+    {"Unexpected result ", bad_numbers, "(message=", ", node "},
+    {"found NaN in local ", bad_numbers},
+
     {"Test timeout (", collective_timeout},
+    {"device-side assert triggered", {"job.exception"}},
+    {"cuDNN error: ", {"cuda.error", Weight::consequence}},
     {"Test CUDA failure", {"cuda.error", Weight::consequence}},
     {"CUDA error: ", {"cuda.error", Weight::consequence}},
     {"Test NCCL failure", some_nccl_error},
@@ -154,6 +196,13 @@ const SignatureTable& plain_table() {
 std::optional<Meaning> meaning_in(const SignatureTable& table, std::string_view text) {
   const Signature* signature = table.match(text);
   return signature == nullptr ? std::nullopt : std::optional(signature->fault);
+}
+
+/// A tool's answer in a field of JSON or in a variable is none, and neither is a string in a program's source.
+bool is_quoted(const Signature& signature, std::string_view text) {
+  const std::string_view start = before(text, signature.phrase);
+  if (!signature.is_answer) return start.ends_with('"') && !text.starts_with('{');
+  return std::ranges::count(start, '"') % 2 == 1 || start.ends_with('\'') || start.ends_with('=');
 }
 
 Meaning by_connect_error(std::string_view message) {
@@ -194,15 +243,17 @@ std::optional<Meaning> classify_warning(std::string_view source, std::string_vie
   return fault;
 }
 
-std::optional<Meaning> classify_plain_line(std::string_view text) {
-  const std::optional<Meaning> fault = meaning_in(plain_table(), text);
-  if (fault && fault->id.empty()) return std::nullopt;
-  if (!fault || fault->id != some_nccl_error.id) return fault;
-  if (contains(text, "retrying")) return std::nullopt;
-  std::optional<Meaning> quoted = classify_warning("", text);
-  if (!quoted || quoted->id.empty()) return fault;
-  quoted->weight = std::max(quoted->weight, Weight::echo);
-  return quoted;
+std::optional<Signature> classify_plain_line(std::string_view text) {
+  const Signature* match = plain_table().match(text);
+  if (match == nullptr || is_quoted(*match, text)) return std::nullopt;
+  Signature found = *match;
+  if (found.fault.id != some_nccl_error.id) return found;
+  if (contains(text, "retrying")) return Signature{};
+  if (const std::optional<Meaning> passed_on = classify_warning("", text); passed_on && !passed_on->id.empty()) {
+    found.fault = *passed_on;
+    found.fault.weight = std::max(passed_on->weight, Weight::echo);
+  }
+  return found;
 }
 
 void add_plain_fault_phrases(PhraseFinder& finder, std::uint64_t tag) { plain_table().add_phrases(finder, tag); }
@@ -211,8 +262,8 @@ std::string_view peer_in(std::string_view message) {
   for (const std::string_view marker : {"peer ", "onnect to ", "recv from ", "send to "}) {
     const std::string_view word = first_word(after(message, marker));
     if (const std::size_t port = word.find('<'); port != npos) return word.substr(0, port);
-    if (std::ranges::count(word, ':') == 1) return before(word, ":");
-    if (marker == "onnect to " && !word.empty()) return word;
+    if (std::ranges::count(word, ':') == 1 && leading_integer(after(word, ":"))) return before(word, ":");
+    if (marker == "onnect to " && begins(after(after(message, marker), " "), "failed")) return word;
   }
   return {};
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "reporting/text/lists.hpp"
+
 namespace gpuaccept::logs {
 namespace {
 
@@ -51,12 +53,14 @@ bool has_kernel_stamp(const Line& whole_line) {
   if (!skip(line, "[")) return false;
   line = trim(line);
   const std::size_t seconds = leading(line, is_digit).size();
-  return seconds > 0 && starts_like(line.substr(seconds), ".999999]");
+  // The seconds since 1970, with which UCX starts its lines, have ten digits. No host is up for so long.
+  return seconds > 0 && seconds < 10 && starts_like(line.substr(seconds), ".999999]");
 }
 
 void KernelReader::add_phrases(PhraseFinder& finder, std::uint64_t tag) {
-  for (const std::string_view phrase : {"NVRM: ", "SXid (", "AER: Corr", "AER: Uncorr", "AER: Multiple",
-                                        "PCIe Bus Error", "[Hardware Error]", "Linux version "}) {
+  for (const std::string_view phrase :
+       {"NVRM: ", "SXid (", "AER: Corr", "AER: Uncorr", "AER: Multiple", "PCIe Bus Error", "[Hardware Error]",
+        "Linux version ", "detected NVSwitch ", "EDAC MC"}) {
     finder.add(phrase, tag);
   }
   kernel_signatures().add_phrases(finder, tag);
@@ -70,9 +74,9 @@ Name KernelReader::host_of(const Line& line) {
   const std::string_view start = line.text.substr(0, longest_stamp_bytes);
   if (const std::size_t tag = line.label.kernel ? npos : find_kernel_tag(start); tag != npos) {
     // With `journalctl --no-hostname` the word is the time, which is no valid name.
-    if (const Name host = names_.host(last_word(start.substr(0, tag)))) return host;
+    if (const Name host = names_.sure_host(last_word(start.substr(0, tag)))) return host;
   }
-  return names_.host(line.label.host);
+  return line.label.system_log ? names_.sure_host(line.label.host) : names_.host(line.label.host);
 }
 
 bool KernelReader::read_signature(const Line& line) {
@@ -150,7 +154,37 @@ bool KernelReader::read(const Line& line) {
     links_up_.erase(links_up_.lower_bound({host, ""}), links_up_.lower_bound({host + 1, ""}));
     return true;
   }
-  return read_link(line) || read_pcie(line);
+  return read_link(line) || read_pcie(line) || read_fabric_manager(line) || read_corrected_memory(line);
+}
+
+/// "detected NVSwitch fatal error 20034 on fid 0 on NVSwitch pci bus id 00000000:07:00.0", which repeats an SXid.
+bool KernelReader::read_fabric_manager(const Line& line) {
+  const std::string_view message = after(line.text, "detected NVSwitch ");
+  const std::optional<int> number = leading_integer(after(message, "fatal error "));
+  if (!number) return false;
+  const std::string id = "sxid." + std::to_string(*number);
+  ledger_.add({{id, Weight::echo}, host_of(line), no_name, last_pci_address(message)}, line);
+  return true;
+}
+
+/// "EDAC MC2: 37 CE memory read error on CPU_SrcID#1_MC#0_Chan#1_DIMM#0 (channel:1 slot:0 ..."
+bool KernelReader::read_corrected_memory(const Line& line) {
+  constexpr std::size_t most_modules = 4096;
+  const std::string_view message = after(after(line.text, "EDAC MC"), ": ");
+  const std::optional<int> count = leading_integer(message);
+  if (!count || !begins(after(message, " "), "CE ")) return false;
+  const std::string_view module = before(after(message, " on "), " (").substr(0, 64);
+  const std::pair key(host_of(line), std::string(module));
+  // Past the limit, a further module's errors are counted with another's.
+  Ledger& errors = modules_.size() < most_modules || modules_.contains(key) ? modules_[key] : modules_.begin()->second;
+  errors.add({{.id = "host.memory_corrected", .fails = false}, key.first, no_name, module, *count}, line);
+  return true;
+}
+
+std::vector<Finding> KernelReader::corrected_memory(const std::vector<std::string>& files) const {
+  std::vector<Finding> findings;
+  for (const auto& [module, errors] : modules_) append(findings, errors.findings(names_, files));
+  return findings;
 }
 
 void KernelReader::read_driver(std::string_view message, const Line& line) {

@@ -30,6 +30,7 @@ constexpr Signature kernel_wordings[] = {
     {"ailed to train link", {"nvlink.discovery"}, "NVLink"},
     {"FAILED TO TRAIN CPU/SYSMEM LINKS", {"nvlink.discovery"}},
     {"API mismatch", {"cuda.driver_mismatch"}, "NVRM: "},
+    {"don't match with driver version", {"cuda.fabric_manager"}, "fabric manager"},
     {"RmInitAdapter failed", {"gpu.lost"}},
 
     // KernelReader keeps only those of GPUs and RDMA adapters.
@@ -50,7 +51,7 @@ constexpr Signature kernel_wordings[] = {
     {"general protection fault", {"host.panic"}, " [#"},
     {"Machine Check Exception", {"host.machine_check"}, "[Hardware Error]"},
     {"Uncorrected hardware memory error", {"host.machine_check"}},
-    {" UE memory ", {"host.machine_check"}, "EDAC "},
+    {"EDAC MC", {"host.machine_check"}, " UE "},
     {"Out of memory: Kill", only_warns("host.out_of_memory")},
     {" in libnccl", {"host.nccl_crash"}, "segfault at "},
     {" in libnccl", {"host.nccl_crash"}, "traps: "},

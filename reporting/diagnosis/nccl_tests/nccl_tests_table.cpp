@@ -1,5 +1,6 @@
 // The tables of nccl-tests. They are read by their headers, since the columns vary with the version and the collective.
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/nccl_tests/run_recorder.hpp"
@@ -44,6 +45,16 @@ Comment kind_of_comment(std::string_view text) {
   return begins(text, "Avg bus bandwidth") ? Comment::average : Comment::none;
 }
 
+/// Hydra's -prepend-pattern, and Cray's labels, can be any text. What precedes the first line of a run shows it.
+std::string_view pattern_before_title(std::string_view text) {
+  if (text.starts_with('#') || !contains(text, "# ")) return {};
+  const std::string_view pattern = before(text, "# ");
+  const Comment comment = kind_of_comment(text.substr(pattern.size()));
+  const bool is_title = comment == Comment::program || comment == Comment::settings;
+  const bool ends_like_a_tag = pattern.size() > 2 && !is_host_character(pattern.back());
+  return is_title && ends_like_a_tag ? pattern : "";
+}
+
 class NcclTestsReader : public BlockReader {
  public:
   using BlockReader::BlockReader;
@@ -51,14 +62,18 @@ class NcclTestsReader : public BlockReader {
   bool read(const Line& line) override {
     Line cut = line;
     cut.text = trim(line.text).substr(0, longest_row_bytes);
-    const std::string_view text = trim(without_inner_tags(cut, untagged_));
+    if (const std::string_view pattern = pattern_before_title(cut.text); !pattern.empty()) pattern_ = pattern;
+    const bool has_pattern = !pattern_.empty() && begins(cut.text, pattern_);
+    if (has_pattern) boost::replace_all(untagged_ = cut.text, pattern_, " ");
+    const std::string_view text = trim(has_pattern ? untagged_ : without_inner_tags(cut, untagged_));
     if (text.empty()) return false;
     if (is_digit(text.front()) || begins(text, "N/A")) return reached_ == Comment::header && read_row(text);
     const Comment comment = kind_of_comment(text);
     if (comment == Comment::none) return false;
     // A step back is a further run. Ranks of runs that share an output are not told apart, and show as such steps.
     if (run_ && (comment < reached_ || (comment == reached_ && comment != Comment::rank))) cut_off();
-    if (!run_) run_.emplace(learnt(), line.number);
+    if (!run_) run_.emplace(learnt(), line);
+    run_->reach(line);
     read_comment(comment, text);
     return true;
   }
@@ -87,6 +102,7 @@ class NcclTestsReader : public BlockReader {
     }
     reached_ = comment;
     if (comment == Comment::program) run_->set_program(first_word(value));
+    if (comment == Comment::settings) run_->set_gpus_per_thread(leading_integer(after(text, "nGpus ")).value_or(1));
     if (comment == Comment::header) read_header(text.substr(text.starts_with('#') ? 1 : 0));
     if (comment == Comment::checks)
       run_->add_failed_checks(std::max(measurement(first_word(value)), contains(value, "FAILED") ? 1.0 : 0.0));
@@ -102,8 +118,10 @@ class NcclTestsReader : public BlockReader {
       const auto found = std::ranges::find(words_, word);
       return words_.end() - found > 1 ? found[1] : std::string_view();
     };
+    // Where "device" does not follow the host, the line was torn.
+    const std::string_view host = word_after(word_after("on")) == "device" ? word_after("on") : "";
     run_->add_rank(leading_integer(word_after("Rank")).value_or(0), leading_integer(word_after("Group")).value_or(0),
-                   word_after("on"), address_end == npos ? "" : trim(text.substr(address_end + 1)));
+                   host, address_end == npos ? "" : trim(text.substr(address_end + 1)));
   }
 
   void read_header(std::string_view text) {
@@ -193,12 +211,13 @@ class NcclTestsReader : public BlockReader {
   Columns columns_;
   std::size_t width_ = 0;  ///< the words in a row, without a timestamp
   std::string row_start_;  ///< of a row that another line cut in two
+  std::string pattern_;
   std::string untagged_;
   std::vector<std::string_view> words_;
 };
 
 bool opens_nccl_tests(std::string_view text) {
-  const Comment comment = kind_of_comment(text);
+  const Comment comment = kind_of_comment(text.substr(pattern_before_title(text).size()));
   return comment != Comment::none && comment != Comment::checks &&
          (comment != Comment::average || contains(text, "FAILED"));
 }

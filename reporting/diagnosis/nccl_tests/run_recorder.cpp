@@ -18,8 +18,10 @@ NcclTestsTable& table_of(InputSummary& summary) {
 
 }  // namespace
 
-RunRecorder::RunRecorder(Learnt& learnt, std::int64_t line_number)
-    : learnt_(learnt), table_(table_of(learnt.summary)), run_{.line_number = line_number} {}
+RunRecorder::RunRecorder(Learnt& learnt, const Line& first)
+    : learnt_(learnt), table_(table_of(learnt.summary)), run_{.line_number = first.number}, file_(first.file) {
+  reach(first);
+}
 
 void RunRecorder::set_program(std::string_view path) {
   run_.program = printable(path.substr(path.rfind('/') + 1), 40);
@@ -38,7 +40,7 @@ void RunRecorder::add_rank(int rank, int group, std::string_view host, std::stri
   if (groups_.size() < most_test_groups) groups_.insert(group);
   Names& names = learnt_.job.names;
   if (host == names.text(last_host_)) return;
-  last_host_ = names.host(host);
+  last_host_ = names.sure_host(host);
   if (last_host_ != no_name) hosts_.insert(last_host_);
 }
 
@@ -46,7 +48,6 @@ void RunRecorder::add_row(const NcclTestsRow& row) {
   ++table_.rows;
   table_.peak_busbw_gbps = std::max(table_.peak_busbw_gbps.value_or(0), row.bus_rate);
   run_.checked |= row.checked || row.checked_in_place;
-  table_.checked |= run_.checked;
   add_wrong(row.wrong);
   if (row.algorithm_rate >= fastest_.algorithm_rate) {
     reduces_ = !row.reduction.empty() && row.reduction != "none";
@@ -68,7 +69,27 @@ void RunRecorder::add_row(const NcclTestsRow& row) {
 
 void RunRecorder::add_wrong(double count) {
   run_.wrong |= count > 0;
-  table_.wrong = std::llround(std::min(static_cast<double>(table_.wrong) + count, most_wrong));
+  wrong_ += count;
+}
+
+/// Of the collectives that check both results and have neither a root nor a reduction, only it has a bus factor of 1.
+bool RunRecorder::is_hypercube() const {
+  if (!run_.program.empty()) return run_.program.starts_with("hypercube");
+  return !reduces_ && !fastest_.has_root && fastest_.checked_in_place && fastest_.algorithm_rate >= 1 &&
+         fastest_.bus_rate == fastest_.algorithm_rate;
+}
+
+/// hypercube_perf exchanges in rounds, each of which needs the one before. A thread that drives several GPUs puts all
+/// the rounds in one group, and so sends data that has not yet arrived. Two ranks have only one round.
+void RunRecorder::settle_wrong_values() {
+  if (run_.wrong && gpus_per_thread_ > 1 && run_.ranks >= 4 && is_hypercube()) {
+    learnt_.job.ledger.add({{.id = "nccl.hypercube_quirk", .fails = false}},
+                           {"hypercube_perf", run_.line_number, file_});
+    run_.wrong = run_.checked = false;
+    return;
+  }
+  table_.checked |= run_.checked;
+  table_.wrong = std::llround(std::min(static_cast<double>(table_.wrong) + wrong_, most_wrong));
 }
 
 void RunRecorder::add_failed_checks(double count) {
@@ -96,6 +117,7 @@ std::optional<Collective> RunRecorder::collective_by_table() const {
 }
 
 void RunRecorder::finish() {
+  settle_wrong_values();
   Job& job = learnt_.job;
   if (job.test_runs == most_test_runs || job.test_run_hosts + hosts_.size() > most_test_run_hosts)
     return learnt_.note_unfinished("it has more runs of nccl-tests than can be compared");

@@ -25,9 +25,11 @@ struct NcclTestsRow {
 /// Gathers one run of nccl-tests, from its table or its JSON, into the input's summary.
 class RunRecorder {
  public:
-  RunRecorder(Learnt& learnt, std::int64_t line_number);
+  RunRecorder(Learnt& learnt, const Line& first);
 
+  void reach(const Line& line) { table_.last_line_number = line.number; }
   void set_program(std::string_view path);
+  void set_gpus_per_thread(int count) { gpus_per_thread_ = count; }
   void add_rank(int rank, int group, std::string_view host, std::string_view gpu_name);
   void add_row(const NcclTestsRow& row);
   /// The footer counts failed checks. It is the only count in the old layout, and it covers rows that were garbled.
@@ -49,6 +51,8 @@ class RunRecorder {
   };
 
   void add_wrong(double count);
+  bool is_hypercube() const;
+  void settle_wrong_values();
   std::optional<Collective> collective_by_table() const;
 
   Learnt& learnt_;
@@ -59,6 +63,9 @@ class RunRecorder {
   std::set<int> groups_;
   std::map<int, Size> sizes_;  ///< by doubling
   NcclTestsRow fastest_;       ///< without its texts; its rates have the most digits
+  int file_;
+  int gpus_per_thread_ = 1;
+  double wrong_ = 0;
   bool reduces_ = false;
 };
 

@@ -69,9 +69,9 @@ std::optional<PartResult> compare_at(std::int64_t bytes, const std::vector<Timed
     const double rate = rate_at_size(run, bytes);
     const analysis::PeerComparison own = peers.compare({rate});
     if (!stands_out(own, thresholds)) continue;
-    // The same hosts did well in another run, perhaps with other settings; or the runs may be of unlike collectives.
+    // The same hosts did well in another run, perhaps with other settings.
     const bool kept_pace = !stands_out(peers.compare({std::ranges::max(repeats_by_hosts.at(run.hosts))}), thresholds);
-    const bool doubtful = kept_pace || (!run.collective && run.program.empty());
+    const bool doubtful = kept_pace;
     PartResult row{.unit = "fraction", .detail = describe_shortfall(rate, {own.peers_rate})};
     grade(row, own.shortfall, doubtful ? Thresholds{thresholds.back()} : thresholds);
     if (falls_short(row.status)) timed->keep(std::move(row));
@@ -209,7 +209,10 @@ Grades speed_in_nccl_tests(const Case& the_case) {
     for (TimedRun& timed : runs) {
       for (PartResult& row : standards.judge(*timed.run).rows) timed.keep(std::move(row));
     }
-    if (runs.front().run->ranks > 0) grades.add(compare_like_runs(runs, the_case.criteria.policy));
+    // A gather and a scatter print the same table, so runs that nothing identifies are not each other's peers.
+    const NcclTestsRun& first = *runs.front().run;
+    if (first.ranks > 0 && (first.collective || !first.program.empty()))
+      grades.add(compare_like_runs(runs, the_case.criteria.policy));
     std::vector<const TimedRun*> slow;
     for (const TimedRun& timed : runs) {
       if (falls_short(timed.status)) slow.push_back(&timed);

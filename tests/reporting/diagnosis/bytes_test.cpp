@@ -2,6 +2,9 @@
 #include <cstdlib>
 #include <random>
 
+#include <zlib.h>
+
+#include "reporting/diagnosis/gzip.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/reporting/diagnosis/diagnosing.hpp"
 
@@ -61,8 +64,9 @@ TEST_CASE("a fault is found anywhere in an endless line") {
 }
 
 TEST_CASE("a warning that is glued to another process's line is found") {
-  CHECK(blames("n1:1:1 [0] NCCL INFO Trees [0] n2:1:1 [0] a.cc:1 NCCL WARN Call to ibv_reg_mr failed") ==
-        "nccl.memlock@n2");
+  const std::string glued = "n1:1:1 [0] NCCL INFO Trees [0] n2:1:1 [0] a.cc:1 NCCL WARN Call to ibv_reg_mr failed";
+  CHECK(blames(info("n2", "Using network IB", 1) + init("n2", 0, 1, "Init COMPLETE", 1) + glued) == "nccl.memlock@n2");
+  CHECK(blames(glued) == "nccl.memlock@");
 }
 
 TEST_CASE("no-break spaces read as spaces") {
@@ -75,12 +79,37 @@ TEST_CASE("a quoted line is valid UTF-8 and cannot steer a terminal") {
         xid_line + " \\x1b]0;title\\x07 \\xff \\xc2\\x9b \xc3\xa9");
 }
 
-TEST_CASE("empty, foreign and compressed files are refused with the cause") {
-  CHECK_THROWS_WITH(diagnose(""), "job.log is empty");
-  CHECK_THROWS_WITH(diagnose(" \r\n\n"), "job.log is empty");
-  CHECK_THROWS_WITH(diagnose("name,price\napple,3\n"), contains_text("is not an NCCL log"));
-  CHECK_THROWS_WITH(diagnose("Link down\nthe busbw of NCCL is fine\n"), contains_text("is not an NCCL log"));
-  CHECK_THROWS_WITH(diagnose("\x1f\x8b\x08 anything"), contains_text("zcat"));
+TEST_CASE("text that no reader knows shows nothing, and other formats are refused with the cause") {
+  for (const char* text : {"", " \r\n\n", "name,price\napple,3\n", "Link down\nthe busbw of NCCL is fine\n"})
+    CHECK(diagnose(text).inputs.at(0).says_nothing);
+  CHECK_THROWS_WITH(diagnose("\x28\xb5\x2f\xfd anything"), contains_text("zstdcat"));
+}
+
+std::string gzipped(std::string text) {
+  std::string packed(text.size() + 100, '\0');
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(text.data()),
+                  .avail_in = static_cast<uInt>(text.size()),
+                  .next_out = reinterpret_cast<Bytef*>(packed.data()),
+                  .avail_out = static_cast<uInt>(packed.size())};
+  REQUIRE(deflateInit2(&stream, 1, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY) == Z_OK);
+  REQUIRE(deflate(&stream, Z_FINISH) == Z_STREAM_END);
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  return packed;
+}
+
+TEST_CASE("gzip is read in all its members, and is not taken as whole when it is cut or damaged") {
+  const std::string quiet = gzipped("[    1.000000] " + std::string(1'500'000, 'x') + "\n");
+  const std::string joined = quiet + gzipped("") + gzipped(xid_line);
+  Diagnoser bytewise;
+  bytewise.begin("report.gz");
+  for (const char& byte : joined) bytewise.feed({&byte, 1});
+  bytewise.end();
+  for (const Diagnosis& found : {diagnose(joined), bytewise.diagnosis()})
+    CHECK((blames(found) == "xid.79@" && found.inputs.at(0).unfinished.empty()));
+  CHECK_THAT(diagnose(quiet.substr(0, quiet.size() - 3)).inputs.at(0).unfinished, contains_text("truncated"));
+  CHECK_THROWS_WITH(diagnose(quiet + "not gzip"), contains_text("damaged gzip"));
+  CHECK_THROWS_WITH(logs::Gunzip(1).feed(quiet, [](std::string_view) {}), contains_text("over 1 MiB"));
 }
 
 TEST_CASE("past the limit of distinct faults they are still counted") {

@@ -71,7 +71,8 @@ inline std::string sample_case(const std::string& name) {
 }
 
 /// The texts of all the cases in these folders, in the order of their names.
-inline Words sample_cases(const Words& folders = {"documents", "field", "kernel", "nccl", "nccl-tests", "telemetry"}) {
+inline Words sample_cases(const Words& folders = {"documents", "field", "field-2", "kernel", "nccl", "nccl-tests",
+                                                  "telemetry"}) {
   Words names;
   for (const std::string& folder : folders) {
     for (const auto& entry : std::filesystem::directory_iterator(GPUACCEPT_FIXTURES "/cases/" + folder)) {

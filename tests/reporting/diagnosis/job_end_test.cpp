@@ -37,6 +37,7 @@ TEST_CASE("a launcher's word names the host that failed") {
           {"slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 ***\nmpirun noticed that process rank 1 with PID "
            "41 on node n2 exited on signal 9 (Killed).",
            ""},
+          {"=   RANK 1 PID 27 RUNNING AT n2\n=   KILLED BY SIGNAL: 11 (Segmentation fault)", "job.crashed@n2"},
           {"srun: error: n2: task 1: Exited with exit code 1", ""},
       });
 }
@@ -129,11 +130,11 @@ TEST_CASE("this program's own output is whole only with a verdict that leaves no
   const auto input = [](const std::string& end) {
     return diagnose("[    0.4 s] warming up\n" + running + end).inputs.at(0);
   };
-  CHECK((input("Verdict: PASS\n").job_finished && input("Verdict: PASS\n").unfinished.empty()));
+  CHECK((input("Verdict: PASS\n").job_end == JobEnd::finished && input("Verdict: PASS\n").unfinished.empty()));
   CHECK_THAT(input("").unfinished, contains_text("before its verdict"));
   CHECK_THAT(input("Verdict: PASS\n[    0.1 s] warming up\n").unfinished, contains_text("before its verdict"));
   CHECK_THAT(input("Verdict: INCOMPLETE (not measured: fabric)\n").unfinished, contains_text("not measured: fabric"));
-  CHECK_THROWS_WITH(diagnose("Verdict: PASS\n"), contains_text("is not an NCCL log"));
+  CHECK(diagnose("Verdict: PASS\n").inputs.at(0).says_nothing);
 }
 
 }  // namespace

@@ -97,6 +97,43 @@ TEST_CASE("an IOMMU fault fails for a GPU, warns for an unknown device, and is h
   CHECK(outcome("xhci_hcd 0000:02:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x1 address=0x0]") == "none");
 }
 
+TEST_CASE("Fabric Manager's errors are found in its own log, and do not count the kernel's twice") {
+  const std::string error =
+      "[Jul 23 2024 07:53:55] [ERROR] [tid 841] detected NVSwitch fatal error 20034 on fid 0 on NVSwitch pci bus id "
+      "00000000:86:00.0 physical id 3 port 33\n";
+  CHECK(blames(error) == "sxid.20034@");
+  CHECK(diagnose(error + "nvidia-nvswitch3: SXid (PCI:0000:86:00.0): 20034, Fatal").findings.at(0).count == 1);
+}
+
+TEST_CASE("--since leaves out the faults that are dated before it, in every form of date") {
+  const std::int64_t offset = 3600;
+  const Since since{parse_local_time("2026-12-30 12:00", offset).value(),
+                    parse_local_time("2027-01-02", offset).value(), offset};
+  const auto found = [&](const std::string& text) {
+    Diagnoser diagnoser(since);
+    diagnoser.begin("job.log");
+    diagnoser.feed(text);
+    diagnoser.end();
+    return diagnoser.diagnosis().findings.size();
+  };
+  const std::string xid = "NVRM: Xid (PCI:0000:03:00): 79, gone";
+  const std::vector<std::pair<std::string, std::string>> before_and_after{
+      {"n1: [Wed Dec 30 11:59:59 2026] ", "n1: [Wed Dec 30 12:00:00 2026] "},
+      {"Mar  4 08:02:11 n1 kernel: ", "Jan  1 00:00:01 n1 kernel: "},
+      {"2026-12-30T10:59:00.1Z ", "2026-12-30T11:01:00.1Z "},
+      {"2026-12-30T12:59:00,123456+02:00 ", "2026-12-30T06:01:00-0500 n1 kernel: "},
+      {"[Jan 01 2026 07:53:55] ", "[    1.000000] "}};
+  for (const auto& [before, after] : before_and_after) {
+    INFO(before);
+    CHECK((found(before + xid) == 0 && found(after + xid) == 1));
+  }
+  CHECK(found(R"({"__REALTIME_TIMESTAMP":"1700000000000000","MESSAGE":")" + xid + "\"}") == 0);
+  CHECK(found("Dec  1 00:00:00 n1 kernel: mlx5_core 0000:5e:00.0 eth0: Link up\n"
+              "Dec 31 00:00:00 n1 kernel: mlx5_core 0000:5e:00.0 eth0: Link down\n") == 1);
+  for (const char* text : {"2026-02-30", "2026-03-10 25:00", "03/10/2026", "2026-03-10 noon"})
+    CHECK_FALSE(parse_local_time(text, 0));
+}
+
 TEST_CASE("an event of several lines counts once") {
   CHECK(diagnose(sample_case("kernel/aer-corrected-dmesg.log")).findings.at(0).count == 2);
   CHECK(diagnose(sample_case("kernel/xid-74-sxid-syslog.log")).findings.at(1).count == 1);

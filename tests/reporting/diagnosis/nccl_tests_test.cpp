@@ -39,15 +39,48 @@ TEST_CASE("a size's rate is the mean of its repeats, in the best of its types") 
 }
 
 TEST_CASE("launchers' tags inside a row are dropped") {
-  for (const std::string tag : {"0: ", "[1,0]<stdout>:", "[1,0][n1:7]<stdout>: ",
-                                "Tue Mar 10 08:14:02 2026[1,0]<stdout>:", "Tue Mar 10 08:14:02 2026<stdout>:"}) {
+  for (const std::string tag :
+       {"0: ", "[1,0]<stdout>:", "[1,0][n1:7]<stdout>: ", "Tue Mar 10 08:14:02 2026[1,0]<stdout>:",
+        "Tue Mar 10 08:14:02 2026<stdout>:", "[0] ", " 0: ", "P1 00: ", "[0]<stdout>: ", "[prterun-n1-7@1,0]<stdout>: ",
+        "[Tue Mar 10 08:14:02 2026][1,0]<stdout>: ", "[Tue Mar 10 08:14:02 2026]<stdout>: "}) {
     std::string text;
-    for (const std::string& line : lines_of(table_of_four("1048576 8 float sum -1@ 9 100 150 0@ 9 100 150 3")))
-      text += tag + (line.ends_with('3') ? with(with(line, "@", tag), "@", tag) : line) + "\n";
+    for (const std::string& line : lines_of(table_of_four("1048576 8 float sum -1~ 9 100 150 0~ 9 100 150 3")))
+      text += tag + (line.ends_with('3') ? with(with(line, "~", tag), "~", tag) : line) + "\n";
     INFO(text);
     const NcclTestsTable table = diagnose(text).inputs.at(0).nccl_tests.value();
     CHECK((table.rows == 1 && table.wrong == 3 && table.peak_busbw_gbps == 150));
   }
+}
+
+TEST_CASE("a tag of any pattern is learnt from the first line of a run") {
+  for (const std::string tag : {"[n1:0] ", "nid001 0: ", "n1/0> "}) {
+    std::string text = tag + "# nThread 1 nGpus 1\n";
+    for (const std::string& line : lines_of(table_of_four("1048576 8 float sum -1@ 9 100 150 0 9 100 150 3")))
+      text += tag + (line.ends_with('3') ? with(line, "@", tag) : line) + "\n";
+    INFO(text);
+    CHECK(diagnose(text).inputs.at(0).nccl_tests.value().wrong == 3);
+  }
+}
+
+TEST_CASE("another rank's tagged line may land inside a row") {
+  for (const auto& [own, other] : {std::pair<std::string, std::string>{"[0] ", "[3] "}, {"0: ", "3: "}}) {
+    const std::string row = "1048576 8 float sum -1" + other + info("n1", "Trees") + " 9 100 150 0 9 100 150 3";
+    std::string text;
+    for (const std::string& line : lines_of(table_of_four(row))) text += own + line + "\n";
+    INFO(text);
+    CHECK(diagnose(text).inputs.at(0).nccl_tests.value().wrong == 3);
+  }
+}
+
+TEST_CASE("only hypercube_perf, with several GPUs in a thread, may have wrong values") {
+  const auto wrong = [](const std::string& title, const std::string& row) {
+    return run_in(title + table_of_four("1048576 8 float " + row)).wrong;
+  };
+  const std::string hypercube = "none -1 9 100 100 7 9 100 100 7";
+  CHECK_FALSE(wrong("# nThread 1 nGpus 4\n", hypercube));
+  CHECK(wrong("# nThread 4 nGpus 1\n", hypercube));
+  CHECK(wrong("# nThread 1 nGpus 4\n", "none -1 9 100 75 7 9 100 75 7"));
+  CHECK(wrong("# Collective test starting: sendrecv_perf\n# nThread 1 nGpus 4\n", hypercube));
 }
 
 TEST_CASE("the JSON of nccl-tests gives what its table would") {

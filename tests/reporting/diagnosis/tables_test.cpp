@@ -64,7 +64,7 @@ TEST_CASE("impossible numbers are refused with their line") {
   CHECK_THROWS_WITH(gpu_with("utilization.gpu [%]", {"101 %"}), contains_text("utilization.gpu"));
   CHECK_THROWS_WITH(diagnose(tests_header + "8 2 float sum -1 14 2 -nan 0 14 2 3 0\n"), contains_text("line 2"));
   CHECK_THROWS_WITH(diagnose(tests_header + "8 2 float sum -1 14 2 1e300 0 14 2 3 0\n"), contains_text("1e300"));
-  CHECK_THROWS_WITH(diagnose("index, temperature.gpu\n"), contains_text("no complete row"));
+  CHECK_THAT(diagnose("index, temperature.gpu\n").inputs.at(0).unfinished, contains_text("no complete row"));
 }
 
 TEST_CASE("a table that a spreadsheet saved reads like nvidia-smi's own") {

@@ -1,0 +1,258 @@
+#include "reporting/diagnosis/job/job_course.hpp"
+
+#include <fmt/format.h>
+
+#include "reporting/diagnosis/signature_table.hpp"
+
+namespace gpuaccept::logs {
+namespace {
+
+// In these tables the id says what a wording shows of the job. The first that matches wins.
+constexpr Meaning job_starts{"starts"};
+constexpr Meaning job_finishes{"finishes"};
+constexpr Meaning job_works{"works"};
+constexpr Meaning reports_loss{"loss"};  // only with a number after it
+
+constexpr Signature work_wordings[] = {
+    {"[after training is done]", job_finishes},  // Megatron
+    {"[exiting program a", job_finishes},
+    {"\"run_stop\"", job_finishes, "\"success\""},  // MLPerf
+    {"`Trainer.fit` stopped: ", job_finishes},      // Lightning
+    {"'train_runtime': ", job_finishes},            // Hugging Face
+    {"Training completed", job_finishes},           // and torchtitan
+    {"[before the start of training step]", job_starts},
+    {"\"run_start\"", job_starts},
+    {"***** Running training", job_starts},
+    {"elapsed time per iteration", job_works},
+    {"\"eval_accuracy\"", job_works},
+    {"\"block_stop\"", job_works},
+    {"\"epoch_stop\"", job_works},
+    {"train_step_timing", job_works},  // NeMo
+    {" loss ", reports_loss},
+    {" Loss ", reports_loss},
+    {" loss:", reports_loss},
+    {" loss=", reports_loss},
+    {"_loss:", reports_loss},
+    {"_loss=", reports_loss},
+    {"loss: ", reports_loss},
+    {"Loss: ", reports_loss},
+    {"loss': ", reports_loss},
+    {"loss\": ", reports_loss},
+};
+
+constexpr Meaning traceback_starts{"traceback"};
+constexpr Meaning traceback_is_harmless{"ignored"};
+constexpr Meaning process_died{"died"};
+constexpr Meaning some_error{"error"};
+
+constexpr Signature error_wordings[] = {
+    {"Exception ignored ", traceback_is_harmless},
+    {"--- Logging error ---", traceback_is_harmless},
+    {"Error in atexit.", traceback_is_harmless},
+    {"Traceback (most recent call last)", traceback_starts},
+    {"Segmentation fault", process_died},
+    {"(core dumped)", process_died},
+    {"terminate called ", process_died},
+    {" Killed  ", process_died, ": line "},  // bash
+    {"Error: ", some_error},
+    {"error: ", some_error},
+    {"ERROR:", some_error},
+    {"ERROR ", some_error},
+    {"[ERROR", some_error},
+    {"Exception: ", some_error},
+    {"AssertionError", some_error},
+    {"NotImplementedError", some_error},
+    {"KeyboardInterrupt", some_error},
+    {"FATAL:", some_error},
+    {"FATAL ", some_error},
+    {"Fatal error", some_error},
+    {"Check failed: ", some_error},
+    {"command not found", some_error},
+    {"No such file or directory", some_error},
+    {"Permission denied", some_error},
+    {"No space left on device", some_error},
+    {"Disk quota exceeded", some_error},
+};
+
+/// An exception with one of these only tells that another process has ended.
+constexpr std::string_view words_of_a_bystander[] = {
+    "ChildFailedError",    "SignalException", "ProcessExitedException", "ProcessRaisedException",
+    "CalledProcessError",  "BrokenPipeError", "ConnectionResetError",   "KeyboardInterrupt",
+    "is killed by signal", ": Caught ",       "exited unexpectedly"};
+
+constexpr std::string_view words_of_a_warning[] = {"WARN", "Warning", "warning", "INFO", "[W", ": W ", ": I "};
+
+constexpr Meaning own_exception{"job.exception"};
+
+const SignatureTable& work_table() {
+  static const SignatureTable table{work_wordings};
+  return table;
+}
+
+const SignatureTable& error_table() {
+  static const SignatureTable table{error_wordings};
+  return table;
+}
+
+/// "loss: 6.91" is a step's, where "aux_loss: 1" is more likely a setting.
+bool starts_with_fraction(std::string_view text) {
+  text.remove_prefix(leading(text, [](char c) { return is_blank(c) || c == '=' || c == ':' || c == '\''; }).size());
+  const std::size_t digits = leading(text, is_digit).size();
+  return digits > 0 && starts_like(text.substr(digits), ".999");
+}
+
+/// "torch.distributed.DistError: ..." or "AssertionError"
+bool names_an_exception(std::string_view text) {
+  const std::string_view type = leading(text, is_host_character);
+  const bool stands_first = type.size() == text.size() || text[type.size()] == ':';
+  return stands_first && (type.ends_with("Error") || type.ends_with("Exception") || type.ends_with("Interrupt"));
+}
+
+/// A framework may catch these and try again. Any other direct fault is excused only by the job's finishing.
+bool may_be_handled(const Meaning& fault) {
+  return fault.weight >= Weight::consequence || begins(fault.id, "cuda.") || fault.id == "ucx.error" ||
+         fault.id == own_exception.id;
+}
+
+}  // namespace
+
+void JobCourse::add_work_phrases(PhraseFinder& finder, std::uint64_t tag) { work_table().add_phrases(finder, tag); }
+
+void JobCourse::add_error_phrases(PhraseFinder& finder, std::uint64_t tag) { error_table().add_phrases(finder, tag); }
+
+void JobCourse::read_work(const Line& line) {
+  const Signature* signature = work_table().match(line.text);
+  if (signature == nullptr) return;
+  const std::string_view event = signature->fault.id;
+  if (event == job_starts.id) {
+    finish_ = 0;
+  } else if (event == job_finishes.id) {
+    note_finish(line.number);
+  } else if (event == job_works.id || starts_with_fraction(after(line.text, signature->phrase))) {
+    last_work_ = line.number;
+  }
+}
+
+void JobCourse::read_error(const Line& line) {
+  const Signature* signature = error_table().match(line.text);
+  if (signature == nullptr) return;
+  const std::string_view event = signature->fault.id;
+  if (event == traceback_is_harmless.id) {
+    ignored_traceback_until_ = line.number + 2;
+  } else if (event == traceback_starts.id) {
+    in_traceback_ = true;
+    traceback_is_ignored_ = line.number <= ignored_traceback_until_;
+    if (!traceback_is_ignored_) note_failed_call(line);
+  } else if (event == process_died.id) {
+    note_failure(line);
+  } else if (!read_exception(line) && !contains_any(before(line.text, signature->phrase), words_of_a_warning)) {
+    if (error_.number < last_nccl_start_ && !failure_) error_ = {};
+    keep_first(error_, line);
+  }
+}
+
+bool JobCourse::read_exception(const Line& line) {
+  if (!in_traceback_) return false;
+  // The source lines of a traceback are indented further than any launcher indents.
+  if (begins(line.text, "    ")) return true;
+  if (!names_an_exception(trim(line.text))) return false;
+  if (traceback_is_ignored_) return true;
+  // A line of the traceback may have looked like an error.
+  if (error_.number >= failed_call_.number && !names_an_exception(error_.text)) error_ = {};
+  keep_first(error_, line);
+  const bool has_earlier_cause = last_fault_ > last_work_ || was_cancelled();
+  if (!has_earlier_cause && !contains_any(line.text, words_of_a_bystander)) keep_first(exception_, line);
+  return true;
+}
+
+void JobCourse::keep_first(Mark& mark, const Line& line) {
+  const bool job_is_over = failure_ || cancellation_;
+  if (mark && (job_is_over || is_last_word(mark))) return;
+  mark = {printable(trim(line.text.substr(0, 400))), line.number, line.file, names_.origin_of(line)};
+}
+
+void JobCourse::note_fault(const Meaning& fault, const Line& line) {
+  last_fault_ = line.number;
+  keep_first(fault_, line);
+  has_direct_fault_ |= fault.weight == Weight::direct;
+}
+
+void JobCourse::note_failed_call(const Line& line) {
+  if (was_cancelled()) return;
+  last_failed_call_ = line.number;
+  keep_first(failed_call_, line);
+}
+
+void JobCourse::note_failure(const Line& line) {
+  if (!failure_ && !cancellation_) keep_first(failure_, line);
+}
+
+void JobCourse::note_cancellation(const Line& line) {
+  if (!cancellation_) keep_first(cancellation_, line);
+}
+
+bool JobCourse::is_last_word(const Mark& mark) const { return mark && mark.number > std::max(last_work_, finish_); }
+
+/// Programs also close their communicators after an error, and between the phases of their work.
+bool JobCourse::has_finished() const {
+  const bool left_in_order = last_clean_exit_ > std::max(last_work_, last_nccl_start_);
+  return finish_ > 0 || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
+}
+
+JobEnd JobCourse::end() const {
+  if (failure_ || is_last_word(failed_call_)) return JobEnd::failed;
+  if (cancellation_) return JobEnd::cancelled;
+  return has_finished() && last_failed_call_ <= finish_ ? JobEnd::finished : JobEnd::unknown;
+}
+
+void JobCourse::conclude(Ledger& faults) const {
+  if (!exception_) return;
+  // Python also prints the exceptions of its threads and helpers, so only a launcher's word shows that one was fatal.
+  Meaning fault = own_exception;
+  fault.fails = failure_ && exception_.number > finish_;
+  const bool job_ended_of_something_else = last_work_ > exception_.number && last_fault_ > last_work_;
+  if (job_ended_of_something_else) fault.weight = Weight::survived;
+  faults.add({fault, exception_.origin}, {exception_.text, exception_.number, exception_.file});
+}
+
+bool JobCourse::survived(const Meaning& fault, std::int64_t first_line, std::int64_t last_line) const {
+  const bool tells_of_hardware = fault.id == "gpu.lost" || fault.id == "ecc.uncorrected" || fault.id == "nvlink.error";
+  if (tells_of_hardware) return false;
+  if (end() == JobEnd::finished) return true;
+  const bool is_minor = fault.weight >= Weight::consequence;
+  const bool came_at_exit = finish_ > 0 && first_line > finish_ && last_nccl_start_ < finish_;
+  if (came_at_exit && (is_minor || fault.id == "job.crashed")) return true;
+  if (failure_) return false;
+  if (cancellation_ && first_line > cancellation_.number) return is_minor;
+  if (last_line < std::max(last_work_, finish_)) return may_be_handled(fault);
+  // After training, and with no call that failed, it may be no more than the noise of processes that exit.
+  return is_minor && last_work_ > 0 && !failed_call_ && !cancellation_;
+}
+
+const JobCourse::Mark& JobCourse::first_error() const {
+  if (exception_) return exception_;
+  if (fault_ && (!error_ || fault_.number < error_.number)) return fault_;
+  return error_ ? error_ : failed_call_;
+}
+
+std::string JobCourse::why_unfinished(bool got_over_a_fault) const {
+  const auto quoted = [](const Mark& mark) { return fmt::format("line {}: {}", mark.number, mark.text); };
+  const Mark& cause = first_error();
+  const bool has_open_error = is_last_word(error_) && error_.number > last_nccl_start_;
+  switch (end()) {
+    case JobEnd::failed:
+      if (!cause || (failure_ && cause.number >= failure_.number)) return "the job failed; " + quoted(failure_);
+      return fmt::format("the job failed. Its first error is on {}{}", quoted(cause),
+                         failure_ ? "; and it ended with " + quoted(failure_) : "");
+    case JobEnd::cancelled:
+      return "the job was cancelled; " + quoted(cancellation_);
+    case JobEnd::finished:
+      return has_open_error ? "an error follows the end of the job's work; " + quoted(error_) : "";
+    case JobEnd::unknown:
+      break;
+  }
+  if (failed_call_ || has_open_error) return "it does not show that the job got over the error on " + quoted(cause);
+  return last_work_ > 0 || got_over_a_fault ? "it shows a job at work, but not how that job ended" : "";
+}
+
+}  // namespace gpuaccept::logs

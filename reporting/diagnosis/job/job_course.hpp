@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "reporting/diagnosis/diagnosis.hpp"
+#include "reporting/diagnosis/ledger.hpp"
+#include "reporting/diagnosis/phrase_finder.hpp"
+
+namespace gpuaccept::logs {
+
+/// Follows the job that printed one input: when it worked, what went wrong first, and how it ended. Each fault in that
+/// input is then judged by what came after it.
+class JobCourse {
+ public:
+  explicit JobCourse(Names& names) : names_(names) {}
+
+  /// Adds the phrases by which a program shows its work or its end, and those of an error of any kind.
+  static void add_work_phrases(PhraseFinder& finder, std::uint64_t tag);
+  static void add_error_phrases(PhraseFinder& finder, std::uint64_t tag);
+  void read_work(const Line& line);
+  /// For a line that no signature explains.
+  void read_error(const Line& line);
+
+  void note_nccl_started(const Line& line) { last_nccl_start_ = line.number; }
+  /// NCCL closed a communicator in order.
+  void note_clean_exit(const Line& line) { last_clean_exit_ = line.number; }
+  /// A program that has an end of its own, such as nccl-tests, reached it.
+  void note_finish(std::int64_t line_number) { finish_ = line_number; }
+  /// Some library reported a fault, so an exception that follows is not the first cause.
+  void note_fault(const Meaning& fault, const Line& line);
+  /// A call failed, or an exception was raised. The program may still catch it.
+  void note_failed_call(const Line& line);
+  /// A process surely died.
+  void note_failure(const Line& line);
+  void note_cancellation(const Line& line);
+
+  JobEnd end() const;
+  /// Whether any line showed that a job printed this input.
+  bool is_of_a_job() const { return last_work_ > 0 || finish_ > 0 || failure_ || cancellation_ || failed_call_; }
+  bool was_cancelled() const { return static_cast<bool>(cancellation_); }
+  /// The last line that shows a step of training, or 0.
+  std::int64_t last_work() const { return last_work_; }
+
+  /// Adds the program's own exception to the job's faults, if it had one that nothing earlier explains.
+  void conclude(Ledger& faults) const;
+  /// Whether the job got over a fault that it printed between these lines.
+  bool survived(const Meaning& fault, std::int64_t first_line, std::int64_t last_line) const;
+  /// Why the input cannot show a healthy job, or "". `got_over_a_fault` is whether `survived` held for any.
+  std::string why_unfinished(bool got_over_a_fault) const;
+
+ private:
+  struct Mark {
+    std::string text;
+    std::int64_t number = 0;
+    int file = 0;
+    Name origin = no_name;
+
+    explicit operator bool() const { return number != 0; }
+  };
+
+  /// Keeps the first line since the job last worked. An earlier one did not stop it.
+  void keep_first(Mark& mark, const Line& line);
+  bool read_exception(const Line& line);
+  bool has_finished() const;
+  /// It may be empty.
+  const Mark& first_error() const;
+  /// Whether nothing shows that the job went on after this line.
+  bool is_last_word(const Mark& mark) const;
+
+  Names& names_;
+  std::int64_t last_work_ = 0;
+  std::int64_t last_nccl_start_ = 0;
+  std::int64_t last_clean_exit_ = 0;
+  std::int64_t last_fault_ = 0;
+  std::int64_t last_failed_call_ = 0;
+  std::int64_t finish_ = 0;  ///< 0 again once a further run starts
+  std::int64_t ignored_traceback_until_ = 0;
+  bool has_direct_fault_ = false;
+  bool in_traceback_ = false;
+  bool traceback_is_ignored_ = false;
+  Mark error_;  ///< of any kind
+  Mark fault_;  ///< that a signature explains
+  Mark exception_;
+  Mark failed_call_;
+  Mark failure_;
+  Mark cancellation_;
+};
+
+}  // namespace gpuaccept::logs

@@ -1,0 +1,128 @@
+#include "tests/reporting/diagnosis/diagnosing.hpp"
+
+namespace gpuaccept::testing {
+namespace {
+
+const std::string two_hosts = bootstrap(2) + init("n1", 0, 2, "Init COMPLETE") + init("n2", 1, 2, "Init COMPLETE");
+const std::string step = "step 10 | lm loss: 9.030000E+00 | grad norm: 1.990 |\n";
+const std::string done = "[after training is done] datetime: 2026-03-10 09:13:09\n";
+const std::string exited = "srun: error: n2: task 1: Exited with exit code 1\n";
+const std::string cancelled = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-10T09:13:30 ***\n";
+const std::string timed_out = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n";
+
+std::string raised(const std::string& exception) {
+  return "[rank1]: Traceback (most recent call last):\n[rank1]:   File \"train.py\", line 12, in <module>\n"
+         "[rank1]:     raise ValueError(\"CUDA out of memory\")\n[rank1]: " +
+         exception + "\n";
+}
+
+bool has_failure(const std::string& text) { return std::ranges::any_of(diagnose(text).findings, &Finding::fails); }
+std::string gap_in(const std::string& text) { return diagnose(text).inputs.at(0).unfinished; }
+
+TEST_CASE("a job finished, failed, was cancelled, or does not say; and only the first leaves no gap") {
+  const std::vector<std::pair<std::string, JobEnd>> jobs{
+      {step + done, JobEnd::finished},
+      {step + init("n1", 0, 2, "Destroy COMPLETE"), JobEnd::finished},
+      {"Exception ignored in: <function f>\n" + raised("OSError: busy") + done, JobEnd::finished},
+      {step, JobEnd::unknown},
+      {done + "[before the start of training step]\n" + step, JobEnd::unknown},
+      {"python: can't open file 'a.py': [Errno 2] No such file or directory\n", JobEnd::unknown},
+      {step + raised("KeyError: 'a'") + init("n1", 0, 2, "Destroy COMPLETE"), JobEnd::failed},
+      {step + exited + cancelled, JobEnd::failed},
+      {done + exited, JobEnd::failed},
+      {exited + "[   14.302118] usb 1-1: new device\n", JobEnd::failed},
+      {step + cancelled + raised("KeyError: 'a'") + exited, JobEnd::cancelled}};
+  for (const auto& [text, end] : jobs) {
+    INFO(text);
+    const InputSummary input = diagnose(two_hosts + text).inputs.at(0);
+    CHECK(input.job_end == end);
+    CHECK(input.unfinished.empty() == (end == JobEnd::finished));
+  }
+}
+
+TEST_CASE("a fault is judged by what came after it") {
+  const std::string closed = warn("n1", "socketProgress: Connection closed by remote peer n2<5>");
+  const std::string odd = warn("n1", "Some wording of the future");
+  const std::string no_memory = "CUDA out of memory, so this batch is skipped\n";
+  for (const std::string& text :
+       {closed + done, step + done + closed, step + closed, odd + step, step + odd, no_memory + step,
+        step + cancelled + closed, step + done + "srun: error: n2: task 1: Segmentation fault\n"}) {
+    INFO(text);
+    CHECK_FALSE(has_failure(two_hosts + text));
+    CHECK_FALSE(blames(two_hosts + text).empty());
+  }
+  const std::string retries = warn("n1", "NET/IB : Got completion from peer 192.0.2.2<4> with error 12");
+  for (const std::string& text :
+       {closed, step + closed + exited, step + odd + cancelled, step + no_memory, retries + step,
+        retries + init("n2", 1, 2, "Destroy COMPLETE"), step + timed_out,
+        "CUDA error: uncorrectable ECC error encountered\n" + done, "No devices were found\n" + done}) {
+    INFO(text);
+    CHECK(has_failure(two_hosts + text));
+  }
+}
+
+TEST_CASE("a job that trained did not hang at its start, but the next job in the file may") {
+  const std::string starting = init("n1", 0, 2, "Init START", 20) + init("n2", 1, 2, "Init START", 20);
+  CHECK(blames(starting + step + cancelled).empty());
+  CHECK(blames(two_hosts + step + starting + cancelled) == "nccl.init_hang@n1,n2");
+}
+
+TEST_CASE("the program's own exception is the cause of what follows it, and not of what went before") {
+  const std::string missing = raised("FileNotFoundError: [Errno 2] No such file or directory: '/data/x.bin'");
+  const std::string retries = warn("n1", "NET/IB : Got completion from peer 192.0.2.2<4> with error 12");
+  for (const std::string& after : {timed_out, exited, retries + exited}) {
+    INFO(after);
+    const Diagnosis found = diagnose(two_hosts + missing + after);
+    CHECK(blames(found) == "job.exception@n2");
+    CHECK(found.findings.at(0).fails);
+    CHECK_THAT(found.findings.at(0).line, contains_text("/data/x.bin"));
+  }
+  CHECK(blames(diagnose_files({timed_out, two_hosts + missing})) == "job.exception@n2");
+  CHECK(blames(two_hosts + retries + missing + exited) == "nccl.ib_completion_error@n2");
+  CHECK(blames(two_hosts + missing + step + timed_out + exited).find("nccl.timeout") != std::string::npos);
+}
+
+TEST_CASE("where no cause is known, the first error since the last step is shown") {
+  const std::string gap =
+      gap_in("ERROR: retrying\n" + step + "WARNING: Error: none\nERROR: bad mesh\nERROR: bye\n" + exited);
+  CHECK_THAT(gap, contains_text("line 4: ERROR: bad mesh"));
+}
+
+TEST_CASE("a rank's own fault is on the one host whose tasks failed") {
+  const std::string error = "[rank12]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n";
+  CHECK(blames(error + timed_out + exited) == "ecc.uncorrected@n2");
+  CHECK(blames(error + exited + with(exited, "n2: task 1", "n1: task 0")) == "ecc.uncorrected@");
+}
+
+TEST_CASE("the faults of UCX, JAX and Megatron are found, and blame only whom they should") {
+  const std::string rerun = "ERROR:megatron.core.rerun_state_machine:Rank 1, node n2, device 1, iteration #24: ";
+  const std::vector<std::pair<std::string, std::string>> wordings{
+      {"[n1:52:0:52] ib_mlx5_log.c:179  Remote operation error on mlx5_1:1/IB (synd 0x14 vend 0x89 hw_synd 0/0)",
+       "ucx.transfer_error@"},
+      {"[1773134051.204417] [n1:52   :0]  select.c:630  UCX  ERROR no active messages transport to <no debug data>",
+       "ucx.error@"},
+      {"[n1:52] pml_ucx.c:424  Error: ucp_ep_create(proc=8) failed: Destination is unreachable", "ucx.error@"},
+      {"F0929 17:42:48.594200 10 client.h:77] Terminating process because the JAX distributed service detected fatal "
+       "errors.",
+       "nccl.peer_closed@"},
+      {rerun + "Possible transient error!", "gpu.not_reproducible@n2"},
+      {rerun + "Possible persistent error!", "gpu.not_reproducible@"},
+      {rerun + "First rerun: unexpected result is reproducible within the tolerance (nan = nan).", "job.bad_numbers@"}};
+  for (const auto& [text, expected] : wordings) {
+    INFO(text);
+    CHECK(blames(two_hosts + text) == expected);
+    CHECK(has_failure(two_hosts + text));
+  }
+}
+
+TEST_CASE("a phrase in JSON, a variable, a trace or a program's source is no fault") {
+  for (const char* text :
+       {R"({"driver": "No devices were found"})", "+ echo No devices were found", "DRIVER='No devices were found'",
+        "++ grep 'NVRM: Xid (' messages", R"(    if "CUDA out of memory" in str(error):)"}) {
+    INFO(text);
+    CHECK(blames(text).empty());
+  }
+}
+
+}  // namespace
+}  // namespace gpuaccept::testing
