@@ -41,7 +41,8 @@ void Gunzip::feed(std::string_view bytes, const std::function<void(std::string_v
     take({block_.data(), size});
     if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
       throw InputError(fmt::format("is damaged gzip: {}", stream_->msg == nullptr ? zError(status) : stream_->msg));
-    if ((unpacked_bytes_ += size) > most_mebibytes_ << 20U) {
+    unpacked_bytes_ += size;
+    if (unpacked_bytes_ > most_mebibytes_ << 20U) {
       throw InputError(
           fmt::format("unpacks to over {} MiB; pipe it in, as in: zcat FILE | gpuaccept diagnose -", most_mebibytes_));
     }

@@ -11,7 +11,8 @@ InputSummary Input::finish() {
   splitter_.finish();
   InputSummary summary = summarize();
   const bool nothing_read = summary.kind == "text" || (summary.kind == "telemetry" && !summary.telemetry);
-  if (nothing_read && contains(splitter_.head(), std::string_view("\0", 1)))
+  const bool has_utf16_mark = begins(splitter_.head(), "\xff\xfe") || begins(splitter_.head(), "\xfe\xff");
+  if (nothing_read && !has_utf16_mark && contains(splitter_.head(), std::string_view("\0", 1)))
     throw InputError("is not text. Text must be UTF-8, or start with a byte-order mark");
   // Ranks that share an output damage each other's tables, which is no mistake of the user's.
   const bool is_of_a_job = output_.course.is_of_a_job() || log_.recognised();

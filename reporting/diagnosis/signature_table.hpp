@@ -18,10 +18,21 @@ struct Signature {
   std::string_view before_host;  ///< what precedes the host that the line is about, where it names one
   bool is_answer = false;        ///< it counts only as a tool's own answer, and not where a program quotes one
 
-  /// What follows `before_host` in a line that matches. "[" stands for the last "[host:pid" before the phrase.
-  std::string_view from_host(std::string_view text) const {
-    const std::size_t start = before_host == "[" ? before(text, phrase).rfind('[') : 0;
-    return after(text.substr(std::min(start, text.size())), before_host);
+  /// Whom a line that matches is about. `no_name` if it names nobody, a list such as n[1-4], or the piece of a torn
+  /// line.
+  Name named_in(std::string_view text, Names& names) const {
+    // "[" stands for the last "[host:pid" before the phrase.
+    const bool in_brackets = before_host == "[";
+    const std::size_t start = in_brackets ? before(text, phrase).rfind('[') : 0;
+    const std::string_view named = after(text.substr(std::min(start, text.size())), before_host);
+    const std::string_view host = leading(named, is_host_character);
+    const std::string_view rest = named.substr(host.size());
+    const bool is_framed = in_brackets
+                               ? starts_like(rest, ":9") && !contains(before(rest, "]"), "[")
+                               : begins(rest, ": task") || begins(rest, ", device ") || begins(rest, " exited on");
+    if (is_framed && std::ranges::any_of(host, is_letter)) return names.sure_host(host);
+    // Nothing after such a name shows that it is whole. It may also be an address.
+    return is_framed || trim(rest).empty() || begins(rest, ": ") ? names.peer(host) : no_name;
   }
 };
 

@@ -55,7 +55,7 @@ void compare_counts(const std::map<std::string, LoggedHost>& hosts, std::size_t 
     const std::string shortfall = fmt::format("has {}, where the others have {}", counted(own, noun), usual);
     // A file that names no host may be of a job that was given only some of the GPUs.
     add_finding(findings, id, host.named && host.whole,
-                host.named ? LoggedPart{name, shortfall} : LoggedPart{"", name + " " + shortfall});
+                host.named ? LoggedPart{name, shortfall} : LoggedPart{"", fmt::format("{} {}", name, shortfall)});
   }
 }
 

@@ -168,9 +168,13 @@ LoadedEvidence load_evidence(const std::vector<std::string>& paths, const std::o
     }
     if (checksum == store::Checksum::keep) loaded.sha256_by_file[file.name()] = file.sha256();
   }
-  // Beside results, a file that cannot be read may be a damaged results file.
-  if (!loaded.criteria.empty() || !loaded.evidence.summaries.empty()) logs.refuse_errors();
+  // Here a file that cannot be read, or that says nothing, is more likely a damaged or a wrong results file.
+  logs.refuse_errors();
   loaded.evidence.logs = logs.diagnosis();
+  for (const InputSummary& input : loaded.evidence.logs.inputs) {
+    if (input.says_nothing)
+      throw InputError(input.file + " holds no results, and no line that shows a job, a fault or a measurement");
+  }
   note_gpu_choice(loaded);
   return loaded;
 }

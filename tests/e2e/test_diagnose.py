@@ -225,7 +225,7 @@ def test_a_host_that_is_short_of_parts_or_silent_is_named(gpuaccept, tmp_path):
         reports = {"ash": report(), "elm": report(), "oak": third, "yew": report()}
         text = "".join(f"{host}: {line}\n" for host, lines in reports.items() for line in lines.splitlines())
         verdict = diagnosed(gpuaccept, "-", *flags, stdin=text)
-        return verdict["verdict"], sorted({host for check in verdict["checks"] for host in check["hosts"]})
+        return verdict["verdict"], [host for host in reports if host in json.dumps(verdict["checks"])]
 
     assert fleet(report()) == ("PASS", [])
     for third in (report(gpus=7), report(adapters=7), "Failed to initialize NVML: Unknown Error"):

@@ -151,12 +151,8 @@ bool JobLogReader::read_plain_fault(const Line& line) {
   const std::optional<Signature> found = classify_plain_line(line.text);
   if (!found || found->fault.id.empty()) return found.has_value();
   recognised_ = true;
-  const std::string_view named = found->before_host.empty() ? "" : found->from_host(line.text);
-  const std::string_view host = leading(named, is_host_character);
-  const std::string_view rest = named.substr(host.size());
-  const bool is_whole = std::ranges::any_of(host, is_letter) &&
-                        (begins(rest, ", device ") || (starts_like(rest, ":9") && !contains(before(rest, "]"), "[")));
-  record(found->fault, is_whole ? names_.sure_host(host) : names_.origin_of(line), line.text, line);
+  const Name named = found->before_host.empty() ? no_name : found->named_in(line.text, names_);
+  record(found->fault, named == no_name ? names_.origin_of(line) : named, line.text, line);
   if (begins(found->phrase, "Test ")) {
     output_.course.note_failure(line);  // nccl-tests exits at once
   } else if (found->fault.fails && !found->is_answer) {

@@ -109,15 +109,9 @@ bool LauncherReader::read_summary_entry(std::string_view text) {
 }
 
 Name LauncherReader::host_named(const Signature& signature, const Line& line) {
+  if (!signature.before_host.empty()) return signature.named_in(line.text, job_.names);
   const bool in_summary = contains(signature.phrase, "received by PID") || trim(line.text).starts_with('=');
-  if (signature.before_host.empty())
-    return in_summary && failed_host_ != no_name ? failed_host_ : job_.names.origin_of(line);
-  const std::string_view named = signature.from_host(line.text);
-  const std::string_view host = leading(named, is_host_character);
-  const std::string_view rest = named.substr(host.size());
-  // A list such as n[1-4] stands for no one host, and a name with NCCL's ":pid:tid [" after it is of a torn line.
-  if (rest.starts_with('[') || (signature.before_host != "[" && starts_like(rest, ":9"))) return no_name;
-  return std::ranges::any_of(host, is_letter) ? job_.names.sure_host(host) : job_.names.peer(host);
+  return in_summary && failed_host_ != no_name ? failed_host_ : job_.names.origin_of(line);
 }
 
 bool LauncherReader::read(const Line& line) {
