@@ -14,6 +14,7 @@ from launching import EMULATED, finish, launch, start, wait_until
 
 PLAN = """
 fabric = { only = "all_reduce", max_bytes = "1K" }
+burn = { duration = "1s" }
 test = [{ model = "transformer", warmup_iterations = 1, active_iterations = 3 }]
 """
 # Written by the first release, from tests/support/simulated_cluster.cpp. Never remake it.
