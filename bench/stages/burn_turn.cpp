@@ -5,7 +5,7 @@
 namespace gpuaccept::stages {
 
 Stage burn_turn(const BurnPlan& whole, double seconds, models::Index held_bytes) {
-  constexpr double set_up_seconds = 4;
+  constexpr double set_up_seconds = 2;  // to take the memory, and to fill it once
   const auto run = [=](Session& session) {
     session.results().with([&](Results& all) {
       all.probes.burn.planned_turns = whole.turns;
