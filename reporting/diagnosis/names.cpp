@@ -56,6 +56,11 @@ Name Names::sure_host(std::string_view text) {
   return name;
 }
 
+void Names::guess(Name name, Name host) {
+  // Only the names of this class's own making, such as "rank 3", have a space.
+  if (contains(text(name), " ")) entries_[name].guessed_owner = host;
+}
+
 void Names::doubt(Name name, Name meant) {
   if (!entries_[name].is_host) return;
   entries_[name].doubted = true;

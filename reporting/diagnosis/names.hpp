@@ -40,8 +40,8 @@ class Names {
   /// A name that two hosts claim, as every host claims Docker's bridge address, stands for neither.
   void claim(Name name, Name host);
 
-  /// The host that a name stands for if no claim settles it.
-  void guess(Name name, Name host) { entries_[name].guessed_owner = name == no_name ? no_name : host; }
+  /// The host that a rank, a task or a file stands for if no claim settles it.
+  void guess(Name name, Name host);
   /// Too few lines show that this host exists. It may be a damaged spelling of `meant`.
   void doubt(Name name, Name meant = no_name);
   /// From now on a peer stands for a host only if that host is also named in another way.

@@ -30,8 +30,8 @@ struct Signature {
     const bool is_framed = in_brackets
                                ? starts_like(rest, ":9") && !contains(before(rest, "]"), "[")
                                : begins(rest, ": task") || begins(rest, ", device ") || begins(rest, " exited on");
-    if (is_framed && std::ranges::any_of(host, is_letter)) return names.sure_host(host);
-    // Nothing after such a name shows that it is whole. It may also be an address.
+    if (is_framed && !in_brackets && std::ranges::any_of(host, is_letter)) return names.sure_host(host);
+    // A bracket or the end of a line is too little to show that a name is whole. It may also be an address.
     return is_framed || trim(rest).empty() || begins(rest, ": ") ? names.peer(host) : no_name;
   }
 };

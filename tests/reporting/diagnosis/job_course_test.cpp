@@ -91,6 +91,7 @@ TEST_CASE("where no cause is known, the first error since the last step is shown
 TEST_CASE("a rank's own fault is on the one host whose tasks failed") {
   const std::string error = "[rank12]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n";
   CHECK(blames(error + timed_out + exited) == "ecc.uncorrected@n2");
+  CHECK(blames("[n3:41] Signal: Segmentation fault (11)\n" + exited) == "job.crashed@n3");
   CHECK(blames(error + exited + with(exited, "n2: task 1", "n1: task 0")) == "ecc.uncorrected@");
 }
 
