@@ -80,6 +80,12 @@ constexpr Signature launcher_wordings[] = {
     {"a non-zero exit code", ended_badly},
 };
 
+/// A process that is killed leaves its last line unfinished, and Slurm's message is glued to it.
+bool follows_a_torn_line(std::string_view text) {
+  const std::size_t at = std::min(text.find("slurmstepd: "), text.find("srun: "));
+  return at != npos && at > 0 && !is_blank(text[at - 1]);
+}
+
 const SignatureTable& launcher_table() {
   static const SignatureTable table{launcher_wordings};
   return table;
@@ -121,6 +127,7 @@ bool LauncherReader::read(const Line& line) {
   if (signature == nullptr) return false;
   recognised_ = true;
   JobCourse& course = output_.course;
+  if (follows_a_torn_line(text)) output_.hosts.note_torn_line();
   claim_tasks(text);
   // After a cancellation, srun may report the step's end before slurmstepd gives the reason.
   const bool cancels = signature->phrase == by_slurm || contains(signature->phrase, "step aborted");
