@@ -41,6 +41,16 @@ bool HostEvidence::is_damaged_form(Name name, Name whole) const {
   return own.lines == 1 || (torn_ && 4 * own.lines <= other.lines);
 }
 
+bool HostEvidence::looks_glued(Name name) const {
+  if (stamps_.at(name).lines > 1) return false;
+  const std::string_view text = names_.text(name);
+  for (std::size_t start = 1; start < text.size(); ++start) {
+    const auto ending = stamps_.find(names_.find(text.substr(start)));
+    if (ending != stamps_.end() && ending->second.lines > 1) return true;
+  }
+  return false;
+}
+
 std::unordered_map<Name, Name> HostEvidence::damaged_names() {
   std::unordered_map<Name, Name> meant;
   const auto consider = [&](Name name, Name whole) {
@@ -80,11 +90,12 @@ void HostEvidence::settle_label(const std::string& host, const Labels& labels) {
 }
 
 void HostEvidence::settle() {
+  torn_ |= stamp_missing_ && !stamps_.empty();
   const std::unordered_map<Name, Name> damaged = damaged_names();
   for (const auto& [name, stamps] : stamps_) {
     if (const auto found = damaged.find(name); found != damaged.end()) {
       names_.doubt(name, found->second);
-    } else if (torn_ && !stamps.repeated) {
+    } else if ((torn_ && !stamps.repeated) || looks_glued(name)) {
       names_.doubt(name);
     } else {
       names_.sure_host(std::string(names_.text(name)));

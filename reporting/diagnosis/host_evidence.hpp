@@ -23,6 +23,8 @@ class HostEvidence {
   void note_stamp(Name host, int pid, bool starts_line);
   /// To be called for every line.
   void note_label(const Label& label);
+  /// A line of NCCL without one. It has lost it, unless all the file's lines are so.
+  void note_missing_stamp() { stamp_missing_ = true; }
   void note_torn_line() { torn_ = true; }
   /// Tells Names which hosts are sure, and which to doubt.
   void settle();
@@ -39,6 +41,8 @@ class HostEvidence {
   };
 
   bool is_damaged_form(Name name, Name whole) const;
+  /// Whether a name is on one line only, and ends with that of a host that is on more.
+  bool looks_glued(Name name) const;
   /// Maps each damaged name to the one that was meant.
   std::unordered_map<Name, Name> damaged_names();
   void settle_label(const std::string& host, const Labels& labels);
@@ -50,6 +54,7 @@ class HostEvidence {
   std::pair<const std::string, Labels>* last_label_ = nullptr;
   std::int64_t lines_ = 0;
   std::int64_t labelled_lines_ = 0;
+  bool stamp_missing_ = false;
   bool torn_ = false;
 };
 

@@ -76,7 +76,10 @@ std::optional<NcclStamp> JobLogReader::stamp_in(std::string_view source) const {
 
 NcclJob::Speaker JobLogReader::speaker_of(std::string_view source, const Line& line) {
   const std::optional<NcclStamp> stamp = stamp_in(source);
-  if (!stamp) return {names_.origin_of(line)};
+  if (!stamp) {
+    output_.hosts.note_missing_stamp();
+    return {names_.origin_of(line)};
+  }
   const Name host = names_.host(stamp->host);
   const bool starts_line = is_start_of_line(stamp->before);
   output_.hosts.note_stamp(host, stamp->pid, starts_line);
