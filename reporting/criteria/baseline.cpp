@@ -10,6 +10,7 @@
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/criteria/order.hpp"
 #include "reporting/criteria/toml_document.hpp"
+#include "reporting/criteria/waiver_tables.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
 #include "reporting/text/words.hpp"
@@ -292,12 +293,14 @@ std::string Baseline::to_toml() const {
       text += fmt::format("  {{ bytes = {}, bus_gb_per_second = {} }},\n", bytes, rate);
     text += "]\n";
   }
-  return text + accepted_parts_toml(*this);
+  text += accepted_parts_toml(*this);
+  if (!waivers.empty()) text += "\n# 'check-node' goes on applying these.\n" + acceptance::to_toml(waivers);
+  return text;
 }
 
 Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
   const toml::table document = parse_toml(toml_bytes, file);
-  table_with(document, {}, {"training", "probes", "collectives", "hosts", "gpus"});
+  table_with(document, {}, {"training", "probes", "collectives", "hosts", "gpus", "waiver"});
   const toml::array none;
   const auto tables_of = [&](const char* key) -> const toml::array& {
     return document.contains(key) ? list_in(document, key) : none;
@@ -338,6 +341,7 @@ Baseline parse_baseline(std::string_view toml_bytes, const std::string& file) {
   for (const auto& [name, node] : parts_in("hosts"))
     baseline.hosts[node_name(std::string(name))] = to_accepted_host(node);
   for (const auto& [serial, node] : parts_in("gpus")) baseline.gpus[std::string(serial)] = to_accepted_gpu(node);
+  if (const toml::node* waivers = document.get("waiver")) baseline.waivers = waivers_in(*waivers, {});
   return baseline;
 }
 

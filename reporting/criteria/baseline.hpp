@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/criteria/waivers.hpp"
 #include "reporting/results/results.hpp"
 
 namespace gpuaccept::acceptance {
@@ -79,9 +80,10 @@ struct Baseline {
   std::vector<CollectiveTable> collectives;
   std::map<std::string, AcceptedGpu> gpus;    ///< by board_name()
   std::map<std::string, AcceptedHost> hosts;  ///< by node_name()
+  Waivers waivers;                            ///< of the acceptance, which `check-node` goes on applying
 
   bool empty() const {
-    return tables.empty() && probes.empty() && collectives.empty() && gpus.empty() && hosts.empty();
+    return tables.empty() && probes.empty() && collectives.empty() && gpus.empty() && hosts.empty() && waivers.empty();
   }
   /// Null when there is no table for this GPU and workload.
   const BaselineTable* find(std::string_view gpu_name, const Workload& workload) const;

@@ -8,11 +8,14 @@
 
 #include "reporting/criteria/order.hpp"
 #include "reporting/criteria/toml_document.hpp"
+#include "reporting/criteria/waiver_tables.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
+
+constexpr const char* how_to_begin = "begin each waiver with the line [[waiver]]";
 
 const std::map<std::string, std::string Waiver::*>& waiver_keys() {
   static const std::map<std::string, std::string Waiver::*> keys{
@@ -62,9 +65,9 @@ Waiver waiver_in(const toml::table& table, const std::vector<std::string>& check
   if (!waiver.expires.empty() && !is_date(waiver.expires))
     refuse_at(table, "expires must be a date such as 2027-02-01");
   const auto id = std::ranges::find(check_ids, plain_name(waiver.check), plain_name);
-  if (id == check_ids.end())
+  if (id == check_ids.end() && !check_ids.empty())
     refuse_at(table, fmt::format("there is no check '{:.40}'.{}", waiver.check, did_you_mean(waiver.check, check_ids)));
-  waiver.check = *id;
+  if (id != check_ids.end()) waiver.check = *id;
   waiver.fault = lower_case(waiver.fault);
   waiver.host = node_name(waiver.host);
   return waiver;
@@ -83,19 +86,18 @@ std::string to_toml(const Waivers& waivers) {
   return text;
 }
 
+Waivers waivers_in(const toml::node& node, const std::vector<std::string>& check_ids) {
+  if (node.is_table()) return {waiver_in(*node.as_table(), check_ids)};
+  if (!node.is_array_of_tables()) refuse_at(node, how_to_begin);
+  return each_of(*node.as_array(), [&](const toml::node& each) { return waiver_in(*each.as_table(), check_ids); });
+}
+
 Waivers read_waivers(std::string_view toml_bytes, const std::string& file, const std::vector<std::string>& check_ids) {
   Waivers waivers;
   for (const auto& [key, node] : parse_toml(toml_bytes, file)) {
-    const bool known = plain_name(key.str()) == "waiver" || plain_name(key.str()) == "waivers";
-    if (!known || !(node.is_table() || node.is_array_of_tables()))
-      refuse_at(node, "begin each waiver with the line [[waiver]]");
-    if (node.is_table()) {
-      waivers.push_back(waiver_in(*node.as_table(), check_ids));
-      continue;
-    }
-    for (const toml::node& each : *node.as_array()) waivers.push_back(waiver_in(*each.as_table(), check_ids));
+    if (plain_name(key.str()) != "waiver" && plain_name(key.str()) != "waivers") refuse_at(node, how_to_begin);
+    append(waivers, waivers_in(node, check_ids));
   }
-
   return waivers;
 }
 

@@ -48,11 +48,12 @@ struct PlannedCluster {
 std::vector<Criterion> list_criteria(const PlannedCluster& cluster, const Criteria& criteria);
 
 /// Adds what a node is held to: the median rates of the probes and collectives, and each GPU's and host's own figures.
-/// It asks for no pass: a GPU that was slow there only gets no rate of its own.
+/// It asks for no pass: a GPU that was slow there only gets no rate of its own. The waivers that applied are added too.
 void add_node_figures(Baseline& baseline, const Evidence& evidence, const Criteria& criteria);
 
 /// The evidence's speeds as the figures to expect of others. A run's solo phase gives the one-GPU figure.
-/// Throws InputError for evidence that would set a wrong bar: a failure, a drill, an unfinished run, an unknown GPU.
+/// Of an acceptance that failed in part, it takes the accepted nodes. Throws InputError for evidence that would set a
+/// wrong bar: a failure or an unfinished run with no such node, a drill, an unknown GPU.
 Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, const Verdict& verdict);
 
 }  // namespace gpuaccept::acceptance

@@ -1,10 +1,12 @@
 """The policy and baseline commands, and the flags that take their files."""
 
+import csv
 import json
+import tomllib
 
 import h5py
 import pytest
-from judging import assert_refused, check_of, example_file, judged, summary
+from judging import assert_refused, check_of, example_file, judged, simulated, summary
 
 LOOSE = "[scaling_efficiency]\nminimum_up_to_8 = 0.1\nfail_shortfall_above = 0.9\n"
 
@@ -77,6 +79,35 @@ def test_a_baseline_gives_an_unlisted_gpu_its_row(gpuaccept, tmp_path):
     assert judged(gpuaccept, "-", "--gpu", "h200", "--baseline", "site.toml", stdin=later)["verdict"] == "PASS"
     other = judged(gpuaccept, "-", "--gpu", "B200", "--baseline", "site.toml", stdin=later)
     assert other["verdict"] == "INCOMPLETE" and "baseline was not used" in other["notes"][0]
+
+
+def test_a_baseline_takes_the_accepted_nodes_of_a_partial_acceptance_and_its_waivers(gpuaccept, tmp_path):
+    def baseline(*words):
+        done = gpuaccept("baseline", *words)
+        assert done.returncode == 0, done.stderr
+        return tomllib.loads(done.stdout)
+
+    simulated(tmp_path / "good.h5", "--hosts", 8)
+    simulated(tmp_path / "bad.h5", "--hosts", 8, "--fault", "hot")
+    verdict = judged(gpuaccept, "bad.h5")
+    [rejected] = [node["name"] for node in verdict["nodes"] if node["status"] != "accepted"]
+    good, partial = baseline("good.h5"), baseline("bad.h5")
+    assert set(good["hosts"]) - set(partial["hosts"]) == {rejected} and len(partial["gpus"]) == 56
+    # No figure comes from a group that the hot GPU held back.
+    rates = [
+        {(table["model"], row["world_size"]): row["samples_per_second"] for table in each for row in table["results"]}
+        for each in (good["training"], partial["training"])
+    ]
+    assert rates[1] == pytest.approx({key: rates[0][key] for key in rates[1]}, rel=0.02) and rates[1]
+
+    failed = {check for culprit in verdict["culprits"] for check in culprit["checks"]}
+    rows = gpuaccept("export", "bad.h5", "--table", "parts").stdout
+    faults = {(row["check"], row["fault"]) for row in csv.DictReader(rows.splitlines()) if row["status"] == "fail"}
+    waiver = '[[waiver]]\ncheck = "{}"\nfault = "{}"\nhost = "{}"\nreason = "x"\n'
+    (tmp_path / "w.toml").write_text("".join(waiver.format(*each, rejected) for each in faults if each[0] in failed))
+    waived = baseline("bad.h5", "--waivers", "w.toml")
+    assert set(waived["hosts"]) == set(good["hosts"]) and {each["host"] for each in waived["waiver"]} == {rejected}
+    assert all(gpu["rates"].keys() == good["gpus"][serial]["rates"].keys() for serial, gpu in waived["gpus"].items())
 
 
 def test_a_bad_run_makes_no_baseline_and_no_file_is_harmed(gpuaccept, tmp_path):

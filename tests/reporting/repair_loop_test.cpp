@@ -160,6 +160,22 @@ std::string standing_of(const Verdict& verdict, const std::string& name) {
   return std::string(name_of(std::ranges::find(verdict.nodes, name, &Node::name)->status));
 }
 
+TEST_CASE("a baseline gains a node with its retest, and never has the rate at which that node failed") {
+  Week week(6);
+  week.nodes.at("n2").fault = Fault::slow_gpu;
+  week.submit(keys_of(week.nodes));
+  const auto baseline = [&] { return acceptance::make_site_baseline(week.evidence, week.criteria, week.judge()); };
+  CHECK(keys_of(baseline().hosts) == std::vector<std::string>{"n0", "n1", "n3", "n4", "n5"});
+  CHECK(!baseline().gpus.contains("B3"));
+
+  week.repair("n2");
+  week.follow(week.judge().retest_commands);
+  const acceptance::Baseline whole = baseline();
+  CHECK(whole.hosts.size() == 6);
+  const auto rate_of = [&](const char* board) { return whole.gpus.at(board).rates.at("gemm_bf16_tflops"); };
+  CHECK(rate_of("B3") > 0.95 * rate_of("B1"));
+}
+
 TEST_CASE("no node is accepted with a fault, and every repaired node can be cleared by the printed lines") {
   const char* weeks = std::getenv("WEEKS");
   for (int seed = 0; seed < (weeks == nullptr ? 30 : std::atoi(weeks)); ++seed) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 
 #include <fmt/format.h>
@@ -63,7 +64,11 @@ int execute_baseline(const Arguments& arguments) {
     store::write_file(output, text, overwrite);
     fmt::print(stderr, "Baseline: {}\n", terminal_safe(output));
   }
-  if (verdict.outcome != Outcome::pass) {
+  const auto is_accepted = [](const Node& node) { return node.status <= Node::Status::waived; };
+  if (verdict.outcome == Outcome::fail && std::ranges::any_of(verdict.nodes, is_accepted)) {
+    fmt::print(stderr, "Warning: {}. Only the accepted nodes are in the baseline; make it again after the retests.\n",
+               terminal_safe(summary_of(verdict)));
+  } else if (verdict.outcome != Outcome::pass) {
     fmt::print(stderr,
                "Warning: these results are {}, not PASS. See 'gpuaccept judge' before holding others to them.\n",
                name_of(verdict.outcome));
