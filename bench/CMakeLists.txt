@@ -14,12 +14,14 @@ gpuaccept_library(energy FOLDER energy PUBLIC gpuaccept_training PRIVATE gpuacce
 gpuaccept_library(session FOLDER session PUBLIC gpuaccept_loading gpuaccept_telemetry gpuaccept_training)
 gpuaccept_library(stages FOLDER stages PUBLIC gpuaccept_fabric gpuaccept_session
   PRIVATE gpuaccept_preflight gpuaccept_probes gpuaccept_selftest)
-gpuaccept_library(node FOLDER node PUBLIC gpuaccept_stages PRIVATE gpuaccept_local gpuaccept_preflight gpuaccept_probes)
+gpuaccept_library(health FOLDER health PUBLIC gpuaccept_telemetry
+  PRIVATE gpuaccept_rules gpuaccept_store nlohmann_json::nlohmann_json)
+gpuaccept_library(node FOLDER node PUBLIC gpuaccept_health gpuaccept_stages PRIVATE gpuaccept_local gpuaccept_preflight gpuaccept_probes)
 # Objects, since each program that uses them links a CUDA back end of its own choice: the real one, an emulated one or none.
 gpuaccept_library(devices OBJECTS FOLDER devices PUBLIC gpuaccept_cpu_backend gpuaccept_mpi gpuaccept_session)
 gpuaccept_library(cli FOLDER cli PUBLIC gpuaccept_html gpuaccept_loading gpuaccept_render
   PRIVATE gpuaccept_runtime Boost::program_options)
-gpuaccept_library(file_commands FOLDER commands/files PRIVATE gpuaccept_cli gpuaccept_compare)
+gpuaccept_library(file_commands FOLDER commands/files PRIVATE gpuaccept_cli gpuaccept_compare gpuaccept_health)
 gpuaccept_library(job_commands FOLDER commands/jobs
   PRIVATE gpuaccept_cli gpuaccept_energy gpuaccept_mpi gpuaccept_node gpuaccept_plans gpuaccept_preflight gpuaccept_speed
           gpuaccept_stages nlohmann_json::nlohmann_json)

@@ -194,6 +194,11 @@ void print_result(std::string_view text) {
   if (text.size() > bytes_read_at_once) collectives::hand_over_output();
 }
 
+int exit_code_of(const Verdict& verdict, bool strict) {
+  if (verdict.outcome == Outcome::incomplete) return exit_incomplete;
+  return verdict.outcome == Outcome::fail || (strict && verdict.outcome == Outcome::warn) ? exit_fail : exit_ok;
+}
+
 VerdictOutput::VerdictOutput(const Arguments& arguments, const std::vector<std::string>& files)
     : criteria_(arguments),
       json_path_(checked_destination(arguments, "json", render::json_opening, files)),
@@ -217,9 +222,7 @@ int VerdictOutput::report_quietly(const Verdict& verdict) const {
   if (json_path_) write_json(render::to_json(verdict));
   if (junit_path_) write_form(*junit_path_, render::to_junit(verdict, strict_));
   if (prometheus_path_) write_form(*prometheus_path_, render::to_prometheus(verdict));
-  if (exit_zero_) return exit_ok;
-  if (verdict.outcome == Outcome::incomplete) return exit_incomplete;
-  return verdict.outcome == Outcome::fail || (strict_ && verdict.outcome == Outcome::warn) ? exit_fail : exit_ok;
+  return exit_zero_ ? exit_ok : exit_code_of(verdict, strict_);
 }
 
 int VerdictOutput::store_and_report(Results results, const std::filesystem::path& output, bool overwrite,

@@ -33,6 +33,9 @@ void keep_standard_output_for_results();
 /// Writes to standard output. Throws InputError if that fails, as it does on a full disk.
 void print_result(std::string_view text);
 
+/// `strict` is --strict.
+int exit_code_of(const Verdict& verdict, bool strict);
+
 /// Gives a verdict as those flags ask. Make it before any work, on the one rank that prints: the constructor reads the
 /// policy and the baseline, and throws InputError for whatever would otherwise go wrong at the end.
 class VerdictOutput {

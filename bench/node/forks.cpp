@@ -60,7 +60,8 @@ struct Child {
   std::_Exit(EXIT_SUCCESS);
 }
 
-Answer wait_for_answer(std::vector<Child>& children, Clock::time_point deadline) {
+Answer wait_for_answer(std::vector<Child>& children, Clock::time_point deadline,
+                       const std::function<bool()>& call_off) {
   for (; Clock::now() < deadline; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
     for (Child& child : children) {
       const std::optional<int> status = child.reap();
@@ -72,6 +73,7 @@ Answer wait_for_answer(std::vector<Child>& children, Clock::time_point deadline)
     }
     if (std::ranges::all_of(children, [](const Child& child) { return child.pid < 0; }))
       return {Answer::Kind::none, "the check's processes ended without a result"};
+    if (call_off && call_off()) return {Answer::Kind::called_off};
   }
   return {Answer::Kind::too_late};
 }
@@ -79,7 +81,7 @@ Answer wait_for_answer(std::vector<Child>& children, Clock::time_point deadline)
 }  // namespace
 
 Answer ask_children(int count, Clock::time_point deadline, bool verbose,
-                    const std::function<void(int child, const Reply&)>& work) {
+                    const std::function<void(int child, const Reply&)>& work, const std::function<bool()>& call_off) {
   std::signal(SIGCHLD, SIG_DFL);  // were it ignored, the exit codes would be thrown away
   std::fflush(nullptr);
   std::vector<Child> children(count);
@@ -89,7 +91,7 @@ Answer ask_children(int count, Clock::time_point deadline, bool verbose,
       live_as_child(children[index], verbose, [&](const Reply& reply) { work(index, reply); });
   }
   const bool all_began = std::ranges::count(children, -1, &Child::pid) == 0;
-  const Answer answer = all_began ? wait_for_answer(children, deadline)
+  const Answer answer = all_began ? wait_for_answer(children, deadline, call_off)
                                   : Answer{Answer::Kind::none, "no further process could be started"};
 
   // The next job needs the GPUs' memory, which the driver frees as a process ends.

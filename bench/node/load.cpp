@@ -72,8 +72,9 @@ void prepare_environment(const std::vector<std::string>& uuids) {
 
 }  // namespace
 
-Results load_idle_gpus(const NodeSpec& spec, const Survey& survey, const acceptance::Criteria& criteria,
-                       const std::function<session::Assignment(runtime::Job&)>& assign_devices) {
+std::optional<Results> load_idle_gpus(const NodeSpec& spec, const Survey& survey, const acceptance::Criteria& criteria,
+                                      const std::function<session::Assignment(runtime::Job&)>& assign_devices,
+                                      const std::function<bool()>& must_give_way) {
   const std::vector<Rank>& surveyed = survey.results.ranks;
   const auto count = static_cast<int>(survey.idle_ranks.size());
   const collectives::LocalRanks world(count);
@@ -115,7 +116,8 @@ Results load_idle_gpus(const NodeSpec& spec, const Survey& survey, const accepta
     session::Session session(job, job_spec);
     session.run();
   };
-  const Answer answer = ask_children(count, spec.deadline, spec.verbose, be_rank);
+  const Answer answer = ask_children(count, spec.deadline, spec.verbose, be_rank, must_give_way);
+  if (answer.kind == Answer::Kind::called_off) return std::nullopt;
   Results results = survey.results;
   if (answer.kind != Answer::Kind::given) {
     give_up(results, answer.kind == Answer::Kind::none ? answer.bytes : "the probes had not finished by --timeout");

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "bench/health/reading.hpp"
 #include "bench/node/forks.hpp"
 #include "bench/session/spec.hpp"
 
@@ -17,6 +18,7 @@ struct NodeSpec {
   Clock::time_point deadline;
   bool tiny = false;
   bool verbose = false;
+  bool remembers = false;  ///< the survey also reads what a node's memory needs
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
 };
@@ -24,6 +26,7 @@ struct NodeSpec {
 struct Survey {
   Results results;              ///< with a rank for each GPU that the driver lists
   std::vector<int> idle_ranks;  ///< those that may be loaded
+  health::Reading reading;
 };
 
 /// The inventory, and half a second of each GPU's sensors and counters. It opens no CUDA context.
@@ -33,8 +36,10 @@ Survey survey_node(const NodeSpec& spec);
 bool a_job_has_begun(const Survey& first, const Survey& second);
 
 /// Probes, checked results and an all-reduce on the idle GPUs, with a process for each. The inventory is the survey's.
-Results load_idle_gpus(const NodeSpec& spec, const Survey& survey, const acceptance::Criteria& criteria,
-                       const std::function<session::Assignment(runtime::Job&)>& assign_devices);
+/// As soon as `must_give_way` says so, it frees the GPUs and returns nothing.
+std::optional<Results> load_idle_gpus(const NodeSpec& spec, const Survey& survey, const acceptance::Criteria& criteria,
+                                      const std::function<session::Assignment(runtime::Job&)>& assign_devices,
+                                      const std::function<bool()>& must_give_way);
 
 /// Adds a phase that lasts from the end of the last one until now.
 void end_phase(const NodeSpec& spec, Results& results, const std::string& name);

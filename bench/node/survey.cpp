@@ -4,7 +4,9 @@
 #include "bench/node/node_check.hpp"
 #include "bench/preflight/inventory.hpp"
 #include "bench/runtime/launcher.hpp"
+#include "bench/telemetry/host_paths.hpp"
 #include "bench/telemetry/rank_monitor.hpp"
+#include "reporting/criteria/hardware.hpp"
 
 namespace gpuaccept::node {
 namespace {
@@ -14,11 +16,22 @@ struct Sighting {
   std::vector<Rank> ranks;
   std::vector<std::string> telemetry;  ///< [rank]: a RankEvidence on the wire
   std::string cuda_driver;             ///< the newest CUDA that the driver runs; empty where unknown
+  int management_ports = 0;
+  health::KernelLog kernel_log;
+  std::vector<health::Counter> host_counters;
 
   static constexpr void fields(auto& field) {
-    field.others(&Sighting::host, &Sighting::ranks, &Sighting::telemetry, &Sighting::cuda_driver);
+    field.others(&Sighting::host, &Sighting::ranks, &Sighting::telemetry, &Sighting::cuda_driver,
+                 &Sighting::management_ports, &Sighting::kernel_log, &Sighting::host_counters);
   }
 };
+
+/// A GPU on NVSwitches must register with their manager before CUDA can use it, on an HGX board as in a rack.
+telemetry::NvlinkFabric fabric_of(const GpuInventory& gpu) {
+  const bool may_be_switched =
+      is_beside_grace(gpu.name) || (acceptance::has_nvlink(gpu.name) && gpu.nvlinks_active > 0);
+  return may_be_switched ? telemetry::nvlink_fabric_of(gpu.pci_address) : telemetry::NvlinkFabric();
+}
 
 Sighting look_at_node(const NodeSpec& spec) {
   const telemetry::GpuListing listing = telemetry::list_gpus();
@@ -29,13 +42,16 @@ Sighting look_at_node(const NodeSpec& spec) {
   std::list<telemetry::Sampler> samplers;
   for (const GpuInventory& gpu : listing.gpus) {
     const auto index = static_cast<int>(seen.ranks.size());
+    const telemetry::NvlinkFabric fabric = fabric_of(gpu);
     seen.ranks.push_back({.host = seen.host.host,
                           .local_rank = index,
                           .device = "cuda:" + std::to_string(index),
                           .gpu_name = gpu.name,
                           .gpu_uuid = gpu.uuid,
                           .pci_address = gpu.pci_address,
-                          .serial = gpu.serial});
+                          .serial = gpu.serial,
+                          .nvlink_domain = fabric.domain,
+                          .nvlink_fabric_problem = fabric.problem});
     samplers.emplace_back(telemetry::GpuAddress{gpu.uuid, gpu.pci_address}, spec.start);
   }
   if (!samplers.empty()) std::this_thread::sleep_for(std::chrono::milliseconds(500));
@@ -46,6 +62,11 @@ Sighting look_at_node(const NodeSpec& spec) {
     if (seen.telemetry.empty()) host_watch.report(record);
     seen.telemetry.push_back(to_wire(telemetry::RankEvidence{record}));
   }
+  const HostFiles files(spec.root);
+  seen.management_ports = telemetry::active_management_ports(files);
+  if (!spec.remembers) return seen;
+  seen.kernel_log = health::read_kernel_log(files);
+  seen.host_counters = health::read_host_counters(files, seen.host);
   return seen;
 }
 
@@ -79,6 +100,8 @@ Survey survey_node(const NodeSpec& spec) {
   Survey survey{{.provenance = spec.provenance, .ranks = {{.host = runtime::host_name()}}}};
   Results& results = survey.results;
   end_phase(spec, results, "survey");
+  survey.reading = {.time_seconds = health::seconds_since_1970(), .boot = health::read_boot(HostFiles(spec.root))};
+  NodeCheck& check = results.node_check.emplace(NodeCheck{.uptime_seconds = survey.reading.boot.uptime_seconds});
   if (answer.kind == Answer::Kind::too_late && could_wait) {
     results.events.push_back({.kind = EventKind::hang,
                               .rank = 0,
@@ -93,9 +116,13 @@ Survey survey_node(const NodeSpec& spec) {
   if (!seen.cuda_driver.empty()) results.provenance.versions["cuda_driver"] = seen.cuda_driver;
   results.inventory.hosts = {seen.host};
   results.complete = true;
+  check.management_ports = seen.management_ports;
+  survey.reading.log = seen.kernel_log;
+  survey.reading.counters = seen.host_counters;
   if (seen.ranks.empty()) return survey;
   results.ranks = seen.ranks;
   telemetry::merge_into(results, seen.telemetry);
+  append(survey.reading.counters, health::gpu_counters_in(results));
   for (int rank = 0; rank < std::ssize(results.ranks); ++rank) {
     const std::string& uuid = results.ranks[rank].gpu_uuid;
     const auto gpu = std::ranges::find(seen.host.gpus, uuid, &GpuInventory::uuid);

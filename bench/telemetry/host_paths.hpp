@@ -13,6 +13,9 @@ namespace gpuaccept::telemetry {
 /// The RDMA ports and the physical network interfaces. RDMA devices that can carry no GPU's data are left out.
 std::vector<NetworkPort> network_ports(const HostFiles& files);
 
+/// How many active ports that list leaves out because they manage NVSwitches. Only root can tell them from others.
+int active_management_ports(const HostFiles& files);
+
 /// From the adapter's vital product data, which is slow to read. Empty for any user but root.
 std::string adapter_serial(const HostFiles& files, const NetworkPort& port);
 

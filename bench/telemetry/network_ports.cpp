@@ -84,8 +84,14 @@ void add_rdma_ports(const HostFiles& files, const std::string& adapter, std::vec
                      .guid = files.line(folder + "/node_guid")};
     if (adapter.find("bond") != std::string::npos)
       port.rate_gbps = std::fmax(port.rate_gbps, rate_of_bond(files, folder));
-    if (!manages_nvswitches(files, port)) ports.push_back(std::move(port));
+    ports.push_back(std::move(port));
   }
+}
+
+std::vector<NetworkPort> all_rdma_ports(const HostFiles& files) {
+  std::vector<NetworkPort> ports;
+  for (const std::string& adapter : files.entries("sys/class/infiniband")) add_rdma_ports(files, adapter, ports);
+  return ports;
 }
 
 /// The active ports that NCCL would choose among.
@@ -128,8 +134,8 @@ Adapter nearest_adapter(const HostFiles& files, std::vector<NetworkPort> ports, 
 }  // namespace
 
 std::vector<NetworkPort> network_ports(const HostFiles& files) {
-  std::vector<NetworkPort> ports;
-  for (const std::string& adapter : files.entries("sys/class/infiniband")) add_rdma_ports(files, adapter, ports);
+  std::vector<NetworkPort> ports = all_rdma_ports(files);
+  std::erase_if(ports, [&](const NetworkPort& port) { return manages_nvswitches(files, port); });
   for (const std::string& interface : files.entries("sys/class/net")) {
     const std::string folder = "sys/class/net/" + interface;
     // A bridge or a container's veth claims a speed that no wire has.
@@ -143,6 +149,11 @@ std::vector<NetworkPort> network_ports(const HostFiles& files) {
                      .pci_address = pci_address_of(files, folder)});
   }
   return ports;
+}
+
+int active_management_ports(const HostFiles& files) {
+  const auto counts = [&](const NetworkPort& port) { return port.active && manages_nvswitches(files, port); };
+  return static_cast<int>(std::ranges::count_if(all_rdma_ports(files), counts));
 }
 
 std::string adapter_serial(const HostFiles& files, const NetworkPort& port) {

@@ -51,13 +51,14 @@ class GpuFaults {
   int rank_;
 };
 
-void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTelemetry& telemetry,
-                        const Policy& policy) {
+/// A node that `remembers` has had its past judged already, and its next check judges the rate of corrected errors.
+void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTelemetry& telemetry, const Policy& policy,
+                        bool remembers) {
   using namespace error_limits;
   const double minutes = minutes_watched(telemetry);
   const auto number = [](GpuCounters::Count count) { return static_cast<double>(count.value_or(0)); };
   if (!is_allowed(gpu.corrected_ecc.value_or(0), policy.value(corrected_ecc), minutes))
-    faults.add("ecc.corrected", gpu.corrected_ecc);
+    faults.add("ecc.corrected", gpu.corrected_ecc, remembers ? Status::warn : Status::fail);
   faults.add_graded("pcie.replays", gpu.pcie_replays, number(gpu.pcie_replays) / minutes,
                     policy.thresholds(replays_fail, replays_warn));
   for (const auto counter : {&GpuCounters::nvlink_crc_errors, &GpuCounters::c2c_errors}) {
@@ -67,6 +68,7 @@ void add_counted_errors(GpuFaults& faults, const GpuSummary& gpu, const RankTele
   // A row that an error of this run has cost is that error's finding.
   if (gpu.uncorrected_ecc.value_or(0) + gpu.corrected_ecc.value_or(0) == 0)
     faults.add("ecc.remap_pending", analysis::rise(telemetry, &GpuCounters::remap_pending));
+  if (remembers) return;
   const GpuCounters& before = telemetry.before;
   const auto corrected = std::max({before.corrected_ecc, before.lifetime_corrected_ecc, before.corrected_remaps});
   const auto uncorrected =
@@ -80,7 +82,7 @@ void add_faults_of_rank(const Results& results, int rank, const Policy& policy, 
   const GpuSummary gpu = analysis::summarize_run(results, rank, sensor_rules(policy));
   GpuFaults faults(findings, gpu, rank);
   faults.add_fatal_ones();
-  add_counted_errors(faults, gpu, telemetry, policy);
+  add_counted_errors(faults, gpu, telemetry, policy, results.node_check && !results.node_check->period.empty());
   faults.add("pcie.downgraded", analysis::pcie_fell_under_load(telemetry, sensor_rules(policy)) ? 1 : 0);
   // A node check that only reads a GPU may see the faults of another job's program.
   constexpr std::array of_programs{13, 31, 43, 45};

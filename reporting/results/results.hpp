@@ -14,6 +14,7 @@
 #include "reporting/results/fields.hpp"
 #include "reporting/results/gpu_path.hpp"
 #include "reporting/results/inventory.hpp"
+#include "reporting/results/node_check.hpp"
 #include "reporting/results/probes.hpp"
 #include "reporting/results/progress.hpp"
 #include "reporting/results/self_test.hpp"
@@ -303,6 +304,7 @@ struct Results {
   std::vector<Phase> phases;  ///< in order; older files have none
   std::vector<Alert> alerts;
   std::optional<RunProgress> progress;  ///< only in a checkpoint
+  std::optional<NodeCheck> node_check;  ///< only in the results of `check-node`
 
   bool from_accept() const { return provenance.command == "accept"; }
   bool from_preflight() const { return provenance.command == "preflight"; }

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "reporting/evidence/sensor_limits.hpp"
+#include "reporting/rules/counter_rises.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -21,6 +22,7 @@ std::vector<PolicySection> policy_sections() {
   for (const Rule* rule : rules::all) {
     if (!rule->limits.empty()) sections.push_back({rule->id, rule->value, rule->limits});
   }
+  sections.push_back({"health", "What only 'check-node' judges, of a node in service.", health_limits::all});
   return sections;
 }
 

@@ -60,13 +60,6 @@ std::optional<PartResult> row_of_hosts_read(const Results& results, const Counte
       .ranks = ranks};
 }
 
-std::string_view repair_of(CountedPart kind) {
-  if (kind == CountedPart::memory)
-    return "Have the memory module replaced. The BMC's event log, or 'ras-mc-ctl --errors', gives its slot.";
-  return "Find the device with 'lspci -s ADDRESS'. The fault may be at either end of its link: reseat both, with their "
-         "riser or cable, and replace them if the errors return.";
-}
-
 /// The rows of the counters that one rank read for its host.
 class CounterJudgement {
  public:
@@ -171,6 +164,13 @@ class CounterJudgement {
 };
 
 }  // namespace
+
+std::string_view repair_of(CountedPart kind) {
+  if (kind == CountedPart::memory)
+    return "Have the memory module replaced. The BMC's event log, or 'ras-mc-ctl --errors', gives its slot.";
+  return "Find the device with 'lspci -s ADDRESS'. The fault may be at either end of its link: reseat both, with their "
+         "riser or cable, and replace them if the errors return.";
+}
 
 Grades host_errors_of(const Results& results, const Policy& policy) {
   Grades grades;

@@ -30,6 +30,9 @@ inline constexpr Limit worn_banks{"hardware_errors.banks_short_of_spare_rows_war
                                   warns_above};
 }  // namespace warning_limits
 
+/// The advice on a PCIe device or a memory module that counts errors.
+std::string_view repair_of(CountedPart kind);
+
 /// A row for each PCIe device, memory module and network port that counted errors.
 Grades host_errors_of(const Results& results, const Policy& policy);
 

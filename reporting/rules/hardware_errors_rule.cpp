@@ -70,9 +70,8 @@ Grades watched_gpus_of(const Results& results, const Criteria& criteria) {
 }
 
 Grades hardware_errors_of_node(const Results& results, const Criteria& criteria) {
-  if (results.telemetry.empty()) return {};
   Grades grades = earlier_errors_of(results, criteria);
-  grades.add(watched_gpus_of(results, criteria));
+  if (!results.telemetry.empty()) grades.add(watched_gpus_of(results, criteria));
   return grades;
 }
 

@@ -2,12 +2,40 @@
 
 #include <fmt/format.h>
 
+#include "reporting/criteria/hardware.hpp"
+#include "reporting/rules/counter_rises.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/inventory.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
+
+/// An ordinary user's acceptance took the ports that manage NVSwitches for RDMA ports, and a check by root does not.
+AcceptedHost without_management_ports(AcceptedHost host, const Results& results) {
+  constexpr double management_gbps = 100;
+  const int ports = results.node_check ? results.node_check->management_ports : 0;
+  const auto slow_ports = std::ranges::count_if(host.port_gbps, [](double rate) { return rate <= management_gbps; });
+  if (slow_ports >= ports) host.port_gbps.resize(host.port_gbps.size() - ports);
+  return host;
+}
+
+/// A PCIe card at rest may turn off half its lanes. Only a card that works shows the width of its link.
+OptionalCount working_pcie_width(const GpuInventory& gpu, const Results& results) {
+  const auto rank = std::ranges::find(results.ranks, gpu.uuid, &Rank::gpu_uuid);
+  bool worked = false;
+  OptionalCount widest = gpu.pcie_width;
+  if (!gpu.uuid.empty() && rank != results.ranks.end() && !results.telemetry.empty()) {
+    const bool has_process = !gpu.other_processes.empty() && gpu.other_processes != "none";
+    worked = !results.probes.rounds.empty();
+    for (const GpuSample& sample : results.telemetry[rank - results.ranks.begin()].samples) {
+      worked = worked || (has_process && sample.utilization > 0.5);
+      if (sample.pcie_width <= 32) widest = std::max(widest, OptionalCount(sample.pcie_width));
+    }
+  }
+  const bool may_rest = !worked && !gpu.name.empty() && !has_nvlink(gpu.name);
+  return may_rest && widest && 2 * *widest == gpu.pcie_system_width ? gpu.pcie_system_width : widest;
+}
 
 void compare_with_acceptance(const HostInventory& host, const AcceptedHost& then, InventoryRemarks& remarks) {
   constexpr std::string_view advice =
@@ -55,12 +83,33 @@ Results as_in_service(const Results& results) {
   Results seen{.provenance = results.provenance, .ranks = results.ranks, .inventory = results.inventory};
   for (HostInventory& host : seen.inventory.hosts) {
     host.memlock_bytes.reset();  // a prolog's limit is not a job's
-    for (GpuInventory& gpu : host.gpus) gpu.other_processes = "none";
+    for (GpuInventory& gpu : host.gpus) {
+      gpu.pcie_width = working_pcie_width(gpu, results);
+      gpu.other_processes = "none";
+    }
     // Those rules count the GPUs that ranks drove, if any did.
     if (std::ranges::count(host.gpus, GpuAccess::listed, &GpuInventory::access) > std::ssize(results.ranks))
       seen.ranks = {{.host = host.host}};
   }
   return seen;
+}
+
+bool is_booting(const Results& results, const Policy& policy) {
+  return results.node_check && results.node_check->uptime_seconds < policy.value(health_limits::boot_seconds);
+}
+
+Grades allowing_for_boot(Grades grades, const Results& results, const Policy& policy) {
+  constexpr std::array start_late{"driver.broken", "nvlink.down", "tray.outside_domain", "adapters"};
+  if (!is_booting(results, policy)) return grades;
+  for (PartResult& row : grades.rows) {
+    const bool may_be_starting = row.fault.starts_with("port.") || std::ranges::count(start_late, row.fault) > 0;
+    if (row.status != Status::fail || !may_be_starting) continue;
+    row.status = Status::not_measured;
+    row.detail = fmt::format("the node booted {} ago, and may still be starting: {}",
+                             duration_of(results.node_check->uptime_seconds), row.detail);
+    row.advice = "Check it again in some minutes.";
+  }
+  return grades;
 }
 
 Grades inventory_of_node(const Results& results, const Criteria& criteria) {
@@ -72,14 +121,14 @@ Grades inventory_of_node(const Results& results, const Criteria& criteria) {
     remarks.note({Status::fail, "driver.broken"}, host, host.nvml_problem,
                  "No job can use these GPUs. Load the driver, or reboot after its upgrade.");
   if (const auto then = criteria.site.hosts.find(node_name(host.host)); then != criteria.site.hosts.end())
-    compare_with_acceptance(host, then->second, remarks);
+    compare_with_acceptance(host, without_management_ports(then->second, results), remarks);
   Grades grades = remarks.rows_on(results);
   grades.add(judge_inventory(as_in_service(results), criteria));
-  return grades;
+  return allowing_for_boot(std::move(grades), results, criteria.policy);
 }
 
 Grades earlier_errors_of(const Results& results, const Criteria& criteria) {
-  Grades grades;
+  Grades grades = allowing_for_boot(risen_counters_of(results, criteria), results, criteria.policy);
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) {
     const RankTelemetry& telemetry = results.telemetry[rank];
     const auto then = criteria.site.gpus.find(board_name(results.ranks[rank]));
@@ -88,7 +137,10 @@ Grades earlier_errors_of(const Results& results, const Criteria& criteria) {
         accepted ? uncorrected_in_its_life(telemetry.before).value_or(0) - *accepted : 0;
     // Under MIG the count is that of the board's life.
     const std::int64_t since_reset = telemetry.mig ? 0 : telemetry.before.uncorrected_ecc.value_or(0);
-    if (since_acceptance <= 0 && since_reset == 0) continue;
+    const auto tells_of_it = [&](const PartResult& row) {
+      return row.fault == "ecc.uncorrected" && row.part.ranks.contains(rank);
+    };
+    if ((since_acceptance <= 0 && since_reset == 0) || std::ranges::any_of(grades.rows, tells_of_it)) continue;
     grades.add(
         {.status = Status::fail,
          .source = Source::ours,

@@ -205,7 +205,7 @@ Grades delivery_of_node(const Results& results, const Criteria& criteria) {
   if (results.inventory.hosts.empty()) return {};
   Grades grades = delivery_of(as_in_service(results), criteria);
   if (results.complete) grades.add(ordered_probe_rates(results, criteria));
-  return grades;
+  return allowing_for_boot(std::move(grades), results, criteria.policy);
 }
 
 DeliveredHost as_delivered(const LoggedHost& logged) {

@@ -62,6 +62,8 @@ void write_groups(const h5::Writer& attempt, const Results& results, Purpose pur
   write_table(root.group("events"), "event", results.events);
   if (!results.findings.empty()) write_table(root.group("findings"), "finding", results.findings);
   if (!results.set_aside.empty()) write_table(root.group("set_aside"), "node", results.set_aside);
+  if (const std::optional<NodeCheck>& check = results.node_check)
+    write_record(write_table(root.group("node_check"), "counter", check->rises), *check);
   if (results.from_accept()) write_record(write_table(root.group("plan"), "entry", results.plan.tests), results.plan);
   for (const auto write : {write_probes, write_inventory, write_paths, write_collectives, write_energy})
     write(root, results);
@@ -90,6 +92,11 @@ Results read_groups(const Group& attempt) {
   results.alerts = read_alerts(root);
   results.progress = read_progress(root);
   if (root.has("findings")) results.findings = read_table<Finding>(root.open("findings"), {"finding"});
+  if (root.has("node_check")) {
+    Group group = root.open("node_check");
+    results.node_check = read_record<NodeCheck>(group);
+    results.node_check->rises = read_table<CounterRise>(group, {"counter"});
+  }
   if (results.from_accept()) {
     Group plan = root.open("plan");
     results.plan = read_record<PlanRecord>(plan);

@@ -2,15 +2,17 @@
 
 import json
 import re
+import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import pytest
 from conftest import PROGRAM
 from host_trees import gpu_host
 from judging import assert_refused, judged
-from launching import BRIEF, EMULATED, NVML, emulate
+from launching import BRIEF, EMULATED, NVML, emulate, wait_until
 
 POLICY = "[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n"
 
@@ -27,13 +29,14 @@ def check(tmp_path, tree):
         pytest.skip("built without CUDA or nvml.h")
     (tmp_path / "policy.toml").write_text(POLICY)
 
-    def run(*words, **variables):
+    def run(*words, warnings=0, **variables):
         command = [EMULATED, "check-node", "--size", "tiny", "--policy", "policy.toml", "--root", "root", *words]
         environment = {name: str(value) for name, value in ({"LD_LIBRARY_PATH": NVML} | variables).items()}
         done = subprocess.run(
             [*map(str, command)], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
         )
-        assert "-" in words or done.returncode == 2 or (done.stdout.count("\n"), done.stderr) == (1, ""), done.stderr
+        if "-" not in words and done.returncode != 2:
+            assert (done.stdout.count("\n"), done.stderr.count("\n")) == (1, warnings), done.stderr
         return done
 
     return run
@@ -194,11 +197,23 @@ def test_the_file_keeps_what_was_read_on_a_busy_gpu(check, gpuaccept):
     assert [each["id"] for each in live["findings"]] == [each["id"] for each in stored["findings"]] != []
 
 
-def test_a_baseline_carries_each_gpus_figures(check, gpuaccept, tmp_path):
+def test_a_baseline_carries_each_gpus_figures_and_its_waivers(check, gpuaccept, tmp_path):
     flags = ("--model", "transformer", "--size", "tiny", *BRIEF, "--output", "run.h5")
-    emulate(tmp_path, 2, "run", *flags, LD_LIBRARY_PATH=NVML)
+    (tmp_path / "w.toml").write_text('[[waiver]]\ncheck = "temperature"\nserial = "1654922000000"\nreason = "x"\n')
+    emulate(
+        tmp_path,
+        2,
+        "run",
+        *flags,
+        "--waivers",
+        "w.toml",
+        LD_LIBRARY_PATH=NVML,
+        NVML_DOUBLE="hot:0",
+        FAKE_GRAPH_WALL_MS=50,
+    )
     assert gpuaccept("baseline", "run.h5", "--output", "site.toml").returncode == 0
-    assert check("--baseline", "site.toml").returncode == 0
+    assert check("--baseline", "site.toml", NVML_DOUBLE="hot:0").stdout.startswith("WARN: temperature (with a waiver)")
+    assert check("--baseline", "site.toml", "--passive", NVML_DOUBLE="hot:1").returncode == 3
     done = check("--baseline", "site.toml", FAKE_FAULT="slow", FAKE_FAULT_GPU=1, FAKE_SLOW_PERCENT=20)
     assert done.returncode == 3 and re.search("serial 1654922000001, 1.% below its own accepted rate", done.stdout)
 
@@ -208,4 +223,100 @@ def test_bad_input_is_refused_with_an_exit_code_that_drains_nothing(check, tmp_p
     assert_refused(check("--baseline", "site.toml"), "line 2", "memory_gb_per_second")
     assert_refused(check("--baseline", "none.h5"), "none.h5")
     assert_refused(check("--timeout", "soon"), "--timeout")
-    assert_refused(check("--output", "no/such/folder.h5"), "folder")
+    assert_refused(check("--keep", 0), "--keep")
+
+
+@pytest.mark.parametrize(("scenario", "code"), [("", 0), ("hot:1", 3)])
+def test_no_output_stops_the_check_changes_its_exit_code_or_costs_another(check, tmp_path, scenario, code):
+    (tmp_path / "old.h5").write_text("mine")
+    bad = ("--output", "old.h5", "--json", "policy.toml", "--prometheus", "no/a.prom", "--state-dir", "old.h5/state")
+    done = check("--passive", *bad, "--output-dir", "kept", warnings=4, NVML_DOUBLE=scenario)
+    assert done.returncode == code and "old.h5 exists" in done.stderr
+    assert ((tmp_path / "old.h5").read_text(), (tmp_path / "policy.toml").read_text()) == ("mine", POLICY)
+    assert len(list(tmp_path.glob("kept/*.h5"))) == 1
+
+
+def test_passive_checks_displace_neither_the_metrics_nor_the_files_of_a_loaded_one(check, tmp_path):
+    folder = tmp_path / "kept"
+    folder.mkdir()
+    host = socket.gethostname()
+    others = {"other-passive-20200101T000000Z-1.h5", f"{host}-passive-20200101T000000Z-1.h5.mine", "notes.h5"}
+    for name in (*others, f"{host}-passive-20200101T000000Z-1.h5"):
+        (folder / name).touch()
+    flags = ("--prometheus", "node.prom", "--output-dir", "kept", "--keep", 1)
+    assert check(*flags, FAKE_FAULT="stuck_bit", FAKE_FAULT_GPU=1).returncode == 3
+    loaded = set((tmp_path / "node.prom").read_text().splitlines())
+    assert check("--passive", *flags).returncode == check("--passive", *flags).returncode == 0
+    lines = (tmp_path / "node.prom").read_text().splitlines()
+    assert loaded < set(lines) and len(lines) == len(set(lines))
+    assert 'gpuaccept_verdict{passive="true",scope="partial",verdict="PASS"} 1' in lines
+    names = {path.name for path in folder.iterdir()}
+    assert others < names and sorted(name.split("-")[-3] for name in names - others) == ["loaded", "passive"]
+
+
+def test_a_card_at_rest_may_have_half_its_lanes(check):
+    assert check("--passive", NVML_DOUBLE="geforce,narrow").returncode == 0
+    for flags, scenario in (((), "geforce,narrow"), (["--passive"], "geforce,narrow,busy"), (["--passive"], "narrow")):
+        done = check(*flags, NVML_DOUBLE=scenario)
+        assert done.returncode == 3 and "x8 of x16" in done.stdout, done.stdout
+
+
+def test_a_gpu_outside_its_nvlink_fabric_fails_the_node_unless_it_is_booting(check, tree):
+    done = check("--passive", NVML_DOUBLE="degraded:1", FAKE_RACK=1)
+    assert done.returncode == 3 and re.fullmatch("FAIL: nvlink_domain: .* GPU 1, .* degraded\n", done.stdout)
+    tree.boot(1, uptime=45)
+    done = check(NVML_DOUBLE="unregistered", FAKE_FAULT="hang")
+    assert done.returncode == 4 and "booted 45.2 s ago" in done.stdout, done.stdout
+
+
+def test_root_does_not_miss_the_ports_that_an_ordinary_user_took_for_rdma(check, tree, tmp_path):
+    tree.port("mlx5_7", rate="100 Gb/sec (2X HDR)")
+    tree.write("sys/class/infiniband/mlx5_7/ports/1/link_layer", "InfiniBand")
+    tree.write("sys/devices/pci0000:00/0000:06:00.0/vendor", "0x15b3")
+    tree.link("sys/class/infiniband/mlx5_7/device", "../../../devices/pci0000:00/0000:06:00.0")
+    assert check("--passive", "--output", "by-a-user.h5").returncode == 0
+    tree.write("sys/bus/pci/devices/0000:06:00.0/vpd", "SMDL=SW_MNG")
+    assert check("--passive", "--baseline", "by-a-user.h5").returncode == 0
+    tree.port("mlx5_1", "1: DOWN")
+    done = check("--passive", "--baseline", "by-a-user.h5")
+    assert re.search(r"1 RDMA port up, where it was accepted with 2 \[soft\]$", done.stdout), done.stdout
+
+
+def test_a_node_remembers_its_counters_and_its_kernel_log(check, gpuaccept, tree, tmp_path):
+    def again(*words, **options):
+        return check("--passive", "--state-dir", "state", *words, **options)
+
+    tree.boot(1)
+    tree.count("mlx5_0", link_downed=250, symbol_error=65000)
+    tree.log("NVRM: Xid (PCI:0000:10:00): 79, pid=1, GPU has fallen off the bus.")
+    assert again().stdout.startswith("PASS")
+    tree.log("NVRM: Xid (PCI:0000:11:00): 119, pid=7, name=python, Timeout waiting for RPC from GSP0!")
+    done = again("--output", "xid.h5")
+    assert done.returncode == 3 and "serial 1654922000001, logged xid.119 since the last check" in done.stdout
+    assert judged(gpuaccept, "xid.h5")["culprits"][0]["serial"] == "1654922000001"
+
+    tree.count("mlx5_0", link_downed=251)
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(lambda _: again().returncode, range(3))) == [0, 0, 3]
+
+    (state,) = tmp_path.glob("state/*.json")
+    state.write_text(state.read_text().replace("251", "151"))
+    done = again(warnings=1)
+    assert done.returncode == 0 and "damaged" in done.stderr
+    assert again("--before-job", 7).returncode == 0
+    done = again("--after-job", 7, NVML_DOUBLE="link_down:0")
+    assert done.stdout.endswith("17 of 18 NVLinks are up; new during job 7\n"), done.stdout
+
+
+def test_the_load_gives_way_to_a_prolog_and_to_a_job_step(check, tree, tmp_path):
+    gave_way = (0, "PASS: 2 GPUs read, and none loaded, as the check gave way to a job\n")
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(check, "--state-dir", "state", FAKE_FAULT="hang")
+        wait_until(lambda: list(tmp_path.glob("state/*.load.lock")))
+        assert check("--state-dir", "state", "--before-job", 1).returncode == 0
+        assert (endless.result().returncode, endless.result().stdout) == gave_way
+    tree.write("proc/4242/comm", "slurmstepd")
+    tree.write("proc/4242/cmdline", "slurmstepd: [12.batch]")
+    done = check(FAKE_FAULT="hang")
+    assert (done.returncode, done.stdout) == gave_way
+    assert check(SLURM_JOB_ID=12).stdout == "PASS: 2 GPUs tested under load\n"

@@ -23,7 +23,7 @@ SCHEMA_1 = FIXTURES / "schema-1.h5"
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """An acceptance on two CPU ranks, an energy profile, and for what only GPUs give, a simulation."""
+    """An acceptance on two CPU ranks, an energy profile, a node's check, and for what only GPUs give, a simulation."""
     folder = tmp_path_factory.mktemp("files")
     (folder / "plan.toml").write_text(PLAN)
     launch(folder, 2, "accept", "--plan", "plan.toml", "--device", "cpu", "--output", "accept.h5")
@@ -45,6 +45,7 @@ def files(tmp_path_factory):
         ".",
     )
     launch(folder, None, "energy", "--runs", 1, "--output", "energy.h5", "--", "true")
+    launch(folder, None, "check-node", "--passive", "--root", ".", "--output", "node.h5")
     # A checkpoint, of a run that has announced a fault.
     flags = ("--device", "cpu", "--duration", "1h", "--checkpoint-interval", 0.2, "--inject", "corrupt:rank=1")
     job = start(folder, 2, "run", "--model", "lstm", "--checked", *flags, "--output", "live.h5")
@@ -56,7 +57,7 @@ def files(tmp_path_factory):
         job.send_signal(signal.SIGUSR1)
         finish(job)
     simulated(folder / "gpus.h5", "--hosts", 2, "--fault", "xid", "--soak", "1m", "--keep-steps", 0)
-    return [folder / name for name in ("accept.h5", "energy.h5", "checkpoint.h5", "gpus.h5")]
+    return [folder / name for name in ("accept.h5", "energy.h5", "node.h5", "checkpoint.h5", "gpus.h5")]
 
 
 def documented():

@@ -1,36 +1,41 @@
 #include <atomic>
+#include <csignal>
 #include <thread>
 
 #include <unistd.h>
 
 #include "bench/commands/commands.hpp"
+#include "bench/commands/jobs/check_node_outputs.hpp"
 #include "bench/commands/jobs/launch.hpp"
-#include "bench/node/node_check.hpp"
+#include "bench/commands/jobs/node_checker.hpp"
 #include "bench/session/recorder.hpp"
 #include "reporting/render/formats.hpp"
-#include "reporting/store/pending_file.hpp"
-#include "reporting/text/utf8.hpp"
-#include "reporting/text/words.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/judge.hpp"
 
 namespace gpuaccept::cli {
 namespace {
 
-/// Once the node is known to be bad, no trouble with a file may hide that.
-std::atomic<bool> drains = false;
+constexpr int no_verdict_yet = -1;
+/// Once there is a verdict, no trouble with a file may change this.
+std::atomic<int> exit_code_of_check = no_verdict_yet;
 
 /// The children cover the driver. This covers the rest, such as a file on a server that does not answer. It is a thread
 /// and no alarm, since only the end of the process wakes a wait on NFS.
 void give_up_after(double seconds) {
   std::thread([seconds] {
     std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-    constexpr std::string_view line = "INCOMPLETE: the check could not read or write its files by --timeout\n";
-    [[maybe_unused]] const auto written = ::write(drains ? STDERR_FILENO : STDOUT_FILENO, line.data(), line.size());
-    ::_exit(drains ? exit_fail : exit_incomplete);
+    const int code = exit_code_of_check;
+    const std::string_view line = code == no_verdict_yet
+                                      ? "INCOMPLETE: the check could not read or write its files by --timeout\n"
+                                      : "gpuaccept: warning: the outputs were not written in time\n";
+    [[maybe_unused]] const auto written =
+        ::write(code == no_verdict_yet ? STDOUT_FILENO : STDERR_FILENO, line.data(), line.size());
+    ::_exit(code == no_verdict_yet ? exit_incomplete : code);
   }).detach();
 }
 
-/// --baseline may name the acceptance's own results here. They also bring its policy and its waivers.
+/// --baseline may name the acceptance's own results here. They also bring its policy.
 std::optional<LoadedEvidence> load_acceptance(const Arguments& arguments) {
   const std::string path = arguments.text("baseline").value_or("");
   if (std::error_code error;
@@ -39,54 +44,15 @@ std::optional<LoadedEvidence> load_acceptance(const Arguments& arguments) {
   return load_evidence({path});
 }
 
-/// A waiver that names no fault was written for what the acceptance showed. It must not take up whatever fails later.
-acceptance::Waivers waivers_as_applied(const acceptance::Evidence& evidence, const acceptance::Criteria& criteria) {
-  if (criteria.waivers.empty()) return {};
-  const std::vector<WaiverUse> uses = acceptance::judge(evidence, criteria).waivers;
-  acceptance::Waivers bound;
-  for (std::size_t at = 0; at < uses.size(); ++at) {
-    if (uses[at].faults.size() != 1) continue;
-    bound.push_back(criteria.waivers[at]);
-    bound.back().fault = *uses[at].faults.begin();
-  }
-  return bound;
-}
-
-acceptance::Criteria criteria_of(const Arguments& arguments, const VerdictOutput& output,
+acceptance::Criteria criteria_of(const Arguments& arguments, const CriteriaFlags& flags,
                                  const std::optional<LoadedEvidence>& accepted) {
-  if (!accepted) return output.criteria().choose();
-  acceptance::Criteria criteria = output.criteria().choose(accepted->criteria);
-  if (!arguments.text("waivers")) criteria.waivers = waivers_as_applied(accepted->evidence, criteria);
-  acceptance::add_node_figures(criteria.site, accepted->evidence, criteria);
+  acceptance::Criteria criteria = accepted ? flags.choose(accepted->criteria) : flags.choose();
+  if (accepted) acceptance::add_node_figures(criteria.site, accepted->evidence, criteria);
+  const std::string carried = acceptance::to_toml(std::exchange(criteria.site.waivers, {}));
+  if (!arguments.has("waivers"))
+    criteria.waivers =
+        carried.empty() ? acceptance::Waivers() : acceptance::parse_waivers(carried, "the baseline's waivers");
   return criteria;
-}
-
-Verdict judge_node(const Results& results, const acceptance::Criteria& criteria) {
-  acceptance::Evidence evidence;
-  evidence.add({"", results});
-  Verdict verdict = acceptance::judge(evidence, criteria);
-  verdict.inputs.clear();
-  return verdict;
-}
-
-/// Only the survey saw the GPUs that were busy. It is stored as an earlier attempt, so that the file gives the verdict.
-Results survey_of_busy_gpus(const node::Survey& survey) {
-  Results busy{.provenance = survey.results.provenance, .complete = true};
-  for (int rank = 0; rank < std::ssize(survey.results.ranks); ++rank) {
-    if (std::ranges::count(survey.idle_ranks, rank) > 0) continue;
-    busy.ranks.push_back(survey.results.ranks[rank]);
-    busy.telemetry.push_back(survey.results.telemetry[rank]);
-  }
-  return busy;
-}
-
-std::string what_was_done(const node::Survey& survey, std::size_t loaded, bool passive) {
-  const std::size_t gpus = survey.results.telemetry.size();
-  if (passive) return counted(gpus, "GPU") + " read, and none loaded";
-  const std::string_view alone = loaded == 1 ? "; its arithmetic was not checked, as that needs a second GPU" : "";
-  if (loaded == gpus) return fmt::format("{} tested under load{}", counted(gpus, "GPU"), alone);
-  return fmt::format("{} of {} tested under load; the others are busy or hidden, and got only the passive checks{}",
-                     loaded, counted(gpus, "GPU"), alone);
 }
 
 /// A line for each name, with the time of all the phases that have it.
@@ -104,8 +70,10 @@ std::string times_of(const std::vector<Phase>& phases) {
 
 int execute_check_node(const Arguments& arguments) {
   constexpr double reporting_seconds = 3;
+  constexpr double most_writing_seconds = 10;
   const double seconds = arguments.duration_seconds("timeout", 3600).value_or(55);
   give_up_after(seconds + reporting_seconds);
+  for (const int of_a_failed_write : {SIGPIPE, SIGXFSZ}) std::signal(of_a_failed_write, SIG_IGN);
   const node::Clock::time_point start = node::Clock::now();
   const node::NodeSpec spec{
       .provenance =
@@ -116,53 +84,25 @@ int execute_check_node(const Arguments& arguments) {
       .tiny = arguments.choice("size", {"full", "tiny"}) == "tiny",
       .verbose = arguments.has("verbose")};
   const OptionalCount expected = expected_gpus(arguments);
-  const session::OutputSpec file = output_spec(arguments);
-  for (const char* flag : {"output", "json", "prometheus"}) refuse_overwriting_inputs(arguments, flag, {});
-  if (!file.path.empty()) store::check_writable(file.path, file.overwrite);
+  const std::int64_t files_kept = arguments.integer("keep", 1, 1'000'000).value_or(1000);
   const std::optional<LoadedEvidence> accepted = load_acceptance(arguments);
-  const VerdictOutput output(accepted ? arguments.without({"baseline"}) : arguments, arguments.texts("output"));
-  const acceptance::Criteria criteria = criteria_of(arguments, output, accepted);
+  const CriteriaFlags flags(accepted ? arguments.without({"baseline"}) : arguments);
+  acceptance::Criteria criteria = criteria_of(arguments, flags, accepted);
 
-  node::Survey survey = node::survey_node(spec);
-  acceptance::require_devices_named(output.criteria().unlisted_gpus(), acceptance::device_names(survey.results));
-  survey.results.inventory.expected_gpus = expected;
-  Results results = survey.results;
-  Verdict verdict = judge_node(results, criteria);
-  const bool passive = arguments.has("passive") || verdict.outcome == Outcome::fail;
-  if (!passive && !survey.idle_ranks.empty()) {
-    const auto assign = [](runtime::Job& job) { return devices::assign(job, {.kind = devices::Request::Kind::cuda}); };
-    results = node::load_idle_gpus(spec, survey, criteria, assign);
-    if (survey.idle_ranks.size() < survey.results.ranks.size())
-      results.earlier_attempts = {survey_of_busy_gpus(survey)};
-    verdict = judge_node(results, criteria);
-    if (verdict.outcome == Outcome::fail && results.complete) {
-      const bool job_began = node::a_job_has_begun(survey, node::survey_node(spec));
-      node::end_phase(spec, results, "second survey");
-      if (job_began) {
-        node::give_up(results, "a job began on the GPUs during the check, so their speed says nothing");
-        verdict = judge_node(results, criteria);
-      }
-    }
-  }
-  verdict.headline = {what_was_done(survey, survey.idle_ranks.size(), passive)};
+  NodeChecker checker(arguments, spec, criteria);
+  checker.survey(expected);
+  // A node whose GPUs have all gone has no name to compare.
+  if (checker.surveyed().ranks.front().has_gpu())
+    acceptance::require_devices_named(flags.unlisted_gpus(), acceptance::device_names(checker.surveyed()));
+  if (!arguments.has("passive") && !checker.is_beside_a_job()) checker.load();
+  const FinishedCheck& check = checker.finish(arguments.has("strict"));
 
-  if (spec.verbose) std::fputs((render::to_terminal(verdict, false) + times_of(results.phases)).c_str(), stderr);
-  drains = verdict.outcome == Outcome::fail && !arguments.has("exit-zero");
-  try {
-    if (arguments.text("json") != "-" && arguments.text("prometheus") != "-")
-      print_result(render::to_drain_reason(verdict) + "\n");
-    if (!file.path.empty()) {
-      store::PendingFile pending(file.path, file.overwrite);
-      store::write_results(pending, results, as_stored(criteria));
-      store::write_verdict(pending, verdict, render::to_json(verdict));
-      pending.publish();
-    }
-    return output.report_quietly(verdict);
-  } catch (const std::exception& error) {
-    if (!drains) throw;
-    fmt::print(stderr, "gpuaccept: warning: {}\n", terminal_safe(error.what()));
-    return exit_fail;
-  }
+  exit_code_of_check = arguments.has("exit-zero") ? exit_ok : exit_code_of(check.verdict, arguments.has("strict"));
+  give_up_after(most_writing_seconds);
+  if (spec.verbose)
+    std::fputs((render::to_terminal(check.verdict, false) + times_of(check.results.phases)).c_str(), stderr);
+  write_outputs(arguments, check, criteria, files_kept);
+  return exit_code_of_check;
 }
 
 }  // namespace
@@ -175,6 +115,11 @@ Command check_node_command() {
       {"expect-gpus", "N", "the GPUs that this node should have"},
       {"size", "full|tiny", "tiny only tries the check out, and never passes (full)"},
       {"output", "FILE.h5", "also store what was measured, for 'trend'"},
+      {"output-dir", "DIR", "the same, under a new name for each check"},
+      {"keep", "N", "the most files of this node in that folder, of loaded and of passive checks each (1000)"},
+      {"state-dir", "DIR", "keep the error counters there, and judge what rose since the last check"},
+      {"before-job", "ID", "as a prolog: a passive check, once any loaded one with this --state-dir has given way"},
+      {"after-job", "ID", "as an epilog: a passive check that names the job if a fault arose during it"},
       {"verbose", "", "show the progress, every check and each phase's time on standard error"},
       root_flag()};
   return {.name = "check-node",

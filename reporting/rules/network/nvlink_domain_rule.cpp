@@ -5,6 +5,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/rules/node_check.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/text/words.hpp"
 
@@ -29,13 +30,17 @@ class DomainJudgement {
     }
   }
 
-  Grades judge() {
+  Grades judge_trays() {
     for (const auto& [host, ranks] : ranks_by_host_) {
       if (const std::string problem = problem_of_tray(ranks); !problem.empty())
         blame("tray.outside_domain", {Part::Kind::host, {host}}, Status::fail, fmt::format("{} {}", host, problem),
               "A tray outside its domain: reseat it, and read the fabric manager's log on the rack's switch trays.");
     }
-    const bool all_joined = grades_.rows.empty();
+    return grades_;
+  }
+
+  Grades judge() {
+    const bool all_joined = judge_trays().rows.empty();
     judge_imex();
     if (all_joined) judge_sizes();
     const FabricTest untested;
@@ -247,10 +252,14 @@ class DomainJudgement {
   std::set<std::string> blamed_hosts_;
 };
 
+bool has_fabric(const Rank& rank) { return !rank.nvlink_domain.empty() || !rank.nvlink_fabric_problem.empty(); }
+
+Grades nvlink_domain_of_node(const Results& results, const Criteria& criteria) {
+  if (std::ranges::none_of(results.ranks, has_fabric)) return {};
+  return allowing_for_boot(DomainJudgement(results, criteria).judge_trays(), results, criteria.policy);
+}
+
 Grades nvlink_domain_of(const Results& results, const Criteria& criteria) {
-  const auto has_fabric = [](const Rank& rank) {
-    return !rank.nvlink_domain.empty() || !rank.nvlink_fabric_problem.empty();
-  };
   if (results.is_rehearsal() || on_cpus(results.ranks)) return {};
   if (std::ranges::any_of(results.ranks, has_fabric)) return DomainJudgement(results, criteria).judge();
   if (criteria.order.gpus_per_nvlink_domain <= most_on_a_host(results)) return {};
@@ -268,6 +277,7 @@ const Rule rules::nvlink_domain{
     .retest = {Redo::collectives, Load::any},
     .source = Source::ours,
     .of_run = nvlink_domain_of,
+    .of_node = nvlink_domain_of_node,
     .slows_its_groups = true,
     .marks = HeatMapOf::links,
 };

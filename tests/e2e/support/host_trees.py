@@ -35,6 +35,19 @@ class Tree:
         self.write(f"sys/class/infiniband/{adapter}/ports/1/state", state)
         self.write(f"sys/class/infiniband/{adapter}/ports/1/rate", rate)
 
+    def count(self, adapter, **counters):
+        for name, value in counters.items():
+            self.write(f"sys/class/infiniband/{adapter}/ports/1/counters/{name}", value)
+
+    def boot(self, number, uptime=86400):
+        self.write("proc/sys/kernel/random/boot_id", f"00000000-0000-4000-8000-{number:012}")
+        self.write("proc/uptime", f"{uptime}.25 1000.00")
+        self.write("dev/kmsg", "5,0,0,-;Linux version 6.8.0")
+
+    def log(self, text):
+        records = (self.root / "dev/kmsg").read_text()
+        self.write("dev/kmsg", f"{records}4,{len(records.splitlines())},1000000,-;{text}")
+
 
 def gpu_host(root, gpus=2):
     """Its GPUs have the NVML double's addresses."""
