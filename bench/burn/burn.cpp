@@ -39,7 +39,7 @@ BurnSize size_for(const TurnSpec& spec, bool on_gpus) {
 Formats formats_of_job(const std::vector<Rank>& ranks) {
   std::set<models::NumberFormat> all;
   for (const Rank& rank : ranks) std::ranges::copy(formats_of(rank), std::inserter(all, all.end()));
-  return each_of(all);
+  return to_vector(all);
 }
 
 /// Returns whether any word was wrong.

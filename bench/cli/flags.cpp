@@ -39,7 +39,7 @@ std::vector<po::option> split_words(const std::vector<std::string>& words, const
     const po::options_description options = to_options(flags);
     return po::command_line_parser(words).options(options).style(style).run().options;
   } catch (const po::unknown_option& error) {
-    auto known = each_of(flags + Flags{{"help"}, {"version"}}, [](const Flag& flag) { return "--" + flag.name; });
+    auto known = transformed(flags + Flags{{"help"}, {"version"}}, [](const Flag& flag) { return "--" + flag.name; });
     const std::string typed = error.get_option_name().substr(0, error.get_option_name().find('='));
     throw InputError(fmt::format("unknown flag '{}'.{}", typed, did_you_mean(typed, known)));
   } catch (const po::error& error) {
@@ -123,8 +123,8 @@ std::optional<std::int64_t> Arguments::integer(const std::string& name, std::int
 
 std::vector<std::int64_t> Arguments::integers(const std::string& name, std::int64_t least, std::int64_t most) const {
   if (!has(name)) return {};
-  return each_of(split(*text(name) + ",", ','),
-                 [&](const std::string& each) { return integer_in(each, name, least, most); });
+  return transformed(split(*text(name) + ",", ','),
+                     [&](const std::string& each) { return integer_in(each, name, least, most); });
 }
 
 std::optional<double> Arguments::positive(const std::string& name, double most) const {

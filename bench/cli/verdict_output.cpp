@@ -122,9 +122,9 @@ std::string resume_advice(const Verdict& verdict, const acceptance::Run& run) {
   std::string command = results.provenance.command_line;
   if (command.find(" --output") == std::string::npos) command += " --output " + shell_quoted(run.file);
   if (command.find(" --resume") == std::string::npos) command += " --resume";
-  const auto hosts = each_of(slots, [](const auto& each) { return fmt::format("{}:{}", each.first, each.second); });
+  const auto hosts = transformed(slots, [](const auto& each) { return fmt::format("{}:{}", each.first, each.second); });
   return fmt::format("To go on without {}:\n  mpirun --host {} {}\n",
-                     terminal_safe(slurm_host_list(each_of(bad, &SetAside::host))),
+                     terminal_safe(slurm_host_list(transformed(bad, &SetAside::host))),
                      terminal_safe(shell_quoted(joined(hosts, ","))), terminal_safe(command));
 }
 

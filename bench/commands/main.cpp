@@ -43,7 +43,7 @@ int dispatch(std::vector<std::string> words, bool& speaks) {
 
   const auto command = std::ranges::find(commands, words[0], &Command::name);
   if (command == commands.end()) {
-    std::vector<std::string> names = each_of(commands, &Command::name);
+    std::vector<std::string> names = transformed(commands, &Command::name);
     names.insert(names.end(), {"help", "--version"});
     const std::string suggestion = did_you_mean(words[0], names);
     throw InputError(fmt::format("unknown command '{}'.{}", words[0],

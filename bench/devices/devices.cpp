@@ -21,7 +21,7 @@ namespace gpuaccept::devices {
 namespace {
 
 std::optional<models::Gpu> take_gpu(runtime::Job& job, const std::vector<models::Gpu>& gpus) {
-  const auto visible = runtime::all_gather(job.host_control(), each_of(gpus, &models::Gpu::uuid));
+  const auto visible = runtime::all_gather(job.host_control(), transformed(gpus, &models::Gpu::uuid));
   if (gpus.empty()) return std::nullopt;
   return gpus[runtime::choose_gpu(visible, job.local_rank())];
 }

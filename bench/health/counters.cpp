@@ -59,7 +59,8 @@ Boot read_boot(const HostFiles& files) {
 }
 
 std::vector<Counter> read_host_counters(const HostFiles& files, const HostInventory& host) {
-  return each_of(telemetry::read_host_counters(files), [&](const HostCounter& read) { return to_counter(read, host); });
+  return transformed(telemetry::read_host_counters(files),
+                     [&](const HostCounter& read) { return to_counter(read, host); });
 }
 
 std::vector<Counter> gpu_counters_in(const Results& survey) {

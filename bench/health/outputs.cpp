@@ -71,7 +71,7 @@ std::string updated_metrics(std::string_view earlier, std::string_view of_check,
                       {"# HELP " + name + " When the node was last checked.", "# TYPE " + name + " gauge"},
                       {fmt::format("{} {:.0f}", name, time_seconds)}});
   if (kind == CheckKind::passive) {
-    for (MetricFamily& family : families) family.series = each_of(family.series, marked_passive);
+    for (MetricFamily& family : families) family.series = transformed(family.series, marked_passive);
     add_loaded_series(families, earlier);
   }
   std::string text;

@@ -79,7 +79,7 @@ std::optional<Results> load_idle_gpus(const NodeSpec& spec, const Survey& survey
   const auto count = static_cast<int>(survey.idle_ranks.size());
   const collectives::LocalRanks world(count);
   const auto be_rank = [&](int rank, const Reply& reply) {
-    prepare_environment(each_of(survey.idle_ranks, [&](int idle) { return surveyed[idle].gpu_uuid; }));
+    prepare_environment(transformed(survey.idle_ranks, [&](int idle) { return surveyed[idle].gpu_uuid; }));
     // A rank that hangs must be named while there is still time.
     constexpr double share_without_progress = 0.4;
     const double seconds_left = std::chrono::duration<double>(spec.deadline - Clock::now()).count();

@@ -35,7 +35,7 @@ std::string as_word(const toml::node& value, std::string_view key) {
   const toml::array* list = value.as_array();
   if (list == nullptr || !list->is_homogeneous<std::string>())
     refuse_at(value, fmt::format("{} takes a number or a text", key));
-  return joined(each_of(*list, [](const toml::node& each) { return each.value_or(std::string()); }), ",");
+  return joined(transformed(*list, [](const toml::node& each) { return each.value_or(std::string()); }), ",");
 }
 
 void add_setting(Settings& settings, std::string_view key, const toml::node& value, const KnownFlags& flags,

@@ -21,7 +21,7 @@ namespace gpuaccept::runtime {
 namespace {
 
 std::vector<char*> c_strings(const std::vector<std::string>& texts) {
-  return each_of(texts, [](const std::string& text) { return const_cast<char*>(text.c_str()); });
+  return transformed(texts, [](const std::string& text) { return const_cast<char*>(text.c_str()); });
 }
 
 }  // namespace

@@ -112,8 +112,8 @@ Drill parse_drill(const std::string& text) {
   const std::string name = lower_case(trimmed(text.substr(0, text.find(':'))));
   const auto form = std::ranges::find(drill_forms(), name, &DrillForm::name);
   if (form == drill_forms().end()) {
-    const std::vector<std::string> names = each_of(drill_forms(), &DrillForm::name);
-    const std::string examples = joined(each_of(drill_forms(), &DrillForm::example), " or ");
+    const std::vector<std::string> names = transformed(drill_forms(), &DrillForm::name);
+    const std::string examples = joined(transformed(drill_forms(), &DrillForm::example), " or ");
     refuse_drill(text, fmt::format("there is no such drill.{} Write it as {}", did_you_mean(name, names), examples));
   }
   const std::map<std::string, std::string> settings = drill_settings(text, *form);

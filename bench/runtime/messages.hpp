@@ -12,12 +12,12 @@ namespace gpuaccept::runtime {
 /// Every rank's value, by rank, on rank 0. The other ranks get none.
 template <typename Value>
 std::vector<Value> gather(collectives::ControlPlane& control, const Value& own) {
-  return each_of(control.gather(to_wire(own)), from_wire<Value>);
+  return transformed(control.gather(to_wire(own)), from_wire<Value>);
 }
 
 template <typename Value>
 std::vector<Value> all_gather(collectives::ControlPlane& control, const Value& own) {
-  return each_of(control.all_gather(to_wire(own)), from_wire<Value>);
+  return transformed(control.all_gather(to_wire(own)), from_wire<Value>);
 }
 
 /// Rank 0's value.

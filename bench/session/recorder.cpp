@@ -40,7 +40,7 @@ bool bears_on_results(const std::string& variable) {
 }  // namespace
 
 Provenance with_launch(Provenance provenance, const runtime::Environment& environment) {
-  provenance.command_line = joined(each_of(runtime::own_command_line(), shell_quoted), " ");
+  provenance.command_line = joined(transformed(runtime::own_command_line(), shell_quoted), " ");
   provenance.start_time = utc_now();
   for (const auto& [variable, value] : environment) {
     if (variable == "SLURM_JOB_ID") provenance.job_id = value;

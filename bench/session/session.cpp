@@ -55,7 +55,7 @@ Allocation Session::allocation() {
   if (job_.leads()) own.leaves = acceptance::leaves_of(assignment_.ranks, recorder_.criteria().topology);
   results().with([&](const Results& all) {
     for (const Results& attempt : all.earlier_attempts) {
-      const std::vector<std::string> hosts = each_of(attempt.ranks, &Rank::host);
+      const std::vector<std::string> hosts = transformed(attempt.ranks, &Rank::host);
       for (const TrainingTest& test : attempt.training) {
         for (auto first = test.ranks.begin(); first != test.ranks.end() && ran_to_the_end(test);
              first += test.world_size())

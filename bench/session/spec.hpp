@@ -37,7 +37,7 @@ struct Allocation {
 
 inline std::string group_key(const std::string& test, const std::vector<int>& group,
                              const std::vector<std::string>& hosts) {
-  return test + " " + joined(each_of(group, [&](int rank) { return hosts[rank]; }), ",");
+  return test + " " + joined(transformed(group, [&](int rank) { return hosts[rank]; }), ",");
 }
 
 /// What a command will do on one allocation.

@@ -138,7 +138,7 @@ void describe_settings(const HostFiles& files, HostInventory& host) {
   if (const OptionalCount modes = files.number("proc/sys/kernel/numa_balancing"))
     host.numa_balancing = *modes % 2 == 1 ? "on" : "off";
 
-  const std::vector<std::string> gpus = each_of(host.gpus, &GpuInventory::pci_address);
+  const std::vector<std::string> gpus = transformed(host.gpus, &GpuInventory::pci_address);
   std::vector<std::string> peers = gpus;
   for (const NetworkPort& port : host.rdma_ports) {
     if (port.active && !port.pci_address.empty()) peers.push_back(port.pci_address);

@@ -111,16 +111,17 @@ float total_gbps(const std::vector<NetworkPort>& ports) {
 }
 
 std::string joined_names(const std::vector<NetworkPort>& ports) {
-  return joined(each_of(ports, &NetworkPort::name), "+");
+  return joined(transformed(ports, &NetworkPort::name), "+");
 }
 
 Adapter nearest_adapter(const HostFiles& files, std::vector<NetworkPort> ports, const std::string& gpu) {
   if (ports.empty()) return {};
   const bool only_one = ports.size() == 1;
   const auto nearness_of = [&](const NetworkPort& port) { return nearness(files, gpu, port.pci_address); };
-  const auto nearest = std::ranges::max(each_of(ports, nearness_of));
+  const auto nearest = std::ranges::max(transformed(ports, nearness_of));
   std::erase_if(ports, [&](const NetworkPort& port) { return nearness_of(port) != nearest; });
-  const float fastest = std::ranges::max(each_of(ports, [](const NetworkPort& port) { return total_gbps({port}); }));
+  const float fastest =
+      std::ranges::max(transformed(ports, [](const NetworkPort& port) { return total_gbps({port}); }));
   // On a flat tree every port is as near as the next, and a guess would send someone to a sound cable.
   if (nearest.first != Distance::same_pcie_switch && !only_one)
     return {.rate_gbps = fastest, .distance = nearest.first};

@@ -116,7 +116,7 @@ class GpuDescriber {
       ++links_by_end[far_end_of(link)];
     }
     if (links_by_end.contains("")) return {};
-    return each_of(links_by_end, [](const auto& each) { return NvlinkBundle{each.first, each.second}; });
+    return transformed(links_by_end, [](const auto& each) { return NvlinkBundle{each.first, each.second}; });
   }
 
   void read_grace_links() {

@@ -42,7 +42,7 @@ StepChecker::StepChecker(runtime::Job& job, const runtime::Device& device, model
       seed_(workload.spec.seed) {}
 
 std::vector<CheckedRank> StepChecker::empty_record(const std::vector<int>& ranks) const {
-  return each_of(ranks, [&](int rank) { return CheckedRank{.pool = electorate_.pool_of(rank)}; });
+  return transformed(ranks, [&](int rank) { return CheckedRank{.pool = electorate_.pool_of(rank)}; });
 }
 
 bool StepChecker::replays_every_segment() const { return electorate_.needs_replay(std::vector<Ballot>(job_.size())); }

@@ -57,12 +57,12 @@ bool record_segment(Results& results, std::vector<SegmentReport> by_rank, std::i
     const SegmentReport& first_of_group = by_rank[test.ranks[place - place % test.world_size()]];
     wrong = wrong || own.summary.first_bad_loss || own.weights_digest != first_of_group.weights_digest;
   }
-  const auto finished = each_of(by_rank, [](SegmentReport& report) { return std::move(report.steps); });
+  const auto finished = transformed(by_rank, [](SegmentReport& report) { return std::move(report.steps); });
   if (!test.summarised) {
     merge_segments(results, finished);
     return wrong;
   }
-  const auto summaries = each_of(test.ranks, [&](int rank) { return std::move(by_rank[rank].summary); });
+  const auto summaries = transformed(test.ranks, [&](int rank) { return std::move(by_rank[rank].summary); });
   const StepWindow segment =
       window_of(test, finished, steps, static_cast<double>(steps) * summaries.front().cell.mean_seconds);
   analysis::add_segment(test, segment, summaries, window_steps);

@@ -94,7 +94,7 @@ std::vector<float> Trainer::time_solo_steps(std::int64_t count) {
   std::vector<StepSample> samples(count);
   reset(1);
   timer_->run(step_alone_, samples, [&](std::size_t /*finished*/) { job_.note_progress(); });
-  return each_of(samples, &StepSample::seconds);
+  return transformed(samples, &StepSample::seconds);
 }
 
 models::Communicate Trainer::communicate() const {
@@ -162,7 +162,7 @@ std::int64_t Trainer::warm_up(const Timing& timing) {
   // Else a GPU that slows in the first segment would set the pace.
   if (samples.size() > 1)
     course_.fastest_seconds =
-        analysis::median(each_of(samples, [](const StepSample& each) -> double { return each.seconds; }));
+        analysis::median(transformed(samples, [](const StepSample& each) -> double { return each.seconds; }));
   if (timing.active_steps) return *timing.active_steps;
   if (!timing.duration_seconds && workload_.spec.shape.tiny) return default_steps;
 
@@ -226,7 +226,7 @@ double Trainer::run_segment(const LiveSegment::Place& place, std::int64_t count,
   course_.weights_digest = models::random_bits(course_.weights_digest, weights_checksum());
   const SegmentReport own{
       live_.finished(),
-      analysis::summarise(each_of(samples, &StepSample::seconds), each_of(samples, &StepSample::loss)),
+      analysis::summarise(transformed(samples, &StepSample::seconds), transformed(samples, &StepSample::loss)),
       course_.weights_digest};
   std::vector<SegmentReport> by_rank = runtime::gather(job_.control(), own);
   const bool wrong = job_.leads() && results.with([&](Results& all) {

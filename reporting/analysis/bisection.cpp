@@ -19,7 +19,7 @@ struct Flow {
 
 std::optional<double> share_of_line_rate(const std::vector<Flow>& flows) {
   if (std::ranges::count(flows, 0.0, &Flow::line_rate) > 0) return std::nullopt;
-  return mean(each_of(flows, &Flow::rate)) / mean(each_of(flows, &Flow::line_rate));
+  return mean(transformed(flows, &Flow::rate)) / mean(transformed(flows, &Flow::line_rate));
 }
 
 /// How far the unluckiest pairs are below the usual one.
@@ -47,12 +47,12 @@ std::optional<LinkFault> usually_slow_ranks(const std::vector<Flow>& rail, const
   for (const Flow& flow : rail) {
     for (const int rank : flow.ranks) by_rank[rank].push_back(flow.share);
   }
-  const ExpectedRate expected = expected_among(each_of(values_of(by_rank), median), all_limits);
+  const ExpectedRate expected = expected_among(transformed(values_of(by_rank), median), all_limits);
   const auto count_slow = [&](const std::vector<double>& shares) {
     return static_cast<double>(
         std::ranges::count_if(shares, [&](double share) { return expected.status_of(share) != Status::pass; }));
   };
-  const double slow_chance = count_slow(each_of(rail, &Flow::share)) / static_cast<double>(rail.size());
+  const double slow_chance = count_slow(transformed(rail, &Flow::share)) / static_cast<double>(rail.size());
   LinkFault fault{.kind = LinkFault::Kind::network_switch, .expected = expected};
   std::vector<double> slow_shares;
   std::vector<double> chances;  // that each rank is usually slow by bad luck
@@ -77,7 +77,7 @@ struct LeafSample {
   std::set<int> ranks;
   std::map<int, std::vector<double>> shares;  ///< by pairing
 
-  std::vector<double> means() const { return each_of(values_of(shares), mean); }
+  std::vector<double> means() const { return transformed(values_of(shares), mean); }
 };
 
 /// What a leaf keeps. Collisions make that differ between pairings, which tells how far a healthy one can stray.
@@ -116,7 +116,7 @@ LeafStandard standard_for(double ranks, const std::vector<LeafShare>& largest_fi
 
 std::map<int, LinkFault> slow_among(const std::map<int, LeafSample>& leaves, const FabricLimits& limits) {
   if (std::ssize(leaves) < limits.load.least_peer_leaves) return {};
-  std::vector<LeafShare> largest_first = each_of(values_of(leaves), share_of);
+  std::vector<LeafShare> largest_first = transformed(values_of(leaves), share_of);
   std::ranges::sort(largest_first, std::greater{}, &LeafShare::ranks);
   std::map<double, LeafStandard> by_size;
   std::map<int, LinkFault> slow;
@@ -126,7 +126,7 @@ std::map<int, LinkFault> slow_among(const std::map<int, LeafSample>& leaves, con
     if (!by_size.contains(own.ranks)) by_size[own.ranks] = standard_for(own.ranks, largest_first, limits);
     const auto& [expected, noise] = by_size.at(own.ranks);
     if (expected.status_of(own.share) != Status::pass && expected.rate - own.share > noise)
-      slow[leaf] = {LinkFault::Kind::network_switch, each_of(sample.ranks), own.share, expected};
+      slow[leaf] = {LinkFault::Kind::network_switch, to_vector(sample.ranks), own.share, expected};
   }
   return slow;
 }
@@ -155,11 +155,11 @@ class BisectionAnalysis {
     }
     const std::map<int, std::vector<int>> rails = rails_of(ranks_);
     for (const auto& [number, rail] : by_rail) {
-      found_.is_uneven |= lower_spread(each_of(rail, &Flow::share), limits_.load) > limits_.load.uneven_above;
+      found_.is_uneven |= lower_spread(transformed(rail, &Flow::share), limits_.load) > limits_.load.uneven_above;
       found_.rails.push_back(load_of_rail(number, rail));
       found_.rails.back().crossing = crossing_share(rails.at(number), rail);
     }
-    found_.share = mean(each_of(found_.rails, &RailLoad::share));
+    found_.share = mean(transformed(found_.rails, &RailLoad::share));
     return found_;
   }
 
@@ -188,7 +188,7 @@ class BisectionAnalysis {
     keep_if_any(flows, [&](const Flow& flow) {
       return !explained.contains(flow.ranks[0]) && !explained.contains(flow.ranks[1]);
     });
-    const std::vector<double> shares = each_of(flows, &Flow::share);
+    const std::vector<double> shares = transformed(flows, &Flow::share);
     std::map<int, std::vector<double>> by_leaf;
     for (const Flow& flow : flows) {
       for (const int rank : flow.ranks) {
@@ -271,7 +271,7 @@ class BisectionAnalysis {
       const std::set<int>& ranks = by_rail[all_rails][leaf].ranks;
       found_.leaves.push_back({limits_.switches[leaf].name,
                                {ranks.begin(), ranks.end()},
-                               mean(each_of(own, &Flow::share)),
+                               mean(transformed(own, &Flow::share)),
                                share_of_line_rate(own)});
     }
     const auto loss_of = [](const LinkFault& fault) {

@@ -31,7 +31,7 @@ std::vector<Series> grouped_by(Series all, const auto& key) {
 
 /// Returns the median that it took off.
 double centre(Series series) {
-  const double middle = median(each_of(series, &Observation::value));
+  const double middle = median(transformed(series, &Observation::value));
   for (Observation& each : series) each.value -= middle;
   return middle;
 }
@@ -39,7 +39,7 @@ double centre(Series series) {
 /// The same, but each loses the median of the others. Among a few, its own pull on the median would shrink the usual
 /// values and not the rare ones, which would then look rarer than they are.
 double centre_on_the_others(Series series) {
-  std::vector<double> sorted = each_of(series, &Observation::value);
+  std::vector<double> sorted = transformed(series, &Observation::value);
   std::ranges::sort(sorted);
   const std::size_t others = sorted.size() - 1;
   for (Observation& each : series) {
@@ -177,7 +177,7 @@ Levels split_levels(std::vector<Observation> observations, const std::vector<int
          grouped_by(round, [](const Observation& each) { return std::pair(each.host, each.run); })) {
       const Observation& first = host.front();
       if (host.size() < least_parts) continue;
-      const double of_fleet = median(each_of(host, &Observation::shared));
+      const double of_fleet = median(transformed(host, &Observation::shared));
       levels.hosts.push_back({first.run, first.host, first.host, centre_on_the_others(host), of_fleet});
     }
   }
@@ -191,9 +191,9 @@ std::vector<Loss> find_losses(std::vector<Observation> observations, const LossS
   const Noise noise = pooled_noise(parts, search.usual_noise);
   std::vector<Loss> losses;
   for (const Series series : parts) {
-    const Fit fit = best_fit(each_of(series, &Observation::value));
+    const Fit fit = best_fit(transformed(series, &Observation::value));
     if (!is_lasting_loss(fit, series.back().value, search.least_loss)) continue;
-    const Fit own_fit = same_shape_fit(fit, each_of(series, &Observation::own_value));
+    const Fit own_fit = same_shape_fit(fit, transformed(series, &Observation::own_value));
     if (!is_lasting_loss(own_fit, series.back().own_value(), search.least_loss)) continue;
     // A part that is far jumpier than the others is held to its own noise.
     constexpr std::size_t runs_for_own_noise = 8;

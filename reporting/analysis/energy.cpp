@@ -73,7 +73,7 @@ Figure mean_over_runs(const std::vector<RunFigures>& runs, Field field) {
 }
 
 ClockFigures figures_of_clock(const std::vector<RunFigures>& runs) {
-  const std::vector<double> seconds = each_of(runs, &RunFigures::seconds);
+  const std::vector<double> seconds = transformed(runs, &RunFigures::seconds);
   ClockFigures clock{.requested_clock_mhz = runs.front().requested_clock_mhz,
                      .clock_mhz = mean_over_runs(runs, &RunFigures::clock_mhz),
                      .runs = static_cast<int>(runs.size()),

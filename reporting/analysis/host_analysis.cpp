@@ -51,7 +51,7 @@ class LikeHosts {
       };
       PeerRules rules = limits.peer_rules;
       if (is_small(size)) rules.least_lead = limits.of_small_messages.least_shortfall();
-      peers_.push_back(find_peers(each_of(hosts, rate_of_host), rules));
+      peers_.push_back(find_peers(transformed(hosts, rate_of_host), rules));
     }
   }
 
@@ -65,7 +65,7 @@ class LikeHosts {
   void judge(HostFindings& found) const {
     const PeerGroupRate& peers = peers_[largest_];
     const auto first_rank = [](const HostHistory& host) { return host.ranks.front(); };
-    if (peers.is_in_doubt()) found.doubts.push_back({collective_, peers, each_of(hosts_, first_rank)});
+    if (peers.is_in_doubt()) found.doubts.push_back({collective_, peers, transformed(hosts_, first_rank)});
     // Only repeats of all the hosts tell a slow host from an erratic test. The hosts take them at the same time.
     const auto is_behind = [&](double rate) { return limits_.is_slow(rate, peers.rate.value); };
     const bool repeat_all = peers.is_in_doubt() || std::ranges::any_of(rates_at(largest_), is_behind);
@@ -92,7 +92,7 @@ class LikeHosts {
   }
 
   std::vector<double> rates_at(std::size_t size) const {
-    return each_of(hosts_, [&](const HostHistory& host) { return host.by_size[size].bus_bandwidth; });
+    return transformed(hosts_, [&](const HostHistory& host) { return host.by_size[size].bus_bandwidth; });
   }
 
   LinkFault standing_at(const HostHistory& host, std::size_t size) const {

@@ -13,7 +13,7 @@ LinkFault joined_fault(const Faults& faults) {
       faults, {}, [](const LinkFault& fault) { return std::pair(severity(fault.status()), fault.shortfall()); });
   std::set<int> ranks;
   for (const LinkFault& fault : faults) ranks.insert(fault.ranks.begin(), fault.ranks.end());
-  whole.ranks = each_of(ranks);
+  whole.ranks = to_vector(ranks);
   return whole;
 }
 
@@ -31,7 +31,7 @@ Faults faults_of_host(const Faults& adapters, std::size_t tested_ranks, const st
     const std::string& own = ports[adapter.ranks.front()];
     (own.empty() ? joined : by_ports[own]).push_back(adapter);
   }
-  append(joined, each_of(values_of(by_ports), joined_fault));
+  append(joined, transformed(values_of(by_ports), joined_fault));
   std::ranges::sort(joined, {}, &LinkFault::ranks);
   return joined;
 }
@@ -58,7 +58,7 @@ Faults join_faults(Faults faults, const std::vector<Rank>& ranks, const std::vec
     if (fault.kind == LinkFault::Kind::adapter) {
       adapters_by_host[{host_of(fault.ranks.front()), fault.symptom}].push_back(std::move(fault));
     } else if (fault.kind == LinkFault::Kind::network_switch) {
-      switches_by_hosts[{each_of(fault.ranks, host_of), fault.symptom}].push_back(std::move(fault));
+      switches_by_hosts[{transformed(fault.ranks, host_of), fault.symptom}].push_back(std::move(fault));
     } else {
       joined.push_back(std::move(fault));
     }
@@ -69,7 +69,7 @@ Faults join_faults(Faults faults, const std::vector<Rank>& ranks, const std::vec
   }
   for (const auto& [host, adapters] : adapters_by_host)
     append(joined, faults_of_host(adapters, tested_ranks.at(host.first), ports));
-  append(joined, each_of(values_of(switches_by_hosts), joined_fault));
+  append(joined, transformed(values_of(switches_by_hosts), joined_fault));
   return joined;
 }
 

@@ -85,7 +85,7 @@ struct DescribedPart {
 
 void add_spreads(std::vector<FactSpread>& spreads, const std::string& among, const std::vector<DescribedPart>& parts) {
   for (std::size_t fact = 0; !parts.empty() && fact < parts.front().facts.size(); ++fact) {
-    const auto values = each_of(parts, [&](const DescribedPart& part) {
+    const auto values = transformed(parts, [&](const DescribedPart& part) {
       return part.facts[fact].value.empty() ? "not read" : part.facts[fact].value;
     });
     FactSpread spread{.among = among, .name = parts.front().facts[fact].name};

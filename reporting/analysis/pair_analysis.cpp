@@ -61,7 +61,7 @@ std::vector<RankHistory> histories_of(const FabricTest& test, std::size_t ranks,
 
 void add_usual_rates(const std::vector<Rail>& rails, PairAnalysis& analysis) {
   PairFindings& found = analysis.found;
-  found.best_rates = each_of(analysis.ranks, &RankHistory::best_rate);
+  found.best_rates = transformed(analysis.ranks, &RankHistory::best_rate);
   std::vector<double> tested_rates;
   std::vector<double> known_rates;
   for (const Rail& rail : rails) {

@@ -32,7 +32,7 @@ void judge_lone_pair(const Rail& rail, PairAnalysis& analysis) {
   // With no third host to tell the ends apart, a port that came up slower than the other one does.
   if (!rail.slow_ports.empty()) {
     fault.kind = LinkFault::Kind::adapter;
-    fault.ranks = each_of(rail.slow_ports);
+    fault.ranks = to_vector(rail.slow_ports);
   }
   for (const Trial& trial : analysis.trials_on(rail)) judge_slow_path(fault, trial, analysis);
 }
@@ -183,8 +183,8 @@ class RailRates {
     for (const BlamedPart& part : blame.switches) {
       // A switch that stands for some suspects is graded by the slowest of them, and any other by its slow paths.
       const bool of_suspects = std::ranges::all_of(part.ends, [&](int rank) { return is_suspect(rank); });
-      const double rate =
-          of_suspects ? std::ranges::min(each_of(part.ends, best_rate)) : median(each_of(part.trials, &Trial::rate));
+      const double rate = of_suspects ? std::ranges::min(transformed(part.ends, best_rate))
+                                      : median(transformed(part.trials, &Trial::rate));
       found_.faults.push_back(fault_of_switch(part, rate, of_each_));
       if (of_suspects) blamed.insert(part.ends.begin(), part.ends.end());
     }

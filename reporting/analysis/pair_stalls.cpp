@@ -44,7 +44,7 @@ class RailStalls {
   }
 
   void add_fault_of_rail(const std::vector<Trial>& trials) {
-    add_fault({LinkFault::Kind::rail, rail_.ranks}, each_of(trials, [](const Trial& trial) { return &trial; }));
+    add_fault({LinkFault::Kind::rail, rail_.ranks}, transformed(trials, [](const Trial& trial) { return &trial; }));
   }
 
   /// The fault's rate is its ranks' usual one, less what the usual stalled test lost. So a partner or a switch that is
@@ -53,7 +53,7 @@ class RailStalls {
     std::vector<double> shares;
     for (const Trial* trial : trials) append(shares, analysis_.path_of(*trial).stalls);
     const auto usual_rate = [&](int rank) { return analysis_.ranks[rank].usual_rate; };
-    fault.rate = median(std::move(shares)) * median(each_of(fault.ranks, usual_rate));
+    fault.rate = median(std::move(shares)) * median(transformed(fault.ranks, usual_rate));
     fault.expected = expected_;
     fault.symptom = Symptom::stalls;
     if (fault.status() != Status::pass) analysis_.found.faults.push_back(std::move(fault));

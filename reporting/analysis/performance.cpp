@@ -126,7 +126,7 @@ std::size_t timed_steps_in_windows(const TrainingTest& test, std::size_t repeat)
 
 std::vector<double> Performance::throughputs(Excused excused) const {
   const auto most_delayed = std::ranges::max_element(repeats, {}, &Repeat::longest_delay_seconds);
-  return each_of(repeats, [&](const Repeat& repeat) {
+  return transformed(repeats, [&](const Repeat& repeat) {
     double delay = excused == Excused::isolated_steps ? repeat.isolated_delay_seconds : 0;
     if (excused == Excused::one_step && &repeat == &*most_delayed) delay = repeat.longest_delay_seconds;
     return delay == 0 ? repeat.samples_per_second : repeat.samples_per_second / (1 - delay / repeat.total_seconds);
@@ -138,7 +138,7 @@ std::optional<double> Performance::samples_per_second(Excused excused) const {
 }
 
 std::optional<double> Performance::step_seconds() const {
-  return repeats.empty() ? std::nullopt : std::optional(mean(each_of(repeats, &Repeat::step_seconds)));
+  return repeats.empty() ? std::nullopt : std::optional(mean(transformed(repeats, &Repeat::step_seconds)));
 }
 
 std::size_t timed_steps(const TrainingTest& test, std::size_t repeat) {
@@ -156,7 +156,7 @@ Performance measure(const TrainingTest& test, const Results& results, const Tren
   std::vector<std::size_t> steps_by_repeat(test.repeats());
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) steps_by_repeat[repeat] = timed_steps(test, repeat);
   const auto late = outlying_steps_by_group(test, ranks.size());
-  const auto all_late = each_of(test.outlying_steps, [](const OutlyingStep& step) { return &step; });
+  const auto all_late = transformed(test.outlying_steps, [](const OutlyingStep& step) { return &step; });
   Performance whole = measure_group({test, 0, test.ranks.size(), all_late}, steps_by_repeat, ranks, rules);
   const auto size = static_cast<std::size_t>(test.world_size());
   for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size)
@@ -166,14 +166,14 @@ Performance measure(const TrainingTest& test, const Results& results, const Tren
   if (solo.empty()) return whole;
   if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
     // Every rank waits for the slowest, and that wait is no fault of the links.
-    whole.exposed_seconds = std::max(0.0, *step - std::ranges::max(each_of(solo, median)));
+    whole.exposed_seconds = std::max(0.0, *step - std::ranges::max(transformed(solo, median)));
   }
   std::vector<double> seconds;
   for (const std::vector<double>& of_rank : solo) append(seconds, of_rank);
   const double usual_seconds = median(std::move(seconds));
   const std::map<int, double> own_seconds = solo_seconds_by_rank(test, results.probes, solo);
   const auto add_solo = [&](Performance& group) {
-    const double longest = std::ranges::max(each_of(group.ranks, [&](int rank) { return own_seconds.at(rank); }));
+    const double longest = std::ranges::max(transformed(group.ranks, [&](int rank) { return own_seconds.at(rank); }));
     group.solo_throughputs.push_back(test.workload.batch_size_per_gpu / usual_seconds);
     group.slowest_solo_throughputs.push_back(test.workload.batch_size_per_gpu / longest);
   };

@@ -19,7 +19,7 @@ double known_rate_of(const Rail& rail, double pcie_rate, const FabricLimits& lim
 Rail describe_rail(const std::vector<int>& members, const FabricTest& test, const PairAnalysis& analysis) {
   const FabricLimits& limits = analysis.limits;
   const auto usual = [&](const auto& value_of) {
-    return quantile(each_of(members, value_of), limits.usual_port_quantile);
+    return quantile(transformed(members, value_of), limits.usual_port_quantile);
   };
   const auto line_rate_of = [&](int rank) { return test.adapters.at(rank).rate_gbps * 1e9 / 8; };
   const auto route_of = [&](int rank) { return static_cast<double>(test.adapters[rank].route); };
@@ -36,7 +36,7 @@ Rail describe_rail(const std::vector<int>& members, const FabricTest& test, cons
     rail.known_rate = known_rate_of(rail, usual(pcie_rate_of), limits);
 
   const auto usual_rate = [&](int rank) { return analysis.ranks[rank].usual_rate; };
-  const PeerGroupRate peers = healthy_rate(each_of(members, usual_rate), rail.known_rate, limits);
+  const PeerGroupRate peers = healthy_rate(transformed(members, usual_rate), rail.known_rate, limits);
   rail.rate = peers.rate.value;
   for (const std::size_t at : peers.faster_few) rail.faster_few.push_back(members[at]);
   return rail;
@@ -78,7 +78,7 @@ std::vector<Rail> describe_rails(const FabricTest& test, const std::vector<Rank>
 
 PeerGroupRate peers_of_links(const std::vector<double>& rates, PeerRules rules, const ExpectedRate& limits) {
   rules.least_lead = limits.least_shortfall();
-  return find_peers(each_of(rates, [](double rate) { return Rate{.value = rate, .scatter = 0}; }), rules);
+  return find_peers(transformed(rates, [](double rate) { return Rate{.value = rate, .scatter = 0}; }), rules);
 }
 
 PeerGroupRate healthy_rate(const std::vector<double>& rates, double known, const FabricLimits& limits) {

@@ -62,7 +62,7 @@ RepeatSteps read_windows(const GroupOfTest& group, std::size_t repeat, std::size
     read.paces.push_back({test.windows[at], test.cell(at, place)});
     read.delay_seconds += test.cell(at, place).delay_seconds;
   }
-  read.usual_step_seconds = median(each_of(read.paces, &Pace::usual_seconds));
+  read.usual_step_seconds = median(transformed(read.paces, &Pace::usual_seconds));
   for (const OutlyingStep* step : group.outlying_steps) {
     const bool is_late = std::isfinite(step->loss);  // the others are kept for their loss
     if (is_late && std::cmp_equal(step->repeat, repeat)) read.late_steps.push_back(*step);
@@ -106,8 +106,8 @@ IsolatedDelays isolated_delays_of(const RepeatSteps& repeat) {
 std::optional<double> drift_of(std::span<const Pace> paces) {
   if (paces.size() < 2) return std::nullopt;
   const std::size_t tenth = std::max<std::size_t>(1, paces.size() / 10);
-  const double first = median(each_of(paces.first(tenth), &Pace::usual_seconds));
-  const double last = median(each_of(paces.last(tenth), &Pace::usual_seconds));
+  const double first = median(transformed(paces.first(tenth), &Pace::usual_seconds));
+  const double last = median(transformed(paces.last(tenth), &Pace::usual_seconds));
   return last / first - 1;
 }
 

@@ -164,7 +164,7 @@ void blame_inferred_switches(EndSearch& search, const Wiring& wiring) {
     for (const int end : island) inferred.is_above[end] = true;
     return inferred;
   };
-  blame_slow_switches(search, each_of(islands, switch_above), wiring.rules);
+  blame_slow_switches(search, transformed(islands, switch_above), wiring.rules);
 }
 
 }  // namespace gpuaccept::analysis

@@ -58,7 +58,7 @@ Settings facts_of_all(const std::map<std::string, std::pair<std::string, Setting
     for (const auto& [name, value] : part.second) values[name].insert(value);
   }
   Settings facts;
-  for (const auto& [name, distinct] : values) facts[name] = short_list(each_of(distinct));
+  for (const auto& [name, distinct] : values) facts[name] = short_list(to_vector(distinct));
   return facts;
 }
 

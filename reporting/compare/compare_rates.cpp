@@ -29,7 +29,7 @@ void add_movements(Comparison& comparison, const std::string& what, const Scale&
   };
   const analysis::Shifts shifts = analysis::find_shifts(rates, scale.least_change);
   if (shifts.common) {
-    const auto before = each_of(rates, [](const analysis::RatePair& pair) { return pair.before.value; });
+    const auto before = transformed(rates, [](const analysis::RatePair& pair) { return pair.before.value; });
     add({fmt::format("median of {}", rates.size())}, analysis::median(before), *shifts.common);
   }
   for (const auto& [place, shift] : shifts.apart) add(owners[place], rates[place].before.value, shift);
@@ -37,7 +37,7 @@ void add_movements(Comparison& comparison, const std::string& what, const Scale&
 
 /// The mean over the repeats, which is the test's figure.
 Rate throughput_rate(const analysis::Performance& test) {
-  const std::vector<double> rates = each_of(test.repeats, &analysis::Repeat::samples_per_second);
+  const std::vector<double> rates = transformed(test.repeats, &analysis::Repeat::samples_per_second);
   return {
       analysis::mean(rates),
       rates.size() < 2 ? 0 : analysis::relative_deviation(rates) / std::sqrt(static_cast<double>(rates.size() - 1))};

@@ -16,7 +16,7 @@ std::string identity_of(const Rank& rank) { return rank.gpu_uuid.empty() ? slot_
 
 analysis::Rate FileQuantity::typical() const {
   if (parts.size() == 1) return parts.begin()->second.rate;
-  return analysis::typical_rate(each_of(parts, [](const auto& part) { return part.second.rate.value; }));
+  return analysis::typical_rate(transformed(parts, [](const auto& part) { return part.second.rate.value; }));
 }
 
 std::map<std::string, FileQuantity> rates_of_file(const Evidence& evidence) {

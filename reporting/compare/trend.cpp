@@ -52,7 +52,7 @@ class TrendSearch {
     std::ranges::stable_sort(order, {}, [&](int run) { return history_.occasions[run].unix_seconds; });
     std::vector<int> place(order.size());
     for (int at = 0; at < std::ssize(order); ++at) place[order[at]] = at;
-    history_.occasions = each_of(order, [&](int run) { return std::move(history_.occasions[run]); });
+    history_.occasions = transformed(order, [&](int run) { return std::move(history_.occasions[run]); });
     for (auto& [name, measure] : history_.measures) {
       for (Observation& each : measure.observations) each.run = place[each.run];
       std::ranges::stable_sort(measure.observations, {}, &Observation::run);
@@ -128,7 +128,7 @@ class TrendSearch {
     }
     for (auto& [part, each] : found) {
       Decline& decline = each.second;
-      const std::vector<double> values = each_of(decline.points, &TrendPoint::value);
+      const std::vector<double> values = transformed(decline.points, &TrendPoint::value);
       decline.before = analysis::median({values.begin(), values.end() - decline.runs_since});
       decline.now = values.back();
       declines_[of_fleet ? whole_fleet : part].push_back(std::move(decline));
@@ -149,7 +149,7 @@ class TrendSearch {
     const Scale& scale = measure.kind.scale;
     std::vector<Observation> logarithms = measure.observations;
     for (Observation& each : logarithms) each.value = (scale.more_is_better ? 1 : -1) * std::log(each.value);
-    const std::vector<int> days = each_of(history_.occasions, [](const History::Occasion& each) {
+    const std::vector<int> days = transformed(history_.occasions, [](const History::Occasion& each) {
       return static_cast<int>(std::max(0.0, each.unix_seconds) / day_seconds);
     });
     const analysis::Levels levels = analysis::split_levels(std::move(logarithms), days);
@@ -173,8 +173,8 @@ class TrendSearch {
       if (rates.size() < 2) continue;
       together.push_back({.run = key.second,
                           .part = key.first,
-                          .value = analysis::mean(each_of(rates, &Observation::value)),
-                          .shared = analysis::mean(each_of(rates, &Observation::shared))});
+                          .value = analysis::mean(transformed(rates, &Observation::value)),
+                          .shared = analysis::mean(transformed(rates, &Observation::shared))});
     }
     add_relative_losses("all its arithmetic", {"", least_gpu_change}, together, 0.5,
                         false_parts * static_cast<double>(history_.measures.size() + 1) / 2);

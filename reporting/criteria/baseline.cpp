@@ -195,7 +195,7 @@ std::string accepted_parts_toml(const Baseline& baseline) {
   std::string text =
       baseline.hosts.empty() ? "" : "\n# 'check-node' holds each host and each GPU to its own line.\n[hosts]\n";
   for (const auto& [name, host] : baseline.hosts) {
-    const auto figures = each_of(
+    const auto figures = transformed(
         host.figures, [](const auto& each) { return fmt::format("{} = {}", toml_string(each.first), each.second); });
     text += fmt::format("{} = {{ gpus = {}, port_gbps = [{}]{} }}\n", toml_string(name), host.gpus,
                         joined(host.port_gbps, ", "),
@@ -203,7 +203,7 @@ std::string accepted_parts_toml(const Baseline& baseline) {
   }
   if (!baseline.gpus.empty()) text += "\n[gpus]\n";
   for (const auto& [serial, gpu] : baseline.gpus) {
-    const auto rates = each_of(gpu.rates, [](const auto& each) {
+    const auto rates = transformed(gpu.rates, [](const auto& each) {
       return fmt::format("{} = {}", is_released_key(each.first) ? each.first : toml_string(each.first), each.second);
     });
     text += fmt::format("{} = {{ size = {}, {}rates = {{ {} }} }}\n", toml_string(serial), toml_string(gpu.size),

@@ -32,7 +32,7 @@ std::string gpu_key(std::string_view name) {
 }
 
 std::vector<std::string> strings_of(const toml::array& array) {
-  return each_of(array, [](const toml::node& element) { return element.value_or(std::string()); });
+  return transformed(array, [](const toml::node& element) { return element.value_or(std::string()); });
 }
 
 std::map<std::string, double> rates_in(const toml::table* table) {

@@ -59,7 +59,7 @@ std::vector<std::string> ordered_hosts(const toml::node& node) {
   std::set<std::string> hosts;
   try {
     for (const std::string& host :
-         expand_host_list(lists == nullptr ? text_of(node) : joined(each_of(*lists, text_of), ",")))
+         expand_host_list(lists == nullptr ? text_of(node) : joined(transformed(*lists, text_of), ",")))
       hosts.insert(node_name(host));
   } catch (const InputError& error) {
     refuse_at(node, fmt::format("hosts is not a Slurm host list such as \"node[01-64]\": {}", error.what()));

@@ -89,7 +89,7 @@ std::string to_toml(const Waivers& waivers) {
 Waivers waivers_in(const toml::node& node, const std::vector<std::string>& check_ids) {
   if (node.is_table()) return {waiver_in(*node.as_table(), check_ids)};
   if (!node.is_array_of_tables()) refuse_at(node, how_to_begin);
-  return each_of(*node.as_array(), [&](const toml::node& each) { return waiver_in(*each.as_table(), check_ids); });
+  return transformed(*node.as_array(), [&](const toml::node& each) { return waiver_in(*each.as_table(), check_ids); });
 }
 
 Waivers read_waivers(std::string_view toml_bytes, const std::string& file, const std::vector<std::string>& check_ids) {

@@ -70,12 +70,12 @@ void add_tests_of_runs(TestList& list, const Evidence& evidence, const analysis:
       is_retest = is_retest || (accepted_in.contains(host) && accepted_in.at(host) != job);
     }
     auto joules = std::async(launch_for(results), [&] {
-                    return each_of(results.training, [&](const TrainingTest& test) {
+                    return transformed(results.training, [&](const TrainingTest& test) {
                       return analysis::joules_per_sample(results, test);
                     });
                   }).share();
-    std::vector<Performance> measured_tests =
-        each_of(results.training, [&](const TrainingTest& test) { return analysis::measure(test, results, rules); });
+    std::vector<Performance> measured_tests = transformed(
+        results.training, [&](const TrainingTest& test) { return analysis::measure(test, results, rules); });
     for (std::size_t at = 0; at < results.training.size(); ++at) {
       const TrainingTest& test = results.training[at];
       if (!run->continued_in.empty() && !ran_to_the_end(test)) continue;  // a later attempt ran it again

@@ -269,7 +269,7 @@ std::vector<Finding> findings_of(const Diagnosis& logs, const Policy& policy) {
 std::vector<PartResult> rows_of_findings(std::vector<Finding> findings, std::size_t logged_hosts) {
   std::ranges::stable_sort(findings, {},
                            [](const Finding& each) { return std::pair(-urgency(each), std::string_view(each.id)); });
-  return each_of(findings, [&](const Finding& finding) { return row_of(finding, logged_hosts); });
+  return transformed(findings, [&](const Finding& finding) { return row_of(finding, logged_hosts); });
 }
 
 }  // namespace gpuaccept::acceptance

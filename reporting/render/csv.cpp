@@ -288,7 +288,7 @@ void write_parts_table(const Verdict& verdict, const ResultsByFile& results, con
 
 /// "NCCL_ALGO=Ring NCCL_PROTO=LL"
 std::string settings_text(const std::map<std::string, std::string>& settings) {
-  return joined(each_of(settings, [](const auto& each) { return each.first + "=" + each.second; }), " ");
+  return joined(transformed(settings, [](const auto& each) { return each.first + "=" + each.second; }), " ");
 }
 
 /// A test has the name that its own file gives it, so that `file` and `test` join this table to the measurements.

@@ -113,7 +113,7 @@ std::string part_gauges(const std::vector<PartFigures>& parts) {
       }
     }
   }
-  return joined(each_of(of_gpus, &Gauge::text), "") + host_rates.text() + host_errors.text();
+  return joined(transformed(of_gpus, &Gauge::text), "") + host_rates.text() + host_errors.text();
 }
 
 }  // namespace

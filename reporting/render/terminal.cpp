@@ -161,7 +161,7 @@ void add_advice(Page& page, const Verdict& verdict) {
     const bool has_named_faults =
         std::ranges::any_of(check.faults, [&](const std::string& id) { return id != check.id; });
     if (status == Status::fail && has_named_faults)
-      page.paragraph("Faults: " + short_list(each_of(check.faults)), "  ");
+      page.paragraph("Faults: " + short_list(to_vector(check.faults)), "  ");
     if (!check.advice.empty() && !repeated) page.paragraph(check.advice, "  ");
     given.insert(check.advice);
   }

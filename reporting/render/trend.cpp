@@ -47,7 +47,7 @@ std::string to_json(const Trend& trend) {
                 {"changes", Json::array()},
                 {"notes", trend.notes}};
   for (const DecliningPart& part : trend.culprits) {
-    const auto declines = each_of(part.declines, [](const Decline& each) {
+    const auto declines = transformed(part.declines, [](const Decline& each) {
       return Json{{"measure", each.measure}, {"unit", each.unit},   {"before", each.before},        {"now", each.now},
                   {"change", each.change},   {"since", each.since}, {"runs_since", each.runs_since}};
     });

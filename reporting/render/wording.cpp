@@ -54,7 +54,7 @@ std::vector<const Check*> most_urgent_first(const Verdict& verdict) {
     const std::size_t breadth = names_parts ? std::max(hosts, check.ranks().size()) : SIZE_MAX;
     in_order.emplace(std::tuple(-urgency, check.explained, breadth), &check);
   }
-  return each_of(in_order, [](const auto& entry) { return entry.second; });
+  return transformed(in_order, [](const auto& entry) { return entry.second; });
 }
 
 std::vector<std::string> ids_with(const Verdict& verdict, Status status, bool optional_too) {

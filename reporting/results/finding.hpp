@@ -37,7 +37,7 @@ struct LoggedPart {
   static constexpr void fields(auto& field) { field.others(&LoggedPart::host, &LoggedPart::name); }
 };
 
-inline auto labels_of(const std::vector<LoggedPart>& parts) { return each_of(parts, &LoggedPart::label); }
+inline auto labels_of(const std::vector<LoggedPart>& parts) { return transformed(parts, &LoggedPart::label); }
 
 /// Every sighting of one kind of fault. All text is valid UTF-8 without control characters.
 struct Finding {

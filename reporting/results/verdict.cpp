@@ -108,7 +108,7 @@ DrainAdvice drain_advice(const Verdict& verdict) {
   }
   std::map<std::set<std::string>, std::set<std::string>> hosts_by_reasons;
   for (const auto& [host, checks] : failures_by_host) hosts_by_reasons[checks].insert(host);
-  const std::vector<std::string> nodes = each_of(verdict.nodes, &Node::name);
+  const std::vector<std::string> nodes = transformed(verdict.nodes, &Node::name);
   std::vector<std::string> all;
   std::map<std::set<std::string>, std::vector<std::string>> by_reasons;
   for (const auto& [checks, hosts] : hosts_by_reasons) {

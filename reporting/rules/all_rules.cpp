@@ -38,7 +38,8 @@ Policy parse_policy(std::string_view toml_bytes, const std::string& file) {
 }
 
 Waivers parse_waivers(std::string_view toml_bytes, const std::string& file) {
-  return read_waivers(toml_bytes, file, each_of(rules::all, [](const Rule* rule) { return std::string(rule->id); }));
+  return read_waivers(toml_bytes, file,
+                      transformed(rules::all, [](const Rule* rule) { return std::string(rule->id); }));
 }
 
 std::string to_toml(const Policy& policy) { return policy.to_toml(policy_sections()); }

@@ -191,7 +191,7 @@ Grades burn_formats_of(const Results& results, const Criteria& /*criteria*/) {
     // Which Blackwell GPUs get these two depends on the release of cuBLAS.
     const bool has_block_scales = format == "mxfp8" || format == "nvfp4";
     grades.add({.required = !has_block_scales,
-                .part = part_of_ranks(Part::Kind::gpu, results, each_of(tallies, &ProductTally::rank)),
+                .part = part_of_ranks(Part::Kind::gpu, results, transformed(tallies, &ProductTally::rank)),
                 .detail = fmt::format("{} was refused on {}: {}", format, counted(tallies.size(), "GPU"),
                                       tallies.front()->refusal),
                 .advice = "Nothing was multiplied in that format. Rerun with a later release of cuBLAS."});

@@ -344,7 +344,7 @@ Grades fingerprints_against(const Run& run, const Votes& votes) {
               .source = Source::ours,
               .detail = "the fingerprints are those of the other hosts",
               .conditions = {.quantity = std::string(fingerprints)},
-              .ranks = each_of(compared)});
+              .ranks = to_vector(compared)});
   return grades;
 }
 

@@ -114,7 +114,7 @@ bool excludes_nvls(const std::string& variables) {
 }  // namespace
 
 std::vector<PathLimits> usual_paths(const Results& results) {
-  std::vector<PathLimits> paths = each_of(results.paths, limits_of);
+  std::vector<PathLimits> paths = transformed(results.paths, limits_of);
   paths.resize(results.ranks.size());
   std::map<std::pair<std::string_view, int>, std::vector<std::size_t>> by_slot;
   for (std::size_t rank = 0; rank < paths.size(); ++rank)
@@ -123,7 +123,7 @@ std::vector<PathLimits> usual_paths(const Results& results) {
     for (const auto limit : {&PathLimits::own_link_gb_per_second, &PathLimits::narrowest_link_gb_per_second,
                              &PathLimits::nvlinks_to_peer}) {
       const double usual =
-          analysis::upper_quartile(each_of(ranks, [&](std::size_t rank) { return paths[rank].*limit; }));
+          analysis::upper_quartile(transformed(ranks, [&](std::size_t rank) { return paths[rank].*limit; }));
       for (const std::size_t rank : ranks) paths[rank].*limit = usual;
     }
   }

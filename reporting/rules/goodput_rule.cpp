@@ -107,7 +107,7 @@ class LossAccount {
       }
     }
     for (const auto& [start_seconds, readings] : later_) {
-      const auto rates = each_of(readings, [](const auto& each) { return each.second.typical; });
+      const auto rates = transformed(readings, [](const auto& each) { return each.second.typical; });
       usual_rates_[start_seconds] = analysis::find_peers(rates, peer_rules_).rate.value;
     }
   }
@@ -127,7 +127,7 @@ class LossAccount {
     for (; warm + 1 != paces.end() && warming_seconds > warm->total_seconds(); ++warm)
       warming_seconds -= warm->total_seconds();
     const Pace& best = *std::ranges::min_element(warm, paces.end(), {}, &Pace::usual_seconds);
-    std::vector<double> fast = each_of(paces, &Pace::usual_seconds);
+    std::vector<double> fast = transformed(paces, &Pace::usual_seconds);
     std::erase_if(fast, [&](double seconds) { return seconds > wander * best.usual_seconds(); });
     const double full_seconds = analysis::median(fast);
 

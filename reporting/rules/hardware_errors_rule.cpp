@@ -91,7 +91,7 @@ Grades health_not_checked(const Diagnosis& logs) {
   for (const InputSummary& input : logs.inputs) {
     for (const std::string& field : input.not_understood) not_understood.push_back(input.file + ": " + field);
     if (!input.skipped.empty())
-      left_open.push_back(input.file + ": DCGM skipped " + short_list(each_of(input.skipped), 8));
+      left_open.push_back(input.file + ": DCGM skipped " + short_list(to_vector(input.skipped), 8));
     if (input.telemetry && std::ranges::any_of(input.telemetry->gpus, may_be_saving_power))
       left_open.push_back(input.file + ": a PCIe link has half its lanes at rest, so read it under load");
   }

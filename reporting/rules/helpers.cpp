@@ -52,7 +52,7 @@ Grades grades_of_groups(const analysis::Performance& test, const Case& the_case,
     if (row.value) values.push_back(*row.value);
     if (severity(row.status) > severity(Status::pass)) {
       row.part = part_of_group(group);
-      if (falls_short(row.status)) row.detail.insert(0, slurm_host_list(each_of(group.hosts)) + ": ");
+      if (falls_short(row.status)) row.detail.insert(0, slurm_host_list(to_vector(group.hosts)) + ": ");
       grades.add(std::move(row));
       continue;
     }

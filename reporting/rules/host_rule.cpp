@@ -67,7 +67,7 @@ class HostPeers {
       std::map<std::string, std::vector<const HostFigure*>> by_key;
       for (const HostInventory* host : alike) {
         for (const auto& [key, own] : figures[host->host])
-          append(by_key[key], each_of(own, [](const HostFigure& each) { return &each; }));
+          append(by_key[key], transformed(own, [](const HostFigure& each) { return &each; }));
       }
       for (const auto& [key, all] : by_key) add_rate({make, key}, all, *alike.front(), policy);
     }
@@ -87,17 +87,18 @@ class HostPeers {
  private:
   void add_settings(const std::string& make, const std::vector<const HostInventory*>& alike) {
     for (std::size_t at = 0; at < compared_settings.size(); ++at) {
-      std::vector<analysis::Variant> variants = analysis::variants_of(each_of(alike, compared_settings.at(at).second));
+      std::vector<analysis::Variant> variants =
+          analysis::variants_of(transformed(alike, compared_settings.at(at).second));
       const std::size_t most = variants.empty() ? 0 : variants.front().members.size();
       std::erase_if(variants, [&](const analysis::Variant& each) { return each.members.size() < most; });
-      settings_[make].at(at) = joined(each_of(variants, &analysis::Variant::value), "' or '");
+      settings_[make].at(at) = joined(transformed(variants, &analysis::Variant::value), "' or '");
     }
   }
 
   void add_rate(const std::pair<std::string, std::string>& group, const std::vector<const HostFigure*>& all,
                 const HostInventory& any_host, const Policy& policy) {
     std::vector<analysis::Rate> rates =
-        each_of(all, [](const HostFigure* each) { return analysis::Rate{each->value}; });
+        transformed(all, [](const HostFigure* each) { return analysis::Rate{each->value}; });
     std::ranges::sort(rates, {}, &analysis::Rate::value);
     // Some hosts have more memory or more drives by design, so for those the usual amount is the reference.
     analysis::PeerGroupRate peers{.rate = rates[rates.size() / 2]};
@@ -211,7 +212,7 @@ Grades hosts_by_themselves(const Results& results, const Criteria& criteria) {
 
 Grades hosts_among_files(const Evidence& evidence, const Criteria& criteria) {
   const std::vector<const Run*> runs = in_order_of_time(evidence);
-  const HostPeers peers(each_of(runs, [](const Run* run) { return &run->results; }), criteria.policy);
+  const HostPeers peers(transformed(runs, [](const Run* run) { return &run->results; }), criteria.policy);
   Grades grades;
   for (const Run* run : runs) {
     Grades own = HostJudgement(run->results, peers, criteria).judge();

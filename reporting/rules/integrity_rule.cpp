@@ -113,7 +113,7 @@ std::vector<Part> sources_of(std::vector<WrongResult>& results_in_error, const R
     const auto is_inside = [&](const Part& smaller) { return std::ranges::includes(group.ranks, smaller.ranks); };
     if (std::ranges::none_of(parts, is_inside)) parts.push_back(group);
   }
-  if (!culprits.empty()) parts.insert(parts.begin(), part_of_ranks(Part::Kind::gpu, results, each_of(culprits)));
+  if (!culprits.empty()) parts.insert(parts.begin(), part_of_ranks(Part::Kind::gpu, results, to_vector(culprits)));
   return parts;
 }
 
@@ -154,7 +154,7 @@ Grades wrong_collectives_after(const Results& results, const TrainingTest& test,
     if (senders.size() == 1 && test.world_size() > 2) senders.begin()->second = -1;
     const auto& [step, collective, first_rank] = exchange;
     wrong.push_back(wrong_result_of(
-        collective, senders, each_of(group_with(test, first_rank)),
+        collective, senders, to_vector(group_with(test, first_rank)),
         fmt::format("the {} gave wrong values after step {} of {}", name_of(collective), step, test.name)));
   }
   Grades grades;

@@ -44,7 +44,7 @@ Grades InventoryRemarks::rows_on(const Results& results, const std::set<std::str
   Grades grades;
   std::map<std::pair<Status, std::string_view>, std::size_t> places;  // in `grades`, by the remark's words
   std::vector<std::vector<std::string>> gpus;                         // [place]
-  for (const std::string& host : wanted == nullptr ? keys_of(by_host_) : each_of(*wanted)) {
+  for (const std::string& host : wanted == nullptr ? keys_of(by_host_) : to_vector(*wanted)) {
     if (!by_host_.contains(host)) continue;
     for (const auto& [fault, what, advice, gpu] : by_host_.at(host)) {
       const auto [place, is_new] = places.try_emplace({fault.status, what}, gpus.size());
@@ -67,7 +67,7 @@ Grades InventoryRemarks::rows_on(const Results& results, const std::set<std::str
   }
   for (std::size_t place = 0; place < gpus.size(); ++place) {
     PartResult& row = grades.rows[place];
-    std::string where = slurm_host_list(each_of(row.part.hosts));
+    std::string where = slurm_host_list(to_vector(row.part.hosts));
     if (gpus[place].size() == 1) where = gpus[place].front();
     if (gpus[place].size() > 1) where = fmt::format("{} GPUs of {}", gpus[place].size(), where);
     row.detail.insert(0, where + ": ");

@@ -32,7 +32,7 @@ class FleetComparison {
   template <typename Part, typename Value>
   void note_odd_ones(Status status, const std::vector<Part>& parts, std::string_view name, Value value_of,
                      std::string_view advice) {
-    const std::vector<std::string> values = each_of(parts, value_of);
+    const std::vector<std::string> values = transformed(parts, value_of);
     const std::vector<analysis::Variant> all = analysis::variants_of(values);
     for (const analysis::Variant& odd : analysis::odd_ones_out(values)) {
       const std::string& other = all[odd.value == all[0].value ? 1 : 0].value;
@@ -124,7 +124,7 @@ class FleetComparison {
     const auto ports_up = [&](const HostInventory* host) {
       return std::ranges::count_if(host->*list, &NetworkPort::active);
     };
-    const std::ptrdiff_t usually_up = usual_of(each_of(hosts, ports_up));
+    const std::ptrdiff_t usually_up = usual_of(transformed(hosts, ports_up));
     std::map<std::string, std::vector<float>> rates_up;  // by the port's name
     for (const HostInventory* host : hosts) {
       for (const NetworkPort& port : host->*list) {
@@ -163,8 +163,8 @@ class FleetComparison {
             host, port.firmware);
     }
     for (const auto& [part, values] : by_part) {
-      const std::vector<analysis::Variant> all = analysis::variants_of(each_of(values, &HostValue::second));
-      for (const analysis::Variant& odd : analysis::odd_ones_out(each_of(values, &HostValue::second))) {
+      const std::vector<analysis::Variant> all = analysis::variants_of(transformed(values, &HostValue::second));
+      for (const analysis::Variant& odd : analysis::odd_ones_out(transformed(values, &HostValue::second))) {
         const std::string& other = all[odd.value == all[0].value ? 1 : 0].value;
         for (const std::size_t member : odd.members)
           remarks_.note({Status::warn, "unlike_peers"}, *values[member].first,

@@ -231,7 +231,7 @@ Grades passthrough_of(const Results& results, const Criteria& /*criteria*/) {
 }
 
 std::set<std::string> inventoried_hosts(const Results& results) {
-  const std::vector<std::string> hosts = each_of(results.inventory.hosts, &HostInventory::host);
+  const std::vector<std::string> hosts = transformed(results.inventory.hosts, &HostInventory::host);
   return {hosts.begin(), hosts.end()};
 }
 
@@ -313,7 +313,7 @@ Grades judge_inventory(const Results& results, const Criteria& criteria) {
   InventoryJudgement judgement(fleet);
   Grades grades;
   if (const OptionalCount expected = results.inventory.expected_gpus)
-    grades = judgement.count_gpus(each_of(fleet.hosts, [](const HostInventory& host) { return &host; }), *expected);
+    grades = judgement.count_gpus(transformed(fleet.hosts, [](const HostInventory& host) { return &host; }), *expected);
   grades.add(judgement.rows_on(results, inventoried_hosts(results)));
   return grades;
 }

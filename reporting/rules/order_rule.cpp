@@ -74,8 +74,8 @@ std::ptrdiff_t adapters_reaching(const std::vector<NetworkPort>& ports, double g
 /// As far as the order goes, so "580" equals "580.95.05".
 std::strong_ordering compare_versions(const std::string& found, const std::string& ordered) {
   const auto numbers = [](const std::string& version) {
-    return each_of(split(version, '.'),
-                   [](const std::string& part) { return std::strtoll(part.c_str(), nullptr, 10); });
+    return transformed(split(version, '.'),
+                       [](const std::string& part) { return std::strtoll(part.c_str(), nullptr, 10); });
   };
   auto own = numbers(found);
   own.resize(numbers(ordered).size());
@@ -238,7 +238,7 @@ Grades delivery_in_logs(const Case& the_case) {
     std::erase_if(row.part.hosts, [&](const auto& name) { return files.contains(name); });
   if (!absent.empty()) {
     grades.add({.part = {Part::Kind::host, absent},
-                .detail = "in the order, but not named in these files: " + slurm_host_list(each_of(absent)),
+                .detail = "in the order, but not named in these files: " + slurm_host_list(to_vector(absent)),
                 .advice = "Ask all the hosts with pdsh or clush, which put each one's name before its lines."});
   }
   return grades;

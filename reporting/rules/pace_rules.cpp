@@ -84,7 +84,7 @@ Grades stalls_in(const Results& results, const Criteria& criteria) {
   const Threshold recurring = criteria.policy.threshold(stalled_rounds);
   const Threshold costly = criteria.policy.threshold(stalls_fail);
   // What every GPU does is the probe's own noise, unless it is costly.
-  const double usual = analysis::median(each_of(gpus, &GpuStalls::weight));
+  const double usual = analysis::median(transformed(gpus, &GpuStalls::weight));
   const double noise_rounds = criteria.policy.value(usual_stalls) * usual;
   const auto late_once = static_cast<double>(std::ranges::count(gpus, 1.0, &GpuStalls::weight));
   GpuGrades rows;

@@ -147,7 +147,7 @@ ComparedGroups compare_groups(const Performance& test, const analysis::PeerRules
   ComparedGroups compared;
   for (std::size_t repeat = 0; repeat < test.repeats.size(); ++repeat) {
     // A group must be behind in every repeat, which already allows for their scatter.
-    const std::vector<analysis::Rate> rates = each_of(test.groups, [&](const Performance& group) {
+    const std::vector<analysis::Rate> rates = transformed(test.groups, [&](const Performance& group) {
       return analysis::Rate{.value = group.repeats[repeat].samples_per_second, .scatter = 0};
     });
     const analysis::PeerGroupRate peers = analysis::find_peers(rates, rules);

@@ -146,7 +146,7 @@ Grades storage_of(const Results& results, const Criteria& criteria) {
   const std::string_view whose = folders.all_are_local() ? "the folder is not shared; the hosts' own" : "all hosts";
   grades.add({.status = Status::pass,
               .detail = fmt::format("every file read back right; {} together: {}", whose, joined(totals, ", ")),
-              .ranks = each_of(tested)});
+              .ranks = to_vector(tested)});
   return grades;
 }
 

@@ -124,7 +124,9 @@ bool are_peers(const ProbeKind& kind, const std::string& gpu_name) {
 }
 
 std::vector<PeerGroup> peer_groups(const Results& results, const ProbeKind& kind) {
-  std::vector<PeerGroup> groups = each_of(results.ranks, [](const Rank& rank) { return PeerGroup{rank.gpu_name, 0}; });
+  std::vector<PeerGroup> groups = transformed(results.ranks, [](const Rank& rank) {
+    return PeerGroup{rank.gpu_name, 0};
+  });
   if (kind.part != GpuPart::host_link) return groups;
   const std::vector<PathLimits> paths = usual_paths(results);
   for (std::size_t rank = 0; rank < paths.size(); ++rank)
@@ -203,7 +205,7 @@ std::vector<FloorComparison> review_floors(const Results& results, const analysi
 std::vector<FloorComparison> review_ordered_rate(const analysis::Measure& measure, const Order& order) {
   const std::optional<ProbeExpectation> ordered = ordered_in_probe(*measure.kind, measure.size, order);
   if (!ordered) return {};
-  return each_of(keys_of(measure.first), [&](int rank) {
+  return transformed(keys_of(measure.first), [&](int rank) {
     return FloorComparison{rank, better_rate_of(rank, measure), *ordered};
   });
 }

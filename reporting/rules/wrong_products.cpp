@@ -94,7 +94,7 @@ class FormatBlame {
   }
 
   Part group_of(const Tallies& tallies) const {
-    return part_of_ranks(Part::Kind::group, results_, each_of(tallies, &ProductTally::rank));
+    return part_of_ranks(Part::Kind::group, results_, transformed(tallies, &ProductTally::rank));
   }
 
   PartResult row_of_all(const Tallies& peers, Status status, std::string_view what) const {

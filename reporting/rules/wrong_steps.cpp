@@ -23,7 +23,7 @@ std::string steps_in_words(const WrongSteps& steps, std::int64_t count = 0) {
   constexpr std::size_t most_shown = 5;
   std::set<std::int64_t> numbers;
   for (const WrongStep* wrong : steps) numbers.insert(wrong->step);
-  std::vector<std::int64_t> shown = each_of(numbers);
+  std::vector<std::int64_t> shown = to_vector(numbers);
   shown.resize(std::min(shown.size(), most_shown));
   const std::int64_t rest = std::max(count, std::ssize(numbers)) - std::ssize(shown);
   return fmt::format("step{} {}{}", shown.size() == 1 && rest == 0 ? "" : "s", joined(shown, ", "),
@@ -145,7 +145,7 @@ class WrongStepSearch {
   }
 
   void add_tie(const WrongSteps& steps) {
-    const std::vector<int> ranks = each_of(steps, &WrongStep::rank);
+    const std::vector<int> ranks = transformed(steps, &WrongStep::rank);
     grades_.add(failure(
         part_in_doubt(ranks), "wrong.step",
         fmt::format("like GPUs computed different gradients in {} of {}, and each repeated its own, so no majority "
@@ -173,7 +173,7 @@ class WrongStepSearch {
     }
     const auto is_of_odd_replica = [&](const WrongStep* wrong) { return odd_replicas.contains(wrong->rank); };
     const bool only_replicas = std::ranges::all_of(steps, is_of_odd_replica);
-    const Part part = part_in_doubt(only_replicas ? each_of(odd_replicas) : each_of(group_with(test_, first_rank)));
+    const Part part = part_in_doubt(only_replicas ? to_vector(odd_replicas) : to_vector(group_with(test_, first_rank)));
     std::string what = "a collective gave wrong values under load";
     if (only_replicas) {
       what = odd_replicas.size() == 1 ? name_of_rank(results_, *odd_replicas.begin()) + ", was unlike its replicas"
@@ -227,7 +227,7 @@ Conditions conditions_of_wrong_collective(const Results& results, const Training
     seconds += share * (window.end_seconds - window.start_seconds);
     step -= window.steps;
   }
-  const Part group = part_of_ranks(Part::Kind::group, results, each_of(group_with(test, test.ranks.front())));
+  const Part group = part_of_ranks(Part::Kind::group, results, to_vector(group_with(test, test.ranks.front())));
   return {.across_hosts = group.hosts.size() > 1,
           .load_seconds = policy.value(coverage_limits::share_to_show) * seconds,
           .measurements = {training_on(test.workload)}};

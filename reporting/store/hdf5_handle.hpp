@@ -77,7 +77,7 @@ namespace gpuaccept::store {
 
 /// Tables are read and written through pointers, so that records from many lists can form one without being copied.
 auto rows_of(auto& records) {
-  return each_of(records, [](auto& record) { return &record; });
+  return transformed(records, [](auto& record) { return &record; });
 }
 
 /// The layout of a table that holds a list for each rank, or for each host.

@@ -49,7 +49,7 @@ Writer Writer::group(const std::string& name) const {
 Writer Writer::with(const Coordinates& coordinates) const {
   Writer same(group_, ".");
   auto valid = std::make_shared<Coordinates>(coordinates);
-  for (auto& [name, texts] : valid->texts) texts = each_of(texts, valid_utf8);
+  for (auto& [name, texts] : valid->texts) texts = transformed(texts, valid_utf8);
   same.coordinates_ = std::move(valid);
   return same;
 }
@@ -63,7 +63,7 @@ void Writer::axis(const std::string& name, const std::vector<int>& labels) {
   axes_.emplace(name, Axis{std::move(scale), labels.size()});
   if (!coordinates_ || name != coordinates_->axis) return;
   for (const auto& [coordinate, texts] : coordinates_->texts)
-    dataset(coordinate, each_of(labels, [&all = texts](int label) { return all.at(label).c_str(); }), {name});
+    dataset(coordinate, transformed(labels, [&all = texts](int label) { return all.at(label).c_str(); }), {name});
   attribute("coordinates", joined(keys_of(coordinates_->texts), " "));
 }
 
@@ -75,8 +75,8 @@ void Writer::axis(const std::string& name, std::size_t length) {
 
 void Writer::dataset(const std::string& name, const std::vector<std::string>& texts, const Axes& axes,
                      const std::string& /*units*/) const {
-  const std::vector<std::string> valid = each_of(texts, valid_utf8);
-  dataset(name, each_of(valid, [](const std::string& text) { return text.c_str(); }), axes);
+  const std::vector<std::string> valid = transformed(texts, valid_utf8);
+  dataset(name, transformed(valid, [](const std::string& text) { return text.c_str(); }), axes);
 }
 
 void Writer::dataset(const std::string& name, const std::vector<const char*>& texts, const Axes& axes) const {
@@ -100,7 +100,7 @@ Handle Writer::create(const std::string& name, hid_t type, const void* values,
   const int rank = static_cast<int>(shape.size());
   const bool empty = std::ranges::count(shape, hsize_t{0}) > 0;
   // h5repack 1.10 cannot compress an empty dataset unless that has chunks already, and so room to grow.
-  const auto most = each_of(shape, [](hsize_t length) { return length == 0 ? H5S_UNLIMITED : length; });
+  const auto most = transformed(shape, [](hsize_t length) { return length == 0 ? H5S_UNLIMITED : length; });
   const Handle space(H5Screate_simple(rank, shape.data(), most.data()), name);
   const Handle layout(H5Pcreate(H5P_DATASET_CREATE), name);
   const bool numbers = H5Tget_class(type) != H5T_STRING;
@@ -116,7 +116,7 @@ Handle Writer::create(const std::string& name, hid_t type, const void* values,
 
 Handle Writer::write(const std::string& name, hid_t type, const void* values, std::size_t count,
                      const Axes& axes) const {
-  const auto shape = each_of(axes, [&](const std::string& along) { return axes_.at(along).length; });
+  const auto shape = transformed(axes, [&](const std::string& along) { return axes_.at(along).length; });
   if (std::accumulate(shape.begin(), shape.end(), hsize_t{1}, std::multiplies()) != count) {
     throw std::logic_error("the " + std::to_string(count) + " values of " + name + " do not fill its axes");
   }

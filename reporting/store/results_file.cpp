@@ -31,7 +31,7 @@ void write_provenance(const h5::Writer& root, const Provenance& provenance) {
   for (const auto& [prefix, map] : prefixed_maps) {
     for (const auto& [name, value] : provenance.*map) root.attribute(std::string(prefix) + name, value);
   }
-  const auto variables = each_of(provenance.environment, [](const auto& each) {
+  const auto variables = transformed(provenance.environment, [](const auto& each) {
     return Variable{each.first, each.second};
   });
   write_table(root.group("environment"), "variable", variables);
@@ -55,7 +55,8 @@ void write_groups(const h5::Writer& attempt, const Results& results, Purpose pur
   attempt.attribute("complete", int{results.complete});
   write_table(attempt.group("ranks"), "rank", results.ranks).attribute("coordinates", "gpu_uuid host");
   const h5::Coordinates of_ranks{
-      "rank", {{"host", each_of(results.ranks, &Rank::host)}, {"gpu_uuid", each_of(results.ranks, &Rank::gpu_uuid)}}};
+      "rank",
+      {{"host", transformed(results.ranks, &Rank::host)}, {"gpu_uuid", transformed(results.ranks, &Rank::gpu_uuid)}}};
   const h5::Writer root = attempt.with(purpose == Purpose::results ? of_ranks : h5::Coordinates{});
   if (!results.phases.empty()) write_table(root.group("phases"), "phase", results.phases);
   if (!results.alerts.empty()) write_table(root.group("alerts"), "alert", results.alerts);
@@ -110,7 +111,7 @@ Results read_groups(const Group& attempt) {
 }
 
 void write_checks(h5::Writer& group, const std::vector<Check>& checks) {
-  const auto column = [&](const char* name, auto field) { group.dataset(name, each_of(checks, field), {"check"}); };
+  const auto column = [&](const char* name, auto field) { group.dataset(name, transformed(checks, field), {"check"}); };
   group.axis("check", checks.size());
   column("id", &Check::id);
   column("test", &Check::test);

@@ -42,7 +42,7 @@ struct FieldWriter {
   void operator()(const char* name, Value Record::*member, const Storage& storage = {}) const {
     if (name == except) return;
     if (axes.empty()) return group.attribute(name, to_cell(rows.front()->*member, storage));
-    const auto cells = each_of(rows, [&](const Record* row) { return to_cell(row->*member, storage); });
+    const auto cells = transformed(rows, [&](const Record* row) { return to_cell(row->*member, storage); });
     group.dataset(name, cells, axes, storage.units);
   }
 

@@ -40,7 +40,7 @@ void write_labels(const h5::Writer& group, const std::vector<const GpuSample*>& 
       const Phase* phase = phase_of(*sample, phases);
       return phase == nullptr ? "" : (phase->*member).c_str();
     };
-    group.dataset(name, each_of(samples, label_of), {"rank", "sample"});
+    group.dataset(name, transformed(samples, label_of), {"rank", "sample"});
   }
 }
 

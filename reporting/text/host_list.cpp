@@ -33,7 +33,7 @@ std::string ranges_of(const HostNumbers& numbers) {
   const auto text_of = [](const auto& range) {
     return range.first + (range.first == range.second ? "" : "-" + range.second);
   };
-  return joined(each_of(ranges, text_of), ",");
+  return joined(transformed(ranges, text_of), ",");
 }
 
 constexpr std::size_t most_listed_hosts = 100'000;

@@ -14,22 +14,27 @@
 namespace gpuaccept {
 
 /// The projection of each element, as C++23's `ranges::to` would gather it.
-template <typename Range, typename Projection = std::identity>
-auto each_of(Range&& range, Projection project = {}) {
+template <typename Range, typename Projection>
+auto transformed(Range&& range, Projection project) {
   std::vector<std::decay_t<std::invoke_result_t<Projection&, std::ranges::range_reference_t<Range>>>> values;
   values.reserve(std::size(range));
   for (auto&& element : range) values.push_back(std::invoke(project, element));
   return values;
 }
 
+template <typename Range>
+auto to_vector(Range&& range) {
+  return transformed(range, std::identity{});
+}
+
 template <typename Map>
 auto keys_of(const Map& map) {
-  return each_of(map, &Map::value_type::first);
+  return transformed(map, &Map::value_type::first);
 }
 
 template <typename Map>
 auto values_of(const Map& map) {
-  return each_of(map, &Map::value_type::second);
+  return transformed(map, &Map::value_type::second);
 }
 
 template <typename Value, typename Range>

@@ -48,7 +48,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> pieces;
   boost::split(pieces, text, [=](char letter) { return letter == separator; });
   if (pieces.back().empty()) pieces.pop_back();
-  return each_of(pieces, trimmed);
+  return transformed(pieces, trimmed);
 }
 
 std::string did_you_mean(std::string_view typed, const std::vector<std::string>& known) {

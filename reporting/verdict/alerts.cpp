@@ -46,7 +46,7 @@ std::vector<SetAside> nodes_to_set_aside(const Verdict& verdict, const Results& 
     if (!of_pace && hosts.contains(row.hosts.front())) failures[row.hosts.front()].insert(row.id);
   }
   if (failures.size() == hosts.size() || results.is_rehearsal()) return {};
-  return each_of(failures, [](const auto& entry) {
+  return transformed(failures, [](const auto& entry) {
     return SetAside{entry.first, "it failed " + joined(entry.second, ", ")};
   });
 }

@@ -32,7 +32,7 @@ Rows rows_where(const Table& table, const std::function<bool(const Row&)>& holds
 std::vector<std::string> hosts_of(const Rows& rows) {
   std::set<std::string> hosts;
   for (const Row* row : rows) hosts.insert(row->hosts.begin(), row->hosts.end());
-  return each_of(hosts);
+  return to_vector(hosts);
 }
 
 /// Each thing that was seen, once. `partly_replaced` has the origins of which a retest has replaced some rows.

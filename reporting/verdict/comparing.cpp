@@ -134,7 +134,7 @@ class QuantityComparison {
     row.conditions.slowdown = quantity.slowdown;
     const bool retested = first_runs_.contains(host_of(in, member)) && first_runs_.at(host_of(in, member)) != in.run;
     const std::string subject = quantity.kind == Part::Kind::gpu ? name_of_rank(results, member.ranks.front())
-                                                                 : slurm_host_list(each_of(row.part.hosts));
+                                                                 : slurm_host_list(to_vector(row.part.hosts));
     row.detail = fmt::format("{}, in {}, is {:.0f}% below {}", subject, quantity.title, 100 * own.shortfall,
                              retested ? "the first run's" : "that in the other files");
     row.advice = retested ? "The repair has not brought these hosts up to the others. Keep them out of service."

@@ -84,7 +84,7 @@ class MissingEvidence {
     if (hosts.empty()) return;
     gap.rule = &rule;
     gap.required = gap.derived = true;
-    gap.hosts = each_of(hosts);
+    gap.hosts = to_vector(hosts);
     table_.add(std::move(gap));
   }
 
@@ -115,7 +115,7 @@ class MissingEvidence {
       add_gap(rule, hosts, {{.detail = "nothing in the results measures it"}});
     } else {
       add_gap(rule, hosts,
-              {{.detail = "it has no result for the present GPUs of " + slurm_host_list(each_of(hosts)),
+              {{.detail = "it has no result for the present GPUs of " + slurm_host_list(to_vector(hosts)),
                 .advice = "Run 'accept' on these hosts."}});
     }
   }
@@ -144,7 +144,7 @@ class MissingEvidence {
       }
     }
     add_gap(rule, hosts,
-            {{.detail = fmt::format("no test crossed {} from {}", links, slurm_host_list(each_of(hosts))),
+            {{.detail = fmt::format("no test crossed {} from {}", links, slurm_host_list(to_vector(hosts))),
               .advice = "Run 'accept' or 'collectives' on these hosts together with others.",
               .conditions = {.across_hosts = true}}});
   }
@@ -167,14 +167,14 @@ class MissingEvidence {
       }
     }
     add_gap(rules::coverage, hosts,
-            {{.detail = "no test crossed the network from " + slurm_host_list(each_of(hosts)),
+            {{.detail = "no test crossed the network from " + slurm_host_list(to_vector(hosts)),
               .advice = "Run these hosts in one job with others.",
               .conditions = {.across_hosts = true}}});
   }
 
   void add_owed(Hosts hosts, const Run& run, const std::string& what) {
     std::erase_if(hosts, [&](const std::string& host) { return !owing_.insert(host).second; });
-    Row gap{{.detail = fmt::format("the GPUs of {} have not all had {} of {}", slurm_host_list(each_of(hosts)), what,
+    Row gap{{.detail = fmt::format("the GPUs of {} have not all had {} of {}", slurm_host_list(to_vector(hosts)), what,
                                    job_of(run)),
              .advice = "A late node, or a new GPU, owes the same tests as the others. Retest it with that run's plan.",
              .conditions = {.across_hosts = delivery_.machines().size() > 1}}};

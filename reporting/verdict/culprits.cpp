@@ -31,13 +31,13 @@ class CulpritList {
 
   /// Those that failed come first; and of those, one bad board before a hall of hot ones.
   std::vector<Culprit> in_order() const {
-    std::vector<const Entry*> entries = each_of(entries_, [](const auto& entry) { return &entry.second; });
+    std::vector<const Entry*> entries = transformed(entries_, [](const auto& entry) { return &entry.second; });
     std::ranges::stable_sort(entries, {}, [](const Entry* entry) {
       return std::pair(entry->culprit.status != Status::fail, entry->fewest_hosts);
     });
-    return each_of(entries, [](const Entry* entry) {
+    return transformed(entries, [](const Entry* entry) {
       Culprit culprit = entry->culprit;
-      culprit.hosts = each_of(entry->hosts);
+      culprit.hosts = to_vector(entry->hosts);
       culprit.waived = culprit.waived && culprit.status != Status::fail;
       return culprit;
     });
@@ -62,7 +62,8 @@ class CulpritList {
     const bool all_of_them = row.run != nullptr && blamed_with_it.size() > 1 &&
                              blamed_with_it.size() == delivery_.ranks_on(*row.run, host).size();
     const Rank* board = row.board == nullptr && blamed_with_it.size() == 1 ? *blamed_with_it.begin() : row.board;
-    if (all_of_them) return {Part::Kind::host, host, {}, each_of(blamed_with_it, [](const Rank* gpu) { return *gpu; })};
+    if (all_of_them)
+      return {Part::Kind::host, host, {}, transformed(blamed_with_it, [](const Rank* gpu) { return *gpu; })};
     if (board == nullptr) return {Part::Kind::host, host};
     return {Part::Kind::gpu, host + ", " + slot_name(*board), {}, {*board}};
   }
@@ -74,7 +75,8 @@ class CulpritList {
     Culprit culprit{part.kind, part.kind == Part::Kind::host ? row.hosts.front() : part.name};
     culprit.adapter_serial = part.serial;
     culprit.by_links = row.run != nullptr && !part.ranks.empty() && !row.rule->follows_slowest;
-    if (culprit.by_links) culprit.boards = each_of(*row.ranks, [&](int rank) { return row.run->results.ranks[rank]; });
+    if (culprit.by_links)
+      culprit.boards = transformed(*row.ranks, [&](int rank) { return row.run->results.ranks[rank]; });
     return culprit;
   }
 

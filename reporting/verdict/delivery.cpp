@@ -140,7 +140,7 @@ std::vector<std::string> Delivery::hosts_of(const Run& run, std::span<const int>
     if (previous == nullptr || *previous != host) hosts.insert(name_of(host));
     previous = &host;
   }
-  return each_of(hosts);
+  return to_vector(hosts);
 }
 
 bool Delivery::had_present_machine(const Run& run, const std::string& host) const {

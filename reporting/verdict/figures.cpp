@@ -79,7 +79,7 @@ std::vector<std::string> headline_of(const Verdict& verdict, const Results& resu
         measure.size != "full")
       continue;
     const double rate = analysis::median(
-        each_of(values_of(measure.first), [](const analysis::Reading& each) { return each.typical.value; }));
+        transformed(values_of(measure.first), [](const analysis::Reading& each) { return each.typical.value; }));
     figures.push_back(fmt::format("{} {:.4g} {} for each GPU", measure.title(), rate, measure.kind->rate_units));
   }
   if (const GroupResult all = results.fabric.empty()

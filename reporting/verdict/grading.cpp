@@ -152,7 +152,7 @@ void apply_rules(Table& table, std::span<const Rule* const> rules) {
   const Evidence& evidence = table.the_case.evidence;
   std::vector<const Run*> runs = table.delivery.runs();
   for (const Run& run : evidence.standalone) runs.push_back(&run);
-  std::vector<std::future<std::vector<Finding>>> findings = each_of(runs, [&](const Run* run) {
+  std::vector<std::future<std::vector<Finding>>> findings = transformed(runs, [&](const Run* run) {
     return std::async(launch_for(run->results), [&, run] { return findings_of(run->results, table.policy()); });
   });
 

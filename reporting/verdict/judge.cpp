@@ -80,7 +80,7 @@ Outcome built_in_outcome(const Evidence& evidence, const Criteria& criteria, con
 }
 
 std::vector<PartResult> take_rows(Table& table) {
-  return each_of(table.rows, [](Row& row) { return PartResult(std::move(row)); });
+  return transformed(table.rows, [](Row& row) { return PartResult(std::move(row)); });
 }
 
 }  // namespace

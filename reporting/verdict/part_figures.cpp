@@ -30,7 +30,7 @@ class LatestFigures {
   }
 
   std::vector<PartFigures> take() {
-    return each_of(parts_, [](auto& entry) { return std::move(entry.second); });
+    return transformed(parts_, [](auto& entry) { return std::move(entry.second); });
   }
 
  private:

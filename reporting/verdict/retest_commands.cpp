@@ -186,7 +186,7 @@ std::vector<std::string> retest_commands(const Table& table, const std::vector<N
   std::erase_if(files, [](const Run* run) { return !run->continued_in.empty(); });
   const auto first = std::ranges::find_if(files, [](const Run* run) { return run->results.from_accept(); });
   if (first == files.end() || (*first)->results.is_rehearsal()) return {};
-  const std::vector<std::string> known = each_of(nodes, &Node::name);
+  const std::vector<std::string> known = transformed(nodes, &Node::name);
 
   std::vector<std::string> commands;
   for (const Submission& submission : RetestPlanner(table, nodes, **first).submissions()) {
@@ -195,10 +195,10 @@ std::vector<std::string> retest_commands(const Table& table, const std::vector<N
     const Run& plan = submission.plan == nullptr ? **first : *submission.plan;
     std::vector<const Run*> in_order = files;  // the script takes the plan from its first file
     std::ranges::stable_partition(in_order, [&](const Run* run) { return run->file == job_of(plan); });
-    std::vector<std::string> words = each_of(
+    std::vector<std::string> words = transformed(
         in_order, [](const Run* run) { return shell_quoted((run->file.starts_with('-') ? "./" : "") + run->file); });
     const std::size_t gpus_per_host = table.delivery.most_on_a_host(plan);
-    append(words, each_of(flags_for(submission, plan.results, gpus_per_host), shell_quoted));
+    append(words, transformed(flags_for(submission, plan.results, gpus_per_host), shell_quoted));
     commands.push_back(fmt::format("sbatch --nodelist={} --{}-per-node={} \"$GPUACCEPT_SCRIPTS\"/retest.sbatch {}",
                                    shell_quoted(slurm_host_list(names)),
                                    on_cpus(plan.results.ranks) ? "ntasks" : "gpus", gpus_per_host, joined(words, " ")));

@@ -38,7 +38,7 @@ void require_sound(const Evidence& evidence, const Verdict& verdict, const Sound
 double to_six_digits(double value) { return std::stod(fmt::format("{:.6g}", value)); }
 
 std::vector<const Run*> runs_and_node_checks(const Evidence& evidence) {
-  std::vector<const Run*> all = each_of(evidence.runs, [](const Run& run) { return &run; });
+  std::vector<const Run*> all = transformed(evidence.runs, [](const Run& run) { return &run; });
   for (const Run& run : evidence.standalone) {
     if (run.results.from_node_check()) all.push_back(&run);
   }

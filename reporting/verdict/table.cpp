@@ -28,7 +28,7 @@ std::vector<int> ranks_covered_by(const Row& row, const Delivery& delivery) {
 
 std::vector<std::string> hosts_affected_by(const Row& row, const Delivery& delivery) {
   if (row.part.kind == Part::Kind::cluster) return {};
-  if (!row.part.hosts.empty()) return each_of(row.part.hosts);
+  if (!row.part.hosts.empty()) return to_vector(row.part.hosts);
   if (row.run != nullptr) return delivery.hosts_of(*row.run, *row.ranks);
   // A log's fault that names no host may be any host's.
   return row.is_open() ? keys_of(delivery.machines()) : std::vector<std::string>{};
@@ -147,7 +147,7 @@ std::vector<const Rank*> Table::boards_on(const std::string& host, const Row& ro
   for (const auto& [rank, candidates] : by_rank) boards.insert(undisputed(candidates));
   for (const auto& [address, candidates] : by_address) boards.insert(undisputed(candidates));
   boards.erase(nullptr);
-  return each_of(boards);
+  return to_vector(boards);
 }
 
 void Table::keep(Row row) {

@@ -49,7 +49,7 @@ int main(int count, char** words) {
       log.back().gradients ^= 1U;
       messages[faulty] = to_wire(training::ballot_of(log, log));
     }
-    const std::vector<training::Ballot> ballots = each_of(messages, from_wire<training::Ballot>);
+    const std::vector<training::Ballot> ballots = transformed(messages, from_wire<training::Ballot>);
     if (electorate.needs_replay(ballots)) return 1;
     const std::vector<training::Standing> standings = electorate.tally(ballots);
     for (int rank = 0; rank < gpus; ++rank) {

@@ -83,7 +83,7 @@ TEST_CASE("on any allocation, each row's tests take in every rank, in disjoint g
     std::size_t largest = 0;
     const int leaf_count = 1 + trial % 7;
     const std::vector<int> leaves =
-        each_of(hosts, [&](const std::string& host) { return std::stoi(host) % leaf_count; });
+        transformed(hosts, [&](const std::string& host) { return std::stoi(host) % leaf_count; });
     for (const LadderStep& step : fit_ladder(rows, hosts, leaves)) {
       REQUIRE(names.insert(step.name).second);
       REQUIRE(step.groups.empty() != step.unfit.empty());

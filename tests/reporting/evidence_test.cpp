@@ -217,7 +217,7 @@ TEST_CASE("one degraded tray does not turn off the ordered size of a domain") {
   acceptance::Evidence evidence;
   Results& results = evidence.add({"r.h5", trays.accept(1)}).results;
   results.ranks.front().nvlink_fabric_problem = "it is degraded";
-  const acceptance::Criteria criteria{.order = {.hosts = each_of(hosts_of(results)), .gpus_per_nvlink_domain = 72}};
+  const acceptance::Criteria criteria{.order = {.hosts = to_vector(hosts_of(results)), .gpus_per_nvlink_domain = 72}};
   CHECK(std::ranges::count(acceptance::judge(evidence, criteria).not_checked, "order") == 1);
 }
 

@@ -55,7 +55,7 @@ void does_not_pass(const Fleet& fleet, const std::string& id, const std::string&
 template <typename Suits>
 std::vector<Fleet> fleets(const Suits& suits) {
   static const std::vector<Fleet> all =
-      each_of(values_of(platforms()), [](const Platform& each) { return Fleet(each); });
+      transformed(values_of(platforms()), [](const Platform& each) { return Fleet(each); });
   std::vector<Fleet> chosen = all;
   std::erase_if(chosen, [&](const Fleet& fleet) { return !suits(fleet.platform); });
   REQUIRE(!chosen.empty());
@@ -180,7 +180,7 @@ TEST_CASE("where GPUs share a switch, each port has a test of its own, and a slo
       const Fleet healthy = with_nccl(usual.platform, version, version == 22809 ? 4 : 5);
       INFO(healthy.platform.name << " with NCCL " << version);
       const Results results = healthy.accept(1);
-      const std::vector<std::string> ports = each_of(results.fabric[0].adapters, &Adapter::port);
+      const std::vector<std::string> ports = transformed(results.fabric[0].adapters, &Adapter::port);
       CHECK(std::ssize(Names(ports.begin(), ports.end())) == healthy.platform.gpus);
       const Verdict verdict = judge_run(results);
       INFO(told(verdict));
@@ -257,14 +257,14 @@ TEST_CASE("when the pair tests start over, wrong values stay on record and times
   for (int pair = 0; pair < 2; ++pair)
     analysis::record_pair(test, std::vector<Rank>(2), {.number = 2, .starts_over = true},
                           {.ranks = {0, 1}, .seconds = {2, 2}}, {});
-  CHECK(each_of(test.pairs, [](const PairTest& pair) { return pair.seconds[0]; }) == std::vector<float>{0, 2, 2});
+  CHECK(transformed(test.pairs, [](const PairTest& pair) { return pair.seconds[0]; }) == std::vector<float>{0, 2, 2});
   CHECK(test.pairs[0].wrong_values[1] == 3);
 }
 
 TEST_CASE("steering names only devices that are surely near, and no more than a GPU can fill") {
   const auto plan = [](const std::vector<std::pair<std::vector<int>, std::vector<int>>>& used_and_known) {
     return analysis::plan_steering(std::vector<Rank>(used_and_known.size()),
-                                   each_of(used_and_known, [](const auto& each) {
+                                   transformed(used_and_known, [](const auto& each) {
                                      return Adapter{.devices = each.first, .known_devices = each.second};
                                    }));
   };

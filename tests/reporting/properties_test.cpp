@@ -34,7 +34,7 @@ struct FaultySite : Site {
   std::string story() {
     std::string text;
     for (const std::string& host : faulty)
-      text += fmt::format("{}: {}\n", host, joined(each_of(defects[host], &Defect::name), " and "));
+      text += fmt::format("{}: {}\n", host, joined(transformed(defects[host], &Defect::name), " and "));
     const Verdict verdict = acceptance::judge(evidence, {});
     for (const Check& check : verdict.checks) {
       if (severity(check.status) > severity(Status::pass))

@@ -256,7 +256,7 @@ TEST_CASE("a waiver gives WARN for its own part alone, and what became of it is 
     week.criteria.waivers = acceptance::parse_waivers(text, "");
     REQUIRE(acceptance::parse_waivers(acceptance::to_toml(week.criteria.waivers), "") == week.criteria.waivers);
     const Verdict verdict = week.judge();
-    const auto states = each_of(verdict.waivers, [](const WaiverUse& each) { return name_of(each.state); });
+    const auto states = transformed(verdict.waivers, [](const WaiverUse& each) { return name_of(each.state); });
     return fmt::format("{} {} {} {}", status_of(verdict, "hardware_errors"), standing_of(verdict, "n1"),
                        drain_advice(verdict).exclude, joined(states, ","));
   };

@@ -32,8 +32,8 @@ Results recorded(const StepMaker& make, std::int64_t steps_kept, std::int64_t wi
         for (std::int64_t step = 0; step < segment_steps; ++step)
           own.end_seconds +=
               own.samples.emplace_back(make(rank, repeat * steps_of_a_repeat + place.first_step + step)).seconds;
-        reports[rank].summary = analysis::summarise(each_of(own.samples, &training::StepSample::seconds),
-                                                    each_of(own.samples, &training::StepSample::loss));
+        reports[rank].summary = analysis::summarise(transformed(own.samples, &training::StepSample::seconds),
+                                                    transformed(own.samples, &training::StepSample::loss));
       }
       for (const training::SegmentReport& report : reports) now = std::max(now, report.steps.end_seconds);
       training::record_segment(results, reports, segment_steps, window_steps);
@@ -72,7 +72,7 @@ TEST_CASE("windows give the figures and the statuses that every step gives") {
     CHECK(std::abs(summed.jitter.value_or(NAN) - exact.jitter.value_or(NAN)) < 0.002);
     const Verdict one = verdict_on(whole);
     const Verdict other = verdict_on(windows);
-    CHECK(each_of(one.checks, &Check::status) == each_of(other.checks, &Check::status));
+    CHECK(transformed(one.checks, &Check::status) == transformed(other.checks, &Check::status));
     CHECK(std::abs(one.goodput.value_or(Goodput{}).share() - other.goodput.value_or(Goodput{}).share()) < 0.005);
   }
 }

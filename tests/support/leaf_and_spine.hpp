@@ -154,7 +154,7 @@ struct LeafAndSpine {
         for (const auto& [pair, part] : link.loads) load += part;
         return link.spare / load;
       };
-      const double level = std::ranges::min(each_of(open, level_of));
+      const double level = std::ranges::min(transformed(open, level_of));
       for (const Link& link : open) {
         if (level_of(link) > level * 1.000001) continue;
         for (const auto& [pair, part] : link.loads) rates[pair] = level;

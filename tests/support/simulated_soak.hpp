@@ -57,7 +57,7 @@ inline void end_as_rank_0(Results& results, session::ReportCollector& collector,
     std::fprintf(stderr, "%s: %.1f s\n", what, runtime::seconds_since(began));
   };
   const auto reports_of = [&](bool last) {
-    return each_of(results.telemetry, [&](RankTelemetry own) {
+    return transformed(results.telemetry, [&](RankTelemetry own) {
       telemetry::thin(own.samples, session::most_samples_sent(static_cast<int>(results.ranks.size()), last));
       return to_wire(session::RankReport{to_wire(telemetry::RankEvidence{own}), {}});
     });

@@ -15,8 +15,8 @@ namespace {
 
 std::vector<std::string> table_names() {
   const auto name_of_table = [](const auto& table) { return std::string(table.name); };
-  std::vector<std::string> names = each_of(render::measurement_tables, name_of_table);
-  append(names, each_of(render::verdict_tables, name_of_table));
+  std::vector<std::string> names = transformed(render::measurement_tables, name_of_table);
+  append(names, transformed(render::verdict_tables, name_of_table));
   return names;
 }
 

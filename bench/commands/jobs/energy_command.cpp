@@ -83,7 +83,7 @@ int execute_energy(const Arguments& arguments) {
                     : runtime::ChildProcess::Launch{command},
       .runs = static_cast<int>(arguments.integer("runs", 1, 1000).value_or(3)),
       .folder = arguments.text("csv-dir").value_or("")};
-  profile.subject = joined(each_of(command, shell_quoted), " ");
+  profile.subject = joined(transformed(command, shell_quoted), " ");
   if (profile.built_in) {
     const training::ResolvedWorkload workload =
         training::resolve(run.workload, training::capabilities_of(results.ranks));

@@ -32,7 +32,7 @@ std::vector<Collective> collectives_named(const std::string& list) {
 /// The one of `all` that the flag names.
 template <typename Choices, typename Name>
 auto chosen(const Arguments& arguments, const std::string& flag, const Choices& all, const Name& name_of_choice) {
-  const auto names = each_of(all, [&](const auto& choice) { return std::string(name_of_choice(choice)); });
+  const auto names = transformed(all, [&](const auto& choice) { return std::string(name_of_choice(choice)); });
   const std::optional<std::string> name = arguments.choice(flag, names);
   return name ? std::optional(all[std::ranges::find(names, *name) - names.begin()]) : std::nullopt;
 }

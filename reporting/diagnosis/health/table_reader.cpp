@@ -82,7 +82,7 @@ bool TableReader::read_delimited_header(std::string_view text) {
   }
   split_cells(text, delimiter, cells_);
   while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
-  std::vector<Column> columns = each_of(cells_, query_column);
+  std::vector<Column> columns = transformed(cells_, query_column);
   if (!adopt(Layout::delimited, std::move(columns))) return false;
   delimiter_ = delimiter;
   return true;
@@ -92,7 +92,7 @@ bool TableReader::read_aligned_header(std::string_view text) {
   if (!skip(text, "#")) return false;
   cells_.clear();
   split_words(text, cells_);
-  std::vector<Column> columns = each_of(cells_, monitor_column);
+  std::vector<Column> columns = transformed(cells_, monitor_column);
   const auto index = std::ranges::find(columns, Role::index, &Column::role);
   const bool starts_right =
       index == columns.begin() || (index != columns.end() && (cells_[0] == "Date" || cells_[0] == "Time"));

@@ -43,7 +43,7 @@ Html burn_format_table(const Results& results) {
 Html burn_traffic_table(const std::vector<BurnTraffic>& traffic) {
   if (traffic.empty()) return {};
   Table table({"Beside the products", ">Least on a rank, GB", ">Wrong words on all ranks"});
-  const auto least = [&](std::int64_t BurnTraffic::*count) { return std::ranges::min(each_of(traffic, count)); };
+  const auto least = [&](std::int64_t BurnTraffic::*count) { return std::ranges::min(transformed(traffic, count)); };
   const auto add = [&](const std::string& title, std::int64_t BurnTraffic::*bytes, std::int64_t BurnTraffic::*wrong) {
     double wrong_words = 0;
     for (const BurnTraffic& own : traffic) wrong_words += static_cast<double>(own.*wrong);

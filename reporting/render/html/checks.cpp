@@ -9,7 +9,7 @@ namespace gpuaccept::render {
 namespace {
 
 Html hosts_cell(const Culprit& culprit, bool brief) {
-  const std::vector<std::string> hosts = brief ? each_of(culprit.hosts, without_domain) : culprit.hosts;
+  const std::vector<std::string> hosts = brief ? transformed(culprit.hosts, without_domain) : culprit.hosts;
   const std::string names = hosts.size() == 1 ? hosts[0] : hosts.empty() ? "all" : slurm_host_list(hosts);
   return html("<b class=name>{}</b>", clipped(names, brief ? 63 : 255));
 }

@@ -28,7 +28,7 @@ std::string fleet_in(const acceptance::Evidence& evidence) {
     ++by_model[rank->has_gpu()        ? clipped(rank->gpu_name, 48)
                : rank->device.empty() ? "rank without a device"
                                       : "CPU rank"];
-  const auto models = each_of(by_model, [](const auto& each) { return grouped(each.second) + " × " + each.first; });
+  const auto models = transformed(by_model, [](const auto& each) { return grouped(each.second) + " × " + each.first; });
   return fmt::format("{} on {}", short_list(models, 3), counted(hosts.size(), "host"));
 }
 

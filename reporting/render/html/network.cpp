@@ -67,7 +67,7 @@ std::vector<Box> rack_boxes(const Results& results) {
   std::map<std::string, std::vector<std::string>> by_domain;  // a host for each GPU
   for (const Rank& rank : results.ranks) by_domain[rank.nvlink_domain].push_back(rank.host);
   if (by_domain.size() == 1 && by_domain.contains("")) return {};
-  return each_of(by_domain, [](const auto& entry) {
+  return transformed(by_domain, [](const auto& entry) {
     const auto& [domain, hosts] = entry;
     return Box{domain.empty() ? "in no domain" : slurm_host_list(hosts),
                {hosts.begin(), hosts.end()},

@@ -7,7 +7,7 @@ namespace {
 Html provenance_table(const acceptance::Run& run, std::size_t /*most_cells*/) {
   const auto listed = [](const std::map<std::string, std::string>& values, const char* between) {
     return short_list(
-        each_of(values, [&](const auto& each) { return each.first + between + clipped(each.second, 120); }), 40);
+        transformed(values, [&](const auto& each) { return each.first + between + clipped(each.second, 120); }), 40);
   };
   const Provenance& provenance = run.results.provenance;
   Table table({"Job", ""});

@@ -45,7 +45,7 @@ Html against_peers(const HostRun& run) {
     }
     if (own.empty()) return;
     const double usual = analysis::median(values_of(rates));
-    table.add({title, unit, joined(each_of(own, plain_number), " · "), plain_number(usual),
+    table.add({title, unit, joined(transformed(own, plain_number), " · "), plain_number(usual),
                fmt::format("{:+.1f}%", 100 * (std::ranges::min(own) / usual - 1))});
   };
   for (const analysis::Measure& measure : analysis::measures_of(run.results)) {
@@ -120,7 +120,7 @@ Html failures_of(const Verdict& verdict, const std::string& host) {
     const PartResult& row = standing == rows.end() ? *rows.back() : **standing;
     const Check shown{
         .id = row.id, .test = row.test, .threshold = row.threshold, .comparison = row.comparison, .unit = row.unit};
-    const std::string files = joined(each_of(rows, &PartResult::file), ", ");
+    const std::string files = joined(transformed(rows, &PartResult::file), ", ");
     const Html sequel =
         row.replaced ? html("Measured again in {}.", row.replaced_by) : html("<b>Next:</b> {}", row.advice);
     table.add({row.replaced ? html("retested") : badge(row.status), title_of(shown), quantity(row.value, row.unit),

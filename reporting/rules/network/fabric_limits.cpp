@@ -87,7 +87,7 @@ HostSwitches switches_among(const Topology& topology, const std::vector<std::str
 }
 
 std::vector<int> leaves_of(const std::vector<Rank>& ranks, const Topology& topology) {
-  const analysis::FabricLimits limits{.switches = switches_among(topology, each_of(ranks, &Rank::host)).switches};
+  const analysis::FabricLimits limits{.switches = switches_among(topology, transformed(ranks, &Rank::host)).switches};
   const analysis::Places places({}, ranks, limits);
   using Place = std::array<int, 3>;
   const auto place_of = [&](std::size_t rank) {
@@ -144,10 +144,10 @@ analysis::FabricLimits fabric_limits(const Criteria& criteria, const Results& re
   limits.ordered_line_rate = std::max(1.0, order.adapters_per_host / gpus) * order.adapter_gbps * 1e9 / 8;
   for (const PathLimits& path : usual_paths(results))
     limits.pcie_rates.push_back(policy.value(floor_limits::share_of_pcie) * path.own_link_gb_per_second * 1e9);
-  HostSwitches wiring = switches_among(criteria.topology, each_of(results.ranks, &Rank::host));
+  HostSwitches wiring = switches_among(criteria.topology, transformed(results.ranks, &Rank::host));
   limits.switches = std::move(wiring.switches);
   limits.one_switch = wiring.one_switch;
-  limits.known_rates = [&criteria, models = each_of(results.ranks, &Rank::gpu_name),
+  limits.known_rates = [&criteria, models = transformed(results.ranks, &Rank::gpu_name),
                         without_nvls = ranks_without_nvls(results)](const analysis::CollectiveShape& shape) {
     return expected_in_collective(shape, models[shape.first_rank], without_nvls[shape.first_rank], criteria);
   };

@@ -56,7 +56,7 @@ class FabricJudgement {
     add_untested_ports();
     add_unread_counters();
     if (test_.complete) grades_.add(row_of_sound_links());
-    if (const auto hosts = topology_.lacks(each_of(results_.ranks, &Rank::host)); !hosts.empty())
+    if (const auto hosts = topology_.lacks(transformed(results_.ranks, &Rank::host)); !hosts.empty())
       grades_.rows.front().detail += "; not in the topology, and tested all the same: " + slurm_host_list(hosts);
     // A soak's later passes have smaller messages.
     if (test_.complete && &test_ == &results_.fabric.front())
@@ -314,7 +314,7 @@ class FabricJudgement {
     const bool most_were_read = share_read > policy_.value(blame_limits::hosts_with_counters);
     if (!test_.complete || unread.empty() || !most_were_read) return;
     add_gap({},
-            "the ports' error counters were read on the other hosts, and not on " + slurm_host_list(each_of(unread)),
+            "the ports' error counters were read on the other hosts, and not on " + slurm_host_list(to_vector(unread)),
             "Check that /sys/class/infiniband can be read inside the job.")
         .part = {Part::Kind::host, unread};
   }

@@ -51,7 +51,7 @@ std::string rails_text(const std::set<int>& rails) {
 
 std::string ranks_below_text(const analysis::LinkFault& fault, const std::vector<Rank>& ranks) {
   const std::set<int> rails = rails_at_fault(fault, ranks);
-  const std::string hosts = slurm_host_list(each_of(fault.ranks, [&](int rank) { return ranks[rank].host; }));
+  const std::string hosts = slurm_host_list(transformed(fault.ranks, [&](int rank) { return ranks[rank].host; }));
   const std::string which = rails.size() == analysis::rails_of(ranks).size() ? "" : rails_text(rails) + " of ";
   return which + hosts;
 }

@@ -54,7 +54,7 @@ Grades wrong_values_in(const InputSummary& input, const HostsAtFault& sources) {
   if (!suspects.empty()) {
     row.part = {.kind = Part::Kind::fleet, .name = "one of the hosts that ran nccl-tests"};
     row.detail += fmt::format("; they may come from any of {}: {}", counted(suspects.size(), "host"),
-                              short_list(each_of(suspects), 8));
+                              short_list(to_vector(suspects), 8));
   }
   if (!suspects.empty() || culprits.empty()) grades.add(row);
   return grades;
@@ -64,7 +64,7 @@ Grades wrong_values_in(const InputSummary& input, const HostsAtFault& sources) {
 HostSet hosts_in(const std::vector<HostTrial>& trials) {
   std::set<std::string> hosts;
   for (const HostTrial& trial : trials) hosts.insert(trial.hosts->begin(), trial.hosts->end());
-  return each_of(hosts);
+  return to_vector(hosts);
 }
 
 /// Repeats on the same hosts count once.
@@ -74,9 +74,9 @@ std::vector<analysis::Trial> numbered_trials(const std::vector<HostTrial>& trial
   };
   std::set<std::pair<std::vector<int>, bool>> distinct;
   for (const HostTrial& trial : trials) {
-    if (!trial.hosts->empty()) distinct.emplace(each_of(*trial.hosts, number_of), trial.bad);
+    if (!trial.hosts->empty()) distinct.emplace(transformed(*trial.hosts, number_of), trial.bad);
   }
-  return each_of(distinct, [](const auto& each) { return analysis::Trial{each.first, each.second}; });
+  return transformed(distinct, [](const auto& each) { return analysis::Trial{each.first, each.second}; });
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials, const Policy& 
   for (const analysis::BlamedPart& end : blame.ends) found.sure.insert(hosts[end.ends.front()]);
   for (const int end : blame.likely) found.likely.insert(hosts[end]);
   for (const analysis::BlamedPart& part : blame.switches) {
-    const HostSet below = each_of(part.ends, name_of_end);
+    const HostSet below = transformed(part.ends, name_of_end);
     if (part.may_be_ends) {
       found.likely.insert(below.begin(), below.end());
       continue;
@@ -104,7 +104,8 @@ HostsAtFault hosts_at_fault(const std::vector<HostTrial>& trials, const Policy& 
     found.switches.push_back({.kind = Part::Kind::network_switch,
                               .hosts = {below.begin(), below.end()},
                               .name = switch_text(part.switch_name, slurm_host_list(below))});
-    for (const analysis::Trial* trial : part.trials) found.switch_of_trial[each_of(trial->ends, name_of_end)] = place;
+    for (const analysis::Trial* trial : part.trials)
+      found.switch_of_trial[transformed(trial->ends, name_of_end)] = place;
   }
   return found;
 }

@@ -88,7 +88,7 @@ Grades compare_like_runs(LikeRuns& runs, const Policy& policy) {
   Grades doubts;
   constexpr int most_rounds = 8;
   const double least_bytes = policy.value(link_limits::least_message) * 0x1p20;
-  std::vector<TimedRun*> left = each_of(runs, [](TimedRun& timed) { return &timed; });
+  std::vector<TimedRun*> left = transformed(runs, [](TimedRun& timed) { return &timed; });
   for (int round = 0; round < most_rounds; ++round) {
     std::map<std::int64_t, std::size_t, std::greater<>> runs_by_size;
     for (const TimedRun* timed : left) {

@@ -76,7 +76,7 @@ class DomainJudgement {
   }
 
   std::string hosts_text(const std::vector<int>& ranks) const {
-    return slurm_host_list(each_of(ranks, [&](int rank) { return results_.ranks[rank].host; }));
+    return slurm_host_list(transformed(ranks, [&](int rank) { return results_.ranks[rank].host; }));
   }
 
   Part whole_domain(const std::string& domain) const {

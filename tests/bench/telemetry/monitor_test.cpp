@@ -121,10 +121,10 @@ TEST_CASE("ranks' logs are diagnosed together, and a silent rank is recorded as 
 Results run_with_warning(const std::string& warning, const std::vector<Finding>& in_kernel_log = {}) {
   Results results = with_healthy_telemetry(example_results({.ranks = 16, .step_seconds = 0.25F}));
   std::vector<telemetry::RankEvidence> ranks =
-      each_of(results.telemetry, [](const RankTelemetry& rank) { return telemetry::RankEvidence{rank}; });
+      transformed(results.telemetry, [](const RankTelemetry& rank) { return telemetry::RankEvidence{rank}; });
   ranks.front().telemetry.nccl_log = start_lines + "node0:1:2 [0] transport/nvls.cc:621 NCCL WARN " + warning + "\n";
   ranks.back().kernel_findings = in_kernel_log;
-  telemetry::merge_into(results, each_of(ranks, [](const telemetry::RankEvidence& rank) { return to_wire(rank); }));
+  telemetry::merge_into(results, transformed(ranks, [](const telemetry::RankEvidence& rank) { return to_wire(rank); }));
   return results;
 }
 
@@ -228,7 +228,7 @@ TEST_CASE("a failed NVLink discovery, which names no GPU, is the host's") {
   host.append("dev/kmsg",
               "4,2,6,-;NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!\n"
               "4,3,7,-;NVRM: Xid (PCI:0000:17:00): 74, NVLink: of a neighbour's GPU\n");
-  CHECK(each_of(monitor.stop().kernel_findings, &Finding::id) == Names{"nvlink.discovery"});
+  CHECK(transformed(monitor.stop().kernel_findings, &Finding::id) == Names{"nvlink.discovery"});
 }
 
 TEST_CASE("a kernel log that is missing or empty counts as unread") {
