@@ -32,7 +32,7 @@ int most_drained(const std::string& limit, int nodes) {
   if (end == limit.c_str() || number < 0 || !(is_share || is_count))
     throw InputError(fmt::format("--limit takes a share such as 5%, or a number of nodes, not '{:.40}'", limit));
   if (is_count || number == 0) return static_cast<int>(number);
-  return std::max(1, static_cast<int>(number * nodes / 100 + acceptance::rounding_error));
+  return std::max(1, static_cast<int>(number * nodes / 100 + rounding_error));
 }
 
 }  // namespace
