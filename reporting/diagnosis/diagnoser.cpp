@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/diagnosis.hpp"
@@ -15,6 +17,24 @@ void naming_the_file(const std::string& file, Action action) {
   } catch (const InputError& error) {
     const std::string_view cause = error.what();
     throw InputError(fmt::format("{}{} {}", file, cause.starts_with("line ") ? "," : "", cause));
+  }
+}
+
+/// A job's last words may be in one file, and the connections that its exit closed in another. Those may as well be
+/// of another job that died, so they neither fail nor pass.
+void doubt_closed_connections(Diagnosis& diagnosis) {
+  const auto trained = [](const InputSummary& input) { return input.job_end == JobEnd::finished && !input.nccl_tests; };
+  const auto ended_badly = [](const InputSummary& input) {
+    return input.job_end == JobEnd::failed || input.job_end == JobEnd::cancelled;
+  };
+  const auto closed = std::ranges::find(diagnosis.findings, "nccl.peer_closed", &Finding::id);
+  if (closed == diagnosis.findings.end() || !closed->fails) return;
+  if (std::ranges::none_of(diagnosis.inputs, trained) || std::ranges::any_of(diagnosis.inputs, ended_badly)) return;
+  closed->fails = false;
+  for (InputSummary& input : diagnosis.inputs) {
+    if (input.file != closed->file || input.job_end != JobEnd::unknown || !input.unfinished.empty()) continue;
+    input.unfinished = "it does not show whether its peer had died or had only finished first";
+    input.advice = "If the files are of one job, join them with cat.";
   }
 }
 
@@ -76,6 +96,7 @@ Diagnosis Diagnoser::diagnosis() const {
       diagnosis.inputs[file].advice = "Give the whole of the job's output, unfiltered.";
     }
   }
+  doubt_closed_connections(diagnosis);
   return diagnosis;
 }
 

@@ -154,6 +154,7 @@ void Input::date(Line& line, std::optional<std::int64_t> time) {
   line.too_old = time && since_ && *time < since_->time;
   old_lines_ += line.too_old ? 1 : 0;
   undated_lines_ += time ? 0 : 1;
+  if (time && !line.too_old) job_ends_before_since_ = false;
 }
 
 void Input::read(const Line& line) {
@@ -164,9 +165,13 @@ void Input::read(const Line& line) {
   if (is_trace_of_a_script(line.text) && line.text.size() < longest_single_line_bytes &&
       !contains(line.text, "NCCL WARN"))
     return;
-  // An old line may still tell that a link was up, or which device is a GPU.
-  const std::uint64_t routes =
-      router.find(line.text) & (line.too_old ? to_kernel | to_table_header : ~std::uint64_t{0});
+  std::uint64_t routes = router.find(line.text);
+  if (line.too_old) {
+    constexpr std::uint64_t to_job = to_nccl | to_plain_fault | to_launcher | to_work | to_any_error;
+    job_ends_before_since_ |= (routes & to_job) && !line.label.system_log && !has_kernel_stamp(line);
+    // An old line may still tell that a link was up, or which device is a GPU.
+    routes &= to_kernel | to_table_header;
+  }
   if ((routes & to_own_output) || OwnOutputReader::shows_progress(line.text)) {
     if (own_output_.read(line)) return;
   }

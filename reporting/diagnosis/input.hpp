@@ -80,6 +80,7 @@ class Input {
   bool kernel_lines_ = false;
   bool nccl_banner_ = false;
   bool bug_report_ = false;
+  bool job_ends_before_since_ = false;  ///< a job's line was too old, and no newer date followed
   bool got_over_a_fault_ = false;
   std::optional<InputSummary> summary_;  ///< once it is made
 };

@@ -51,11 +51,12 @@ void Input::settle_job() {
   JobCourse& course = output_.course;
   InputSummary& summary = learnt_.summary;
   const bool tests_finished = summary.nccl_tests && summary.nccl_tests->rows > 0 && summary.unfinished.empty();
-  if (own_output_.finished()) course.note_finish(last_number_);
-  if (tests_finished) course.note_finish(summary.nccl_tests->last_line_number);
+  if (own_output_.finished()) course.note_own_verdict(own_output_.verdict_line());
+  if (tests_finished) course.note_end_of_nccl_tests(summary.nccl_tests->last_line_number);
   summary.job_end = course.end();
-  if (summary.job_end == JobEnd::finished || own_output_.finished() || tests_finished)
-    job.nccl.finished(blank_line_.file);
+  const bool test_came_last = (own_output_.finished() || tests_finished) && course.last_words() > 0;
+  if (summary.job_end == JobEnd::finished || test_came_last)
+    job.nccl.finished(blank_line_.file, course.last_words() > 0 ? course.last_words() : last_number_);
   if (summary.job_end == JobEnd::failed || summary.job_end == JobEnd::cancelled) job.nccl.ended_badly();
   job.nccl.worked_until(blank_line_.file, course.last_work());
 
@@ -103,6 +104,8 @@ std::pair<std::string, std::string_view> Input::gap() const {
   if (std::string why = own_output_.why_unfinished(); !why.empty()) return {why, give_all};
   if (!of_job.empty())
     return {of_job, "Only a job that is seen to finish can pass. 'sacct -j JOB' tells how it ended."};
+  if (job_ends_before_since_ && (log_.recognised() || output_.course.is_of_a_job()))
+    return {"--since left out the last dated lines of its job", "Give this file without --since, or leave it out."};
   const Job& job = learnt_.job;
   if (job.names.overflowed() || job.nccl.overflowed())
     return {"it has more hosts or processes than can be followed", "Give the files of fewer hosts at a time."};

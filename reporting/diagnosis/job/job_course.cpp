@@ -16,10 +16,12 @@ constexpr Meaning reports_loss{"loss"};  // only with a number after it
 constexpr Signature work_wordings[] = {
     {"[after training is done]", job_finishes},  // Megatron
     {"[exiting program a", job_finishes},
-    {"\"run_stop\"", job_finishes, "\"success\""},  // MLPerf
-    {"`Trainer.fit` stopped: ", job_finishes},      // Lightning
-    {"'train_runtime': ", job_finishes},            // Hugging Face
-    {"Training completed", job_finishes},           // and torchtitan
+    {"\"run_stop\"", job_finishes, "\"success\""},             // MLPerf
+    {"`Trainer.fit` stopped: ", job_finishes},                 // Lightning
+    {"'train_runtime': ", job_finishes},                       // Hugging Face
+    {"Training completed", job_finishes},                      // and torchtitan
+    {" 0 tests completed and failed residual", job_finishes},  // HPL
+    {"[after megatron is initialized]", job_starts},
     {"[before the start of training step]", job_starts},
     {"\"run_start\"", job_starts},
     {"***** Running training", job_starts},
@@ -40,9 +42,15 @@ constexpr Signature work_wordings[] = {
     {"loss\": ", reports_loss},
 };
 
+/// A line with a loss is a step of training if it has one of the first words and none of the second.
+constexpr std::string_view words_of_a_step[] = {"step", "Step", "epoch", "Epoch", "iter", "Iter"};
+constexpr std::string_view words_of_a_summary[] = {"val",  "Val",   "test",  "Test", "best",
+                                                   "Best", "final", "Final", "100%"};
+
 constexpr Meaning traceback_starts{"traceback"};
 constexpr Meaning traceback_is_harmless{"ignored"};
 constexpr Meaning process_died{"died"};
+constexpr Meaning named_signal{"signal"};  // only alone on its line, as sh prints it
 constexpr Meaning some_error{"error"};
 
 constexpr Signature error_wordings[] = {
@@ -54,6 +62,10 @@ constexpr Signature error_wordings[] = {
     {"(core dumped)", process_died},
     {"terminate called ", process_died},
     {" Killed  ", process_died, ": line "},  // bash
+    {"PBS: job killed: ", process_died},
+    {"Exited with exit code ", process_died},     // LSF
+    {"...... FAILED", process_died, "||Ax-b||"},  // HPL
+    {"\"aborted\"", some_error, "\"run_stop\""},  // MLPerf
     {"Error: ", some_error},
     {"error: ", some_error},
     {"ERROR:", some_error},
@@ -72,6 +84,9 @@ constexpr Signature error_wordings[] = {
     {"Permission denied", some_error},
     {"No space left on device", some_error},
     {"Disk quota exceeded", some_error},
+    {"Killed", named_signal},
+    {"Aborted", named_signal},
+    {"Bus error", named_signal},
 };
 
 /// An exception with one of these only tells that another process has ended.
@@ -125,12 +140,30 @@ void JobCourse::read_work(const Line& line) {
   if (signature == nullptr) return;
   const std::string_view event = signature->fault.id;
   if (event == job_starts.id) {
+    last_start_ = line.number;
     finish_ = 0;
   } else if (event == job_finishes.id) {
-    note_finish(line.number);
-  } else if (event == job_works.id || starts_with_fraction(after(line.text, signature->phrase))) {
+    finish_ = line.number;
+  } else if (event == job_works.id) {
     last_work_ = line.number;
+  } else if (starts_with_fraction(after(line.text, signature->phrase))) {
+    last_work_ = line.number;
+    // Most programs do not announce a further run, so only its steps show it.
+    if (finish_ > 0 && contains_any(line.text, words_of_a_step) && !contains_any(line.text, words_of_a_summary))
+      finish_ = 0;
   }
+}
+
+void JobCourse::note_end_of_nccl_tests(std::int64_t line_number) {
+  if (last_training() == 0) {
+    finish_ = std::max(finish_, line_number);
+  } else if (line_number > last_training()) {
+    last_clean_exit_ = 0;  // it was that of nccl-tests
+  }
+}
+
+void JobCourse::note_own_verdict(std::int64_t line_number) {
+  if (line_number > last_training()) finish_ = std::max(finish_, line_number);
 }
 
 void JobCourse::read_error(const Line& line) {
@@ -145,6 +178,8 @@ void JobCourse::read_error(const Line& line) {
     if (!traceback_is_ignored_) note_failed_call(line);
   } else if (event == process_died.id) {
     note_failure(line);
+  } else if (event == named_signal.id) {
+    if (trim(line.text) == signature->phrase) note_failure(line);
   } else if (!read_exception(line) && !contains_any(before(line.text, signature->phrase), words_of_a_warning)) {
     if (error_.number < last_nccl_start_ && !failure_) error_ = {};
     keep_first(error_, line);
@@ -195,7 +230,7 @@ bool JobCourse::is_last_word(const Mark& mark) const { return mark && mark.numbe
 
 /// Programs also close their communicators after an error, and between the phases of their work.
 bool JobCourse::has_finished() const {
-  const bool left_in_order = last_clean_exit_ > std::max(last_work_, last_nccl_start_);
+  const bool left_in_order = last_clean_exit_ > std::max(last_training(), last_nccl_start_);
   return finish_ > 0 || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
 }
 
@@ -252,7 +287,7 @@ std::string JobCourse::why_unfinished(bool got_over_a_fault) const {
       break;
   }
   if (failed_call_ || has_open_error) return "it does not show that the job got over the error on " + quoted(cause);
-  return last_work_ > 0 || got_over_a_fault ? "it shows a job at work, but not how that job ended" : "";
+  return last_training() > 0 || got_over_a_fault ? "it shows a job at work, but not how that job ended" : "";
 }
 
 }  // namespace gpuaccept::logs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -25,8 +26,11 @@ class JobCourse {
   void note_nccl_started(const Line& line) { last_nccl_start_ = line.number; }
   /// NCCL closed a communicator in order.
   void note_clean_exit(const Line& line) { last_clean_exit_ = line.number; }
-  /// A program that has an end of its own, such as nccl-tests, reached it.
-  void note_finish(std::int64_t line_number) { finish_ = line_number; }
+  // Call these two once every line has been read. A script often runs a test before or after its training, and the
+  // test's end is then not the job's.
+  void note_end_of_nccl_tests(std::int64_t line_number);
+  /// gpuaccept passed. It trains too, so the steps before its verdict are taken as its own.
+  void note_own_verdict(std::int64_t line_number);
   /// Some library reported a fault, so an exception that follows is not the first cause.
   void note_fault(const Meaning& fault, const Line& line);
   /// A call failed, or an exception was raised. The program may still catch it.
@@ -37,10 +41,13 @@ class JobCourse {
 
   JobEnd end() const;
   /// Whether any line showed that a job printed this input.
-  bool is_of_a_job() const { return last_work_ > 0 || finish_ > 0 || failure_ || cancellation_ || failed_call_; }
+  bool is_of_a_job() const { return last_training() > 0 || finish_ > 0 || failure_ || cancellation_ || failed_call_; }
   bool was_cancelled() const { return static_cast<bool>(cancellation_); }
   /// The last line that shows a step of training, or 0.
   std::int64_t last_work() const { return last_work_; }
+
+  /// The line on which the last program said that it was done, or 0. A failure may still follow.
+  std::int64_t last_words() const { return finish_; }
 
   /// Adds the program's own exception to the job's faults, if it had one that nothing earlier explains.
   void conclude(Ledger& faults) const;
@@ -63,12 +70,14 @@ class JobCourse {
   void keep_first(Mark& mark, const Line& line);
   bool read_exception(const Line& line);
   bool has_finished() const;
+  std::int64_t last_training() const { return std::max(last_start_, last_work_); }
   /// It may be empty.
   const Mark& first_error() const;
   /// Whether nothing shows that the job went on after this line.
   bool is_last_word(const Mark& mark) const;
 
   Names& names_;
+  std::int64_t last_start_ = 0;
   std::int64_t last_work_ = 0;
   std::int64_t last_nccl_start_ = 0;
   std::int64_t last_clean_exit_ = 0;

@@ -97,7 +97,8 @@ void NcclJob::read_info(const Speaker& speaker, std::string_view message, const 
 void NcclJob::read_network(const Speaker& speaker, std::string_view message, const Line& line) {
   Host& here = host(speaker.origin);
   if (contains(message, ": Using")) claim_addresses(speaker.origin, message);
-  here.has_rdma_adapters |= begins(message, "NET/IB") && contains(message, "Using [");
+  // With no adapter, the list may still have its flag for relaxed ordering: "Using [RO]; OOB eth0:...".
+  here.has_rdma_adapters |= begins(message, "NET/IB") && starts_like(after(message, "Using ["), "9");
   // aws-ofi-nccl writes "Selected provider is efa, fabric is ...", or "Selected Provider is cxi (found".
   if (const std::string_view provider = begins(message, "NET/OFI Selected") ? after(message, "rovider is ") : "";
       !provider.empty()) {
@@ -217,10 +218,6 @@ void NcclJob::read_nvls_refusal(const Speaker& speaker, const Line& line) {
   Process& self = process(speaker);
   self.refused_while_starting = self.waiting();
   if (!self.nvls_refusal) keep(self.nvls_refusal, line);
-}
-
-void NcclJob::finished(int file) {
-  if (finished_files_.empty() || finished_files_.back() != file) finished_files_.push_back(file);
 }
 
 }  // namespace gpuaccept::logs

@@ -40,8 +40,9 @@ class NcclJob {
   void read_unknown_warning(const Speaker& speaker, const Line& line, Ledger& ledger);
   /// Only the job's end shows whether an `nvls_refused_buffer` was fatal.
   void read_nvls_refusal(const Speaker& speaker, const Line& line);
-  /// A program that ran to its end did not hang, even if some of its lines were lost.
-  void finished(int file);
+  /// A program that ran to its end did not hang, even if some of its lines were lost. One that begins after this line
+  /// is another program.
+  void finished(int file, std::int64_t line_number) { finish_[file] = line_number; }
   /// A job that trained did not hang at its start, and got over what it printed before this line.
   void worked_until(int file, std::int64_t line_number) { last_work_[file] = line_number; }
   /// The job failed or was cancelled, so whatever had not finished by then never did.
@@ -129,7 +130,7 @@ class NcclJob {
   Process surplus_process_;
   Host surplus_host_;
   NcclTransport transport_;
-  std::vector<int> finished_files_;
+  std::map<int, std::int64_t> finish_;     ///< by file
   std::map<int, std::int64_t> last_work_;  ///< by file
   std::int64_t completions_seen_ = 0;
   std::size_t kept_bytes_ = 0;

@@ -34,8 +34,7 @@ std::int64_t NcclJob::last_work_in(int file) const {
 bool NcclJob::got_over(const Process& self, const KeptLine& warning) const {
   const std::int64_t last_work = last_work_in(warning.file);
   const bool may_be_of_the_exit = last_work > 0 && !ended_;
-  return self.survived_warning || std::ranges::binary_search(finished_files_, warning.file) ||
-         last_work > warning.number || may_be_of_the_exit;
+  return self.survived_warning || finish_.contains(warning.file) || last_work > warning.number || may_be_of_the_exit;
 }
 
 std::int64_t NcclJob::lost_completions() const {
@@ -73,7 +72,7 @@ void NcclJob::conclude_nvls(Ledger& ledger) const {
   OrderedSightings sightings;
   for (const auto& [key, self] : processes_) {
     if (!self.nvls_refusal) continue;
-    const bool job_finished = std::ranges::binary_search(finished_files_, self.nvls_refusal.file);
+    const bool job_finished = finish_.contains(self.nvls_refusal.file);
     const bool never_started = self.refused_while_starting && self.waiting();
     const bool fatal = !job_finished && (never_started || unexplained_error);
     sightings.add({fatal ? Meaning{"nccl.nvls"} : nvls_refused_buffer, static_cast<Name>(key >> 32)},
@@ -104,7 +103,8 @@ std::set<int> NcclJob::conclude_start(Ledger& ledger) const {
   std::vector<std::pair<Name, const Process*>> stuck;
   bool any_waits = false;
   for (const auto& [key, self] : processes_) {
-    if (std::ranges::binary_search(finished_files_, self.latest.file)) continue;
+    const auto finish = finish_.find(self.latest.file);
+    if (finish != finish_.end() && (self.completions > 0 || self.first_line <= finish->second)) continue;
     if (names_.is_doubted(static_cast<Name>(key >> 32))) continue;
     // A process's last lines may leave its buffer long after it printed them. One that begins later is a new job's.
     const std::int64_t last_work = last_work_in(self.latest.file);

@@ -76,6 +76,7 @@ void OwnOutputReader::read_verdict(std::string_view verdict, const Line& line) {
   recognised_ |= !failed.empty() || !warned.empty() || !list_after("not measured: ").empty();
   if (!recognised_) return;
   outcome_ = printable(outcome, 16);
+  verdict_line_ = line.number;
   if (outcome == "FAIL") record(failed.empty() ? "completion" : failed, {.weight = Weight::echo}, no_name, line);
   record(warned, {.weight = Weight::echo, .fails = false}, no_name, line);
   if (!finished() && outcome != "FAIL" && gap_.empty()) gap_ = printable(verdict, 200);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,7 @@ class OwnOutputReader {
   bool recognised() const { return recognised_; }
   /// Whether its last verdict was PASS or WARN.
   bool finished() const { return recognised_ && (outcome_ == "PASS" || outcome_ == "WARN"); }
+  std::int64_t verdict_line() const { return verdict_line_; }
   bool failed() const { return failed_; }
   /// "" where it ran to a verdict that left no gap.
   std::string why_unfinished() const;
@@ -38,6 +40,7 @@ class OwnOutputReader {
   Job& job_;
   bool recognised_ = false;
   bool failed_ = false;
+  std::int64_t verdict_line_ = 0;
   std::size_t drained_hosts_ = 0;  ///< bounded, since a short line can list very many
   std::string outcome_;            ///< empty until a verdict, and once a further job has begun
   std::string gap_;                ///< the first verdict that was INCOMPLETE

@@ -67,6 +67,76 @@ TEST_CASE("a job that trained did not hang at its start, but the next job in the
   CHECK(blames(two_hosts + step + starting + cancelled) == "nccl.init_hang@n1,n2");
 }
 
+TEST_CASE("the end of a test, or of an earlier run, is not the end of the training beside it") {
+  const std::string retries = warn("n1", "NET/IB : Got completion from peer 192.0.2.2<4> with error 12");
+  const std::string table = sample_case("nccl-tests/all-reduce-2023.txt");
+  const std::string starting = init("n1", 0, 2, "Init START", 20) + init("n2", 1, 2, "Init START", 20);
+  const std::string trainer_done = "{'train_runtime': 61.2, 'epoch': 1.0}\n";
+  for (const std::string& earlier : Words{table, "[    1.0 s] warming up\nVerdict: PASS\n", step + trainer_done}) {
+    INFO(earlier);
+    CHECK(gap_in(earlier).empty());
+    CHECK(gap_in(earlier + step + done).empty());
+    CHECK_FALSE(gap_in(earlier + step).empty());
+    CHECK_FALSE(gap_in(earlier + starting).empty());
+    CHECK_FALSE(gap_in(earlier + raised("KeyError: 'a'")).empty());
+    CHECK(has_failure(earlier + two_hosts + step + retries));
+  }
+  CHECK_FALSE(gap_in(step + table + init("n1", 0, 2, "Destroy COMPLETE")).empty());
+  CHECK(gap_in(step + done + table).empty());
+  CHECK(gap_in(step + trainer_done + "{'eval_loss': 1.2345, 'epoch': 1.0}\n").empty());
+}
+
+TEST_CASE("a job whose NCCL started may still die with few words or none") {
+  for (const char* last :
+       {"[after megatron is initialized] datetime: 2026-03-10 09:13:09", "[before the start of training step]",
+        "Killed", "Bus error", "=>> PBS: job killed: walltime 90 exceeded limit 60", "Exited with exit code 1.",
+        R"(:::MLLOG {"key": "run_stop", "metadata": {"status": "aborted"}})",
+        "||Ax-b||_oo/(eps)= 81.5 ...... FAILED"}) {
+    INFO(last);
+    CHECK_FALSE(gap_in(two_hosts + last + "\n").empty());
+  }
+  CHECK(gap_in(two_hosts + "Killed the old monitor\n").empty());
+}
+
+TEST_CASE("an error of UCX fails no run of HPL that passed") {
+  const std::string error = "[1773134051.204417] [n1:52   :0]  mm_posix.c:200  UCX  ERROR cannot open a segment\n";
+  CHECK_FALSE(has_failure(error + "    0 tests completed and failed residual checks,\n"));
+  CHECK(has_failure(error + "   10 tests completed and failed residual checks,\n"));
+}
+
+TEST_CASE("an empty list of adapters shows none, so sockets only warn") {
+  const auto over_sockets = [](const std::string& adapters) {
+    return info("n1", "NET/IB : Using " + adapters + "[RO]; OOB eth0:192.0.2.1<0>") +
+           info("n1", "Using network Socket") + two_hosts;
+  };
+  CHECK(blames(over_sockets("")) == "nccl.socket_fallback@n1");
+  CHECK_FALSE(has_failure(over_sockets("")));
+  CHECK(has_failure(over_sockets("[0]mlx5_0:1/IB ")));
+}
+
+TEST_CASE("a closed connection beside a job that finished neither fails nor passes") {
+  const std::string closed = two_hosts + warn("n1", "socketProgress: Connection closed by remote peer n2<5>");
+  const Diagnosis found = diagnose_files({closed, step + done});
+  CHECK_FALSE(found.findings.at(0).fails);
+  CHECK_FALSE(found.inputs.at(0).unfinished.empty());
+  CHECK(diagnose_files({closed, step + done, exited}).findings.at(0).fails);
+}
+
+TEST_CASE("a job does not pass because --since left out how it ended") {
+  const auto gap_since_april = [](const std::string& text) {
+    const std::int64_t april = parse_local_time("2026-04-01", 0).value_or(0);
+    Since since;
+    since.time = since.now = april;
+    Diagnoser diagnoser(since);
+    diagnoser.begin("job.log");
+    diagnoser.feed(text);
+    diagnoser.end();
+    return diagnoser.diagnosis().inputs.at(0).unfinished;
+  };
+  CHECK_THAT(gap_since_april(two_hosts + cancelled), contains_text("--since"));
+  CHECK(gap_since_april(two_hosts + cancelled + step + with(done, "03-10", "04-01")).empty());
+}
+
 TEST_CASE("the program's own exception is the cause of what follows it, and not of what went before") {
   const std::string missing = raised("FileNotFoundError: [Errno 2] No such file or directory: '/data/x.bin'");
   const std::string retries = warn("n1", "NET/IB : Got completion from peer 192.0.2.2<4> with error 12");
