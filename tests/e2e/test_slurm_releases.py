@@ -73,3 +73,33 @@ def test_the_health_check_drains_with_the_commands_of_the_slurm_that_started_it(
     command = [slurmd, "-c", '"$0"; exit', ROOT / "slurm" / "health-check"]
     done = subprocess.run(command, env={"SLURMD_NODENAME": "n1"}, capture_output=True, text=True, timeout=60)
     assert done.stdout == "update nodename=n1 state=drain reason=gpuaccept FAIL: hot\n", done.stderr
+
+
+@pytest.fixture
+def health_check(tmp_path):
+    """Runs the script, and returns the reasons with which it drained. `says` stands in for check-node."""
+    shutil.copy(ROOT / "slurm" / "health-check", tmp_path)
+    (tmp_path / "check-node.conf").write_text(f"PATH={tmp_path}:$PATH\nflags=(--state-dir {tmp_path})\n")
+
+    def run(says, node="idle none", scontrol='echo "$@"'):
+        write_scripts(tmp_path, gpuaccept=says, logger="", sinfo=f"echo '{node}'", scontrol=scontrol)
+        command = [tmp_path / "health-check"]
+        done = subprocess.run(command, env={"SLURMD_NODENAME": "n1"}, capture_output=True, text=True, timeout=60)
+        return [line.partition(" reason=")[2] for line in done.stdout.splitlines()]
+
+    return run
+
+
+def test_a_fault_that_is_reported_once_drains_its_node_when_slurm_answers_again(health_check):
+    assert health_check("echo FAIL: xid.79; exit 3", scontrol="exit 1") == []
+    assert health_check("echo PASS: fine") == ["gpuaccept FAIL: xid.79"]
+    assert health_check("echo PASS: fine") == []
+
+
+def test_a_hard_fault_shows_in_the_reason_of_a_node_that_was_drained_already(health_check):
+    hard = "echo FAIL: xid.79; exit 3"
+    assert health_check(hard, "draining new kernel") == ["new kernel; gpuaccept FAIL: xid.79"]
+    assert health_check(hard, "drained gpuaccept FAIL: slow [soft]") == ["gpuaccept FAIL: xid.79"]
+    assert health_check(hard, "drained new kernel; gpuaccept FAIL: hot") == []
+    assert health_check("echo 'FAIL: slow [soft]'; exit 3", "draining new kernel") == []
+    assert health_check("echo PASS: fine") == []
