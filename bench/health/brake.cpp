@@ -23,6 +23,8 @@ bool is_soft(const PartResult& row) {
   return of_speed || unlike_the_order || unlike_the_baseline || of_a_port;
 }
 
+bool is_hard_failure(const PartResult& row) { return row.status == Status::fail && !is_soft(row); }
+
 int most_drained(const std::string& limit, int nodes) {
   char* end = nullptr;
   const double number = std::strtod(limit.c_str(), &end);
@@ -37,9 +39,15 @@ int most_drained(const std::string& limit, int nodes) {
 
 }  // namespace
 
-bool has_hard_fault(const Verdict& verdict) {
-  return std::ranges::any_of(verdict.parts,
-                             [](const PartResult& row) { return row.status == Status::fail && !is_soft(row); });
+bool has_hard_fault(const Verdict& verdict) { return std::ranges::any_of(verdict.parts, is_hard_failure); }
+
+Verdict with_hard_fault_first(Verdict verdict) {
+  const auto fails_softly = [](const PartResult& row) { return row.status == Status::fail && is_soft(row); };
+  const auto hard = std::ranges::find_if(verdict.parts, is_hard_failure);
+  if (hard == verdict.parts.end() || std::ranges::none_of(verdict.parts, fails_softly)) return verdict;
+  std::ranges::stable_partition(verdict.checks, [&](const Check& check) { return check.id == hard->id; });
+  verdict.checks.front().detail = hard->detail;
+  return verdict;
 }
 
 Brake brake_of(std::string_view listing, const std::string& limit) {

@@ -12,6 +12,9 @@ namespace gpuaccept::health {
 /// Whether the verdict has a fault that drains its node whatever the brake says.
 bool has_hard_fault(const Verdict& verdict);
 
+/// For the drain reason, which has room for one fault. The next check may not report the hard one again.
+Verdict with_hard_fault_first(Verdict verdict);
+
 /// It ends the line of a check that has only other faults, and so ends the node's drain reason.
 inline constexpr std::string_view soft_mark = " [soft]";
 

@@ -4,6 +4,7 @@
 #include "bench/node/node_check.hpp"
 #include "bench/preflight/inventory.hpp"
 #include "bench/runtime/launcher.hpp"
+#include "bench/telemetry/drive_alarm.hpp"
 #include "bench/telemetry/host_paths.hpp"
 #include "bench/telemetry/rank_monitor.hpp"
 #include "reporting/criteria/hardware.hpp"
@@ -70,6 +71,22 @@ Sighting look_at_node(const NodeSpec& spec) {
   return seen;
 }
 
+/// Each in a process of its own, so that a drive that has hung is named, and is not taken for the GPUs' driver.
+void ask_drives(const NodeSpec& spec, std::vector<Disk>& disks) {
+  constexpr std::chrono::seconds patience(3);
+  for (Disk& disk : disks) {
+    if (!telemetry::can_be_asked(disk) || Clock::now() + patience > spec.deadline) continue;
+    const Answer answer =
+        ask_children(1, Clock::now() + patience, spec.verbose, [&](int /*child*/, const Reply& reply) {
+          reply(to_wire(telemetry::temperature_alarm_of(HostFiles(spec.root), disk)));
+        });
+    if (answer.kind == Answer::Kind::given) disk.temperature_alarm = from_wire<OptionalCount>(answer.bytes);
+    if (answer.kind != Answer::Kind::too_late) continue;
+    disk.state = "silent";
+    return;  // a job may be waiting, and the others may hang too
+  }
+}
+
 /// A container does not see other jobs' processes, but it sees their memory. Linux itself may use that of a GPU beside
 /// a Grace CPU.
 bool is_idle(const GpuInventory& gpu, const RankTelemetry& telemetry) {
@@ -115,6 +132,7 @@ Survey survey_node(const NodeSpec& spec) {
   const auto seen = from_wire<Sighting>(answer.bytes);
   if (!seen.cuda_driver.empty()) results.provenance.versions["cuda_driver"] = seen.cuda_driver;
   results.inventory.hosts = {seen.host};
+  ask_drives(spec, results.inventory.hosts.front().disks);
   results.complete = true;
   check.management_ports = seen.management_ports;
   survey.reading.log = seen.kernel_log;

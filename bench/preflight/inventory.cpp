@@ -11,6 +11,7 @@
 
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
+#include "bench/telemetry/drive_alarm.hpp"
 #include "bench/telemetry/host_paths.hpp"
 #include "bench/telemetry/host_setup.hpp"
 #include "reporting/text/words.hpp"
@@ -147,7 +148,12 @@ OptionalCount memlock_bytes(const HostFiles& files) {
 Inventory take_inventory(runtime::Job& job, const HostFiles& files, const std::vector<Rank>& ranks) {
   const runtime::Progress progress(job, "inventory");
   HostInventory own;
-  job.on_each_rank([&] { own = describe_host(files, telemetry::list_gpus()); });
+  job.on_each_rank([&] {
+    own = describe_host(files, telemetry::list_gpus());
+    for (Disk& disk : own.disks) {
+      if (telemetry::can_be_asked(disk)) disk.temperature_alarm = telemetry::temperature_alarm_of(files, disk);
+    }
+  });
   std::vector<HostInventory> by_rank = runtime::gather(job.control(), own);
   Inventory inventory;
   std::map<std::string, std::size_t> places;

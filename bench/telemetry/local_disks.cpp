@@ -6,19 +6,12 @@
 #include <fmt/format.h>
 #include <sys/statvfs.h>
 
+#include "bench/telemetry/drive_alarm.hpp"
 #include "bench/telemetry/host_setup.hpp"
 #include "reporting/text/utf8.hpp"
 
 namespace gpuaccept::telemetry {
 namespace {
-
-/// The drive's own warning that it is too hot or too cold, as the kernel's drivers/nvme/host/hwmon.c passes it on.
-OptionalCount temperature_alarm_of(const HostFiles& files, const std::string& controller_folder) {
-  for (const std::string& entry : files.entries(controller_folder)) {
-    if (entry.starts_with("hwmon")) return files.number(fmt::format("{}/{}/temp1_alarm", controller_folder, entry));
-  }
-  return std::nullopt;
-}
 
 void add_nvme_drives(std::vector<Disk>& disks, const HostFiles& files) {
   for (const std::string& name : files.entries("sys/class/nvme")) {
@@ -32,8 +25,6 @@ void add_nvme_drives(std::vector<Disk>& disks, const HostFiles& files) {
     // A link that is not there reads 0, 63 or 255.
     if (const OptionalCount lanes = files.number(folder + "/device/current_link_width"); lanes > 0 && lanes <= 32)
       drive.pcie_width = lanes;
-    // This asks the drive itself, which must not be one that has stopped answering.
-    if (drive.state == "live") drive.temperature_alarm = temperature_alarm_of(files, folder);
     disks.push_back(std::move(drive));
   }
 }
@@ -80,6 +71,16 @@ void add_file_systems(std::vector<Disk>& disks, const HostFiles& files) {
 }
 
 }  // namespace
+
+bool can_be_asked(const Disk& disk) { return disk.kind == DiskKind::nvme && disk.state == "live"; }
+
+OptionalCount temperature_alarm_of(const HostFiles& files, const Disk& drive) {
+  const std::string folder = "sys/class/nvme/" + drive.name;
+  for (const std::string& entry : files.entries(folder)) {
+    if (entry.starts_with("hwmon")) return files.number(fmt::format("{}/{}/temp1_alarm", folder, entry));
+  }
+  return std::nullopt;
+}
 
 std::vector<Disk> local_disks(const HostFiles& files) {
   std::vector<Disk> disks;

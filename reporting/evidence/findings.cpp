@@ -229,7 +229,9 @@ std::vector<Finding> logged_findings(const Results& results) {
 
 std::vector<Finding> findings_of(const Results& results, const Policy& policy) {
   std::vector<Finding> findings;
-  for (const Finding& finding : logged_findings(results)) {
+  for (Finding finding : logged_findings(results)) {
+    // A corrected error has harmed no job, and is no reason to take a node out of service.
+    if (finding.id == corrected_pcie_error && results.from_node_check()) finding.fails = false;
     if (!is_within_allowed_rate(finding, results, policy)) merge_finding(findings, finding);
   }
   for (int rank = 0; rank < std::ssize(results.telemetry); ++rank) add_faults_of_rank(results, rank, policy, findings);

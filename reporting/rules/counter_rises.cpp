@@ -158,6 +158,8 @@ class RiseJudgement {
     if (!falls_short(status) || !told_.emplace(rise.part, fault, status).second) return;
     PartResult row{
         .status = status, .source = Source::ours, .part = part_of_host(host_), .fault = fault, .advice = advice};
+    // A waiver for a board's earlier error must not cover its next one.
+    if (fault == "ecc.uncorrected" && rise.before > 0) row.fault = "ecc.uncorrected_again";
     std::string subject = trimmed(host_ + " " + rise.part);
     const std::vector<HostInventory>& hosts = results_.inventory.hosts;
     if (const Rank* gpu = gpu_at(rise.part, results_.ranks)) {

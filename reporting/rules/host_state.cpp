@@ -77,6 +77,11 @@ void inspect_disks(const HostInventory& host, const Policy& policy, InventoryRem
       remarks.note({Status::fail, "disk.dead"}, host, fmt::format("the drive {} is {}", name, disk.state),
                    "Read the kernel's log for the drive's errors, and have it replaced.");
     }
+    // Linux resets such a drive, and calls it dead if that fails.
+    if (disk.state == "silent") {
+      remarks.note({Status::warn, "disk.silent"}, host, fmt::format("the drive {} does not answer", name),
+                   "Read the kernel's log for the drive's timeouts.");
+    }
     if (disk.temperature_alarm == 1) {
       remarks.note({Status::warn, "disk.hot"}, host, fmt::format("the drive {} warns of its temperature", name),
                    "Check the airflow over the drive; 'nvme smart-log' shows its temperature.");

@@ -138,7 +138,7 @@ Grades earlier_errors_of(const Results& results, const Criteria& criteria) {
     // Under MIG the count is that of the board's life.
     const std::int64_t since_reset = telemetry.mig ? 0 : telemetry.before.uncorrected_ecc.value_or(0);
     const auto tells_of_it = [&](const PartResult& row) {
-      return row.fault == "ecc.uncorrected" && row.part.ranks.contains(rank);
+      return row.fault.starts_with("ecc.uncorrected") && row.part.ranks.contains(rank);
     };
     if ((since_acceptance <= 0 && since_reset == 0) || std::ranges::any_of(grades.rows, tells_of_it)) continue;
     grades.add(
@@ -155,7 +155,7 @@ Grades earlier_errors_of(const Results& results, const Criteria& criteria) {
   return grades;
 }
 
-Grades completion_of_node(const Results& results, const Criteria& /*criteria*/) {
+Grades completion_of_node(const Results& results, const Criteria& criteria) {
   if (results.complete) return {};
   PartResult row{
       .detail = results.events.empty() ? "the check ended early" : results.events.front().message,
@@ -168,7 +168,8 @@ Grades completion_of_node(const Results& results, const Criteria& /*criteria*/) 
   if (const int rank = results.events.empty() ? -1 : results.events.front().rank;
       rank >= 0 && results.ranks[rank].has_gpu())
     row.detail = fmt::format("{}, stopped: {}", name_of_rank(results, rank), row.detail);
-  if (!is_the_nodes_fault(results)) return row;
+  const bool driver_may_be_starting = results.inventory.hosts.empty() && is_booting(results, criteria.policy);
+  if (driver_may_be_starting || !is_the_nodes_fault(results)) return row;
   row.status = Status::fail;
   row.advice = "Give the node's kernel log to 'gpuaccept diagnose'.";
   row.part = {Part::Kind::gpu, {results.ranks.front().host}};

@@ -8,6 +8,7 @@
 #include "reporting/rules/network/fabric_rule.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/words.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "reporting/verdict/sound_parts.hpp"
 
@@ -150,13 +151,28 @@ void add_accepted_parts(Baseline& baseline, const Evidence& evidence, const Poli
   }
 }
 
-/// A waiver that names no fault was written for what the acceptance showed. It must not take up whatever fails later.
+/// A waiver was written for what the acceptance showed, and must not take up whatever fails later. So it is bound to
+/// the faults and the boards that it covered, and one that covered nothing is left behind.
 Waivers waivers_as_applied(const Criteria& criteria, const Verdict& verdict) {
   Waivers bound;
-  for (std::size_t at = 0; at < verdict.waivers.size(); ++at) {
-    if (verdict.waivers[at].faults.size() != 1) continue;
-    bound.push_back(criteria.waivers[at]);
-    bound.back().fault = *verdict.waivers[at].faults.begin();
+  std::set<std::string> known;
+  for (const PartResult& row : verdict.parts) {
+    // The baseline has the number of GPUs that the host was accepted with, so one that is missing later is another.
+    if (!row.waived || row.fault == "gpu.missing") continue;
+    for (std::size_t at = 0; at < verdict.waivers.size(); ++at) {
+      Waiver waiver = criteria.waivers[at];
+      const WaiverUse& use = verdict.waivers[at];
+      const bool is_its_part = waiver.host.empty() ? lower_case(waiver.serial) == lower_case(row.part.serial)
+                                                   : waiver.host == node_name(row.hosts.front());
+      const bool is_its_fault = waiver.check == row.id && use.faults.contains(row.fault);
+      if (use.state != WaiverUse::State::applied || !is_its_part || !is_its_fault) continue;
+      waiver.fault = row.fault;
+      if (row.part.kind == Part::Kind::gpu && !row.part.serial.empty()) {
+        waiver.host.clear();
+        waiver.serial = row.part.serial;
+      }
+      if (known.insert(to_toml(Waivers{waiver})).second) bound.push_back(waiver);
+    }
   }
   return bound;
 }

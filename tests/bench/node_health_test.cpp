@@ -4,6 +4,7 @@
 #include "bench/health/brake.hpp"
 #include "bench/health/memory.hpp"
 #include "bench/health/outputs.hpp"
+#include "reporting/diagnosis/diagnosis.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/node_in_service.hpp"
@@ -127,6 +128,48 @@ TEST_CASE("an uncorrected error is found after the reboot that it caused, and af
   node.check();
   node.finish_booting();
   CHECK(faults_with(node.check(), Status::fail) == Faults{"ecc.uncorrected"});
+}
+
+TEST_CASE("a waiver for a board's uncorrected error does not cover its next one") {
+  NodeInService node;
+  node.criteria.waivers = {
+      {.check = "hardware_errors", .serial = node.gpus[0].serial, .reason = "x", .fault = "ecc.uncorrected"}};
+  node.gpus[0].counters.lifetime_uncorrected_ecc = 1;
+  CHECK(node.check().outcome == Outcome::warn);
+  node.gpus[0].counters.lifetime_uncorrected_ecc = 2;
+  node.gpus[0].counters.uncorrected_ecc = 1;
+  CHECK(faults_with(node.check(), Status::fail) == Faults{"ecc.uncorrected_again"});
+}
+
+TEST_CASE("a soft fault does not take a hard one's place in the drain reason") {
+  NodeInService node;
+  node.check();
+  node.ports[0] = {false, {{"link_downed", 1}}};
+  node.log_xid(1, 119);
+  const Verdict verdict = health::with_hard_fault_first(node.check());
+  CHECK(verdict.checks.front().id == "hardware_errors");
+  CHECK(verdict.checks.front().detail.find("logged xid.119") != std::string::npos);
+}
+
+TEST_CASE("a driver that does not answer is a fault only once the boot is over") {
+  const auto outcome_at = [](double uptime_seconds) {
+    Results results{.provenance = {.command = "check-node"}, .ranks = {{.host = "n1"}}};
+    results.events = {{.kind = EventKind::hang, .rank = 0, .host = "n1"}};
+    results.node_check = NodeCheck{uptime_seconds};
+    return acceptance::judge({.standalone = {{"", results}}}, {}).outcome;
+  };
+  CHECK(outcome_at(100) == Outcome::incomplete);
+  CHECK(outcome_at(700) == Outcome::fail);
+}
+
+TEST_CASE("a corrected PCIe error that the kernel logs during a check only warns") {
+  Results results{.provenance = {.command = "check-node"}, .ranks = {{.host = "n1"}}, .complete = true};
+  Finding& logged = results.findings.emplace_back(describe_finding("pcie.aer_corrected"));
+  logged.hosts = {"n1"};
+  logged.count = 1;
+  logged.fails = true;
+  CHECK(faults_with(acceptance::judge({.standalone = {{"", results}}}, {}), Status::warn) ==
+        Faults{"pcie.aer_corrected"});
 }
 
 TEST_CASE("only new Xids count, and only those that a program cannot cause") {

@@ -1,7 +1,9 @@
 """check-node, on imaginary GPUs and in an empty environment."""
 
+import fcntl
 import json
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -188,6 +190,30 @@ def test_an_inherited_waiver_covers_only_the_fault_that_was_accepted(check, tmp_
     assert check("--output", "accepted.h5", "--waivers", "w.toml", NVML_DOUBLE="ecc:1").stdout.startswith("WARN")
     assert check("--baseline", "accepted.h5", "--passive", NVML_DOUBLE="ecc:1").stdout.startswith("WARN")
     assert check("--baseline", "accepted.h5", "--passive", NVML_DOUBLE="xid:1").returncode == 3
+
+
+def test_a_hosts_inherited_waiver_covers_only_the_board_and_only_if_it_applied(check, tmp_path):
+    waiver = f'[[waiver]]\nhost = "{socket.gethostname()}"\nreason = "x"\ncheck = '
+    (tmp_path / "w.toml").write_text(f'{waiver}"temperature"\n{waiver}"inventory"\nfault = "nvlink.down"\n')
+    assert check("--passive", "--output", "accepted.h5", "--waivers", "w.toml", NVML_DOUBLE="hot:0").returncode == 0
+    later = ("--passive", "--baseline", "accepted.h5")
+    assert check(*later, NVML_DOUBLE="hot:0").stdout.startswith("WARN")
+    assert check(*later, NVML_DOUBLE="hot:1").returncode == 3
+    assert check(*later, NVML_DOUBLE="hot:0", FAKE_HOST=7).returncode == 3
+    assert check(*later, NVML_DOUBLE="link_down:0").returncode == 3
+
+
+def test_a_drive_that_hangs_is_named_and_hides_no_other_fault(check, tree):
+    for name, text in {"transport": "pcie", "state": "live", "hwmon1/temp1_alarm": 1}.items():
+        tree.write(f"sys/class/nvme/nvme0/{name}", text)
+    assert "nvme0 warns of its temperature" in check("--passive").stdout
+    # A lease makes any other process wait in open().
+    usual = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with (tree.root / "sys/class/nvme/nvme0/hwmon1/temp1_alarm").open("r+") as alarm:
+        fcntl.fcntl(alarm, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        done = check("--passive", "--timeout", 30, "--json", "-", NVML_DOUBLE="hot:1")
+    signal.signal(signal.SIGIO, usual)
+    assert failures(done) == {"temperature"} and "the drive nvme0 does not answer" in done.stdout
 
 
 def test_the_file_keeps_what_was_read_on_a_busy_gpu(check, gpuaccept):

@@ -106,7 +106,8 @@ def test_a_baseline_takes_the_accepted_nodes_of_a_partial_acceptance_and_its_wai
     waiver = '[[waiver]]\ncheck = "{}"\nfault = "{}"\nhost = "{}"\nreason = "x"\n'
     (tmp_path / "w.toml").write_text("".join(waiver.format(*each, rejected) for each in faults if each[0] in failed))
     waived = baseline("bad.h5", "--waivers", "w.toml")
-    assert set(waived["hosts"]) == set(good["hosts"]) and {each["host"] for each in waived["waiver"]} == {rejected}
+    [hot] = {culprit["serial"] for culprit in verdict["culprits"]}
+    assert set(waived["hosts"]) == set(good["hosts"]) and {each["serial"] for each in waived["waiver"]} == {hot}
     assert all(gpu["rates"].keys() == good["gpus"][serial]["rates"].keys() for serial, gpu in waived["gpus"].items())
 
 

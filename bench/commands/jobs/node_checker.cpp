@@ -113,7 +113,7 @@ void NodeChecker::load() {
 
 const FinishedCheck& NodeChecker::finish(bool strict) {
   const Outcome outcome = check_.verdict.outcome;
-  std::string& line = check_.line = render::to_drain_reason(check_.verdict);
+  std::string& line = check_.line = render::to_drain_reason(health::with_hard_fault_first(check_.verdict));
   const bool names_a_job = period_of_fault_.find("job") != std::string::npos;
   if (names_a_job && line.find(period_of_fault_) == std::string::npos) line += "; new " + period_of_fault_;
   const bool would_drain = outcome == Outcome::fail || (strict && outcome == Outcome::warn);

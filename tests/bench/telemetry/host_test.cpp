@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "bench/telemetry/drive_alarm.hpp"
 #include "bench/telemetry/host_counters.hpp"
 #include "bench/telemetry/host_setup.hpp"
 #include "tests/bench/telemetry/test_host.hpp"
@@ -196,6 +197,7 @@ TEST_CASE("local drives, RAIDs and file systems are listed, and nothing across a
   REQUIRE(disks.size() == 4);
   CHECK((disks.back().name == "/sys" && disks.back().bytes > 0));
   disks.pop_back();
+  disks[0].temperature_alarm = telemetry::temperature_alarm_of(host.files(), disks[0]);
   CHECK(disks ==
         std::vector<Disk>{{.name = "nvme0", .serial = "S64G", .state = "live", .pcie_width = 2, .temperature_alarm = 1},
                           {.name = "md0", .kind = DiskKind::raid, .missing_members = 1},
