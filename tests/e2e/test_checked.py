@@ -97,15 +97,16 @@ def test_mixed_models_and_a_varying_order_of_sums_raise_no_alarm(tmp_path, model
     # The other model rounds in its own way, and has no peer.
     other = "FAKE_GPU_NAME='NVIDIA H200' FAKE_FAULT=nccl_varying_order,inexact_product"
     script = f'[ "$OMPI_COMM_WORLD_RANK" != 1 ] || export {other}; exec "{EMULATED}" "$@"'
-    flags = ("--checked", "--model", model, *SMALL, "--seq-length", 8, "--active-iterations", 5, *OUTPUT)
+    steps = 1500 if LONG and model == "lstm" else 100  # the longer run has two segments
+    flags = ("--checked", "--model", model, *SMALL, "--seq-length", 8, "--active-iterations", steps, *OUTPUT)
     done = launch(tmp_path, 3, "-c", script, "sh", *flags, program="sh", FAKE_GPUS=3, FAKE_FAULT="nccl_varying_order")
     assert wrong_steps_in(tmp_path) == {f"{model}-3": []} and "fail" not in [
         check["status"] for check in integrity_in(done)
     ]
-    assert verdict_in(done)["coverage"]["checked_steps_per_gpu"] == 5
+    assert verdict_in(done)["coverage"]["checked_steps_per_gpu"] == steps
     with h5py.File(tmp_path / "r.h5") as file:
         first, other_model, third = file[f"training/{model}-3/loss"][0]
-    assert np.array_equal(first, third) and not np.array_equal(first, other_model) and len(set(first)) == 5
+    assert np.array_equal(first, third) and not np.array_equal(first, other_model) and len(set(first[:5])) == 5
 
 
 @needs_cuda_build
