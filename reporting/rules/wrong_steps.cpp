@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -51,14 +52,14 @@ class WrongStepSearch {
   }
 
   Grades grades() {
-    std::map<int, WrongSteps> of_state, of_links;     // by rank; by the group's first rank
-    std::map<int, std::map<int, WrongSteps>> unique;  // by pool, and then by rank
-    std::map<int, WrongSteps> tied;                   // by pool
+    std::map<int, WrongSteps> of_links;                         // by the group's first rank
+    std::map<int, std::map<int, WrongSteps>> unique, of_state;  // by pool, and then by rank
+    std::map<int, WrongSteps> tied;                             // by pool
     for (const WrongStep& wrong : test_.wrong_steps) {
       if (!record_of_.contains(wrong.rank) || is_effect_of_links(wrong)) continue;
       const int pool = record_of_.at(wrong.rank)->pool;
       if (wrong.fault == StepFault::state) {
-        of_state[wrong.rank].push_back(&wrong);
+        of_state[pool][wrong.rank].push_back(&wrong);
       } else if (wrong.fault == StepFault::tied) {
         tied[pool].push_back(&wrong);
       } else if (is_of_gradients(wrong.fault)) {
@@ -69,8 +70,9 @@ class WrongStepSearch {
     }
     for (const auto& [pool, by_rank] : unique) judge_pool(pool, by_rank);
     for (const auto& [pool, steps] : tied) add_tie(steps);
-    for (const auto& [rank, steps] : of_state) add_changed_state(rank, steps);
+    for (const auto& [pool, by_rank] : of_state) judge_pool(pool, by_rank);
     for (const auto& [first_rank, steps] : of_links) add_wrong_collective(first_rank, steps);
+    add_doubts_beside_bad_links();
     add_uncompared();
     return std::move(grades_);
   }
@@ -95,6 +97,26 @@ class WrongStepSearch {
             .conditions = {.measurements = {training_on(test_.workload)}}};
   }
 
+  /// What this test left unsettled may strike rarely. So it takes nearly as much of the same training to settle it.
+  Conditions conditions_of_doubt() const {
+    double seconds = 0;
+    for (const StepWindow& window : test_.windows) {
+      const bool was_planned = std::cmp_less(window.repeat, test_.repeats() - test_.further_repeats);
+      if (was_planned) seconds += window.end_seconds - window.start_seconds;
+    }
+    return {.load_seconds = policy_.value(coverage_limits::share_of_training) * seconds,
+            .measurements = {training_on(test_.workload)}};
+  }
+
+  void add_doubt(Part part, std::string detail, std::string_view advice) {
+    grades_.add({.source = Source::ours,
+                 .part = std::move(part),
+                 .fault = "wrong.step",
+                 .detail = std::move(detail),
+                 .advice = std::string(advice),
+                 .conditions = conditions_of_doubt()});
+  }
+
   std::string how_to_repeat(const WrongStep& wrong) const {
     return fmt::format("To repeat step {}, run on {}: {}", wrong.step, results_.ranks[wrong.rank].host,
                        replay_command(results_, test_.workload, wrong));
@@ -110,15 +132,19 @@ class WrongStepSearch {
   void judge_pool(int pool, const std::map<int, WrongSteps>& by_rank) {
     const double share = static_cast<double>(by_rank.size()) / pool_sizes_.at(pool);
     if (by_rank.size() == 1 || share + rounding_error < policy_.value(shared_fault)) {
-      for (const auto& [rank, steps] : by_rank) add_wrong_gradients(rank, steps, pool_sizes_.at(pool) == 1);
+      for (const auto& [rank, steps] : by_rank) {
+        steps.front()->fault == StepFault::state ? add_changed_state(rank, steps)
+                                                 : add_wrong_gradients(rank, steps, pool_sizes_.at(pool) == 1);
+      }
       return;
     }
-    grades_.add({.source = Source::ours,
-                 .detail = fmt::format(
-                     "{} of {} like GPUs had wrong steps in {}, so suspect the libraries and not the GPUs{}",
-                     by_rank.size(), pool_sizes_.at(pool), test_.name, outcome_of_trace(by_rank.begin()->second)),
-                 .advice = std::string(libraries_advice),
-                 .conditions = {.measurements = {training_on(test_.workload)}}});
+    const WrongSteps& first = by_rank.begin()->second;
+    add_doubt(
+        {},
+        fmt::format("{} of {} like GPUs had {} in {}, so suspect the libraries and not the GPUs{}", by_rank.size(),
+                    pool_sizes_.at(pool), first.front()->fault == StepFault::state ? "changed weights" : "wrong steps",
+                    test_.name, outcome_of_trace(first)),
+        libraries_advice);
   }
 
   void add_wrong_gradients(int rank, const WrongSteps& steps, bool has_no_peer) {
@@ -146,12 +172,14 @@ class WrongStepSearch {
 
   void add_tie(const WrongSteps& steps) {
     const std::vector<int> ranks = transformed(steps, &WrongStep::rank);
-    grades_.add(failure(
+    PartResult row = failure(
         part_in_doubt(ranks), "wrong.step",
         fmt::format("like GPUs computed different gradients in {} of {}, and each repeated its own, so no majority "
                     "tells which is right{}",
                     steps_in_words(steps), test_.name, outcome_of_trace(steps)),
-        "Rerun with three or more like GPUs, to tell the bad from the good. " + how_to_repeat(*steps.front())));
+        "Rerun with three or more like GPUs, to tell the bad from the good. " + how_to_repeat(*steps.front()));
+    row.conditions = conditions_of_doubt();
+    grades_.add(row);
   }
 
   void add_changed_state(int rank, const WrongSteps& steps) {
@@ -190,6 +218,27 @@ class WrongStepSearch {
     grades_.add(row);
   }
 
+  /// A bad link must not hide a bad GPU. A sharded rank that alone was wrong in a step may have been so by itself.
+  void add_doubts_beside_bad_links() {
+    std::map<std::pair<int, std::int64_t>, WrongSteps> by_group_and_step;
+    for (const WrongStep& wrong : test_.wrong_steps) {
+      if (record_of_.contains(wrong.rank) && is_of_gradients(wrong.fault) && is_effect_of_links(wrong))
+        by_group_and_step[{first_of_group_.at(wrong.rank), wrong.step}].push_back(&wrong);
+    }
+    std::map<int, WrongSteps> alone;  // by rank
+    for (const auto& [group_and_step, steps] : by_group_and_step) {
+      if (steps.size() == 1) alone[steps.front()->rank].push_back(steps.front());
+    }
+    for (const WrongCollective& wrong : test_.wrong_collectives) alone.erase(wrong.sender);
+    for (const auto& [rank, steps] : alone) {
+      add_doubt(
+          part_of_gpu(results_, rank),
+          fmt::format("{}, alone had wrong gradients in {} of {}, which its group's wrong collectives may not explain",
+                      name_of_rank(results_, rank), steps_in_words(steps), test_.name),
+          "Mend the collectives, and then run this test again.");
+    }
+  }
+
   void add_uncompared() {
     if (!test_.workload.checked || !ran_to_the_end(test_)) return;
     std::vector<int> ranks = test_.ranks;
@@ -197,9 +246,8 @@ class WrongStepSearch {
     for (const PartResult& row : grades_.rows)
       std::erase_if(ranks, [&](int rank) { return row.part.ranks.contains(rank); });
     if (ranks.empty()) return;
-    grades_.add({.source = Source::ours,
-                 .part = part_of_ranks(Part::Kind::gpu, results_, ranks),
-                 .detail = fmt::format("no step of {} was compared on {}", test_.name, counted(ranks.size(), "GPU"))});
+    add_doubt(part_of_ranks(Part::Kind::gpu, results_, ranks),
+              fmt::format("no step of {} was compared on {}", test_.name, counted(ranks.size(), "GPU")), "");
   }
 
   const Results& results_;

@@ -26,6 +26,19 @@ double soak_seconds_of(const Board& board) {
   return seconds;
 }
 
+bool has_checked_soak(const Results& results) {
+  return std::ranges::any_of(results.training,
+                             [](const TrainingTest& test) { return is_soak(test.name) && test.workload.checked; });
+}
+
+double checked_soak_seconds_of(const Board& board) {
+  double seconds = 0;
+  for (const auto& [run, rank] : board.appearances) {
+    if (has_checked_soak(run->results)) seconds += finished_soak_seconds(run->results);
+  }
+  return seconds;
+}
+
 double burn_seconds_of(const Board& board) {
   double seconds = 0;
   for (const auto& [run, rank] : board.appearances) seconds += analysis::burned_seconds(run->results);
@@ -192,6 +205,13 @@ class MissingEvidence {
       add_owed(hosts_lacking([&](const Board& board) { return soak_seconds_of(board) >= share * owed.soak_seconds; }),
                *owed.soak_run, fmt::format("the {} soak", duration_of(owed.soak_seconds)));
     }
+    if (owed.checked_soak_run != nullptr) {
+      const auto had_it = [&](const Board& board) {
+        return checked_soak_seconds_of(board) >= share * owed.checked_soak_seconds;
+      };
+      add_owed(hosts_lacking(had_it), *owed.checked_soak_run,
+               fmt::format("the {} checked soak", duration_of(owed.checked_soak_seconds)));
+    }
     for (const auto& [owed_in, test] : owed.training) {
       std::set<const Run*> enough;
       for (const Run* run : delivery_.runs()) {
@@ -294,6 +314,11 @@ OwedTests owed_tests(const Delivery& delivery, const Policy& policy) {
     if (soak_seconds > 0 && (owed.soak_run == nullptr || is_longer_soak)) {
       owed.soak_seconds = soak_seconds;
       owed.soak_run = run;
+    }
+    const bool sets_the_soak = owed.soak_run != nullptr && job_of(*owed.soak_run) == job_of(*run);
+    if (sets_the_soak && has_checked_soak(run->results) && soak_seconds > owed.checked_soak_seconds) {
+      owed.checked_soak_seconds = soak_seconds;
+      owed.checked_soak_run = run;
     }
     const double burn_seconds = analysis::burned_seconds(run->results);
     if (burn_seconds > owed.burn_seconds && (may_lengthen || job_of(*run) == job_of(*first))) {

@@ -28,6 +28,8 @@ bool outlasts_its_attempt(const Row& row) {
   const bool passed_links = &rule == &rules::fabric && row.status == Status::pass;
   if (rule.retest.redo == Redo::never || rule.retest.redo == Redo::inventory || of_finished_test || passed_links)
     return true;
+  // Wrong results that could be blamed on no part leave only a gap.
+  if (row.fault.starts_with("wrong.") && row.status == Status::not_measured) return true;
   // The last attempt lists all the nodes that were set aside. A test that was cut short has no pace.
   return falls_short(row.status) && &rule != &rules::set_aside && !rule.follows_slowest;
 }

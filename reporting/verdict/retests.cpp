@@ -7,6 +7,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/rules/wrong_steps.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/load.hpp"
 #include "reporting/verdict/steps.hpp"
@@ -61,6 +62,15 @@ std::string measurement_left_out(const std::vector<Row*>& again, const Row& row)
     if (std::ranges::none_of(again, took_it)) return measurement;
   }
   return "";
+}
+
+/// The tests whose workloads count towards the training that a retest of the row must do.
+std::span<const TrainingTest> tests_that_showed(const Row& row) {
+  if (row.training != nullptr) return {row.training, 1};
+  for (const TrainingTest& test : row.run->results.training) {
+    if (row.conditions.measurements.contains(training_on(test.workload))) return {&test, 1};
+  }
+  return row.run->results.training;
 }
 
 bool blames_one_host(const Row& row) {
@@ -251,9 +261,7 @@ class Retest {
     const bool fails_again = std::ranges::count(all, Status::fail, &Row::status) > 0;
     if (row.status == Status::fail && blames_one_host(row) && fails_again && std::ranges::none_of(all, fails_it_alone))
       return "the retest failed it too";
-    const std::span<const TrainingTest> then =
-        row.training == nullptr ? std::span(row.run->results.training) : std::span(row.training, 1);
-    if (seconds_under_load(run_.results, then) < row.conditions.load_seconds)
+    if (seconds_under_load(run_.results, tests_that_showed(row)) < row.conditions.load_seconds)
       return fmt::format("the retest must train the same workload for {:.0f} s or more", row.conditions.load_seconds);
     if (analysis::burned_seconds(run_.results) + rounding_error < row.conditions.burn_seconds)
       return fmt::format("the retest must burn for {:.0f} s or more", row.conditions.burn_seconds);

@@ -54,6 +54,8 @@ struct OwedTests {
   std::vector<std::pair<const Run*, const TrainingTest*>> training;
   double soak_seconds = 0;
   const Run* soak_run = nullptr;
+  double checked_soak_seconds = 0;
+  const Run* checked_soak_run = nullptr;
   double burn_seconds = 0;
   const Run* burn_run = nullptr;
 };

@@ -98,6 +98,23 @@ TEST_CASE("a late node owes the soak") {
   CHECK(acceptance::judge(site.evidence, {}).coverage.value_or(Coverage{}).soak_seconds == 3600);
 }
 
+TEST_CASE("an unchecked soak does not stand in for the checked one that the others had") {
+  Site site(3);
+  const auto soak = [&](bool checked) {
+    Results& results = site.submit(site.hosts());
+    make_soak(results, 3600);
+    TrainingTest& test = results.training.back();
+    test.workload.checked = checked;
+    if (checked) test.checked_ranks.assign(test.ranks.size(), {.checked_steps = 1000});
+  };
+  soak(true);
+  site.boards["n1"][1] = "NEW";
+  soak(false);
+  CHECK(result_of(site) == "INCOMPLETE: 2 of 3 nodes accepted; 1 untested (n1)");
+  soak(true);
+  CHECK(result_of(site) == "PASS: 3 of 3 nodes accepted");
+}
+
 TEST_CASE("a job that resumes without its soak does not pass") {
   Site site(3);
   Results stopped = site.measure(site.hosts());

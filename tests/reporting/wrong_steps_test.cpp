@@ -1,4 +1,6 @@
 // How the judge takes what a checked test found, together with retests, waivers and second faults.
+#include <cmath>
+
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "tests/support/catch.hpp"
@@ -18,6 +20,18 @@ TrainingTest& make_checked(Results& results, std::int64_t steps = 30'000) {
 void add_wrong_step(TrainingTest& test, int rank, StepFault fault) {
   test.wrong_steps.push_back({.rank = rank, .fault = fault, .step = 412, .seed = 400, .batch = 12});
   if (is_of_gradients(fault)) ++test.checked_ranks.at(rank).wrong_steps;
+}
+
+/// A checked test whose steps took this share of the usual time.
+TrainingTest& make_timed(Results& results, double share = 1) {
+  TrainingTest& test = make_checked(results);
+  for (std::size_t row = 0; row < test.repeat_end_seconds.size(); ++row) {
+    const double start = test.repeat_start_seconds[row];
+    const double end = test.repeat_end_seconds[row] = std::lerp(start, test.repeat_end_seconds[row], share);
+    const auto repeat = static_cast<int>(row / test.ranks.size());
+    if (row % test.ranks.size() == 0) test.windows.push_back({repeat, 0, test.steps_run[repeat], start, end});
+  }
+  return test;
 }
 
 std::string outcome_at(const Site& site, const acceptance::Criteria& criteria = {}) {
@@ -52,6 +66,52 @@ TEST_CASE("wrong steps on every GPU drain nobody, and hide no changed state") {
   CHECK(outcome_at(site) == "INCOMPLETE: 0 of 3 nodes accepted; 3 untested (n[0-2])");
   add_wrong_step(test, 0, StepFault::state);
   CHECK(outcome_at(site) == "FAIL: 0 of 3 nodes accepted; 1 rejected (n0); 2 untested (n[1-2])");
+}
+
+TEST_CASE("a state that changes on every GPU drains nobody") {
+  Site site(3);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  for (const int rank : test.ranks) add_wrong_step(test, rank, StepFault::state);
+  CHECK(outcome_at(site) == "INCOMPLETE: 0 of 3 nodes accepted; 3 untested (n[0-2])");
+}
+
+TEST_CASE("wrong steps that no GPU is blamed for are cleared only by as much checked training") {
+  Site site(3);
+  TrainingTest& test = make_timed(site.submit(site.hosts()));
+  const StepFault fault = GENERATE(StepFault::unrepeated, StepFault::tied);
+  for (const int rank : test.ranks) add_wrong_step(test, rank, fault);
+  site.submit(site.hosts());
+  CHECK_THAT(outcome_at(site), contains_text("0 of 3 nodes accepted"));
+  make_timed(site.submit(site.hosts()), 0.5);
+  CHECK(acceptance::judge(site.evidence, {}).nodes.at(0).checks.contains("integrity"));
+  make_timed(site.submit(site.hosts()));
+  CHECK(outcome_at(site) == "PASS: 3 of 3 nodes accepted");
+}
+
+TEST_CASE("wrong steps on every GPU outlast their attempt") {
+  Site site(3);
+  Results stopped = site.measure(site.hosts());
+  TrainingTest& test = make_timed(stopped);
+  for (const int rank : test.ranks) add_wrong_step(test, rank, StepFault::unrepeated);
+  stopped.complete = false;
+  stopped.events.push_back({.kind = EventKind::stopped_by_signal});
+  Results resumed = site.measure(site.hosts());
+  resumed.earlier_attempts = {stopped};
+  site.evidence.add({"run.h5", resumed});
+  CHECK(outcome_at(site) == "INCOMPLETE: 0 of 3 nodes accepted; 3 untested (n[0-2])");
+}
+
+TEST_CASE("a bad sender in a sharded test hides no GPU that was wrong by itself") {
+  Site site(4);
+  TrainingTest& test = make_checked(site.submit(site.hosts()));
+  test.workload.shard = "full";
+  for (const int rank : test.ranks) {
+    test.wrong_steps.push_back({.rank = rank, .fault = StepFault::tied, .step = 5000});
+    test.wrong_collectives.push_back({rank, Collective::all_gather, 5000, 17});
+  }
+  CHECK(outcome_at(site) == "FAIL: 3 of 4 nodes accepted; 1 rejected (n2)");
+  add_wrong_step(test, 1, StepFault::unrepeated);
+  CHECK(outcome_at(site) == "FAIL: 2 of 4 nodes accepted; 1 rejected (n2); 1 untested (n0)");
 }
 
 TEST_CASE("a whole host of wrong GPUs is rejected") {
