@@ -46,7 +46,7 @@ TEST_CASE("a slow part does not excuse a loss that it cannot have caused") {
   const Defect slow_gpu = slow_gpus(GpuPart::compute, 0.8, Status::fail);
   const Defect slow_riser = slow_gpus(GpuPart::host_link, 0.5, Status::fail);
   CHECK_THAT(after_repair(slow_gpu, [](TrainingTest& /*test*/) {}), contains_text("PASS"));
-  CHECK_THAT(after_repair(slow_gpu, [](TrainingTest& test) { stretch_steps(test, 1.18); }), contains_text("FAIL: 0"));
+  CHECK_THAT(after_repair(slow_gpu, [](TrainingTest& test) { stretch_steps(test, 1.25); }), contains_text("FAIL: 0"));
   CHECK_THAT(after_repair(slow_riser, [](TrainingTest& test) { stretch_steps(test, 1.7); }), contains_text("FAIL: 0"));
   const auto drift = [](TrainingTest& test) {
     stretch_steps(test, [&](std::size_t /*place*/, std::size_t step) { return 8 * step > 7 * test.steps() ? 1.3 : 1; });

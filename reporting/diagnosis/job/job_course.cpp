@@ -61,6 +61,9 @@ constexpr Signature error_wordings[] = {
     {"Segmentation fault", process_died},
     {"(core dumped)", process_died},
     {"terminate called ", process_died},
+    {"*** Check failure stack trace: ***", process_died},  // Abseil and glog, after any fatal message
+    {": F external/", process_died},                       // XLA in JAX
+    {": F tensorflow/", process_died},
     {" Killed  ", process_died, ": line "},  // bash
     {"PBS: job killed: ", process_died},
     {"Exited with exit code ", process_died},     // LSF

@@ -90,8 +90,9 @@ TEST_CASE("a job whose NCCL started may still die with few words or none") {
   for (const char* last :
        {"[after megatron is initialized] datetime: 2026-03-10 09:13:09", "[before the start of training step]",
         "Killed", "Bus error", "=>> PBS: job killed: walltime 90 exceeded limit 60", "Exited with exit code 1.",
-        R"(:::MLLOG {"key": "run_stop", "metadata": {"status": "aborted"}})",
-        "||Ax-b||_oo/(eps)= 81.5 ...... FAILED"}) {
+        R"(:::MLLOG {"key": "run_stop", "metadata": {"status": "aborted"}})", "||Ax-b||_oo/(eps)= 81.5 ...... FAILED",
+        "F0929 10:00:01.000000 71 pool.cc:12] no luck\n*** Check failure stack trace: ***",
+        "2026-03-10 09:13:09.000000: F external/xla/xla/pool.cc:12] no luck"}) {
     INFO(last);
     CHECK_FALSE(gap_in(two_hosts + last + "\n").empty());
   }
