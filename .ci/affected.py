@@ -2,7 +2,7 @@
 """affected.py BUILD prints a pattern for the C++ that may lint differently than it did at the commit in .ci/linted.
 
 The pattern matches each source and each unity unit that has changed, or that includes something which has. It matches
-everything if a setting of the build or of the linters has changed, or if this checkout lacks that commit.
+everything if a setting of the whole build or of the linters has changed, or if this checkout lacks that commit.
 """
 
 import functools
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 EVERYTHING = "."
-SETTINGS = re.compile(r"CMakeLists\.txt$|^cmake/.*\.cmake$|^\.clang-tidy$|^\.ci/(?!linted$)|\.in$")
+SETTINGS = re.compile(r"^CMakeLists\.txt$|^cmake/.*\.cmake$|^\.clang-tidy$|^\.ci/(?!linted$)|\.in$")
 SOURCES = ("*.c", "*.cpp", "*.cu")
 
 
@@ -49,6 +49,9 @@ def pattern_of_affected(root: Path, build: Path) -> str:
         return EVERYTHING
     changed = {root / name for name in names}
     sources = [root / name for name in git(root, "ls-files", "--cached", "--others", "--exclude-standard", *SOURCES)]
+    # A folder's own CMakeLists.txt sets how the sources under it are compiled.
+    folders = [path.parent for path in changed if path.name == "CMakeLists.txt"]
+    changed |= {source for source in sources if any(source.is_relative_to(folder) for folder in folders)}
     sources += build.glob("**/Unity/unity_*.cxx")
     return "|".join(re.escape(str(source)) + "$" for source in sources if reaches(source, changed, root))
 

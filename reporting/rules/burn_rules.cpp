@@ -240,7 +240,7 @@ const Rule rules::burn{.id = "burn",
                        .retest = {Redo::any_training, Load::any},
                        .source = Source::ours,
                        .value = "Wrong results in the burn, and in the GEMM probes.",
-                       .limits = {shared_fault_from},
+                       .limits = {shared_fault_share},
                        .of_run = burn_of,
                        .of_node = burn_of};
 

@@ -304,6 +304,7 @@ Grades integrity_of(const Results& results, const Criteria& criteria) {
 const Rule rules::integrity{
     .id = "integrity",
     .retest = {Redo::any_training, Load::any},
+    .value = "The GPUs' results, compared bit for bit. Any difference fails.",
     .limits = {shared_fault},
     .of_run = integrity_of,
     .of_other_files = integrity_in_nccl_tests,

@@ -141,7 +141,7 @@ std::map<std::string, Tallies> tallies_by_format(const std::vector<ProductTally>
 
 bool is_shared_fault(std::size_t faulty, std::size_t all, const Policy& policy) {
   return faulty > 1 &&
-         static_cast<double>(faulty) + rounding_error >= policy.value(shared_fault_from) * static_cast<double>(all);
+         static_cast<double>(faulty) + rounding_error >= policy.value(shared_fault_share) * static_cast<double>(all);
 }
 
 PartResult as_shared_fault(PartResult row, const Results& results) {

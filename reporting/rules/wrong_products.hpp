@@ -6,8 +6,8 @@
 
 namespace gpuaccept::acceptance {
 
-inline constexpr Limit shared_fault_from{
-    "burn.shared_from",
+inline constexpr Limit shared_fault_share{
+    "burn.shared_fault_share",
     0.90,
     Unit::fraction,
     Source::ours,

@@ -9,7 +9,7 @@
 
 namespace gpuaccept::acceptance {
 
-inline constexpr Limit shared_fault{"integrity.shared_fault_from",
+inline constexpr Limit shared_fault{"integrity.shared_fault_share",
                                     0.9,
                                     Unit::fraction,
                                     Source::ours,

@@ -51,6 +51,8 @@ def affected(tmp_path):
         ("a/other.cpp", {"a/other.cpp"}),
         ("a/near.hpp", {"a/neighbour.cpp"}),
         ("b/deep.hpp", {"a/user.cpp", UNIT}),
+        ("a/CMakeLists.txt", SOURCES),
+        ("b/CMakeLists.txt", set()),
         ("CMakeLists.txt", SOURCES),
         (".clang-tidy", SOURCES),
         (".ci/linted", SOURCES),  # it then names no commit

@@ -198,7 +198,7 @@ def test_telemetry_and_steps_share_a_clock_and_every_rank_axis_has_its_host_and_
         assert {"host", "gpu_uuid"} <= set(each.coords) and list(each.gpu_uuid) == uuids, name
 
     telemetry = data["telemetry"].isel(rank=1)
-    assert {"probes", "warm-up", "solo phase", "repeat 3 of 3"} <= set(telemetry.phase.values)
+    assert {"self-test", "warm-up", "solo phase", "repeat 3 of 3"} <= set(telemetry.phase.values)
     second = telemetry.isel(sample=telemetry.phase.values == "repeat 2 of 3")
     assert set(second.test.values) == {"transformer-2"}
     starts = data["training/transformer-2"].step_start_seconds

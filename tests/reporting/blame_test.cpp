@@ -92,7 +92,9 @@ TEST_CASE("a slow group is the effect of a faulty part in it, and with none it d
   CHECK(drain_advice(judge_run(results)).exclude == "node2");
   CHECK(judge_run(results).culprits.at(0).effects.contains("slow_group"));
   CHECK(held_back() == Lines{"node3"});  // heat alone does not show that the GPU slowed the group
-  CHECK(render::to_prometheus(judge_run(results)).find("node3") == std::string::npos);
+  Lines culprits = split(render::to_prometheus(judge_run(results)), '\n');
+  std::erase_if(culprits, [](const std::string& line) { return !line.starts_with("gpuaccept_culprit"); });
+  CHECK_THAT(joined(culprits, " "), contains_text("node2") && !contains_text("node3"));
 }
 
 TEST_CASE("a host on a slow path is still drained for its own port") {

@@ -72,7 +72,7 @@ TEST_CASE("a fault of the burn that all GPUs share drains nobody, and hides no o
 
   bf16_of(results, 17).outvoted = 12;
   CHECK(rejected_in(judge_run(results)) == HostNames{"node2"});
-  CHECK(rejected_in(judge_run(results, with_policy("burn.shared_from = 2"))).size() == 3);
+  CHECK(rejected_in(judge_run(results, with_policy("burn.shared_fault_share = 2"))).size() == 3);
 }
 
 TEST_CASE("GPUs that miss the exact answer cannot outvote the sound ones") {
