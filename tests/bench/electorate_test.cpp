@@ -39,7 +39,8 @@ TEST_CASE("a majority needs no replay, and its minority is named however many ot
     const Electorate electorate(groups, std::vector<std::string>(5 * size + 1, "H100"), false);
     std::vector<Ballot> ballots(5 * size + 1, usual_ballot);
     ballots.back() = {.gradients = 7, .replayed = 8, .state_changed = true};  // in no group
-    const std::set<std::size_t> odd{random() % (5 * size), random() % (5 * size)};
+    const std::size_t voters = std::size_t{5} * size;
+    const std::set<std::size_t> odd{random() % voters, random() % voters};
     for (const std::size_t rank : odd) ballots[rank].gradients = ballots[rank].replayed = 100 + rank;
     CHECK_FALSE(electorate.needs_replay(ballots));
     const std::vector<Standing> standings = electorate.tally(ballots);

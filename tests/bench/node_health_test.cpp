@@ -43,7 +43,7 @@ TEST_CASE("a month of hourly checks, with reboots, a reset, a driver upgrade and
         node.finish_booting();
       }
       const Verdict verdict = node.check();
-      REQUIRE(faults_with(verdict, Status::fail) == Faults{});
+      REQUIRE(faults_with(verdict, Status::fail).empty());
       REQUIRE(verdict.outcome != Outcome::incomplete);
     }
     node.ports[0].counters["link_downed"] += 1;

@@ -107,8 +107,8 @@ TEST_CASE("uplinks that stall only now and then drain no host") {
       CAPTURE(chance, seed);
       const LeafAndSpine fabric = LeafAndSpine{.hosts = 40, .stalling_leaf = 2, .stall_chance = chance}.recabled(seed);
       const acceptance::Criteria placed = fabric.with_topology();
-      CHECK(drained_by(fabric.measure(placed, seed), placed) == "");
-      CHECK(drained_by(fabric.measure({}, seed)) == "");
+      CHECK(drained_by(fabric.measure(placed, seed), placed).empty());
+      CHECK(drained_by(fabric.measure({}, seed)).empty());
     }
   }
 }

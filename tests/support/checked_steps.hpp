@@ -10,7 +10,8 @@ namespace gpuaccept::testing {
 /// A checked step on one device, without its collectives.
 class LoneCheckedStep {
  public:
-  LoneCheckedStep(models::Backend& backend, models::ProgramSpec spec) : executor_(backend, program_of(spec)) {
+  LoneCheckedStep(models::Backend& backend, models::ProgramSpec spec)
+      : executor_(backend, program_of(std::move(spec))) {
     executor_.prepare();
   }
 

@@ -2,6 +2,7 @@
 
 namespace gpuaccept::testing {
 namespace {
+// NOLINTBEGIN(performance-inefficient-string-concatenation): each log reads best as a sum of its lines.
 
 const std::string two_hosts = bootstrap(2) + init("n1", 0, 2, "Init COMPLETE") + init("n2", 1, 2, "Init COMPLETE");
 const std::string step = "step 10 | lm loss: 9.030000E+00 | grad norm: 1.990 |\n";
@@ -196,5 +197,6 @@ TEST_CASE("a phrase in JSON, a variable, a trace or a program's source is no fau
   }
 }
 
+// NOLINTEND(performance-inefficient-string-concatenation)
 }  // namespace
 }  // namespace gpuaccept::testing
