@@ -4,7 +4,7 @@ gpuaccept_library(results FOLDER results PUBLIC gpuaccept_text)
 gpuaccept_library(diagnosis FOLDER diagnosis diagnosis/health diagnosis/job diagnosis/kernel diagnosis/nccl_tests
   PUBLIC gpuaccept_results PRIVATE Boost::headers nlohmann_json::nlohmann_json simdjson::simdjson ZLIB::ZLIB)
 gpuaccept_library(store FOLDER store PUBLIC gpuaccept_results
-  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json OpenSSL::Crypto)
+  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 gpuaccept_library(analysis FOLDER analysis PUBLIC gpuaccept_results PRIVATE Boost::headers)
 gpuaccept_library(criteria FOLDER criteria PUBLIC gpuaccept_analysis PRIVATE Boost::headers tomlplusplus::tomlplusplus)
 gpuaccept_library(evidence FOLDER evidence PUBLIC gpuaccept_criteria gpuaccept_diagnosis Threads::Threads)

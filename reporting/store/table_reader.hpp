@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "reporting/results/fields.hpp"
@@ -64,6 +65,10 @@ class Group : public h5::Reader {
   std::map<std::string, std::size_t> lengths_;
 };
 
+/// Calls `fill(first, end)` for all of `count` rows. Millions of them are filled on two threads, since each column
+/// touches every record's memory. `fill` must not call HDF5.
+void for_both_halves(std::size_t count, const std::function<void(std::size_t, std::size_t)>& fill);
+
 template <typename Record>
 struct FieldReader {
   Group& group;
@@ -78,9 +83,11 @@ struct FieldReader {
     using Cell =
         std::conditional_t<as_double, double, std::conditional_t<std::is_arithmetic_v<Value>, Value, std::string>>;
     std::vector<Cell> cells = group.cells<Cell>(name, axes);
-    for (std::size_t at = 0; at < rows.size(); ++at) {
-      if (rows[at] != nullptr) from_cell(name, storage, cells.at(at), rows[at]->*member);
-    }
+    for_both_halves(rows.size(), [&](std::size_t first, std::size_t end) {
+      for (std::size_t at = first; at < end; ++at) {
+        if (rows[at] != nullptr) from_cell(name, storage, cells.at(at), rows[at]->*member);
+      }
+    });
   }
 
   template <typename List>

@@ -128,7 +128,6 @@ void add_figures(Verdict& verdict, const Case& the_case) {
   const Evidence& evidence = the_case.evidence;
   verdict.tests = figures_of(the_case, verdict.parts);
   verdict.notes = notes_on(the_case);
-  verdict.part_figures = part_figures_of(the_case);
   for (const Run& run : evidence.standalone) {
     if (run.results.energy) verdict.energy.emplace_back(analysis::energy_figures(run.results)).file = run.file;
   }

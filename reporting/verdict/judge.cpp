@@ -94,6 +94,7 @@ Verdict judge(const Evidence& evidence, const Criteria& criteria) {
 
   auto goodput = std::async(std::launch::async, [&] { return goodput_of(evidence, criteria.policy); });
   const Case the_case(evidence, criteria);
+  auto part_figures = std::async(std::launch::async, [&] { return part_figures_of(the_case); });
   Table table(the_case, delivery);
   Verdict verdict = decide(table);
   verdict.culprits = culprits_in(table);
@@ -111,6 +112,7 @@ Verdict judge(const Evidence& evidence, const Criteria& criteria) {
   if (!verdict.overrides.empty() || site_baseline_applies(the_case))
     verdict.built_in_outcome = built_in_outcome(evidence, criteria, delivery);
   verdict.goodput = goodput.get();
+  verdict.part_figures = part_figures.get();
   add_figures(verdict, the_case);
   append(verdict.notes, table.notes);
   return verdict;
