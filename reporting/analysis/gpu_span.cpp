@@ -17,6 +17,10 @@ enum class HoldsFor : std::uint8_t { last_reading, whole_sample };
 /// One sensor's readings in the span, and the nearest on each side. Empty unless it has both of those.
 SensorCurve enclosing_curve(std::span<const GpuSample> samples, float GpuSample::*sensor, HoldsFor holds,
                             double start_seconds, double end_seconds) {
+  // A GPU without this sensor would have all its samples searched, for every span.
+  if (samples.empty() || (std::isnan(samples.front().*sensor) && std::isnan(samples.back().*sensor) &&
+                          std::isnan(samples[samples.size() / 2].*sensor)))
+    return {};
   const auto first_moment = holds == HoldsFor::whole_sample ? &GpuSample::start_seconds : &GpuSample::end_seconds;
   auto sample = std::ranges::upper_bound(samples, start_seconds, {}, first_moment);
   do {
