@@ -20,21 +20,37 @@ void naming_the_file(const std::string& file, Action action) {
   }
 }
 
-/// A job's last words may be in one file, and the connections that its exit closed in another. Those may as well be
-/// of another job that died, so they neither fail nor pass.
+/// A job's last words or its cancellation may be in one file, and the connections that its exit closed in another.
+/// Those may as well be of a process that died before, so they neither fail nor pass.
 void doubt_closed_connections(Diagnosis& diagnosis) {
-  const auto trained = [](const InputSummary& input) { return input.job_end == JobEnd::finished && !input.nccl_tests; };
-  const auto ended_badly = [](const InputSummary& input) {
-    return input.job_end == JobEnd::failed || input.job_end == JobEnd::cancelled;
+  const auto closed_its_connections = [](const InputSummary& input) {
+    return input.job_end == JobEnd::cancelled || (input.job_end == JobEnd::finished && !input.nccl_tests);
   };
   const auto closed = std::ranges::find(diagnosis.findings, "nccl.peer_closed", &Finding::id);
   if (closed == diagnosis.findings.end() || !closed->fails) return;
-  if (std::ranges::none_of(diagnosis.inputs, trained) || std::ranges::any_of(diagnosis.inputs, ended_badly)) return;
+  // A file that shows both the closed connection and the job's end has already been judged by their order.
+  const auto shows_it_was_fatal = [&](const InputSummary& input) {
+    return input.job_end == JobEnd::failed || (input.job_end == JobEnd::cancelled && input.file == closed->file);
+  };
+  if (std::ranges::none_of(diagnosis.inputs, closed_its_connections)) return;
+  if (std::ranges::any_of(diagnosis.inputs, shows_it_was_fatal)) return;
   closed->fails = false;
   for (InputSummary& input : diagnosis.inputs) {
     if (input.file != closed->file || input.job_end != JobEnd::unknown || !input.unfinished.empty()) continue;
-    input.unfinished = "it does not show whether its peer had died or had only finished first";
+    input.unfinished = "it does not show whether its peer had died, or had only ended first";
     input.advice = "If the files are of one job, join them with cat.";
+  }
+}
+
+/// With NCCL_DEBUG_FILE, NCCL's lines are in files of their own. The job's output must still show its end.
+void require_an_end(Diagnosis& diagnosis, const std::vector<std::size_t>& with_own_lines) {
+  if (std::ranges::count(diagnosis.inputs, JobEnd::unknown, &InputSummary::job_end) < std::ssize(diagnosis.inputs))
+    return;
+  for (const std::size_t file : with_own_lines) {
+    InputSummary& input = diagnosis.inputs[file];
+    if (!input.unfinished.empty() || input.says_nothing) continue;
+    input.unfinished = "it may be the output of the job whose NCCL started, and does not show how that job ended";
+    input.advice = "Only a job that is seen to finish can pass. If no job printed this file, give it by itself.";
   }
 }
 
@@ -45,6 +61,8 @@ struct Diagnoser::State {
   logs::KernelReader kernel{job.names, job.ledger};
   std::vector<std::string> files;
   std::vector<InputSummary> inputs;
+  std::vector<std::size_t> with_own_lines;  ///< the inputs with lines that no reader knows, and no start of NCCL
+  bool nccl_started = false;
   std::optional<Since> since;
   std::optional<logs::Input> open;
 };
@@ -64,6 +82,9 @@ void Diagnoser::feed(std::string_view bytes) {
 void Diagnoser::end() {
   naming_the_file(state_->files.back(), [&] { state_->inputs.push_back(state_->open->finish()); });
   state_->inputs.back().file = state_->files.back();
+  const logs::JobCourse& course = state_->open->course();
+  if (course.has_own_lines() && !course.started_nccl()) state_->with_own_lines.push_back(state_->inputs.size() - 1);
+  state_->nccl_started |= course.started_nccl();
   state_->open.reset();
 }
 
@@ -97,6 +118,7 @@ Diagnosis Diagnoser::diagnosis() const {
     }
   }
   doubt_closed_connections(diagnosis);
+  if (state_->nccl_started) require_an_end(diagnosis, state_->with_own_lines);
   return diagnosis;
 }
 

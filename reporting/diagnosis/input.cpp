@@ -82,6 +82,9 @@ bool is_trace_of_a_script(std::string_view text) {
   return text.starts_with('+') && begins(text.substr(leading(text, [](char c) { return c == '+'; }).size()), " ");
 }
 
+/// Whether a process printed this as it began. PyTorch's errors end with the same words, and RAS's report has them too.
+bool is_banner_of_nccl(std::string_view text) { return begins(text, "NCCL version ") && !contains(text, " compiled "); }
+
 /// Gives each line of a text that `carrier` held to `take`, with the carrier's number and label.
 template <class Take>
 void for_each_line(const Line& carrier, std::string_view text, PlainLabels& hosts, Take take) {
@@ -104,7 +107,7 @@ Input::Input(Job& job, KernelReader& kernel, int file, std::optional<Since> sinc
       since_(since),
       splitter_([this](std::string_view text, std::int64_t number) { unwrap(text, number); }),
       mpirun_xml_([this](const Line& carrier, std::string_view text) { read_from_xml(carrier, text); }),
-      output_(job.names),
+      output_(job.names, job.ledger),
       log_(job.names, output_, job.nccl, file),
       launcher_(job, output_),
       own_output_(job),
@@ -143,6 +146,7 @@ void Input::unwrap(std::string_view text, std::int64_t number) {
   last_was_long_ = text.size() > longest_single_line_bytes;
   if (!line.continues) strip_prefixes(line, plain_labels_);
   if (!line.text.starts_with('{') || !envelope_.open(line.text)) {
+    line.lacks_end = splitter_.line_lacks_end();
     if (since_) date(line, time_of_line(text, *since_));
     return read_unless_xml(line);
   }
@@ -178,10 +182,12 @@ void Input::read(const Line& line) {
   if (trailing(line.text, is_blank).size() == line.text.size()) return;
   ++lines_;
   output_.hosts.note_label(line.label);
+  std::uint64_t routes = router.find(line.text);
+  const bool is_nccl_banner = (routes & to_nccl_banner) && is_banner_of_nccl(line.text);
+  if ((routes & to_nccl) == 0 && !is_nccl_banner) output_.course.note_line_beside_nccl();
   if (is_trace_of_a_script(line.text) && line.text.size() < longest_single_line_bytes &&
       !contains(line.text, "NCCL WARN"))
     return;
-  std::uint64_t routes = router.find(line.text);
   if (line.too_old) {
     constexpr std::uint64_t to_job = to_nccl | to_plain_fault | to_launcher | to_work | to_any_error;
     job_ends_before_since_ |= (routes & to_job) && !line.label.system_log && !has_kernel_stamp(line);
@@ -192,7 +198,10 @@ void Input::read(const Line& line) {
     if (own_output_.read(line)) return;
   }
   if (routes & to_completion) learnt_.job.nccl.count_completion();
-  if (routes & to_work) output_.course.read_work(line);
+  if (const Signature* work = (routes & to_work) ? JobCourse::work_in(line) : nullptr) {
+    if (JobCourse::is_start(*work)) output_.note_start();
+    output_.course.read_work(*work, line);
+  }
   constexpr std::uint64_t to_faults = to_kernel | to_plain_fault | to_launcher;
   // A document may quote NCCL's last warning.
   if ((routes & to_nccl) && !line.text.starts_with('{')) {
@@ -210,10 +219,10 @@ void Input::read(const Line& line) {
     if (read_in_blocks(line, may_open) && (routes & to_faults) == 0) return;
     if (routes & to_nccl) log_.read_nccl_line(line);
   }
-  if (routes & to_nccl_banner) {
-    nccl_banner_ = true;
-    // PyTorch's errors end with the same words.
-    if (begins(line.text, "NCCL version ")) output_.course.note_new_process(line);
+  nccl_banner_ |= (routes & to_nccl_banner) != 0;
+  if (is_nccl_banner && !line.too_old) {
+    output_.note_start();
+    output_.course.note_new_process(line);
   }
   bug_report_ |= (routes & to_bug_report) != 0;
   const bool kernels = (routes & to_kernel) && kernel_.read(line);
@@ -221,16 +230,18 @@ void Input::read(const Line& line) {
   kernel_lines_ = kernel_lines_ || kernels || line.label.kernel || (!tables_.saw_header() && has_kernel_stamp(line));
   if (routes & to_remote_shell) read_remote_shell(line, learnt_.summary);
   if (routes & (to_plain_fault | to_launcher | to_any_error)) read_job_line(line, routes);
-  if ((routes & ~to_work) == 0 && is_programs_own(line)) output_.course.note_own_line();
+  if ((routes & ~to_work) == 0 && is_programs_own(line)) output_.course.note_own_line(line);
   if (!kernels) read_in_tables(line, routes);
 }
 
 bool Input::is_programs_own(const Line& line) const {
   if (line.too_old || line.continues || line.label.system_log || bug_report_) return false;
-  // These start the rules of a table, the fields of a report, and the frames of a stack trace.
+  // These start the rules of a table, XML, the fields of a report, and the frames of a stack trace.
   const char first = line.text.front();
-  if (first == '+' || first == '|' || first == '\t' || begins(line.text, "  ") || begins(line.text, "frame #"))
+  if (first == '+' || first == '|' || first == '<' || first == '\t' || begins(line.text, "  ") ||
+      begins(line.text, "frame #"))
     return false;
+  if (starts_like(line.text, "aaa aaa 89 99:99:99 ")) return false;  // `date`, or the top of nvidia-smi's table
   const bool may_be_row = is_digit(first) || begins(line.text, "GPU ");
   if (tables_.saw_header() && (may_be_row || contains(line.text, ","))) return false;
   return !kernel_lines_ || !has_kernel_stamp(line);

@@ -32,6 +32,7 @@ class Input {
   InputSummary summarize();
   /// What the job printed, and that is not yet weighed by how it ended.
   Ledger& job_faults() { return output_.faults; }
+  const JobCourse& course() const { return output_.course; }
 
  private:
   struct OpenBlock {

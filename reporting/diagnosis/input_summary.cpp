@@ -54,23 +54,21 @@ void Input::settle_job() {
   const bool tests_finished = summary.nccl_tests && summary.nccl_tests->rows > 0 && summary.unfinished.empty();
   if (own_output_.finished()) course.note_own_verdict(own_output_.verdict_line());
   if (tests_finished) course.note_end_of_nccl_tests(summary.nccl_tests->last_line_number);
-  summary.job_end = course.end();
+  const JobEnd end = course.end();
+  summary.job_end = course.last_known_end();
   const bool test_came_last = (own_output_.finished() || tests_finished) && course.last_words() > 0;
-  if (summary.job_end == JobEnd::finished || test_came_last)
+  if (end == JobEnd::finished || test_came_last)
     job.nccl.finished(blank_line_.file, course.last_words() > 0 ? course.last_words() : last_number_);
-  if (summary.job_end == JobEnd::failed || summary.job_end == JobEnd::cancelled) job.nccl.ended_badly();
+  if (end == JobEnd::failed || end == JobEnd::cancelled) job.nccl.ended_badly();
   job.nccl.worked_until(blank_line_.file, course.last_work());
 
   course.conclude(output_.faults);
-  // A rank that printed the fault has died of it, so it was on the one host whose tasks failed.
-  if (const Name host = launcher_.only_failed_host()) {
+  // A rank that printed the fault has died of it, so it was on the one host whose tasks failed. A further run may
+  // have its ranks on other hosts.
+  if (const Name host = launcher_.only_failed_host(); host != no_name && !course.follows_another_run()) {
     for (const Name culprit : output_.faults.culprits()) job.names.guess(culprit, host);
   }
-  got_over_a_fault_ = job.ledger.absorb(
-      output_.faults,
-      [&](const Meaning& fault, std::int64_t first, std::int64_t last) { return course.survived(fault, first, last); });
-  output_.faults = {};
-  output_.hosts.settle();
+  got_over_a_fault_ = output_.settle();
 }
 
 std::string Input::kind() const {
@@ -90,8 +88,10 @@ std::string Input::kind() const {
 std::pair<std::string, std::string_view> Input::gap() const {
   constexpr std::string_view give_all = "A file that is cut short cannot show health. Give the whole of it, or rerun.";
   const InputSummary& summary = learnt_.summary;
+  // Plain text passes nothing by itself, and may be the errors' file of a job whose end is in its other file.
+  const bool needs_an_end = got_over_a_fault_ || (output_.course.shows_a_program() && summary.kind != "text");
   // A launcher also reports the exit code of this program's verdict, whose own lines say more.
-  const std::string of_job = own_output_.failed() ? "" : output_.course.why_unfinished(got_over_a_fault_);
+  const std::string of_job = own_output_.failed() ? "" : output_.course.why_unfinished(needs_an_end);
   if (!of_job.empty() && summary.job_end == JobEnd::failed)
     return {of_job, "Mend the first error, and rerun. If it is not here, it may be in the job's other output file."};
   if (!first_damage_.empty()) return {printable(first_damage_), give_all};
@@ -104,10 +104,13 @@ std::pair<std::string, std::string_view> Input::gap() const {
   if (summary.kind == "telemetry" && tables_.saw_header() && !summary.telemetry)
     return {"it has the header of a telemetry table but no complete row", give_all};
   if (std::string why = own_output_.why_unfinished(); !why.empty()) return {why, give_all};
-  if (!of_job.empty())
-    return {of_job, "Only a job that is seen to finish can pass. 'sacct -j JOB' tells how it ended."};
   if (job_ends_before_since_ && (log_.recognised() || output_.course.is_of_a_job()))
     return {"--since left out the last dated lines of its job", "Give this file without --since, or leave it out."};
+  if (!of_job.empty()) {
+    return {of_job,
+            "Only a job that is seen to finish can pass. 'sacct -j JOB' tells how it ended. If its last words are in "
+            "another file, join the two with cat."};
+  }
   const Job& job = learnt_.job;
   if (job.names.overflowed() || job.nccl.overflowed())
     return {"it has more hosts or processes than can be followed", "Give the files of fewer hosts at a time."};

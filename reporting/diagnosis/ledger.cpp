@@ -111,8 +111,17 @@ std::int64_t Ledger::line_of_own_error(const Survived& survived) const {
   return first;
 }
 
+bool Ledger::begins_with_own_error(const Survived& survived) const {
+  const std::int64_t own_error = line_of_own_error(survived);
+  const auto complained_before = [&](const auto& entry) {
+    return entry.second.blames_peer && entry.second.line_number < own_error;
+  };
+  return own_error != INT64_MAX && std::ranges::none_of(tallies(Weight::direct), complained_before);
+}
+
 bool Ledger::absorb(const Ledger& faults, const Survived& survived) {
   const std::int64_t own_error = faults.line_of_own_error(survived);
+  const bool own_error_came_first = faults.begins_with_own_error(survived);
   bool any_survived = false;
   for (std::size_t level = 0; level < weights; ++level) {
     for (const auto& [id, tally] : faults.tallies_[level]) {
@@ -122,6 +131,9 @@ bool Ledger::absorb(const Ledger& faults, const Survived& survived) {
       if (survived({id, weight}, tally.line_number, tally.last_line_number)) {
         weight = Weight::survived;
         any_survived |= tally.fails;
+      }
+      if (own_error_came_first && weight == Weight::direct && is_caused_by_the_program(id)) {
+        for (const std::uint64_t witness : tally.witnesses) died_of_own_error_.insert(static_cast<Name>(witness));
       }
       merge(id, tally, weight);
     }
@@ -150,7 +162,7 @@ bool Ledger::explains_failure(Weight weight) const {
   return false;
 }
 
-void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& finding) {
+void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& finding) const {
   Accusations accusations;
   std::set<std::string> reporters;
   std::set<LoggedPart> parts;
@@ -171,6 +183,14 @@ void Ledger::name_culprits(const Tally& tally, const Names& names, Finding& find
   }
   for (const auto& [origin, part] : tally.parts) parts.insert({printable(names.host_of(origin)), printable(part)});
   finding.hosts = root_causes(accusations);
+  if (!reporters.empty()) {
+    std::set<std::string> excused;
+    for (const Name name : died_of_own_error_) excused.insert(names.host_of(name));
+    const bool may_be_any_host = excused.contains("");
+    std::erase_if(finding.hosts, [&](const std::string& host) {
+      return (may_be_any_host || excused.contains(host)) && !accusations.at(host).contains(host);
+    });
+  }
   finding.ranks.assign(ranks.begin(), ranks.end());
   finding.reporters.assign(reporters.begin(), reporters.end());
   finding.parts.assign(parts.begin(), parts.end());

@@ -52,6 +52,8 @@ class Ledger {
   /// Takes in the faults that one job printed into one input. Returns whether any of them would have failed, had the
   /// job not got over it.
   bool absorb(const Ledger& faults, const Survived& survived);
+  /// Whether the program failed by its own doing before any rank complained of a peer.
+  bool begins_with_own_error(const Survived& survived) const;
   /// Those that blame themselves.
   std::set<Name> culprits() const;
   /// Whether a fault of this weight or a greater one ended the job.
@@ -79,10 +81,11 @@ class Ledger {
   void merge(const std::string& id, const Tally& tally, Weight weight);
   /// The first line on which the program failed by its own doing, and did not get over it.
   std::int64_t line_of_own_error(const Survived& survived) const;
-  static void name_culprits(const Tally& tally, const Names& names, Finding& finding);
+  void name_culprits(const Tally& tally, const Names& names, Finding& finding) const;
 
   std::array<Tallies, weights> tallies_;
   std::size_t witnesses_ = 0;
+  std::set<Name> died_of_own_error_;  ///< their peers' complaints, in any file, do not blame them
 };
 
 }  // namespace gpuaccept::logs

@@ -45,6 +45,7 @@ void LineSplitter::feed(std::string_view bytes) {
 
 void LineSplitter::finish() {
   if (!decoder_) split(decoder_.emplace(head_).decode(head_));
+  line_lacks_end_ = true;
   emit(held_);
   held_.clear();
 }

@@ -29,6 +29,8 @@ class LineSplitter {
 
   /// The input's first few bytes, as they came.
   const std::string& head() const { return head_; }
+  /// Whether the line in the sink is the input's last, and has no line end.
+  bool line_lacks_end() const { return line_lacks_end_; }
 
  private:
   void split(std::string_view text);
@@ -42,6 +44,7 @@ class LineSplitter {
   std::string plain_;
   std::int64_t line_number_ = 1;
   bool after_carriage_return_ = false;
+  bool line_lacks_end_ = false;
 };
 
 }  // namespace gpuaccept::logs

@@ -58,7 +58,11 @@ Name Names::sure_host(std::string_view text) {
 
 void Names::guess(Name name, Name host) {
   // Only the names of this class's own making, such as "rank 3", have a space.
-  if (contains(text(name), " ")) entries_[name].guessed_owner = host;
+  if (!contains(text(name), " ") || host == no_name) return;
+  Entry& entry = entries_[name];
+  entry.guesses_differ |=
+      entry.guessed_owner != no_name && before(text(entry.guessed_owner), ".") != before(text(host), ".");
+  entry.guessed_owner = entry.guesses_differ ? no_name : host;
 }
 
 void Names::doubt(Name name, Name meant) {

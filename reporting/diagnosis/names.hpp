@@ -40,7 +40,7 @@ class Names {
   /// A name that two hosts claim, as every host claims Docker's bridge address, stands for neither.
   void claim(Name name, Name host);
 
-  /// The host that a rank, a task or a file stands for if no claim settles it.
+  /// The host that a rank, a task or a file stands for if no claim settles it, and no other guess differs.
   void guess(Name name, Name host);
   /// Too few lines show that this host exists. It may be a damaged spelling of `meant`.
   void doubt(Name name, Name meant = no_name);
@@ -66,6 +66,7 @@ class Names {
     bool is_host = false;
     bool sure = false;
     bool doubted = false;
+    bool guesses_differ = false;
     Name owner = no_name;
     std::set<Name> rivals;  ///< the first few, if several hosts claim it
     Name guessed_owner = no_name;

@@ -20,13 +20,15 @@ struct Signature {
 
   /// Whom a line that matches is about. `no_name` if it names nobody, a list such as n[1-4], or the piece of a torn
   /// line.
-  Name named_in(std::string_view text, Names& names) const {
+  Name named_in(const Line& line, Names& names) const {
+    const std::string_view text = line.text;
     // "[" stands for the last "[host:pid" before the phrase.
     const bool in_brackets = before_host == "[";
     const std::size_t start = in_brackets ? before(text, phrase).rfind('[') : 0;
     const std::string_view named = after(text.substr(std::min(start, text.size())), before_host);
     const std::string_view host = leading(named, is_host_character);
     const std::string_view rest = named.substr(host.size());
+    if (rest.empty() && line.lacks_end) return no_name;  // "n1" may be the start of "n12"
     const bool is_framed = in_brackets
                                ? starts_like(rest, ":9") && !contains(before(rest, "]"), "[")
                                : begins(rest, ": task") || begins(rest, ", device ") || begins(rest, " exited on");

@@ -153,6 +153,7 @@ struct Line {
   Label label;
   bool continues = false;  ///< a further piece of a very long line, which starts with the end of the piece before
   bool too_old = false;    ///< --since leaves it out, so it only gives context
+  bool lacks_end = false;  ///< the input stops in it, so its last word may be cut short
 };
 
 }  // namespace gpuaccept::logs

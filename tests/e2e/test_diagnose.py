@@ -215,6 +215,22 @@ def test_what_a_program_causes_drains_nobody(gpuaccept):
     assert "Xid" not in gpuaccept("diagnose", "-", stdin=job).stdout
 
 
+def test_a_job_passes_only_if_each_of_its_runs_is_seen_to_finish(gpuaccept):
+    started = (CASES / "field" / "7-mnnvl-without-rdma.log").read_text()
+    finished = started + "[after training is done]\n"
+    no_memory = (
+        "kestrel-01: RuntimeError: CUDA out of memory\nsrun: error: kestrel-01: task 0: Exited with exit code 1\n"
+    )
+    assert drained(gpuaccept, finished) == ("PASS", "")
+    assert drained(gpuaccept, started + "loading the data\n") == ("INCOMPLETE", "")
+    assert drained(gpuaccept, started + no_memory) == ("FAIL", "")
+    assert drained(gpuaccept, started + no_memory + finished) == ("INCOMPLETE", "")
+    assert drained(gpuaccept, started + "srun: error: Node failure on kestrel-02\n" + finished) == (
+        "FAIL",
+        "kestrel-02",
+    )
+
+
 def test_a_host_that_is_short_of_parts_or_silent_is_named(gpuaccept, tmp_path):
     def report(gpus=8, adapters=8):
         rows = [f"{n}, NVIDIA H100 80GB HBM3, 0" for n in range(gpus)]

@@ -61,6 +61,34 @@ bool is_known_unit(std::string_view unit) {
   return to_number(plain_digits(digits, whole_number)).value_or(NAN);
 }
 
+/// Whether a further digit would give another value that this column can have.
+bool could_have_more_digits(std::string_view digits, const Column& column, std::string_view above) {
+  const std::optional<int> value = leading_integer(digits);
+  switch (column.role) {
+    case Role::temperature:
+    case Role::memory_temperature:
+      return value <= 12;  // a GPU has shut down before 130 C
+    case Role::utilization:
+      return value > 0 && value <= 10;
+    case Role::pcie_width:
+    case Role::pcie_full_width:
+      return value == 1;
+    case Role::pcie_generation:
+    case Role::pcie_full_generation:
+    case Role::flag:
+      return false;
+    case Role::power:
+    case Role::memory_used:
+      return digits.size() < above.size();
+    case Role::reasons:
+      return digits != above;
+    case Role::uncorrected_ecc:
+      return column.lifetime && value != 0;  // any other count above 0 fails alike
+    default:
+      return value != 0;
+  }
+}
+
 }  // namespace
 
 bool says_gpu_is_lost(std::string_view cell) {
@@ -84,6 +112,26 @@ bool is_healthy(std::string_view cell, const Column& column) {
   const std::string key = key_of(cell);
   if (column.role == Role::flag) return is_among(key, column.healthy);
   return to_number(first_word(cell)) == 0 || is_among(key, " no none false notactive healthy success ok ");
+}
+
+bool may_be_cut(std::string_view cell, const Column& column, std::string_view above) {
+  constexpr std::size_t whole_mask_bytes = 18;
+  if (column.role == Role::other) return false;
+  if (cell.empty()) return true;
+  if (column.role == Role::host) return cell != above;
+  if (!column.measures() && column.role != Role::unknown_health) return cell.size() < above.size();
+  if (cell.front() == '[') return !cell.ends_with(']');
+  if (column.role == Role::reasons && begins(cell, "0x")) return cell.size() < whole_mask_bytes;
+  if (is_digit(cell.front())) {
+    const bool has_unit = cell.find_first_not_of("0123456789.,") != npos;
+    if (has_unit) return cell.ends_with('M') || cell.ends_with("Mi") || cell.ends_with('u');
+    return could_have_more_digits(cell, column, above);
+  }
+  // The start of a healthy word, such as "N" or "Enab", would be taken for a fault.
+  const std::string start = " " + key_of(cell);
+  const std::string_view words = column.role == Role::flag ? column.healthy : " active notactive ";
+  const bool is_whole_word = is_missing(cell) || contains(words, start + " ");
+  return !is_whole_word && (contains(words, start) || start == " n");
 }
 
 double read_cell(std::string_view cell, const Column& column) {

@@ -68,6 +68,10 @@ bool is_missing(std::string_view cell);
 /// Whether a cell of a `flag` or of `unknown_health` tells of no fault.
 bool is_healthy(std::string_view cell, const Column& column);
 
+/// Whether the cell in which an input stops may be the start of another, which would be judged otherwise. `above` is
+/// that column's cell in the row before.
+bool may_be_cut(std::string_view cell, const Column& column, std::string_view above);
+
 /// A cell's value; NaN where the tool had none. Throws InputError, naming only the column, for an impossible one.
 double read_cell(std::string_view cell, const Column& column);
 

@@ -109,6 +109,11 @@ void TableReader::read_row(const Line& line) {
   if (line.text.size() > longest_table_line_bytes) return;
   if (!(layout_ == Layout::delimited ? split_delimited_row(line.text, line) : split_aligned_row(trim(line.text), line)))
     return;
+  if (line.lacks_end && may_be_cut(cells_.back(), columns_.back(), last_cell_above_)) {
+    note_damage(line);
+    cells_.back() = {};
+  }
+  last_cell_above_ = cells_.back();
   GpuHistory& gpu = gpu_of_row(line.label);
   // An aligned row that lacks its last cells would shift the words of its name into the measurements.
   const auto name = std::ranges::find(columns_, Role::name, &Column::role);

@@ -48,6 +48,7 @@ class TableReader {
   std::vector<Column> columns_;
   std::vector<std::string_view> cells_;
   std::string header_;
+  std::string last_cell_above_;
   char row_start_ = '0';      ///< how the last good row began; any digit counts as '0'
   bool interrupted_ = false;  ///< since that row
   std::int64_t first_damaged_line_ = 0;

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "reporting/diagnosis/signature_table.hpp"
-
 namespace gpuaccept::logs {
 namespace {
 
@@ -18,10 +16,10 @@ constexpr Signature work_wordings[] = {
     {"[after training is done]", job_finishes},  // Megatron
     {"[exiting program after receiving SIG", job_is_stopped},
     {"[exiting program a", job_finishes},
-    {"\"run_stop\"", job_finishes, "\"success\""},             // MLPerf
-    {"`Trainer.fit` stopped: ", job_finishes},                 // Lightning
-    {"'train_runtime': ", job_finishes},                       // Hugging Face
-    {"Training completed", job_finishes},                      // and torchtitan
+    {"\"run_stop\"", job_finishes, "\"success\""},  // MLPerf
+    {"`Trainer.fit` stopped: ", job_finishes},      // Lightning
+    {"'train_runtime': ", job_finishes},            // Hugging Face
+    {"INFO - Training completed", job_finishes},    // torchtitan; a script echoes the bare words after a crash too
     {" 0 tests completed and failed residual", job_finishes},  // HPL
     {"[after megatron is initialized]", job_starts},
     {"[before the start of training step]", job_starts},
@@ -54,6 +52,7 @@ constexpr Meaning traceback_is_harmless{"ignored"};
 constexpr Meaning process_died{"died"};
 constexpr Meaning named_signal{"signal"};  // only alone on its line, as sh prints it
 constexpr Meaning some_error{"error"};
+constexpr Meaning program_runs{"program"};
 
 constexpr Signature error_wordings[] = {
     {"Exception ignored ", traceback_is_harmless},
@@ -93,6 +92,16 @@ constexpr Signature error_wordings[] = {
     {"Killed", named_signal},
     {"Aborted", named_signal},
     {"Bus error", named_signal},
+    // No tool that reports on a host prints these.
+    {"UserWarning: ", program_runs},
+    {"FutureWarning: ", program_runs},
+    {"DeprecationWarning: ", program_runs},
+    {"torch.distributed", program_runs},
+    {"torch/distributed/", program_runs},
+    {"import torch", program_runs},
+    {"?it/s]", program_runs},  // a progress bar of tqdm
+    {"wandb: ", program_runs},
+    {":::MLLOG", program_runs},
 };
 
 /// An exception with one of these only tells that another process has ended.
@@ -105,9 +114,15 @@ constexpr std::string_view words_of_a_warning[] = {"WARN", "Warning", "warning",
 
 constexpr Meaning own_exception{"job.exception"};
 
-/// So many lines of a program's own show that it was at work, though none of them is understood. Fewer may be a
-/// script's remarks, or what libraries print as a process ends.
-constexpr std::int64_t own_lines_of_work = 20;
+/// What Python, PyTorch and their libraries print around an error, or as a process ends.
+constexpr std::string_view words_of_a_dying_process[] = {"CUDA kernel errors might be",
+                                                         "For debugging consider",
+                                                         "Compile with `TORCH_USE_CUDA_DSA`",
+                                                         "Search for `cuda",
+                                                         "Exception raised from ",
+                                                         "During handling of the above exception",
+                                                         "The above exception was the direct cause",
+                                                         "Last error:"};
 
 const SignatureTable& work_table() {
   static const SignatureTable table{work_wordings};
@@ -145,20 +160,24 @@ void JobCourse::add_work_phrases(PhraseFinder& finder, std::uint64_t tag) { work
 
 void JobCourse::add_error_phrases(PhraseFinder& finder, std::uint64_t tag) { error_table().add_phrases(finder, tag); }
 
-void JobCourse::read_work(const Line& line) {
-  const Signature* signature = work_table().match(line.text);
-  if (signature == nullptr) return;
-  const std::string_view event = signature->fault.id;
+const Signature* JobCourse::work_in(const Line& line) { return work_table().match(line.text); }
+
+bool JobCourse::is_start(const Signature& work) { return work.fault.id == job_starts.id; }
+
+void JobCourse::read_work(const Signature& work, const Line& line) {
+  const std::string_view event = work.fault.id;
   if (event == job_starts.id) {
+    if (last_start_ > 0 && last_work_ > last_start_ && !has_finished() && finish_ == 0) note_restart(line);
     last_start_ = line.number;
     finish_ = 0;
   } else if (event == job_finishes.id) {
     finish_ = line.number;
+    open_communicators_ = 0;  // many programs leave theirs open
   } else if (event == job_is_stopped.id) {
     note_cancellation(line);
   } else if (event == job_works.id) {
     last_work_ = line.number;
-  } else if (starts_with_fraction(after(line.text, signature->phrase))) {
+  } else if (starts_with_fraction(after(line.text, work.phrase))) {
     last_work_ = line.number;
     // Most programs do not announce a further run, so only its steps show it.
     if (finish_ > 0 && contains_any(line.text, words_of_a_step) && !contains_any(line.text, words_of_a_summary))
@@ -166,7 +185,47 @@ void JobCourse::read_work(const Line& line) {
   }
 }
 
+void JobCourse::note_nccl_started(const Line& line) {
+  last_nccl_start_ = line.number;
+  ++open_communicators_;
+}
+
+void JobCourse::note_clean_exit(const Line& line) {
+  last_clean_exit_ = line.number;
+  note_nccl_closed();
+}
+
+void JobCourse::note_new_process(const Line& line) {
+  const bool trained = last_new_process_ > 0 && last_work_ > last_new_process_;
+  const bool raised = last_nccl_start_ > 0 && is_last_word(failed_call_) && failed_call_.number > last_nccl_start_;
+  if ((trained || raised) && !has_finished()) note_restart(line);
+  last_new_process_ = line.number;
+}
+
+void JobCourse::note_restart(const Line& line) {
+  if (restart_ == 0) restart_ = line.number;
+}
+
+void JobCourse::note_own_line(const Line& line) {
+  // Only the lines after an error are worth a search.
+  const bool follows_an_error = last_own_line_ < std::max(last_fault_, last_failed_call_);
+  if (follows_an_error &&
+      (contains_any(line.text, words_of_a_dying_process) || contains_any(line.text, words_of_a_warning)))
+    return;
+  last_own_line_ = line.number;
+}
+
+JobCourse JobCourse::further_run() const {
+  JobCourse next(*names_);
+  next.earlier_end_ = end();
+  next.earlier_gap_ = follows_another_run() ? earlier_gap_ : why_unfinished(true);
+  next.earlier_work_ = last_work();
+  next.last_line_of_earlier_runs_ = std::max(failure_.number, cancellation_.number);
+  return next;
+}
+
 void JobCourse::note_end_of_nccl_tests(std::int64_t line_number) {
+  if (line_number < last_line_of_earlier_runs_) return;
   end_of_nccl_tests_ = line_number;
   if (last_training() == 0) {
     finish_ = std::max(finish_, line_number);
@@ -176,7 +235,10 @@ void JobCourse::note_end_of_nccl_tests(std::int64_t line_number) {
 }
 
 void JobCourse::note_own_verdict(std::int64_t line_number) {
-  if (line_number > last_training()) finish_ = std::max(finish_, line_number);
+  if (line_number < std::max(last_training(), last_line_of_earlier_runs_)) return;
+  finish_ = std::max(finish_, line_number);
+  own_verdict_ = line_number;
+  if (restart_ < line_number) restart_ = 0;
 }
 
 void JobCourse::read_error(const Line& line) {
@@ -193,6 +255,8 @@ void JobCourse::read_error(const Line& line) {
     note_failure(line);
   } else if (event == named_signal.id) {
     if (trim(line.text) == signature->phrase) note_failure(line);
+  } else if (event == program_runs.id) {
+    last_sign_of_a_program_ = line.number;
   } else if (!read_exception(line) && !contains_any(before(line.text, signature->phrase), words_of_a_warning)) {
     if (error_.number < last_nccl_start_ && !failure_) error_ = {};
     keep_first(error_, line);
@@ -214,27 +278,24 @@ bool JobCourse::read_exception(const Line& line) {
 }
 
 void JobCourse::keep_first(Mark& mark, const Line& line) {
-  const bool job_is_over = failure_ || cancellation_;
-  if (mark && (job_is_over || is_last_word(mark))) return;
-  mark = {printable(trim(line.text.substr(0, 400))), line.number, line.file, names_.origin_of(line)};
+  if (mark && (is_over() || is_last_word(mark))) return;
+  mark = {printable(trim(line.text.substr(0, 400))), line.number, line.file, names_->origin_of(line)};
 }
 
 void JobCourse::note_fault(const Meaning& fault, const Line& line) {
   last_fault_ = line.number;
   keep_first(fault_, line);
-  own_lines_at_last_fault_ = own_lines_;
   has_direct_fault_ |= fault.weight == Weight::direct || fault.id == "ucx.error";
 }
 
 void JobCourse::note_failed_call(const Line& line) {
   if (was_cancelled()) return;
   last_failed_call_ = line.number;
-  own_lines_at_last_failed_call_ = own_lines_;
   keep_first(failed_call_, line);
 }
 
 void JobCourse::note_failure(const Line& line) {
-  if (!failure_ && !cancellation_) keep_first(failure_, line);
+  if (!is_over()) keep_first(failure_, line);
 }
 
 void JobCourse::note_cancellation(const Line& line) {
@@ -243,18 +304,28 @@ void JobCourse::note_cancellation(const Line& line) {
 
 bool JobCourse::is_last_word(const Mark& mark) const { return mark && mark.number > std::max(last_work_, finish_); }
 
-bool JobCourse::went_on(std::int64_t own_lines_at_error) const {
-  return own_lines_ - own_lines_at_error >= own_lines_of_work;
+bool JobCourse::was_given_up() const { return cancellation_ && !contains(cancellation_.text, "DUE TO PREEMPTION"); }
+
+bool JobCourse::shows_a_program() const {
+  // NCCL's own log has no end to show, but the output of a job has.
+  const bool used_nccl = last_nccl_start_ > 0 || last_new_process_ > 0;
+  return last_sign_of_a_program_ > 0 || (used_nccl && has_more_than_nccl_);
 }
 
 /// Programs also close their communicators after an error, and between the phases of their work.
 bool JobCourse::has_finished() const {
-  const bool left_in_order = last_clean_exit_ > std::max({last_training(), last_nccl_start_, last_new_process_});
+  const bool left_in_order =
+      open_communicators_ == 0 && last_clean_exit_ > std::max({last_training(), last_nccl_start_, last_new_process_});
   return (finish_ > 0 && !has_further_job()) || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
 }
 
+bool JobCourse::has_program_after_test() const {
+  const bool ends_with_test = finish_ > 0 && finish_ == std::max(end_of_nccl_tests_, own_verdict_);
+  return ends_with_test && last_sign_of_a_program_ > finish_ && last_nccl_start_ < finish_;
+}
+
 JobEnd JobCourse::end() const {
-  const bool outlived_call = !cancellation_ && went_on(own_lines_at_last_failed_call_);
+  const bool outlived_call = !cancellation_ && went_on_after(last_failed_call_);
   if (failure_ || (is_last_word(failed_call_) && !outlived_call)) return JobEnd::failed;
   if (cancellation_) return JobEnd::cancelled;
   return has_finished() && last_failed_call_ <= finish_ ? JobEnd::finished : JobEnd::unknown;
@@ -282,10 +353,13 @@ bool JobCourse::survived(const Meaning& fault, std::int64_t first_line, std::int
   if (failure_) return false;
   if (cancellation_ && first_line > cancellation_.number) return is_minor;
   if (last_line < std::max(last_work_, finish_)) return may_be_handled(fault);
-  if (cancellation_) return false;
+  if (was_given_up()) return false;
+  // Where a job's two streams were joined, its start follows its cancellation, and what the kill caused follows that.
+  if (is_minor && earlier_end_ == JobEnd::cancelled && end() == JobEnd::unknown) return true;
   // These are returned to the program, which may carry on. Unless it is seen to die, they neither fail nor pass.
-  if (fault.id == "ucx.error") return own_lines_ > 0 && !failed_call_;
-  if ((fault.id == "cuda.out_of_memory" || fault.id == "cuda.error") && went_on(own_lines_at_last_fault_)) return true;
+  if (fault.id == "ucx.error") return last_own_line_ > 0 && !failed_call_;
+  if ((fault.id == "cuda.out_of_memory" || fault.id == "cuda.error") && went_on_after(last_fault_)) return true;
+  if (cancellation_) return false;
   // After training, and with no call that failed, it may be no more than the noise of processes that exit.
   return is_minor && last_work_ > 0 && !failed_call_ && !is_of_further_job;
 }
@@ -296,7 +370,15 @@ const JobCourse::Mark& JobCourse::first_error() const {
   return error_ ? error_ : failed_call_;
 }
 
-std::string JobCourse::why_unfinished(bool got_over_a_fault) const {
+std::string JobCourse::why_unfinished(bool needs_an_end) const {
+  std::string why = why_this_run_is_unfinished(needs_an_end);
+  if (end() == JobEnd::failed || end() == JobEnd::cancelled) return why;
+  if (follows_another_run()) return "it holds several runs, and in the first, " + earlier_gap_;
+  if (restart_ == 0 || !why.empty()) return why;
+  return fmt::format("a further run starts on line {}, and it does not show how the one before that ended", restart_);
+}
+
+std::string JobCourse::why_this_run_is_unfinished(bool needs_an_end) const {
   const auto quoted = [](const Mark& mark) { return fmt::format("line {}: {}", mark.number, mark.text); };
   const Mark& cause = first_error();
   const bool has_open_error = is_last_word(error_) && error_.number > last_nccl_start_;
@@ -308,15 +390,13 @@ std::string JobCourse::why_unfinished(bool got_over_a_fault) const {
     case JobEnd::cancelled:
       return "the job was cancelled; " + quoted(cancellation_);
     case JobEnd::finished:
+      if (has_program_after_test()) return "a program follows its test, and it does not show how that program ended";
       return has_open_error ? "an error follows the end of the job's work; " + quoted(error_) : "";
     case JobEnd::unknown:
       break;
   }
   if (failed_call_ || has_open_error) return "it does not show that the job got over the error on " + quoted(cause);
-  // NCCL's own log has no end to show, but the output of a program has.
-  const bool is_of_a_program = last_nccl_start_ > 0 && own_lines_ >= own_lines_of_work;
-  const bool was_at_work = last_training() > 0 || is_of_a_program || got_over_a_fault;
-  return was_at_work ? "it shows a job at work, but not how that job ended" : "";
+  return last_training() > 0 || needs_an_end ? "it shows a job at work, but not how that job ended" : "";
 }
 
 }  // namespace gpuaccept::logs

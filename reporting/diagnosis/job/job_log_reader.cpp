@@ -83,7 +83,10 @@ NcclJob::Speaker JobLogReader::speaker_of(std::string_view source, const Line& l
   const Name host = names_.host(stamp->host);
   const bool starts_line = is_start_of_line(stamp->before);
   output_.hosts.note_stamp(host, stamp->pid, starts_line);
-  if (!starts_line) output_.hosts.note_torn_line();
+  if (!starts_line) {
+    output_.hosts.note_torn_line();
+    output_.course.note_line_beside_nccl();
+  }
   names_.claim(file_, host);
   // Where another process's text comes first, the label is that process's.
   const bool has_stream = line.label.task || !line.label.pod.empty();
@@ -120,10 +123,14 @@ void JobLogReader::read_message(std::string_view source, std::string_view text, 
   if (skip(text, "NCCL INFO")) {
     const std::string_view message = trim(text);
     if (NcclJob::is_telling(message)) {
+      if (begins(message, "Bootstrap") && contains(message, "Using")) {
+        output_.note_start();
+        output_.course.note_new_process(line);
+      }
       job_.read_info(speaker_of(source, line), message, line, ledger_);
-      if (begins(message, "Bootstrap") && contains(message, "Using")) output_.course.note_new_process(line);
       if (message.ends_with("- Init COMPLETE")) output_.course.note_nccl_started(line);
       if (message.ends_with("- Destroy COMPLETE")) output_.course.note_clean_exit(line);
+      if (message.ends_with("- Abort COMPLETE")) output_.course.note_nccl_closed();
     } else if (!begins(after(source, " "), "[")) {
       output_.hosts.note_torn_line();
     }
@@ -155,7 +162,7 @@ bool JobLogReader::read_plain_fault(const Line& line) {
   const std::optional<Signature> found = classify_plain_line(line.text);
   if (!found || found->fault.id.empty()) return found.has_value();
   recognised_ = true;
-  const Name named = found->before_host.empty() ? no_name : found->named_in(line.text, names_);
+  const Name named = found->before_host.empty() ? no_name : found->named_in(line, names_);
   record(found->fault, named == no_name ? names_.origin_of(line) : named, line.text, line);
   if (begins(found->phrase, "Test ") || contains(line.text, "UCX  FATAL")) {
     output_.course.note_failure(line);  // nccl-tests exits at once, and UCX aborts

@@ -5,8 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "reporting/diagnosis/host_evidence.hpp"
-#include "reporting/diagnosis/job/job_course.hpp"
+#include "reporting/diagnosis/job/job_output.hpp"
 #include "reporting/diagnosis/job/nccl_job.hpp"
 #include "reporting/diagnosis/ledger.hpp"
 #include "reporting/diagnosis/signature_table.hpp"
@@ -37,15 +36,6 @@ struct NcclStamp {
   std::string_view before;
   std::string_view host;
   int pid = 0;
-};
-
-/// What one input tells of the job that printed it. Its faults wait here until the job's end is known.
-struct JobOutput {
-  explicit JobOutput(Names& names) : course(names), hosts(names) {}
-
-  Ledger faults;
-  JobCourse course;
-  HostEvidence hosts;
 };
 
 /// Reads what a job printed into one input: NCCL's lines, and its framework's errors.

@@ -116,7 +116,7 @@ bool LauncherReader::read_summary_entry(std::string_view text) {
 }
 
 Name LauncherReader::host_named(const Signature& signature, const Line& line) {
-  if (!signature.before_host.empty()) return signature.named_in(line.text, job_.names);
+  if (!signature.before_host.empty()) return signature.named_in(line, job_.names);
   const bool in_summary = contains(signature.phrase, "received by PID") || trim(line.text).starts_with('=');
   return in_summary && failed_host_ != no_name ? failed_host_ : job_.names.origin_of(line);
 }

@@ -26,7 +26,10 @@ inline constexpr Meaning nvls_refused_buffer{.id = "nccl.nvls_registration", .fa
 /// Follows NCCL's INFO lines, to find the faults that print no warning: a start that hangs, and a poor transport.
 class NcclJob {
  public:
-  explicit NcclJob(Names& names) : names_(names) {}
+  explicit NcclJob(Names& names) : names_(names) {
+    // A process's entry is large, so each step along a bucket's chain is a miss in the cache.
+    processes_.max_load_factor(0.25F);
+  }
 
   struct Speaker {
     Name origin = no_name;

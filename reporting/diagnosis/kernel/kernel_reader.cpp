@@ -190,6 +190,8 @@ std::vector<Finding> KernelReader::corrected_memory(const std::vector<std::strin
 void KernelReader::read_driver(std::string_view message, const Line& line) {
   if (skip(message, "Xid (")) {
     const auto [address, rest] = split_xid(message);
+    // "1" may be the start of 13, which programs cause, so it blames nobody.
+    if (line.lacks_end && std::ranges::all_of(rest, is_digit)) return ledger_.add({{"xid.other"}}, line);
     const std::optional<int> number = leading_integer(rest);
     after_xid_79_ = number == 79;
     const std::string id = number ? "xid." + std::to_string(*number) : "xid.other";

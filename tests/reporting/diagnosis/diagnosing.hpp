@@ -19,7 +19,7 @@ using Words = std::vector<std::string>;
 inline Diagnosis diagnose_files(const Words& texts) {
   Diagnoser diagnoser;
   for (const std::string& text : texts) {
-    diagnoser.begin("job.log");
+    diagnoser.begin(&text == texts.data() ? "job.log" : "other.log");
     diagnoser.feed(text);
     diagnoser.end();
   }

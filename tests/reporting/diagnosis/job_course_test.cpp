@@ -1,34 +1,20 @@
-#include "tests/reporting/diagnosis/diagnosing.hpp"
+#include "tests/reporting/diagnosis/job_lines.hpp"
 
 namespace gpuaccept::testing {
 namespace {
 // NOLINTBEGIN(performance-inefficient-string-concatenation): each log reads best as a sum of its lines.
 
-const std::string two_hosts = bootstrap(2) + init("n1", 0, 2, "Init COMPLETE") + init("n2", 1, 2, "Init COMPLETE");
-const std::string step = "step 10 | lm loss: 9.030000E+00 | grad norm: 1.990 |\n";
-const std::string done = "[after training is done] datetime: 2026-03-10 09:13:09\n";
-const std::string exited = "srun: error: n2: task 1: Exited with exit code 1\n";
-const std::string cancelled = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-10T09:13:30 ***\n";
-const std::string timed_out = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n";
-
-std::string raised(const std::string& exception) {
-  return "[rank1]: Traceback (most recent call last):\n[rank1]:   File \"train.py\", line 12, in <module>\n"
-         "[rank1]:     raise ValueError(\"CUDA out of memory\")\n[rank1]: " +
-         exception + "\n";
-}
-
-bool has_failure(const std::string& text) { return std::ranges::any_of(diagnose(text).findings, &Finding::fails); }
-std::string gap_in(const std::string& text) { return diagnose(text).inputs.at(0).unfinished; }
-
 TEST_CASE("a job finished, failed, was cancelled, or does not say; and only the first leaves no gap") {
   const std::vector<std::pair<std::string, JobEnd>> jobs{
       {step + done, JobEnd::finished},
-      {step + init("n1", 0, 2, "Destroy COMPLETE"), JobEnd::finished},
+      {step + all_closed, JobEnd::finished},
       {"Exception ignored in: <function f>\n" + raised("OSError: busy") + done, JobEnd::finished},
+      {step + "[titan] 2026-03-10 09:13:09,120 - root - INFO - Training completed\n", JobEnd::finished},
+      {step + "Training completed with exit code 1\n", JobEnd::unknown},
       {step, JobEnd::unknown},
       {done + "[before the start of training step]\n" + step, JobEnd::unknown},
       {"python: can't open file 'a.py': [Errno 2] No such file or directory\n", JobEnd::unknown},
-      {step + raised("KeyError: 'a'") + init("n1", 0, 2, "Destroy COMPLETE"), JobEnd::failed},
+      {step + raised("KeyError: 'a'") + all_closed, JobEnd::failed},
       {step + exited + cancelled, JobEnd::failed},
       {done + exited, JobEnd::failed},
       {exited + "[   14.302118] usb 1-1: new device\n", JobEnd::failed},
@@ -56,9 +42,9 @@ TEST_CASE("a fault is judged by what came after it") {
   }
   const std::string retries = warn("n1", "NET/IB : Got completion from peer 192.0.2.2<4> with error 12");
   for (const std::string& text :
-       {closed, step + closed + exited, step + odd + cancelled, step + no_memory, retries + step,
-        retries + init("n2", 1, 2, "Destroy COMPLETE"), step + timed_out,
-        "CUDA error: uncorrectable ECC error encountered\n" + done, "No devices were found\n" + done}) {
+       {closed, step + closed + exited, step + odd + cancelled, step + no_memory, retries + step, retries + all_closed,
+        step + timed_out, "CUDA error: uncorrectable ECC error encountered\n" + done,
+        "No devices were found\n" + done}) {
     INFO(text);
     CHECK(has_failure(two_hosts + text));
   }
@@ -84,7 +70,7 @@ TEST_CASE("the end of a test, or of an earlier run, is not the end of the traini
     CHECK_FALSE(gap_in(earlier + raised("KeyError: 'a'")).empty());
     CHECK(has_failure(earlier + two_hosts + step + retries));
   }
-  CHECK_FALSE(gap_in(step + table + init("n1", 0, 2, "Destroy COMPLETE")).empty());
+  CHECK_FALSE(gap_in(step + table + all_closed).empty());
   CHECK(gap_in(step + done + table).empty());
   CHECK(gap_in(step + trainer_done + "{'eval_loss': 1.2345, 'epoch': 1.0}\n").empty());
 }
@@ -100,7 +86,7 @@ TEST_CASE("a job whose NCCL started may still die with few words or none") {
     INFO(last);
     CHECK_FALSE(gap_in(two_hosts + last + "\n").empty());
   }
-  CHECK(gap_in(two_hosts + "Killed the old monitor\n").empty());
+  CHECK(gap_in(two_hosts + "Killed the old monitor\n" + done).empty());
 }
 
 TEST_CASE("an error of UCX fails no run of HPL that passed") {
@@ -121,7 +107,7 @@ TEST_CASE("a further job in a file does not share the end of the one before it")
     CHECK(has_failure(first + further + closed));
     CHECK(has_failure(table + further + retries));
     CHECK_FALSE(has_failure(retries + first + further));
-    CHECK(gap_in(first + further + init("n1", 0, 2, "Destroy COMPLETE")).empty());
+    CHECK(gap_in(first + further + all_closed).empty());
     CHECK(gap_in(first + further + table).empty());
   }
   CHECK_FALSE(has_failure(first + "what():  NCCL error in: a.cpp:7, invalid usage, NCCL version 2.25.1\n" + exited));
@@ -133,33 +119,57 @@ std::string unknown_output(int lines) {
   return text;
 }
 
-TEST_CASE("a program that stops in silence does not pass because its NCCL had started") {
-  CHECK_FALSE(gap_in(two_hosts + unknown_output(30)).empty());
-  CHECK_FALSE(gap_in(unknown_output(30) + two_hosts).empty());
-  CHECK(gap_in(two_hosts + unknown_output(30) + init("n1", 0, 2, "Destroy COMPLETE")).empty());
-  for (const char* name : {"documents/smi-q.txt", "documents/smi-q.xml", "documents/ibstat.txt",
-                           "kernel/healthy-lookalikes-dmesg.log", "telemetry/smi-units.csv"}) {
-    INFO(name);
-    CHECK(gap_in(two_hosts + sample_case(name) + sample_case(name)).empty());
+TEST_CASE("only NCCL's own log passes without an end") {
+  CHECK(gap_in("NCCL version 2.23.4+cuda12.6\n\n" + two_hosts).empty());
+  for (const std::string& other :
+       Words{unknown_output(1), "  indented\n", "+ srun python train.py\n", sample_case("documents/smi-q.txt"),
+             sample_case("telemetry/smi-units.csv"), sample_case("kernel/healthy-lookalikes-dmesg.log")}) {
+    INFO(other);
+    CHECK_THAT(gap_in(two_hosts + other), contains_text("not how that job ended"));
+    CHECK_THAT(gap_in(other + two_hosts), contains_text("not how that job ended"));
+    CHECK(gap_in(other + two_hosts + all_closed).empty());
   }
+  CHECK_FALSE(gap_in("loading the data... " + two_hosts).empty());
+}
+
+TEST_CASE("a job has not finished while one of its communicators is open") {
+  CHECK_FALSE(gap_in(two_hosts + unknown_output(1) + init("n1", 0, 2, "Destroy COMPLETE")).empty());
+  CHECK_FALSE(gap_in(two_hosts + init("n1", 0, 1, "Init COMPLETE") + all_closed + unknown_output(1)).empty());
+  CHECK(gap_in(two_hosts + unknown_output(1) + with(all_closed, "Destroy", "Abort")).empty());
+}
+
+TEST_CASE("the report with which a script begins does not pass the program that follows it") {
+  const std::string report = sample_case("documents/smi-q.txt");
+  for (const char* words : {"NCCL version 2.23.4+cuda12.6\n", "train.py:7: FutureWarning: use torchrun\n",
+                            "  0%|          | 0/80 [00:00<?, ?it/s]\n", "wandb: Syncing run a\n"}) {
+    INFO(words);
+    CHECK_FALSE(gap_in(report + words).empty());
+    CHECK(gap_in(report + words + done).empty());
+    CHECK_FALSE(gap_in(sample_case("nccl-tests/all-reduce-2023.txt") + words).empty());
+    CHECK_FALSE(gap_in(std::string("[    1.0 s] warming up\nVerdict: PASS\n") + words).empty());
+    CHECK(gap_in(words + sample_case("nccl-tests/all-reduce-2023.txt")).empty());
+  }
+  CHECK(gap_in(report + "Linux n1 6.8.0-60-generic\n").empty());
+  CHECK(diagnose("train.py:7: FutureWarning: use torchrun\n").inputs.at(0).says_nothing);
 }
 
 TEST_CASE("an error that a program may handle neither fails nor passes, unless the job's end is seen") {
   const std::string ucx = "[1773134051.204417] [n1:52   :0]  mm_posix.c:200  UCX  ERROR cannot open a segment\n";
   const std::string no_memory = raised("RuntimeError: CUDA error: out of memory");
   for (const std::string& text :
-       {ucx + unknown_output(1), unknown_output(1) + ucx, step + ucx, no_memory + unknown_output(30)}) {
+       {ucx + unknown_output(1), unknown_output(1) + ucx, step + ucx, no_memory + unknown_output(1)}) {
     INFO(text);
     CHECK_FALSE(has_failure(two_hosts + text));
     CHECK_FALSE(blames(two_hosts + text).empty());
     CHECK_FALSE(gap_in(two_hosts + text).empty());
-    CHECK_FALSE(gap_in(two_hosts + text + init("n1", 0, 2, "Destroy COMPLETE")).empty());
+    CHECK_FALSE(gap_in(two_hosts + text + all_closed).empty());
     CHECK(has_failure(two_hosts + text + exited));
     CHECK(has_failure(two_hosts + text + cancelled));
   }
   CHECK_FALSE(has_failure(step + done + ucx));
   CHECK(has_failure(with(ucx, "ERROR", "FATAL") + unknown_output(1)));
-  CHECK(has_failure(no_memory + unknown_output(5)));
+  CHECK(has_failure(no_memory +
+                    "For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n  at b.cpp:7\n[W310] Warning: bye\n"));
   CHECK_FALSE(has_failure(no_memory + unknown_output(30) + raised("KeyError: 'a'")));
 }
 
@@ -173,12 +183,14 @@ TEST_CASE("an empty list of adapters shows none, so sockets only warn") {
   CHECK(has_failure(over_sockets("[0]mlx5_0:1/IB ")));
 }
 
-TEST_CASE("a closed connection beside a job that finished neither fails nor passes") {
+TEST_CASE("a closed connection beside a job that finished or was cancelled neither fails nor passes") {
   const std::string closed = two_hosts + warn("n1", "socketProgress: Connection closed by remote peer n2<5>");
   const Diagnosis found = diagnose_files({closed, step + done});
   CHECK_FALSE(found.findings.at(0).fails);
   CHECK_FALSE(found.inputs.at(0).unfinished.empty());
   CHECK(diagnose_files({closed, step + done, exited}).findings.at(0).fails);
+  CHECK_FALSE(diagnose_files({closed, cancelled}).findings.at(0).fails);
+  CHECK(has_failure(closed + cancelled));
 }
 
 TEST_CASE("a job does not pass because --since left out how it ended") {

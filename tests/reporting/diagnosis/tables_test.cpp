@@ -93,6 +93,37 @@ TEST_CASE("a row that is cut short is left out, and the table is unfinished") {
   }
 }
 
+TEST_CASE("a table that stops inside its last cell is unfinished, and that cell is not judged") {
+  struct Case {
+    std::string column, above, last;
+  };
+  for (const auto& [column, above, last] : std::vector<Case>{
+           {"temperature.gpu", "60", "105"},
+           {"utilization.gpu", "99", "100"},
+           {"memory.used", "70100", "70200"},
+           {"pcie.link.width.current", "16", "16"},
+           {"ecc.errors.corrected.volatile.total", "0", "2500"},
+           {"clocks_event_reasons.active", "0x0000000000000000", "0x0000000000000040"},
+           {"clocks_event_reasons.hw_slowdown", "Not Active", "Not Active"},
+           {"gpu_recovery_action", "N/A", "N/A"},
+           {"fabric.state", "Completed", "Completed"},
+           {"power.draw", "600.00 W", "[GPU is lost]"},
+           {"hostname", "n12", "n12"},
+       }) {
+    const std::string start = "index, temperature.memory, " + column + "\n0, 50, " + above + "\n1, 50, ";
+    for (std::size_t size = 0; size < last.size(); ++size) {
+      INFO(start + last.substr(0, size));
+      const InputSummary input = diagnose(start + last.substr(0, size)).inputs.at(0);
+      CHECK_THAT(input.unfinished, contains_text("line 3 is truncated"));
+      CHECK(input.telemetry.value().gpus.back().health.flags.empty());
+    }
+    INFO(start + last);
+    CHECK(diagnose(start + last + "\n").inputs.at(0).unfinished.empty());
+    // A spreadsheet may save no end to its last line. Only a count could then have been longer.
+    CHECK(diagnose(start + last).inputs.at(0).unfinished.empty() == !column.starts_with("ecc."));
+  }
+}
+
 TEST_CASE("the monitors' tables and the boxed summary are read") {
   const TelemetryTable dmon = table_in(
       "# gpu    pwr  gtemp  mtemp     sm  tviol\n# Idx      W      C      C      %   bool\n"
