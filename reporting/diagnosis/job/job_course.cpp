@@ -1,7 +1,5 @@
 #include "reporting/diagnosis/job/job_course.hpp"
 
-#include <fmt/format.h>
-
 namespace gpuaccept::logs {
 namespace {
 
@@ -112,8 +110,6 @@ constexpr std::string_view words_of_a_bystander[] = {
 
 constexpr std::string_view words_of_a_warning[] = {"WARN", "Warning", "warning", "INFO", "[W", ": W ", ": I "};
 
-constexpr Meaning own_exception{"job.exception"};
-
 /// What Python, PyTorch and their libraries print around an error, or as a process ends.
 constexpr std::string_view words_of_a_dying_process[] = {"CUDA kernel errors might be",
                                                          "For debugging consider",
@@ -146,12 +142,6 @@ bool names_an_exception(std::string_view text) {
   const std::string_view type = leading(text, is_host_character);
   const bool stands_first = type.size() == text.size() || text[type.size()] == ':';
   return stands_first && (type.ends_with("Error") || type.ends_with("Exception") || type.ends_with("Interrupt"));
-}
-
-/// A framework may catch these and try again. Any other direct fault is excused only by the job's finishing.
-bool may_be_handled(const Meaning& fault) {
-  return fault.weight >= Weight::consequence || begins(fault.id, "cuda.") || fault.id == "ucx.error" ||
-         fault.id == own_exception.id;
 }
 
 }  // namespace
@@ -300,103 +290,6 @@ void JobCourse::note_failure(const Line& line) {
 
 void JobCourse::note_cancellation(const Line& line) {
   if (!cancellation_) keep_first(cancellation_, line);
-}
-
-bool JobCourse::is_last_word(const Mark& mark) const { return mark && mark.number > std::max(last_work_, finish_); }
-
-bool JobCourse::was_given_up() const { return cancellation_ && !contains(cancellation_.text, "DUE TO PREEMPTION"); }
-
-bool JobCourse::shows_a_program() const {
-  // NCCL's own log has no end to show, but the output of a job has.
-  const bool used_nccl = last_nccl_start_ > 0 || last_new_process_ > 0;
-  return last_sign_of_a_program_ > 0 || (used_nccl && has_more_than_nccl_);
-}
-
-/// Programs also close their communicators after an error, and between the phases of their work.
-bool JobCourse::has_finished() const {
-  const bool left_in_order =
-      open_communicators_ == 0 && last_clean_exit_ > std::max({last_training(), last_nccl_start_, last_new_process_});
-  return (finish_ > 0 && !has_further_job()) || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
-}
-
-bool JobCourse::has_program_after_test() const {
-  const bool ends_with_test = finish_ > 0 && finish_ == std::max(end_of_nccl_tests_, own_verdict_);
-  return ends_with_test && last_sign_of_a_program_ > finish_ && last_nccl_start_ < finish_;
-}
-
-JobEnd JobCourse::end() const {
-  const bool outlived_call = !cancellation_ && went_on_after(last_failed_call_);
-  if (failure_ || (is_last_word(failed_call_) && !outlived_call)) return JobEnd::failed;
-  if (cancellation_) return JobEnd::cancelled;
-  return has_finished() && last_failed_call_ <= finish_ ? JobEnd::finished : JobEnd::unknown;
-}
-
-void JobCourse::conclude(Ledger& faults) const {
-  if (!exception_) return;
-  // Python also prints the exceptions of its threads and helpers, so only a launcher's word shows that one was fatal.
-  Meaning fault = own_exception;
-  fault.fails = failure_ && exception_.number > finish_;
-  const bool job_ended_of_something_else = last_work_ > exception_.number && last_fault_ > last_work_;
-  if (job_ended_of_something_else) fault.weight = Weight::survived;
-  faults.add({fault, exception_.origin}, {exception_.text, exception_.number, exception_.file});
-}
-
-bool JobCourse::survived(const Meaning& fault, std::int64_t first_line, std::int64_t last_line) const {
-  const bool tells_of_hardware = fault.id == "gpu.lost" || fault.id == "ecc.uncorrected" || fault.id == "nvlink.error";
-  if (tells_of_hardware) return false;
-  if (end() == JobEnd::finished) return true;
-  if (has_further_job() && last_line < finish_) return true;
-  const bool is_minor = fault.weight >= Weight::consequence;
-  const bool is_of_further_job = has_further_job() && last_line > last_new_process_;
-  const bool came_at_exit = finish_ > 0 && first_line > finish_ && last_nccl_start_ < finish_ && !is_of_further_job;
-  if (came_at_exit && (is_minor || fault.id == "job.crashed")) return true;
-  if (failure_) return false;
-  if (cancellation_ && first_line > cancellation_.number) return is_minor;
-  if (last_line < std::max(last_work_, finish_)) return may_be_handled(fault);
-  if (was_given_up()) return false;
-  // Where a job's two streams were joined, its start follows its cancellation, and what the kill caused follows that.
-  if (is_minor && earlier_end_ == JobEnd::cancelled && end() == JobEnd::unknown) return true;
-  // These are returned to the program, which may carry on. Unless it is seen to die, they neither fail nor pass.
-  if (fault.id == "ucx.error") return last_own_line_ > 0 && !failed_call_;
-  if ((fault.id == "cuda.out_of_memory" || fault.id == "cuda.error") && went_on_after(last_fault_)) return true;
-  if (cancellation_) return false;
-  // After training, and with no call that failed, it may be no more than the noise of processes that exit.
-  return is_minor && last_work_ > 0 && !failed_call_ && !is_of_further_job;
-}
-
-const JobCourse::Mark& JobCourse::first_error() const {
-  if (exception_) return exception_;
-  if (fault_ && (!error_ || fault_.number < error_.number)) return fault_;
-  return error_ ? error_ : failed_call_;
-}
-
-std::string JobCourse::why_unfinished(bool needs_an_end) const {
-  std::string why = why_this_run_is_unfinished(needs_an_end);
-  if (end() == JobEnd::failed || end() == JobEnd::cancelled) return why;
-  if (follows_another_run()) return "it holds several runs, and in the first, " + earlier_gap_;
-  if (restart_ == 0 || !why.empty()) return why;
-  return fmt::format("a further run starts on line {}, and it does not show how the one before that ended", restart_);
-}
-
-std::string JobCourse::why_this_run_is_unfinished(bool needs_an_end) const {
-  const auto quoted = [](const Mark& mark) { return fmt::format("line {}: {}", mark.number, mark.text); };
-  const Mark& cause = first_error();
-  const bool has_open_error = is_last_word(error_) && error_.number > last_nccl_start_;
-  switch (end()) {
-    case JobEnd::failed:
-      if (!cause || (failure_ && cause.number >= failure_.number)) return "the job failed; " + quoted(failure_);
-      return fmt::format("the job failed. Its first error is on {}{}", quoted(cause),
-                         failure_ ? "; and it ended with " + quoted(failure_) : "");
-    case JobEnd::cancelled:
-      return "the job was cancelled; " + quoted(cancellation_);
-    case JobEnd::finished:
-      if (has_program_after_test()) return "a program follows its test, and it does not show how that program ended";
-      return has_open_error ? "an error follows the end of the job's work; " + quoted(error_) : "";
-    case JobEnd::unknown:
-      break;
-  }
-  if (failed_call_ || has_open_error) return "it does not show that the job got over the error on " + quoted(cause);
-  return last_training() > 0 || needs_an_end ? "it shows a job at work, but not how that job ended" : "";
 }
 
 }  // namespace gpuaccept::logs
