@@ -197,9 +197,7 @@ std::vector<std::string> flags_for(const Submission& submission, const std::vect
   constexpr double margin_with_burn = 1.5;  // a part of a soak's time is not training
   const Results& first = attempts.back()->results;
   std::vector<std::string> flags = split(first.plan.flags, '\n');
-  // On the same hosts, the screening has the same pairs.
-  const bool needs_all_pairs = submission.all_pairs && submission.hosts.size() < hosts_of(first).size();
-  if (needs_all_pairs && std::ranges::count(flags, "--all-pairs") == 0) flags.emplace_back("--all-pairs");
+  if (submission.all_pairs && std::ranges::count(flags, "--all-pairs") == 0) flags.emplace_back("--all-pairs");
   double fitting_seconds = 0;
   double longest_seconds = 0;
   for (const Run* attempt : attempts) {

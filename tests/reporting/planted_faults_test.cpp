@@ -91,6 +91,63 @@ TEST_CASE("of two leaves that fit alike, the hosts of neither are accepted") {
   });
 }
 
+TEST_CASE("no bad uplink lies between two hosts that are accepted") {
+  for_each_network({{1, 4, 4}, {4, 4, 1}, {3, 5}, {5, 3}, {4, 4, 4}, {6, 6, 6, 6}}, 12, [](DealtNetwork network) {
+    for (const Flaw& flaw : {too_slow, long_stalls}) {
+      CAPTURE(flaw.share);
+      network.uplinks[0] = flaw;
+      const Fates fates = network.fates();
+      std::set<bool> sides;
+      for (const int host : network.hosts) {
+        if (!fates.held_back.contains(host)) sides.insert(network.leaves[host] == 0);
+      }
+      CHECK(sides.size() < 2);
+    }
+  });
+}
+
+TEST_CASE("the screening joins all the hosts, however they are cabled") {
+  for (int hosts = 3; hosts < 70; ++hosts) {
+    CAPTURE(hosts);
+    const std::vector<PairTest> pairs = PlantedFaults{.leaves = std::vector<int>(hosts)}.measure(0).fabric[0].pairs;
+    HostNumbers joined{0};
+    for (int step = 0; step < hosts; ++step) {
+      for (const PairTest& pair : pairs) {
+        if (joined.contains(pair.ranks[0]) || joined.contains(pair.ranks[1]))
+          joined.insert(pair.ranks.begin(), pair.ranks.end());
+      }
+    }
+    CHECK(std::ssize(joined) == hosts);
+  }
+}
+
+TEST_CASE("the one or two hosts of a leaf are not drained for its uplinks") {
+  for_each_network({{1, 4, 4}, {2, 5, 5}, {2, 2, 2, 2, 2, 2}}, 8, [](DealtNetwork network) {
+    const auto its_hosts = static_cast<int>(std::ranges::count(network.leaves, 0));
+    // Without a topology, nothing tells uplinks that one host has to itself from its cable.
+    network.with_topology = network.with_topology || its_hosts == 1;
+    for (const Flaw& flaw : {too_slow, long_stalls}) {
+      CAPTURE(flaw.share);
+      network.uplinks[0] = flaw;
+      const Fates fates = network.fates();
+      CHECK(fates.holds_back(network.first(its_hosts)));
+      CHECK(fates.drained.empty());
+    }
+  });
+}
+
+TEST_CASE("a sound host behind bad uplinks is not drained because its only neighbour is bad") {
+  for_each_network({{2, 4, 4}}, 8, [](DealtNetwork network) {
+    network.with_topology = true;
+    for (const Flaw& flaw : {too_slow, long_stalls}) {
+      network.uplinks[0] = network.adapters[network.hosts[0]] = flaw;
+      const Fates fates = network.fates();
+      CHECK(fates.holds_back(network.first(2)));
+      CHECK(fates.drains_only(network.first(1)));
+    }
+  });
+}
+
 TEST_CASE("a part that only warns hides no path that fails") {
   for_each_network({{3}, {4}, {4, 4, 4}}, 4, [](const DealtNetwork& sound) {
     const std::size_t last = sound.hosts.size() - 1;

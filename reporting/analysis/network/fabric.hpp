@@ -173,7 +173,8 @@ struct LinkFault {
   Symptom symptom = Symptom::slow;
 
   std::string switch_name;  ///< by the topology; "s1 or s2" where both fit; empty where the ranks are only inferred
-  /// The ranks are slow with good partners, but were not tested with each other. So each may have a bad adapter.
+  /// The ranks are slow with good partners, but no sound neighbour was tested with them. So each may have a bad
+  /// adapter.
   bool may_be_adapters = false;
 
   double shortfall() const { return expected.shortfall_of(rate); }

@@ -153,8 +153,8 @@ Blame find_faulty_ends(const std::vector<Trial>& trials, const SearchRules& rule
     blame_steady_faults(search);
   }
   if (wiring != nullptr) {
-    blame_shared_switches(search, *wiring);
     blame_inferred_switches(search, *wiring);
+    blame_shared_switches(search, *wiring);
   }
   std::ranges::copy_if(search.open, std::back_inserter(search.blame.unexplained), &Trial::bad);
   return std::move(search.blame);

@@ -103,8 +103,8 @@ struct Blame {
 /// 2. A switch of the topology is blamed if most trials that leave it are bad.
 /// 3. A bad trial points at the only one of its ends that is not cleared, or else at the end that it shares with
 /// others.
-/// 4. Ends that a shared switch would explain as well are not blamed singly.
-/// 5. A switch that no topology names is blamed if some ends are good together and bad with all others.
+/// 4. A switch that no topology names is blamed if some ends are good together and bad with all others.
+/// 5. Ends that a shared switch would explain as well are not blamed singly.
 Blame find_faulty_ends(const std::vector<Trial>& trials, const SearchRules& rules, const Wiring* wiring);
 
 }  // namespace gpuaccept::analysis

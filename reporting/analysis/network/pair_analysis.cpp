@@ -118,6 +118,7 @@ PairFindings analyse_pairs(const FabricTest& test, const std::vector<Rank>& rank
   const std::vector<std::string> ports = named_ports(test, ranks);
   const std::vector<Rail> rails = describe_rails(test, ranks, ports, analysis);
   find_faults(rails, analysis);
+  for (const Rail& rail : rails) join_remaining_ranks(rail, analysis);
   add_usual_rates(rails, analysis);
   found.faults = join_faults(std::move(found.faults), ranks, ports, analysis.ranks);
   found.cross_checks = analysis.plan.pairs();

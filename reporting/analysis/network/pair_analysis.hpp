@@ -73,6 +73,8 @@ std::vector<Rail> describe_rails(const FabricTest& test, const std::vector<Rank>
 
 void find_slow_links(const Rail& rail, PairAnalysis& analysis);
 void find_stalls(const Rail& rail, PairAnalysis& analysis);
+/// Once the searches have settled, the ranks that no failure names must be shown to be sound with each other.
+void join_remaining_ranks(const Rail& rail, PairAnalysis& analysis);
 /// Passes over the ranks in `explained`, which are in another fault.
 void find_high_latency(const Rail& rail, const std::set<int>& explained, PairAnalysis& analysis);
 

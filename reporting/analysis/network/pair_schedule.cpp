@@ -1,5 +1,6 @@
 // Who is tested with whom.
 #include <bit>
+#include <numeric>
 #include <queue>
 #include <random>
 
@@ -19,8 +20,12 @@ std::vector<Pairs> round_robin(const std::vector<int>& rail, int most_rounds) {
   // An odd number: with an odd number of hosts, one of them rests in each round.
   const int seats = rail.size() < 2 ? 0 : static_cast<int>((rail.size() - 1) | 1U);
   std::vector<Pairs> rounds(std::min(most_rounds, seats));
+  if (rounds.empty()) return rounds;
+  // If the step and the seats had a common factor, the hosts would fall into sets that never meet.
+  std::int64_t step = seats / std::ssize(rounds);
+  while (std::gcd(step, seats) > 1) ++step;
   for (std::int64_t round = 0; round < std::ssize(rounds); ++round) {
-    const auto pivot = static_cast<int>(round * seats / std::ssize(rounds));
+    const auto pivot = static_cast<int>(round * step % seats);
     if (std::ssize(rail) > seats) rounds[round].push_back({rail[pivot], rail.back()});
     for (int distance = 1; distance <= seats / 2; ++distance)
       rounds[round].push_back({rail[(pivot + distance) % seats], rail[(pivot + seats - distance) % seats]});

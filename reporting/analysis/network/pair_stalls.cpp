@@ -35,7 +35,7 @@ class RailStalls {
         judge_part(fault_of_switch(part, 0, expected_), share_of_worst_rank(part.trials), part.trials);
       }
       if (!part.may_be_ends) continue;
-      for (const int rank : part.ends) cross_check_inside_leaf(rank);
+      for (const int rank : part.ends) cross_check_with_neighbours(rank, part);
     }
     for (const Trial* trial : blame.unexplained) judge_path(*trial, !blame.ends.empty());
   }
@@ -173,12 +173,21 @@ class RailStalls {
     }
   }
 
-  /// A stall there would show that it is the rank's own adapter, and not the uplinks.
-  void cross_check_inside_leaf(int rank) {
+  /// A stall there would show that it is the rank's own adapter, and not the uplinks. Without a topology, its neighbour
+  /// may be the other rank of its `part`.
+  void cross_check_with_neighbours(int rank, const BlamedPart& part) {
+    const std::map<int, PathHistory>& paths = analysis_.ranks[rank].paths;
     const NetworkSwitch* leaf = leaf_above(rank, analysis_.limits.switches);
-    if (leaf == nullptr) return;
-    for (const auto& [partner, path] : analysis_.ranks[rank].paths) {
-      if (leaf->is_above[partner] && path.cross_checks < limits_.stall_repeats) analysis_.plan.add(rank, partner);
+    std::vector<int> neighbours;
+    if (leaf != nullptr) {
+      std::ranges::copy_if(keys_of(paths), std::back_inserter(neighbours),
+                           [&](int each) { return leaf->is_above[each]; });
+    } else if (std::ssize(part.ends) < limits_.of_switches.leaf_least_hosts) {
+      std::ranges::remove_copy(part.ends, std::back_inserter(neighbours), rank);
+    }
+    for (const int neighbour : neighbours) {
+      const bool needs_more = !paths.contains(neighbour) || paths.at(neighbour).cross_checks < limits_.stall_repeats;
+      if (needs_more) analysis_.plan.add(rank, neighbour);
     }
   }
 

@@ -2,6 +2,7 @@
 // the same switch tell the two apart.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "reporting/analysis/network/switch_blame.hpp"
 #include "reporting/text/lists.hpp"
@@ -10,13 +11,20 @@ namespace gpuaccept::analysis {
 namespace {
 
 BlamedPart joined_into_switch(const std::vector<BlamedPart>& ends, const NetworkSwitch* leaf) {
-  BlamedPart whole{.switch_name = leaf == nullptr ? "" : leaf->name, .may_be_ends = leaf == nullptr};
+  BlamedPart whole{.switch_name = leaf == nullptr ? "" : leaf->name};
   for (const BlamedPart& each : ends) {
     append(whole.ends, each.ends);
     append(whole.trials, each.trials);
   }
   std::ranges::sort(whole.ends);
   return whole;
+}
+
+std::map<const NetworkSwitch*, std::vector<BlamedPart>> parts_by_leaf(const std::vector<BlamedPart>& ends,
+                                                                      const Wiring& wiring) {
+  std::map<const NetworkSwitch*, std::vector<BlamedPart>> by_leaf;
+  for (const BlamedPart& part : ends) by_leaf[leaf_above(part.ends.front(), wiring.switches)].push_back(part);
+  return by_leaf;
 }
 
 /// The leaves that some trials leave, all of which are bad.
@@ -55,6 +63,10 @@ class PartnerSearch {
       const bool looks_cut_off = search.suspected[end] || bad_with_cleared[end] >= wiring.rules.cut_off_partners;
       if (looks_cut_off || doubted_leaves_.contains(leaf)) cut_off_[end] = leaf;
     }
+    for (const BlamedPart& part : search.blame.switches) {
+      if (!part.switch_name.empty()) continue;
+      for (const int end : part.ends) cut_off_[end] = leaf_above(end, wiring.switches);
+    }
   }
 
   /// Returns true if the suspect's fault is its own. Otherwise it plans the next trial that could show that.
@@ -65,8 +77,8 @@ class PartnerSearch {
     const bool bad_by_itself = trials_of_.at(suspect).front()->ends.size() == 1;
     // Behind slow uplinks, a sound end that has met only faulty neighbours is a suspect too.
     const auto is_witness = [&](int end) { return !search_.suspected[end] || !doubted_leaves_.contains(leaf); };
-    const bool bad_inside_leaf =
-        leaf != nullptr && std::ranges::count_if(met, is_witness) >= wiring_.rules.leaf_partners;
+    const auto witnesses = std::ranges::count_if(met, is_witness);
+    const bool bad_inside_leaf = leaf != nullptr && witnesses >= wiring_.rules.leaf_partners;
     if (bad_by_itself || bad_inside_leaf) return true;
 
     CrossCheckPlan* plan = wiring_.plan;
@@ -78,7 +90,8 @@ class PartnerSearch {
       met_all = false;
       if (plan == nullptr || plan->is_busy(suspect) || plan->add(suspect, other)) break;
     }
-    return met_all;
+    const bool uplinks_fit_as_well = doubted_leaves_.contains(leaf) && witnesses == 0;
+    return met_all && !uplinks_fit_as_well;
   }
 
   std::vector<int> suspects() const { return keys_of(trials_of_); }
@@ -114,37 +127,63 @@ std::set<int> undecided_steady_ends(const EndSearch& search, const Wiring& wirin
   return undecided;
 }
 
-/// Uplinks that fail now and then get only a few of their ends blamed. A bad trial inside an end's leaf shows that the
-/// fault is its own. Without one, there is doubt if it was good there, or if such faults recur elsewhere too.
-std::set<int> undecided_intermittent_ends(const EndSearch& search, const Wiring& wiring) {
-  if (wiring.one_switch) return {};
-  const auto recurs = [](const Trial* trial) { return trial->bad && trial->weight > 1; };
-  const auto places = std::ssize(search.blame.ends) + std::ranges::count_if(search.open, recurs);
-  const bool recurs_elsewhere = places > 1 && places >= wiring.rules.leaf_least_hosts;
-  std::set<int> undecided;
-  for (const BlamedPart& part : search.blame.ends) {
-    const int end = part.ends.front();
-    const NetworkSwitch* leaf = leaf_above(end, wiring.switches);
-    const auto is_inside_leaf = [&](const Trial& trial) {
-      return leaf != nullptr && std::ranges::count(trial.ends, end) > 0 &&
-             std::ranges::all_of(trial.ends, [&](int each) { return leaf->is_above[each]; });
-    };
-    const bool bad_inside =
-        std::ranges::any_of(part.trials, [&](const Trial* trial) { return is_inside_leaf(*trial); });
-    const bool good_inside =
-        std::ranges::any_of(search.trials, [&](const Trial& trial) { return !trial.bad && is_inside_leaf(trial); });
-    if (!bad_inside && (good_inside || recurs_elsewhere)) undecided.insert(end);
+/// Uplinks that fail now and then get only a few of their ends blamed, and those look like ends with faults of their
+/// own.
+class IntermittentSuspects {
+ public:
+  IntermittentSuspects(const EndSearch& search, const Wiring& wiring) : search_(search), wiring_(wiring) {
+    for (const BlamedPart& part : search.blame.ends) blamed_.insert(part.ends.front());
+    const auto recurs = [](const Trial* trial) { return trial->bad && trial->weight > 1; };
+    const bool are_many = blamed_.size() > 1 && std::ssize(blamed_) >= wiring.rules.leaf_least_hosts;
+    recurs_elsewhere_ = are_many || std::ranges::any_of(search.open, recurs);
   }
-  return undecided;
-}
 
-/// The undecided among the blamed ends become one part, which may be a switch.
-void join_undecided_ends(EndSearch& search, const std::set<int>& undecided) {
+  std::set<int> undecided() const {
+    std::set<int> ends = blamed_;
+    std::erase_if(ends, [&](int end) { return has_own_fault(end); });
+    return ends;
+  }
+
+ private:
+  bool has_own_fault(int end) const {
+    if (wiring_.one_switch) return true;
+    const NetworkSwitch* leaf = leaf_above(end, wiring_.switches);
+    if (leaf != nullptr) return is_bad_inside(end, *leaf);
+    // Two ends behind the same uplinks are good with each other.
+    const auto is_bad_with = [&](int other) {
+      return other == end || has_bad_trial(end, [&](int each) { return each == end || each == other; });
+    };
+    return !recurs_elsewhere_ && std::ranges::all_of(blamed_, is_bad_with);
+  }
+
+  /// If all of a leaf's ends are blamed, a bad trial inside it does not tell which of them is at fault.
+  bool is_bad_inside(int end, const NetworkSwitch& leaf) const {
+    const auto is_inside = [&](int each) { return leaf.is_above[each]; };
+    const auto is_witness = [&](int each) { return is_inside(each) && !blamed_.contains(each); };
+    return std::ranges::any_of(search_.ends, is_witness) && has_bad_trial(end, is_inside);
+  }
+
+  template <typename IsAmong>
+  bool has_bad_trial(int end, const IsAmong& is_among) const {
+    return std::ranges::any_of(search_.trials, [&](const Trial& trial) {
+      return trial.bad && std::ranges::count(trial.ends, end) > 0 && std::ranges::all_of(trial.ends, is_among);
+    });
+  }
+
+  const EndSearch& search_;
+  const Wiring& wiring_;
+  std::set<int> blamed_;
+  bool recurs_elsewhere_ = false;
+};
+
+/// The undecided among the blamed ends of a leaf become one part, which may be that leaf. So do those with no leaf.
+void join_undecided_ends(EndSearch& search, const std::set<int>& undecided, const Wiring& wiring) {
   const auto is_undecided = [&](const BlamedPart& part) { return undecided.contains(part.ends.front()); };
   std::vector<BlamedPart> ends;
   std::ranges::copy_if(search.blame.ends, std::back_inserter(ends), is_undecided);
   std::erase_if(search.blame.ends, is_undecided);
-  if (!ends.empty()) search.blame.switches.push_back(joined_into_switch(ends, nullptr));
+  for (const auto& [leaf, its_ends] : parts_by_leaf(ends, wiring))
+    search.blame.switches.emplace_back(joined_into_switch(its_ends, leaf)).may_be_ends = true;
 }
 
 /// Whether so many ends of one leaf are at fault that it is the leaf.
@@ -156,11 +195,7 @@ bool are_too_many_for_chance(std::ptrdiff_t blamed, const NetworkSwitch* leaf, c
 }
 
 void join_ends_of_leaves(EndSearch& search, const Wiring& wiring) {
-  std::map<const NetworkSwitch*, std::vector<BlamedPart>> by_leaf;
-  for (BlamedPart& part : search.blame.ends)
-    by_leaf[leaf_above(part.ends.front(), wiring.switches)].push_back(std::move(part));
-  search.blame.ends.clear();
-  for (const auto& [leaf, ends] : by_leaf) {
+  for (const auto& [leaf, ends] : parts_by_leaf(std::exchange(search.blame.ends, {}), wiring)) {
     if (are_too_many_for_chance(std::ssize(ends), leaf, search, wiring)) {
       search.blame.switches.push_back(joined_into_switch(ends, leaf));
     } else {
@@ -173,10 +208,10 @@ void join_ends_of_leaves(EndSearch& search, const Wiring& wiring) {
 }  // namespace
 
 void blame_shared_switches(EndSearch& search, const Wiring& wiring) {
-  const std::set<int> undecided =
-      search.rules.intermittent ? undecided_intermittent_ends(search, wiring) : undecided_steady_ends(search, wiring);
+  const std::set<int> undecided = search.rules.intermittent ? IntermittentSuspects(search, wiring).undecided()
+                                                            : undecided_steady_ends(search, wiring);
   join_ends_of_leaves(search, wiring);
-  join_undecided_ends(search, undecided);
+  join_undecided_ends(search, undecided, wiring);
 }
 
 }  // namespace gpuaccept::analysis

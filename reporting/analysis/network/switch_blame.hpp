@@ -17,8 +17,8 @@ struct EndSearch {
 };
 
 void blame_named_switches(EndSearch& search, const Wiring& wiring);
+void blame_inferred_switches(EndSearch& search, const Wiring& wiring);
 /// Takes those out of `blame.ends` that a switch would explain as well, and blames the switch.
 void blame_shared_switches(EndSearch& search, const Wiring& wiring);
-void blame_inferred_switches(EndSearch& search, const Wiring& wiring);
 
 }  // namespace gpuaccept::analysis

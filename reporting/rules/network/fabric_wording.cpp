@@ -128,6 +128,11 @@ std::string_view advice_on(const analysis::LinkFault& fault) {
     return "A link that stalls is losing packets or flapping: read its port's error counters and the switch's log, "
            "then clean, reseat or swap its cable.";
   }
+  if (fault.may_be_adapters && !fault.switch_name.empty()) {
+    return "These hosts are slow with good partners, but too few tests paired them with sound hosts of their own "
+           "switch "
+           "to tell their adapters from its uplinks. Check both. A rerun with such a host would show which it is.";
+  }
   if (fault.may_be_adapters) {
     return "These hosts are slow with good partners, but too few tests paired them with each other to tell their own "
            "adapters from a switch that they share. Drain nothing yet: rerun on all the hosts, with --topology.";
@@ -146,7 +151,8 @@ std::string_view advice_on(const analysis::LinkFault& fault) {
     case FaultKind::network_switch:
       return fault.switch_name.empty()
                  ? "These hosts are fast among themselves and slow to all others, so look at the uplinks of a switch "
-                   "that they share; --topology would name it. Then retest all the hosts."
+                   "that they share, or of one that all the others share; --topology would name it. Then retest all "
+                   "the hosts."
                  : "A switch that all the slow paths cross: check its ports' rates and error counters, and its "
                    "uplinks' above all. Then retest all the hosts.";
     case FaultKind::rail:
