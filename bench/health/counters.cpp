@@ -18,14 +18,24 @@ std::string under_driver(const std::string& chip, const std::string& driver) {
   return chip + " under driver " + driver;
 }
 
+/// sysfs gives each new file a new inode.
+OptionalCount inode_of(const HostFiles& files, const std::string& name) {
+  struct stat status {};
+  if (::stat(files.path(name).c_str(), &status) != 0) return std::nullopt;
+  return static_cast<std::int64_t>(status.st_ino);
+}
+
 /// NVIDIA's driver frees a GPU's interrupts when it lets go of it, as for a reset, and asks for them again when it
-/// takes it up. Linux then makes their files anew, and sysfs gives each new file a new inode.
+/// takes it up. Linux then makes their files anew.
 OptionalCount mark_of_gpu(const HostFiles& files, const std::string& pci_address) {
   const std::string folder = "sys/bus/pci/devices/" + pci_address + "/msi_irqs/";
   const std::vector<std::string> interrupts = files.entries(folder);
-  struct stat status {};
-  if (interrupts.empty() || ::stat(files.path(folder + interrupts.front()).c_str(), &status) != 0) return std::nullopt;
-  return static_cast<std::int64_t>(status.st_ino);
+  return interrupts.empty() ? std::nullopt : inode_of(files, folder + interrupts.front());
+}
+
+/// To reset an adapter, mlx5 removes its RDMA device and adds it again. `port` is named like "mlx5_0:1".
+OptionalCount mark_of_adapter(const HostFiles& files, const std::string& port) {
+  return inode_of(files, "sys/class/infiniband/" + port.substr(0, port.rfind(':')));
 }
 
 void add_counters_of_gpu(const Rank& gpu, const GpuCounters& read, OptionalCount energy_mj, const std::string& driver,
@@ -84,6 +94,12 @@ std::vector<Counter> read_host_counters(const HostFiles& files, const HostInvent
   for (const auto& [port, bytes] : telemetry::read_sent_bytes(files, host.rdma_ports))
     all.push_back({CountedPart::port, port, std::string(sent_bytes_counter), bytes, bytes});
   std::vector<Counter> counters = transformed(all, [&](const HostCounter& read) { return to_counter(read, host); });
+  for (const NetworkPort& port : host.rdma_ports) {
+    if (const OptionalCount mark = mark_of_adapter(files, port.name)) {
+      counters.push_back(to_counter({CountedPart::port, port.name, "device", *mark, *mark}, host));
+      counters.back().kind = CounterKind::mark;
+    }
+  }
   for (const GpuInventory& gpu : host.gpus) {
     if (const OptionalCount mark = mark_of_gpu(files, gpu.pci_address); mark && !gpu.uuid.empty())
       counters.push_back(

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -378,8 +379,14 @@ def test_a_node_remembers_its_counters_and_its_kernel_log(check, gpuaccept, tree
     assert again("--acknowledge", "warnings").stdout == "Acknowledged 0 rises.\n"
     assert again("--acknowledge", "all").stdout == "Acknowledged 1 rise.\n"
 
+    # After a reset an adapter has a new folder, however much it has sent since. Its link's start is no flap.
+    adapter = tree.root / "sys/class/infiniband/mlx5_1"
+    shutil.copytree(adapter.rename(tree.root / "removed"), adapter, symlinks=True)
+    tree.count("mlx5_1", link_downed=1, port_xmit_data=2 * 10**12)
+    assert again().stdout.startswith("PASS")
+
     # An adapter that was reset has sent less than before, and has counted its link's start.
-    tree.count("mlx5_1", link_downed=1, port_xmit_data=5)
+    tree.count("mlx5_1", link_downed=2, port_xmit_data=5)
     tree.count("mlx5_0", link_downed=251)
     for done in together(again, again, again):
         assert done.returncode == 3 and "mlx5_0:1 went down 1 time since" in done.stdout, done.stdout
