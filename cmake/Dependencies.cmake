@@ -21,6 +21,17 @@ find_package(OpenSSL 1.1 REQUIRED COMPONENTS Crypto)
 find_package(ICU 60 REQUIRED COMPONENTS uc)
 find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
 
+# Debian's shared HDF5 loads curl and 30 more libraries for cloud storage, which takes a fifth of a small `judge`.
+# So a target with the property STATIC_HDF5 links the archives beside it, where they are and need no such library.
+include(CheckLibraryExists)
+string(REGEX REPLACE "(libhdf5[a-z_]*)\\.so" "\\1.a" hdf5_archives "${HDF5_C_LIBRARY_hdf5_hl};${HDF5_C_LIBRARY_hdf5}")
+list(APPEND hdf5_archives ${HDF5_C_LIBRARY_sz} ${ZLIB_LIBRARIES} m ${CMAKE_DL_LIBS} ${CMAKE_THREAD_LIBS_INIT})
+check_library_exists("${hdf5_archives}" H5DSattach_scale "" GPUACCEPT_HAS_STATIC_HDF5)
+set(static_hdf5 "$<AND:$<BOOL:${GPUACCEPT_HAS_STATIC_HDF5}>,$<BOOL:$<TARGET_PROPERTY:STATIC_HDF5>>>")
+add_library(gpuaccept_hdf5 INTERFACE)
+target_include_directories(gpuaccept_hdf5 SYSTEM INTERFACE ${HDF5_INCLUDE_DIRS})
+target_link_libraries(gpuaccept_hdf5 INTERFACE "$<IF:${static_hdf5},${hdf5_archives},hdf5::hdf5;hdf5::hdf5_hl>")
+
 find_package(MPI REQUIRED COMPONENTS C)
 # A conda environment on CMAKE_PREFIX_PATH wins over the site's MPI without a word, so say which one this is.
 message(STATUS "gpuaccept: MPI is ${MPI_C_LIBRARIES}; launch with ${MPIEXEC_EXECUTABLE}")

@@ -5,7 +5,7 @@ gpuaccept_library(diagnosis FOLDER diagnosis diagnosis/health diagnosis/job diag
   PUBLIC gpuaccept_results PRIVATE Boost::headers nlohmann_json::nlohmann_json pugixml::pugixml simdjson::simdjson
   ZLIB::ZLIB)
 gpuaccept_library(store FOLDER store PUBLIC gpuaccept_results
-  PRIVATE Boost::headers hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+  PRIVATE Boost::headers gpuaccept_hdf5 nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 gpuaccept_library(analysis FOLDER analysis analysis/network PUBLIC gpuaccept_results PRIVATE Boost::headers)
 gpuaccept_library(criteria FOLDER criteria PUBLIC gpuaccept_analysis PRIVATE Boost::headers tomlplusplus::tomlplusplus)
 gpuaccept_library(evidence FOLDER evidence PUBLIC gpuaccept_criteria gpuaccept_diagnosis Threads::Threads)

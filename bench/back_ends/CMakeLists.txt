@@ -16,7 +16,7 @@ set_target_properties(gpuaccept_back_ends PROPERTIES
 add_executable(gpuaccept absent.cpp ../../collectives/nccl/no_nccl.cpp ../../models/backend/cuda/no_cuda.cpp ${objects})
 target_link_libraries(gpuaccept PRIVATE gpuaccept_commands gpuaccept_module_loader fmt::fmt)
 add_dependencies(gpuaccept gpuaccept_back_ends)
-set_target_properties(gpuaccept PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set_target_properties(gpuaccept PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin STATIC_HDF5 ON)
 set_property(TARGET gpuaccept APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../libexec/gpuaccept")
 
 set_target_properties(gpuaccept gpuaccept_back_ends PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
