@@ -107,8 +107,8 @@ Defaults are shown in brackets.
 .B NO_COLOR
 Any value but the empty one turns colour off. So do \fBTERM=dumb\fR, and output to a pipe or a file.
 .TP
-.BR CUDA_* ", " NCCL_*
-Obeyed by NVIDIA's libraries, and recorded with the results.
+.BR CUDA_* ", " NCCL_* ", " OFI_NCCL_* ", " FI_* ", " UCX_*
+Obeyed by NVIDIA's libraries and the network's, and recorded with the results.
 .SH SEE ALSO
 .BR mpirun (1),
 .BR srun (1),

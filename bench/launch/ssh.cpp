@@ -9,6 +9,7 @@
 #include "bench/launch/settings.hpp"
 #include "bench/launch/staging.hpp"
 #include "bench/runtime/signals.hpp"
+#include "reporting/results/run_settings.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
@@ -33,18 +34,8 @@ std::vector<std::string> reply_in(const Answer& answer) {
 
 /// Those that NVIDIA's libraries and the network's obey. Which GPUs are visible is each host's own affair.
 bool is_forwarded(const std::string& name) {
-  constexpr std::array prefixes{"NCCL_",
-                                "CUDA_",
-                                "CUDNN_",
-                                "CUBLAS",
-                                "UCX_",
-                                "FI_",
-                                "OFI_NCCL_",
-                                "NVIDIA_LIBRARY_PATH",
-                                "NVIDIA_TF32_OVERRIDE",
-                                "LD_LIBRARY_PATH"};
   if (name == "CUDA_VISIBLE_DEVICES" || name == "NCCL_HOSTID") return false;
-  return std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+  return is_library_variable(name) || name == "NVIDIA_LIBRARY_PATH" || name == "LD_LIBRARY_PATH";
 }
 
 class Ssh final : public Launcher {

@@ -14,6 +14,7 @@
 #include "bench/runtime/messages.hpp"
 #include "bench/session/job_steps.hpp"
 #include "bench/telemetry/sampler.hpp"
+#include "reporting/results/run_settings.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/same_node.hpp"
@@ -28,16 +29,10 @@ std::string utc_now() { return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(
 
 /// Named prefixes only: results are handed to vendors, and an environment can hold secrets.
 bool bears_on_results(const std::string& variable) {
-  constexpr std::array prefixes{"CUDA_",
-                                "CUDNN_",
-                                "CUBLAS",
-                                "NCCL_",
-                                "NVIDIA_TF32_OVERRIDE",
-                                "SLURM_JOB_NODELIST",
-                                "SLURM_GPUS",
-                                "SLURM_CLUSTER_NAME",
-                                "SLURM_JOB_PARTITION"};
-  return std::ranges::any_of(prefixes, [&](const char* prefix) { return variable.starts_with(prefix); });
+  constexpr std::array of_slurm{"SLURM_JOB_NODELIST", "SLURM_GPUS", "SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"};
+  const bool is_key_of_job = variable.ends_with("_UUID");  // such as libfabric's FI_OPX_UUID, which admits a process
+  return (is_library_variable(variable) && !is_key_of_job) ||
+         std::ranges::any_of(of_slurm, [&](const char* prefix) { return variable.starts_with(prefix); });
 }
 
 /// Those that the last attempt went without, and those that ended it. A scheduler may well give a resumed job other

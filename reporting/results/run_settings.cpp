@@ -7,8 +7,15 @@
 
 namespace gpuaccept {
 
+bool is_library_variable(std::string_view name) {
+  constexpr std::array prefixes{"CUDA_", "CUDNN_",    "CUBLAS", "NVIDIA_TF32_OVERRIDE",
+                                "NCCL_", "OFI_NCCL_", "FI_",    "UCX_"};
+  return std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
 bool is_tuning_variable(std::string_view name) {
-  constexpr std::array without_effect{"SLURM_", "CUDA_VISIBLE_DEVICES", "NCCL_DEBUG", "NCCL_HOSTID"};
+  constexpr std::array without_effect{"SLURM_",  "CUDA_VISIBLE_DEVICES", "NCCL_DEBUG", "NCCL_HOSTID", "FI_LOG_",
+                                      "UCX_LOG_"};
   return std::ranges::none_of(without_effect, [&](const char* prefix) { return name.starts_with(prefix); });
 }
 

@@ -8,6 +8,8 @@
 
 namespace gpuaccept {
 
+/// Whether NVIDIA's libraries or the network's obey a variable.
+bool is_library_variable(std::string_view name);
 /// Whether a recorded variable can change a run's speed, as NCCL_ALGO can. Others only place a job, or make it log.
 bool is_tuning_variable(std::string_view name);
 /// Those of a run.

@@ -97,7 +97,7 @@ class Retest {
     row.replaced_by = run_.file;
     row.retest_remark = fmt::format("the same check gave {} there", name_of(result));
     if (tuning_variables(run_.results.provenance) != tuning_variables(row.run->results.provenance))
-      row.retest_remark += ", with other NCCL or CUDA variables";
+      row.retest_remark += ", with other NCCL, CUDA or network variables";
   }
 
  private:

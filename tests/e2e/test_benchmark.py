@@ -249,3 +249,6 @@ def test_the_manuals_plans_list_their_points_with_memory_and_time(tmp_path):
     for key in ("memory_bytes", "seconds"):
         assert [point[key] for point in batches] == sorted({point[key] for point in batches})
     assert dry_runs[0]["duration_seconds"] > sum(point["seconds"] for point in dry_runs[0]["points"])
+    (tmp_path / "plan.toml").write_text(plans[0])
+    profiled = launch(tmp_path, None, "benchmark", *flags, "--profile", program=WITHOUT_CUDA)
+    assert json.loads(profiled.stdout)["duration_seconds"] > dry_runs[0]["duration_seconds"]

@@ -84,14 +84,18 @@ def test_checks_and_tests_are_those_of_the_verdict(exported, gpuaccept, results)
     assert np.allclose(exported("tests", results).samples_per_second, rates)
 
 
-@pytest.mark.parametrize(("second_algorithm", "judged_tests"), [("Ring", 1), ("Tree", 2)])
-def test_each_run_has_its_own_row_and_only_like_runs_are_repeats(gpuaccept, tmp_path, second_algorithm, judged_tests):
+@pytest.mark.parametrize(
+    ("variable", "values", "judged_tests"),
+    [("NCCL_ALGO", ("Ring", "Ring"), 1), ("NCCL_ALGO", ("Ring", "Tree"), 2), ("FI_EFA_USE_DEVICE_RDMA", ("0", "1"), 2)],
+)
+def test_each_run_has_its_own_row_and_only_like_runs_are_repeats(gpuaccept, tmp_path, variable, values, judged_tests):
     flags = ("run", "--device", "cpu", "--model", "transformer", "--size", "tiny", "--active-iterations", 3)
-    for name, algorithm in {"a.h5": "Ring", "b.h5": second_algorithm}.items():
-        launch(tmp_path, None, *flags, "--output", name, NCCL_ALGO=algorithm, NCCL_DEBUG_FILE=name + ".log")
+    for name, value in zip(("a.h5", "b.h5"), values, strict=True):
+        without_effect = {"NCCL_DEBUG_FILE": name + ".log", "FI_OPX_UUID": name}
+        launch(tmp_path, None, *flags, "--output", name, **{variable: value}, **without_effect)
     rows = list(csv.DictReader(io.StringIO(gpuaccept("export", "a.h5", "b.h5", "--table", "tests").stdout)))
     assert [(row["file"], row["test"]) for row in rows] == [("a.h5", "transformer-1"), ("b.h5", "transformer-1")]
-    assert f"NCCL_ALGO={second_algorithm}" in rows[1]["variables"].split() and all(row["date"] for row in rows)
+    assert f"{variable}={values[1]}" in rows[1]["variables"].split() and all(row["date"] for row in rows)
     assert len(judged(gpuaccept, "a.h5", "b.h5")["tests"]) == judged_tests
 
 

@@ -7,6 +7,7 @@
 #include "bench/commands/jobs/benchmark_plan.hpp"
 #include "bench/commands/jobs/launch.hpp"
 #include "bench/commands/jobs/step_estimate.hpp"
+#include "bench/training/op_profiler.hpp"
 #include "reporting/render/benchmark.hpp"
 #include "reporting/render/text_page.hpp"
 #include "reporting/results/run_settings.hpp"
@@ -45,8 +46,9 @@ class PointCosts {
     const double repeat_seconds = timing.duration_seconds ? *timing.duration_seconds / timing.repeats
                                   : timing.active_steps   ? static_cast<double>(*timing.active_steps) * step
                                                           : usual_steps * step;
+    const std::int64_t other_steps = timing.warmup_steps + (timing.profile ? training::most_profile_steps : 0);
     const double untimed_seconds =
-        static_cast<double>(timing.warmup_steps) * step + std::min(repeat_seconds, most_solo_steps * step);
+        static_cast<double>(other_steps) * step + std::min(repeat_seconds, most_solo_steps * step);
     return {memory_bytes, set_up_seconds + untimed_seconds + timing.repeats * repeat_seconds};
   }
 
