@@ -27,11 +27,17 @@ namespace {
 
 std::string utc_now() { return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))); }
 
+/// A launcher gives each job its own. Some are secrets: libfabric's FI_OPX_UUID admits a process to the job, and on
+/// Slingshot FI_CXI_COLL_MCAST_TOKEN admits it to the fabric manager.
+bool is_of_one_job(const std::string& variable) {
+  constexpr std::array endings{"_UUID", "_TOKEN", "_SECRET", "_PASSWORD", "_JOB_ID", "_STEP_ID", "_PER_JOB", "_URL"};
+  return std::ranges::any_of(endings, [&](const char* ending) { return variable.ends_with(ending); });
+}
+
 /// Named prefixes only: results are handed to vendors, and an environment can hold secrets.
 bool bears_on_results(const std::string& variable) {
   constexpr std::array of_slurm{"SLURM_JOB_NODELIST", "SLURM_GPUS", "SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"};
-  const bool is_key_of_job = variable.ends_with("_UUID");  // such as libfabric's FI_OPX_UUID, which admits a process
-  return (is_library_variable(variable) && !is_key_of_job) ||
+  return (is_library_variable(variable) && !is_of_one_job(variable)) ||
          std::ranges::any_of(of_slurm, [&](const char* prefix) { return variable.starts_with(prefix); });
 }
 

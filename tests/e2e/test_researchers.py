@@ -91,8 +91,10 @@ def test_checks_and_tests_are_those_of_the_verdict(exported, gpuaccept, results)
 def test_each_run_has_its_own_row_and_only_like_runs_are_repeats(gpuaccept, tmp_path, variable, values, judged_tests):
     flags = ("run", "--device", "cpu", "--model", "transformer", "--size", "tiny", "--active-iterations", 3)
     for name, value in zip(("a.h5", "b.h5"), values, strict=True):
-        without_effect = {"NCCL_DEBUG_FILE": name + ".log", "FI_OPX_UUID": name}
+        of_one_job = ("FI_OPX_UUID", "FI_CXI_COLL_MCAST_TOKEN", "FI_CXI_COLL_JOB_ID", "FI_CXI_COLL_JOB_STEP_ID")
+        without_effect = {"NCCL_DEBUG_FILE": name + ".log", **dict.fromkeys(of_one_job, "private to " + name)}
         launch(tmp_path, None, *flags, "--output", name, **{variable: value}, **without_effect)
+        assert b"private to" not in (tmp_path / name).read_bytes()
     rows = list(csv.DictReader(io.StringIO(gpuaccept("export", "a.h5", "b.h5", "--table", "tests").stdout)))
     assert [(row["file"], row["test"]) for row in rows] == [("a.h5", "transformer-1"), ("b.h5", "transformer-1")]
     assert f"{variable}={values[1]}" in rows[1]["variables"].split() and all(row["date"] for row in rows)
