@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <boost/algorithm/string/erase.hpp>
 #include <fmt/format.h>
 
 #include "reporting/diagnosis/diagnosis.hpp"
@@ -20,11 +21,22 @@ void naming_the_file(const std::string& file, Action action) {
   }
 }
 
+bool shows_a_finished_job(const InputSummary& input) { return input.job_end == JobEnd::finished && !input.nccl_tests; }
+
+/// The finding may be of a job's exit, or as well of a process that died before. So it neither fails nor passes.
+void doubt(Finding& finding, std::vector<InputSummary>& inputs) {
+  finding.fails = false;
+  for (InputSummary& input : inputs) {
+    if (input.file != finding.file || input.job_end != JobEnd::unknown || !input.unfinished.empty()) continue;
+    input.unfinished = "it does not show whether its peer had died, or had only ended first";
+    input.advice = "If the files are of one job, join them with cat, with this one first.";
+  }
+}
+
 /// A job's last words or its cancellation may be in one file, and the connections that its exit closed in another.
-/// Those may as well be of a process that died before, so they neither fail nor pass.
 void doubt_closed_connections(Diagnosis& diagnosis) {
   const auto closed_its_connections = [](const InputSummary& input) {
-    return input.job_end == JobEnd::cancelled || (input.job_end == JobEnd::finished && !input.nccl_tests);
+    return input.job_end == JobEnd::cancelled || shows_a_finished_job(input);
   };
   const auto closed = std::ranges::find(diagnosis.findings, "nccl.peer_closed", &Finding::id);
   if (closed == diagnosis.findings.end() || !closed->fails) return;
@@ -33,12 +45,35 @@ void doubt_closed_connections(Diagnosis& diagnosis) {
     return input.job_end == JobEnd::failed || (input.job_end == JobEnd::cancelled && input.file == closed->file);
   };
   if (std::ranges::none_of(diagnosis.inputs, closed_its_connections)) return;
-  if (std::ranges::any_of(diagnosis.inputs, shows_it_was_fatal)) return;
-  closed->fails = false;
+  if (std::ranges::none_of(diagnosis.inputs, shows_it_was_fatal)) doubt(*closed, diagnosis.inputs);
+}
+
+/// For files that show no run but those that finished. A job is also cancelled when such a transfer has hung it.
+void doubt_failed_transfers(Diagnosis& diagnosis) {
+  if (std::ranges::none_of(diagnosis.inputs, shows_a_finished_job)) return;
+  for (Finding& finding : diagnosis.findings) {
+    if (finding.fails && logs::is_failed_transfer(finding.id)) doubt(finding, diagnosis.inputs);
+  }
+}
+
+/// What is left of a file's name without the words that tell a job's streams apart, as in "slurm-7.err" or "train.o7".
+std::string without_stream(std::string file) {
+  for (const char* word : {"std", "output", "out", "error", "err", "log", ".o", ".e", "."})
+    boost::erase_all(file, word);
+  return file;
+}
+
+/// A job that finished often leaves nothing of note in its other stream. But nor does a job that died in silence.
+void doubt_silent_files(Diagnosis& diagnosis) {
+  std::set<std::string> finished;
+  for (const InputSummary& input : diagnosis.inputs) {
+    if (input.job_end == JobEnd::finished) finished.insert(without_stream(input.file));
+  }
+  if (finished.empty()) return;
   for (InputSummary& input : diagnosis.inputs) {
-    if (input.file != closed->file || input.job_end != JobEnd::unknown || !input.unfinished.empty()) continue;
-    input.unfinished = "it does not show whether its peer had died, or had only ended first";
-    input.advice = "If the files are of one job, join them with cat.";
+    if (!input.says_nothing || finished.contains(without_stream(input.file))) continue;
+    input.unfinished = "it shows nothing that is known, and may be of another job than the one that finished";
+    input.advice = "If the files are of one job, join them with cat, or name them like job.out and job.err.";
   }
 }
 
@@ -63,6 +98,7 @@ struct Diagnoser::State {
   std::vector<InputSummary> inputs;
   std::vector<std::size_t> with_own_lines;  ///< the inputs with lines that no reader knows, and no start of NCCL
   bool nccl_started = false;
+  bool has_unfinished_run = false;
   std::optional<Since> since;
   std::optional<logs::Input> open;
 };
@@ -85,6 +121,8 @@ void Diagnoser::end() {
   const logs::JobCourse& course = state_->open->course();
   if (course.has_own_lines() && !course.started_nccl()) state_->with_own_lines.push_back(state_->inputs.size() - 1);
   state_->nccl_started |= course.started_nccl();
+  state_->has_unfinished_run |=
+      course.follows_another_run() || (course.is_of_a_job() && course.end() != JobEnd::finished);
   state_->open.reset();
 }
 
@@ -94,6 +132,7 @@ void Diagnoser::give_up(std::string_view error) {
   summary.unfinished = "it could not be read in full: " + logs::printable(error);
   summary.advice = "Mend that file, or leave it out.";
   summary.says_nothing = false;
+  state_->has_unfinished_run |= state_->open->course().is_of_a_job();
   state_->inputs.push_back(std::move(summary));
   state_->open.reset();
 }
@@ -118,6 +157,8 @@ Diagnosis Diagnoser::diagnosis() const {
     }
   }
   doubt_closed_connections(diagnosis);
+  if (!state_->has_unfinished_run) doubt_failed_transfers(diagnosis);
+  doubt_silent_files(diagnosis);
   if (state_->nccl_started) require_an_end(diagnosis, state_->with_own_lines);
   return diagnosis;
 }

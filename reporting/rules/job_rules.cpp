@@ -189,7 +189,7 @@ Grades completion_in_logs(const Case& the_case) {
   const bool explained = std::ranges::any_of(logs.findings, tells_why);
   const bool job_finished = std::ranges::count(logs.inputs, JobEnd::finished, &InputSummary::job_end) > 0;
   for (const InputSummary& input : logs.inputs) {
-    if (input.says_nothing) {
+    if (input.says_nothing && input.unfinished.empty()) {
       // A job that finished often leaves nothing of note in its file of errors.
       grades.add({.required = !job_finished,
                   .detail = input.file + ": it has no line that shows a job, a fault or a measurement",

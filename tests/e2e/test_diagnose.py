@@ -194,7 +194,10 @@ def test_a_file_that_cannot_be_read_hides_nothing_and_never_passes(gpuaccept, tm
         assert drained(gpuaccept, f"n1: {XID}", "odd") == ("FAIL", "n1")
     assert drained(gpuaccept, f"index, power.draw [W]\n0, -3 W\nn1: {XID}") == ("FAIL", "n1")
     (tmp_path / "job.err").write_bytes(b"")
-    assert diagnosed(gpuaccept, CASES / "field-2" / "2-torn-lines-finished-job.log", "job.err")["verdict"] == "PASS"
+    finished = CASES / "field-2" / "2-torn-lines-finished-job.log"
+    (tmp_path / "job.out").write_bytes(finished.read_bytes())
+    assert diagnosed(gpuaccept, "job.out", "job.err")["verdict"] == "PASS"
+    assert diagnosed(gpuaccept, finished, "job.err")["verdict"] == "INCOMPLETE"
 
 
 def test_a_bug_report_is_read_as_it_is_saved_and_since_leaves_out_its_past(gpuaccept, tmp_path):

@@ -11,6 +11,9 @@
 
 namespace gpuaccept::logs {
 
+/// Whether a finding is of an RDMA transfer that got no answer. A peer that has exited gives none either.
+bool is_failed_transfer(std::string_view id);
+
 /// Follows one run of the job that printed an input: when it worked, what went wrong first, and how it ended. Each
 /// fault of that run is then judged by what came after it.
 class JobCourse {

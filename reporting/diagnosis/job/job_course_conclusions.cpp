@@ -16,6 +16,10 @@ bool may_be_handled(const Meaning& fault) {
 
 }  // namespace
 
+bool is_failed_transfer(std::string_view id) {
+  return id == "nccl.ib_completion_error" || id == "nccl.ofi_transfer_error" || id == "ucx.transfer_error";
+}
+
 bool JobCourse::is_last_word(const Mark& mark) const { return mark && mark.number > std::max(last_work_, finish_); }
 
 bool JobCourse::was_given_up() const { return cancellation_ && !contains(cancellation_.text, "DUE TO PREEMPTION"); }
@@ -65,7 +69,7 @@ bool JobCourse::survived(const Meaning& fault, std::int64_t first_line, std::int
   const bool came_at_exit = finish_ > 0 && first_line > finish_ && last_nccl_start_ < finish_ && !is_of_further_job;
   if (came_at_exit && (is_minor || fault.id == "job.crashed")) return true;
   if (failure_) return false;
-  if (cancellation_ && first_line > cancellation_.number) return is_minor;
+  if (cancellation_ && first_line > cancellation_.number) return is_minor || is_failed_transfer(fault.id);
   if (last_line < std::max(last_work_, finish_)) return may_be_handled(fault);
   if (was_given_up()) return false;
   // Where a job's two streams were joined, its start follows its cancellation, and what the kill caused follows that.

@@ -59,6 +59,43 @@ TEST_CASE("preemption does not show that an error had stopped the job") {
   CHECK(has_failure(two_hosts + n2_left + preempted));
 }
 
+TEST_CASE("a transfer to a rank that was killed, or had finished, drains nobody") {
+  CHECK_FALSE(has_failure(trained + preempted + n1_lost_n2));
+  CHECK_FALSE(has_failure(trained + preempted + n1_lost_n2 + trained + done));
+  CHECK(has_failure(trained + n1_lost_n2 + preempted + n1_lost_n2));
+  CHECK(has_failure(cancelled + two_hosts + n1_lost_n2));  // the job's file of errors was put before its output
+
+  const std::string nccls_own = two_hosts + n1_lost_n2;
+  const Diagnosis found = diagnose_files({nccls_own, step + done});
+  CHECK_FALSE(found.findings.at(0).fails);
+  CHECK_FALSE(found.inputs.at(0).unfinished.empty());
+  CHECK_FALSE(has_failure(nccls_own + step + done));  // as its advice says
+  for (const Words& files : {Words{nccls_own, cancelled},
+                             {nccls_own, step + done, exited},
+                             {trained + n1_lost_n2, step + done},
+                             {nccls_own + exited + trained + done}}) {
+    CHECK(diagnose_files(files).findings.at(0).fails);
+  }
+}
+
+TEST_CASE("a job that finished speaks only for its own silent file") {
+  const auto is_doubted = [](const std::string& of_job, const std::string& silent) {
+    Diagnoser diagnoser;
+    for (const auto& [name, text] : {std::pair{of_job, trained + done}, {silent, "loading the data\n"}}) {
+      diagnoser.begin(name);
+      diagnoser.feed(text);
+      diagnoser.end();
+    }
+    return !diagnoser.diagnosis().inputs.at(1).unfinished.empty();
+  };
+  CHECK_FALSE(is_doubted("slurm-7.out", "slurm-7.err"));
+  CHECK_FALSE(is_doubted("7/stderr.log", "7/stdout.log"));
+  CHECK_FALSE(is_doubted("train.o7", "train.e7"));
+  CHECK(is_doubted("slurm-7.out", "slurm-8.out"));
+  CHECK(is_doubted("slurm-7.out", "slurm-8.err"));
+  CHECK(is_doubted("small/job.out", "large/job.out"));
+}
+
 TEST_CASE("a host whose rank died of its own error is not blamed by a peer's file") {
   const std::string own_file = two_hosts + bad_key + exited;
   CHECK(blames(diagnose_files({own_file, n1_lost_n2})) == "job.exception@n2 nccl.ib_completion_error@");
