@@ -106,6 +106,60 @@ TEST_CASE("no bad uplink lies between two hosts that are accepted") {
   });
 }
 
+TEST_CASE("a search that runs out of rounds accepts no host that it has not joined to the rest") {
+  for_each_network({{4, 4, 4}, {6, 6, 6, 6}, {8, 4, 4}}, 16, [](DealtNetwork network) {
+    network.with_topology = false;
+    network.uplinks[0] = long_stalls;
+    network.adapters[network.hosts.back()] = too_slow;
+    Results results = network.measure(network.seed);
+    const analysis::FabricLimits limits = acceptance::fabric_limits({}, results);
+    for (std::vector<PairTest>& pairs = results.fabric[0].pairs; pairs.back().cross_check;) {
+      std::erase_if(pairs, [last = pairs.back().round](const PairTest& pair) { return pair.round == last; });
+      const analysis::PairFindings found = analysis::analyse_pairs(results.fabric[0], results.ranks, limits);
+      if (std::ranges::count(found.faults, analysis::LinkFault::Kind::network_switch, &analysis::LinkFault::kind) == 0)
+        continue;
+      HostNumbers accepted(network.hosts.begin(), network.hosts.end());
+      for (const int host : found.unconfirmed) accepted.erase(host);
+      for (const analysis::LinkFault& fault : found.faults) {
+        for (const int host : fault.ranks) accepted.erase(host);
+      }
+      std::set<bool> sides;
+      for (const int host : accepted) sides.insert(network.leaves[host] == 0);
+      CHECK(sides.size() < 2);
+    }
+  });
+}
+
+TEST_CASE("a sound host behind uplinks that stall at times is not drained for a neighbour's stalls") {
+  for_each_network({{4, 4, 4, 4}}, 30, [](DealtNetwork network) {
+    network.with_topology = true;
+    network.uplinks[0] = {.stall_chance = 0.5, .stall_share = 0.5};
+    network.adapters[network.hosts[0]] = long_stalls;
+    const Fates fates = network.fates();
+    CHECK(fates.holds_back(network.first(1)));
+    CHECK(fates.drains_only(network.first(1)));
+  });
+}
+
+TEST_CASE("a topology that no test went by does not turn a stalling adapter into its leaf") {
+  for_each_network({{2, 2, 2, 2, 2, 2}, {3, 3, 3, 3}}, 6, [](DealtNetwork network) {
+    network.with_topology = false;
+    network.adapters[network.hosts[0]] = long_stalls;
+    const Results results = network.measure(network.seed);
+    network.with_topology = true;
+    CHECK(Fates(judge_run(results, network.criteria())).drained == network.first(1));
+  });
+}
+
+TEST_CASE("the advice on a leaf that stalls names its uplinks") {
+  DealtNetwork network({1, 4, 4}, 0);
+  network.uplinks[0] = long_stalls;
+  const Verdict verdict = judge_run(network.measure(0), network.criteria());
+  const auto row = std::ranges::find(verdict.parts, "link.stalls", &PartResult::fault);
+  REQUIRE(row != verdict.parts.end());
+  CHECK_THAT(row->advice, contains_text("uplinks"));
+}
+
 TEST_CASE("the screening joins all the hosts, however they are cabled") {
   for (int hosts = 3; hosts < 70; ++hosts) {
     CAPTURE(hosts);

@@ -35,7 +35,7 @@ class RailStalls {
         judge_part(fault_of_switch(part, 0, expected_), share_of_worst_rank(part.trials), part.trials);
       }
       if (!part.may_be_ends) continue;
-      for (const int rank : part.ends) cross_check_with_neighbours(rank, part);
+      for (const int rank : part.ends) cross_check_with_neighbours(rank, part, blame);
     }
     for (const Trial* trial : blame.unexplained) judge_path(*trial, !blame.ends.empty());
   }
@@ -175,13 +175,19 @@ class RailStalls {
 
   /// A stall there would show that it is the rank's own adapter, and not the uplinks. Without a topology, its neighbour
   /// may be the other rank of its `part`.
-  void cross_check_with_neighbours(int rank, const BlamedPart& part) {
+  void cross_check_with_neighbours(int rank, const BlamedPart& part, const Blame& blame) {
     const std::map<int, PathHistory>& paths = analysis_.ranks[rank].paths;
     const NetworkSwitch* leaf = leaf_above(rank, analysis_.limits.switches);
     std::vector<int> neighbours;
     if (leaf != nullptr) {
-      std::ranges::copy_if(keys_of(paths), std::back_inserter(neighbours),
-                           [&](int each) { return leaf->is_above[each]; });
+      std::set<int> blamed(part.ends.begin(), part.ends.end());
+      for (const BlamedPart& end : blame.ends) blamed.insert(end.ends.front());
+      const auto is_witness = [&](int each) {
+        return leaf->is_above[each] && !blamed.contains(each) && analysis_.plan.can_meet(rank, each);
+      };
+      std::ranges::copy_if(keys_of(paths), std::back_inserter(neighbours), is_witness);
+      // A stranger will do, where it has met none.
+      if (neighbours.empty()) std::ranges::copy_if(rail_.ranks, std::back_inserter(neighbours), is_witness);
     } else if (std::ssize(part.ends) < limits_.of_switches.leaf_least_hosts) {
       std::ranges::remove_copy(part.ends, std::back_inserter(neighbours), rank);
     }

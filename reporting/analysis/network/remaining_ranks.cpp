@@ -51,13 +51,15 @@ void join_remaining_ranks(const Rail& rail, PairAnalysis& analysis) {
     named.insert(fault.ranks.begin(), fault.ranks.end());
     cut_is_unmapped = cut_is_unmapped || (fault.kind == LinkFault::Kind::network_switch && fault.switch_name.empty());
   }
-  if (named.empty() || analysis.limits.one_switch || std::ranges::any_of(rail.ranks, is_busy)) return;
+  if (named.empty() || analysis.limits.one_switch) return;
 
   const std::vector<std::vector<int>> sets = joined_sets(rail, named, analysis);
-  for (std::size_t at = 1; at < sets.size(); ++at) {
-    plan_new_path(sets[at], sets.front(), analysis);
-    const bool awaits_test = std::ranges::any_of(sets[at], is_busy);
-    if (cut_is_unmapped && awaits_test) append(analysis.found.unconfirmed, sets[at]);
+  if (std::ranges::none_of(rail.ranks, is_busy)) {
+    for (std::size_t at = 1; at < sets.size(); ++at) plan_new_path(sets[at], sets.front(), analysis);
+  }
+  // The rounds may run out before the planned tests have joined these ranks, or named them.
+  if (cut_is_unmapped && std::ranges::any_of(rail.ranks, is_busy)) {
+    for (std::size_t at = 1; at < sets.size(); ++at) append(analysis.found.unconfirmed, sets[at]);
   }
 }
 

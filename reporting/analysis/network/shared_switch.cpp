@@ -148,26 +148,30 @@ class IntermittentSuspects {
   bool has_own_fault(int end) const {
     if (wiring_.one_switch) return true;
     const NetworkSwitch* leaf = leaf_above(end, wiring_.switches);
-    if (leaf != nullptr) return is_bad_inside(end, *leaf);
+    if (leaf != nullptr) {
+      const auto is_inside = [&](int each) { return leaf->is_above[each]; };
+      const auto is_witness = [&](int each) { return is_inside(each) && !blamed_.contains(each); };
+      const auto is_it_or_witness = [&](int each) { return each == end || is_witness(each); };
+      // A bad trial of two blamed ends does not tell which of them is at fault.
+      if (std::ranges::any_of(trials_among(end, is_it_or_witness), &Trial::bad)) return true;
+      // There is no trial inside a leaf whose hosts NVLink joins, and may be none if the topology came after the run.
+      if (std::ranges::none_of(search_.ends, is_witness) || !trials_among(end, is_inside).empty()) return false;
+    }
     // Two ends behind the same uplinks are good with each other.
     const auto is_bad_with = [&](int other) {
-      return other == end || has_bad_trial(end, [&](int each) { return each == end || each == other; });
+      const auto is_of_the_two = [&](int each) { return each == end || each == other; };
+      return other == end || std::ranges::any_of(trials_among(end, is_of_the_two), &Trial::bad);
     };
     return !recurs_elsewhere_ && std::ranges::all_of(blamed_, is_bad_with);
   }
 
-  /// If all of a leaf's ends are blamed, a bad trial inside it does not tell which of them is at fault.
-  bool is_bad_inside(int end, const NetworkSwitch& leaf) const {
-    const auto is_inside = [&](int each) { return leaf.is_above[each]; };
-    const auto is_witness = [&](int each) { return is_inside(each) && !blamed_.contains(each); };
-    return std::ranges::any_of(search_.ends, is_witness) && has_bad_trial(end, is_inside);
-  }
-
   template <typename IsAmong>
-  bool has_bad_trial(int end, const IsAmong& is_among) const {
-    return std::ranges::any_of(search_.trials, [&](const Trial& trial) {
-      return trial.bad && std::ranges::count(trial.ends, end) > 0 && std::ranges::all_of(trial.ends, is_among);
+  std::vector<Trial> trials_among(int end, const IsAmong& is_among) const {
+    std::vector<Trial> trials;
+    std::ranges::copy_if(search_.trials, std::back_inserter(trials), [&](const Trial& trial) {
+      return std::ranges::count(trial.ends, end) > 0 && std::ranges::all_of(trial.ends, is_among);
     });
+    return trials;
   }
 
   const EndSearch& search_;

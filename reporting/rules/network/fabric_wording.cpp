@@ -124,14 +124,18 @@ std::string_view advice_on(const analysis::LinkFault& fault) {
   if (fault.symptom == Symptom::latency && fault.kind != FaultKind::inside_host)
     return "An adapter with a high latency: check its host's CPU governor and C-states, and that the rank runs near "
            "its GPU.";
+  if (fault.symptom == Symptom::stalls && fault.kind == FaultKind::network_switch) {
+    return "Links that stall are losing packets or flapping, and these hosts may share them: read the error counters "
+           "of their switch's uplinks, and of their own ports. Then retest all the hosts.";
+  }
   if (fault.symptom == Symptom::stalls) {
     return "A link that stalls is losing packets or flapping: read its port's error counters and the switch's log, "
            "then clean, reseat or swap its cable.";
   }
   if (fault.may_be_adapters && !fault.switch_name.empty()) {
     return "These hosts are slow with good partners, but too few tests paired them with sound hosts of their own "
-           "switch "
-           "to tell their adapters from its uplinks. Check both. A rerun with such a host would show which it is.";
+           "switch to tell their adapters from its uplinks. Check both, and retest after the repair. To see which it "
+           "is, add such a host to the retest.";
   }
   if (fault.may_be_adapters) {
     return "These hosts are slow with good partners, but too few tests paired them with each other to tell their own "
