@@ -62,5 +62,8 @@ Grades delivered_parts_in_logs(const Case& the_case);
 Grades ordered_training_rates(const analysis::Performance& test, const Case& the_case);
 /// A row for each host that the output of `dcgmi diag` is given for. A test that failed is `hardware_errors`' row.
 Grades ordered_diagnostics(const Case& the_case);
+/// Puts DCGM's failures and warnings on the hosts that their files are named after, where the lines name none. Returns
+/// how many hosts its output is given for.
+std::size_t name_hosts_of_dcgm_files(std::vector<Finding>& findings, const Case& the_case);
 
 }  // namespace gpuaccept::acceptance

@@ -1,6 +1,7 @@
 // The order's `dcgm_level`. The output of `dcgmi diag` does not state its level, so that is told from its tests.
 #include <array>
 #include <filesystem>
+#include <optional>
 
 #include <fmt/format.h>
 
@@ -126,7 +127,55 @@ std::map<std::string, LevelReached> levels_by_host(const Case& the_case, KnownHo
   return levels;
 }
 
+/// Returns a finding for the files that are named after no host, if it would otherwise speak only of other hosts.
+std::optional<Finding> add_hosts_of_files(Finding& finding, const Diagnosis& logs, const KnownHosts& hosts) {
+  std::set<std::string> named;
+  std::vector<std::string> nameless_files;
+  for (const InputSummary& input : logs.inputs) {
+    const auto unlabelled = input.dcgm_by_host.find("");
+    if (unlabelled == input.dcgm_by_host.end() || !unlabelled->second.contains(dcgm_finding_key(finding.id))) continue;
+    const std::string host = host_of_file(input.file, hosts);
+    if (host.empty()) {
+      nameless_files.push_back(input.file);
+    } else {
+      named.insert(hosts.at(host).name);
+    }
+  }
+  const bool parts_are_of_one_host = named.size() == 1 && nameless_files.empty();
+  for (LoggedPart& part : finding.parts) {
+    if (part.host.empty() && parts_are_of_one_host) part.host = *named.begin();
+  }
+  std::ranges::sort(finding.parts);
+  named.insert(finding.hosts.begin(), finding.hosts.end());
+  finding.hosts = to_vector(named);
+  if (nameless_files.empty() || finding.hosts.empty()) return std::nullopt;
+  Finding of_any_host = describe_finding(finding.id);
+  of_any_host.fails = finding.fails;
+  of_any_host.count = std::ssize(nameless_files);
+  of_any_host.file = nameless_files.front();
+  return of_any_host;
+}
+
 }  // namespace
+
+std::size_t name_hosts_of_dcgm_files(std::vector<Finding>& findings, const Case& the_case) {
+  const auto is_of_dcgm = [](const Finding& finding) { return finding.id.starts_with("dcgm."); };
+  if (std::ranges::none_of(findings, is_of_dcgm)) return 0;
+  const Diagnosis& logs = the_case.evidence.logs;
+  const KnownHosts hosts = known_hosts(the_case);
+  if (hosts.empty()) return 0;
+  std::vector<Finding> of_any_host;
+  for (Finding& finding : findings) {
+    if (!is_of_dcgm(finding)) continue;
+    if (std::optional<Finding> rest = add_hosts_of_files(finding, logs, hosts)) of_any_host.push_back(std::move(*rest));
+  }
+  append(findings, of_any_host);
+  std::set<std::string> with_output;
+  for (const InputSummary& input : logs.inputs) {
+    for (const auto& [label, tests] : input.dcgm_by_host) with_output.insert(label.empty() ? input.file : label);
+  }
+  return with_output.size();
+}
 
 Grades ordered_diagnostics(const Case& the_case) {
   const Order& order = the_case.criteria.order;

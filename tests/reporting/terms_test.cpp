@@ -180,6 +180,22 @@ TEST_CASE("the ordered level of DCGM needs its tests on every GPU of every node"
   CHECK(fate_with("last.txt", failed, "check = 'hardware_errors'\nhost = 'n2'\n") == "WARN, 2 accepted: waived");
 }
 
+TEST_CASE("a failure of DCGM is that of the host which its file is named after") {
+  Site site(7);
+  site.submit(site.hosts());
+  std::map<std::string, std::string> files;
+  for (const std::string& host : site.hosts()) files["dcgm-" + host + ".txt"] = dcgm_table("", 3);
+  const auto fail_in = [&](const std::string& name, const std::string& label = "") {
+    files["dcgm-" + name + ".txt"] = dcgm_table(label, 3, {"memory", "Fail"});
+    give_logs(site, files);
+    return summary_of(acceptance::judge(site.evidence, ordering("dcgm_level = 3")));
+  };
+  CHECK(fail_in("n2") == "6 of 7 nodes accepted; 1 rejected (n2)");
+  CHECK(fail_in("n4", "n4") == "5 of 7 nodes accepted; 2 rejected (n[2,4])");
+  CHECK(fail_in("n5") == "4 of 7 nodes accepted; 3 rejected (n[2,4-5])");
+  CHECK(fail_in("spare").starts_with("0 of 7 nodes accepted; 3 rejected"));
+}
+
 TEST_CASE("the table of DCGM 3 shows its level too") {
   Site site(1);
   site.submit(site.hosts());

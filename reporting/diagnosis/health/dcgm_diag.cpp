@@ -17,12 +17,16 @@ bool opens_dcgm_table(std::string_view text) {
   return std::ranges::any_of(dcgm_phrases, [&](std::string_view phrase) { return begins(text, phrase); });
 }
 
+DcgmTests& dcgm_tests_of(Name origin, Learnt& learnt) {
+  const Names& names = learnt.job.names;
+  return learnt.summary.dcgm_by_host[names.is_host(origin) ? names.text(origin) : ""];
+}
+
 /// Null once the host has too many.
 DcgmTest* dcgm_entry(const std::string& key, Name origin, Learnt& learnt) {
   constexpr std::size_t most_entries = 128;
-  const Names& names = learnt.job.names;
-  DcgmTests& tests = learnt.summary.dcgm_by_host[names.is_host(origin) ? names.text(origin) : ""];
-  return tests.size() == most_entries && !tests.contains(key) ? nullptr : &tests[key];
+  DcgmTests& tests = dcgm_tests_of(origin, learnt);
+  return tests.size() >= most_entries && !tests.contains(key) ? nullptr : &tests[key];
 }
 
 /// An order's `dcgm_level` is shown by which tests ran.
@@ -118,8 +122,9 @@ bool record_dcgm_result(const DcgmResult& result, Name origin, const Line& line,
     const std::string part =
         fmt::format("{} test{}{}", result.test, result.entity.empty() ? "" : " of ", result.entity);
     const bool fails = result.status == "Fail";
-    learnt.job.ledger.add({{.id = fails ? "dcgm.failure" : "dcgm.warning", .fails = fails}, origin, no_name, part},
-                          line);
+    const std::string_view id = fails ? "dcgm.failure" : "dcgm.warning";
+    learnt.job.ledger.add({{.id = id, .fails = fails}, origin, no_name, part}, line);
+    dcgm_tests_of(origin, learnt).try_emplace(dcgm_finding_key(id));
   } else {
     return false;
   }
