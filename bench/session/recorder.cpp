@@ -222,6 +222,13 @@ void Recorder::resume(Results& results) {
 
   const std::set<std::string> present = hosts_of(results);
   results.set_aside = nodes_still_set_aside(last, present, spec_.absent_nodes);
+  for (const SetAside& node : last.set_aside) {
+    if (!has_node(present, node.host)) continue;
+    job_.warn(
+        terminal_safe(fmt::format("{} was set aside ({}), and is in this job again. It stays rejected unless this "
+                                  "attempt does all that a retest must",
+                                  node.host, node.reason)));
+  }
   last.progress.reset();
   results.earlier_attempts = std::exchange(last.earlier_attempts, {});
   results.earlier_attempts.push_back(std::move(last));

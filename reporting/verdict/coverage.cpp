@@ -318,8 +318,10 @@ OwedTests owed_tests(const Delivery& delivery, const Policy& policy) {
     // A retest of a part of the nodes may have been lengthened to show one node's fault. That is not owed by the rest.
     const bool may_lengthen = has_nearly_all_hosts_of(*run, *first, delivery, policy);
     const double soak_seconds = planned_soak_seconds(run->results);
-    const bool is_longer_soak = (may_lengthen || job_of(*run) == job_of(*first)) && finished_its_soaks(run->results) &&
-                                soak_seconds > owed.soak_seconds;
+    const Run& first_attempt = *delivery.attempts_until(*run).front();  // a long soak loses nodes on its way
+    const bool soaks_the_fleet = job_of(*run) == job_of(*first) || may_lengthen ||
+                                 has_nearly_all_hosts_of(first_attempt, *first, delivery, policy);
+    const bool is_longer_soak = soaks_the_fleet && finished_its_soaks(run->results) && soak_seconds > owed.soak_seconds;
     if (soak_seconds > 0 && (owed.soak_run == nullptr || is_longer_soak)) {
       owed.soak_seconds = soak_seconds;
       owed.soak_run = run;

@@ -5,6 +5,7 @@
 #include "reporting/evidence/findings.hpp"
 #include "reporting/evidence/threads.hpp"
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/rules/order_terms.hpp"
 #include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
@@ -57,8 +58,15 @@ Row lasting_warning_of(Row row) {
   return row;
 }
 
+/// A resumed job may be given a node that it had set aside, and then no longer lists it. That mends nothing.
+bool is_of_node_taken_back(const Row& row, const Delivery& delivery) {
+  if (row.rule != &rules::set_aside || row.part.hosts.empty()) return false;
+  const std::string host = delivery.name_of(*row.part.hosts.begin());
+  return !delivery.ranks_on(delivery.next_attempt(*row.run), host).empty();
+}
+
 void add_row_of_attempt(Table& table, Row row) {
-  if (!outlasts_its_attempt(row)) return;
+  if (!outlasts_its_attempt(row) && !is_of_node_taken_back(row, table.delivery)) return;
   const bool names_no_host = row.part.hosts.empty() && row.part.kind != Part::Kind::cluster;
   if (falls_short(row.status) && names_no_host && row.training == nullptr) {
     // A fault of the whole job is now that of the hosts that went on. If it ended the attempt, and a node was then set
@@ -102,8 +110,7 @@ void add_rows(Table& table, Grades grades, const Rule& rule, const Run* run) {
 }
 
 void add_findings(Table& table, std::span<const Rule* const> rules, const std::vector<Finding>& findings,
-                  const Run* run) {
-  const std::size_t logged_hosts = run == nullptr ? table.the_case.evidence.logs.hosts : hosts_of_own_run;
+                  const Run* run, std::size_t logged_hosts = hosts_of_own_run) {
   for (PartResult& row : rows_of_findings(findings, logged_hosts)) {
     const auto rule = std::ranges::find(rules, row.finding->check, &Rule::id);
     if (rule == rules.end()) continue;
@@ -188,7 +195,9 @@ void apply_rules(Table& table, std::span<const Rule* const> rules) {
   for (const Run& run : evidence.standalone) apply_to_standalone(table, rules, run);
   // No fault in a log or a counter may leave the verdict untouched, so no rule is asked whether it takes them.
   for (std::size_t at = 0; at < runs.size(); ++at) add_findings(table, rules, findings[at].get(), runs[at]);
-  add_findings(table, rules, findings_of(evidence.logs, table.policy()), nullptr);
+  std::vector<Finding> logged = findings_of(evidence.logs, table.policy());
+  const std::size_t hosts_with_dcgm = name_hosts_of_dcgm_files(logged, table.the_case);
+  add_findings(table, rules, logged, nullptr, std::max(evidence.logs.hosts, hosts_with_dcgm));
 }
 
 void narrow_passes(Table& table) {

@@ -57,14 +57,15 @@ std::string objection_to_plan(const Table& table, const Row& row, const std::vec
   const double whole_seconds = planned_soak_seconds(first);
   // A node that lacks hours of the soak which all owe gets a gap for them, so they need not keep its failure standing.
   const bool is_owed_by_all = whole_seconds <= owed_soak_seconds;
+  const SoakWork work(table.delivery.last_attempt(*row.run), table.delivery);
   for (const std::string& host : row.hosts) {
-    if (const double had = table.soaks.seconds_of(host); !is_owed_by_all && had < share * whole_seconds)
+    if (const double had = table.soaks.seconds_of(host, work); !is_owed_by_all && had < share * whole_seconds)
       return fmt::format("{} has had {} of the {} soak", host, duration_of(had), duration_of(whole_seconds));
     if (row.status != Status::fail || only_goes_on) continue;
     // The hours that led up to a failure cannot show that it is mended.
     const double seconds_to_fail = table.soaks.seconds_in_last_attempt(*row.run, host);
     double seconds_since = 0;
-    for (const Run* attempt : attempts) seconds_since += table.soaks.seconds_in(*attempt, host);
+    for (const Run* attempt : attempts) seconds_since += table.soaks.seconds_in(*attempt, host, work);
     if (seconds_since < share * seconds_to_fail)
       return fmt::format("the retest must soak for as long as the fault took to show: {}",
                          duration_of(seconds_to_fail));

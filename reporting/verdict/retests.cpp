@@ -62,6 +62,11 @@ bool blames_one_host(const Row& row) {
   return is_on_one_host(row.part.kind) || (row.part.kind == Part::Kind::group && row.hosts.size() == 1);
 }
 
+/// A job sets a node aside for such a failure. If it takes that node back, it is held to all that a retest is.
+bool rejects_its_node(const Row& row) {
+  return row.status == Status::fail && is_on_one_host(row.part.kind) && !row.rule->follows_slowest;
+}
+
 using RowsByRun = std::map<const Run*, std::vector<Row*>>;
 
 /// One later run, and what it does to the rows of earlier ones.
@@ -101,6 +106,8 @@ class Retest {
   }
 
  private:
+  bool merely_goes_on_after(const Row& row) const { return job_of(*row.run) == job_of(run_) && !rejects_its_node(row); }
+
   /// A run on one host cannot tell that the others share its fault. The earlier run has shown that they do.
   void leave_blame_with_the_fleet(const Row& row) {
     if (delivery_.ranks_by_host(run_).size() > 1) return;
@@ -153,7 +160,6 @@ class Retest {
   /// Why the retest can replace nothing at all of that run; empty when it can.
   std::string objection_to_all_of(const Run& first) const {
     const Results& now = run_.results;
-    if (job_of(first) == job_of(run_)) return "";
     if (first_event(now, EventKind::drill) != nullptr) return "the retest is a drill";
     if (is_of_other_hardware(first)) return "the retest is of other hardware under the same host names";
     if (!on_cpus(first.results.ranks) && !std::ranges::all_of(now.ranks, &Rank::has_gpu))
@@ -178,7 +184,7 @@ class Retest {
     const bool is_attempt_of_retest = !run_.continued_in.empty() && job_of(first) != job_of(run_);
     if (!now.complete && !(needs_one_test && is_attempt_of_retest)) return "the retest did not finish";
     if (!objections_.contains(&first)) objections_[&first] = objection_to_all_of(first);
-    if (!objections_[&first].empty()) return objections_[&first];
+    if (!merely_goes_on_after(row) && !objections_[&first].empty()) return objections_[&first];
 
     const auto is_driven = [&](const std::string& host) { return drives_the_same_gpus(first, host); };
     if (!std::ranges::all_of(row.hosts, is_driven)) {
@@ -244,7 +250,7 @@ class Retest {
     const auto was_compared = [&](const Row* each) {
       return each->conditions.quantity == row.conditions.quantity || each->status == Status::fail;
     };
-    if (std::ranges::any_of(again, was_compared) || job_of(*row.run) == job_of(run_)) return false;
+    if (std::ranges::any_of(again, was_compared) || merely_goes_on_after(row)) return false;
     return !std::ranges::all_of(delivery_.ranks_by_host(*row.run),
                                 [&](const auto& host) { return !delivery_.ranks_on(run_, host.first).empty(); });
   }

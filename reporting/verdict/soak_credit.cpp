@@ -92,45 +92,68 @@ double total_over_runs(const Board& board, const std::function<double(const Run&
   return total;
 }
 
-SoakLedger::SoakLedger(const Delivery& delivery, const Policy& policy) : delivery_(delivery) {
+SoakWork::SoakWork(const Run& run, const Delivery& delivery) {
+  for (const Run* attempt : delivery.attempts_until(run)) {
+    std::vector<PlannedTest> soaks = attempt->results.plan.tests;
+    std::erase_if(soaks, [](const PlannedTest& planned) { return !is_soak(planned.name) || !planned.unfit.empty(); });
+    if (soaks.empty()) continue;
+    const auto whole_seconds = [](const PlannedTest& planned) { return planned.seconds + planned.credited_seconds; };
+    planned_name_ = std::ranges::max(soaks, {}, whole_seconds).name;
+    if (const TrainingTest* test = training_named(attempt->results, planned_name_)) workload_ = test->workload;
+  }
+}
+
+bool SoakWork::is_done_by(const TrainingTest& soak) const {
+  if (!workload_) return planned_name_.empty() || planned_name_.starts_with(soak.workload.model + "-");
+  // Checked steps take deterministic algorithms, which may be another form of attention.
+  Workload alike = *workload_;
+  alike.checked = soak.workload.checked;
+  alike.attention = soak.workload.attention;
+  alike.attention_fallback = soak.workload.attention_fallback;
+  return analysis::workload_difference(alike, soak.workload).empty();
+}
+
+SoakLedger::SoakLedger(const Delivery& delivery, const Policy& policy, const Run* owed_in)
+    : delivery_(delivery), owed_in_(owed_in) {
   const auto is_full_soak = [](const TrainingTest& test) { return is_soak(test.name) && test.workload.size == "full"; };
   const bool has_full_soak = std::ranges::any_of(
       delivery.runs(), [&](const Run* run) { return std::ranges::any_of(run->results.training, is_full_soak); });
+  if (owed_in != nullptr) owed_ = SoakWork(delivery.last_attempt(*owed_in), delivery);
+  if (has_full_soak && owed_.is_tiny()) owed_ = {};
   for (const Run* run : delivery.runs()) {
     for (const TrainingTest& test : run->results.training) {
       // A tiny model does not load a GPU, so its hours cannot make up those of a full one.
-      if (has_full_soak ? !is_full_soak(test) : !is_soak(test.name)) continue;
-      const std::vector<double> credit = credit_for_soak(run->results, test, policy);
-      // Of several soaks in one plan, a node owes the longest.
-      const auto enter_under = [&](Steps steps) {
-        std::vector<double>& longest = by_rank_.try_emplace({run, steps}, credit.size()).first->second;
-        std::ranges::transform(longest, credit, longest.begin(), std::ranges::max);
-      };
-      enter_under(Steps::any);
-      if (test.workload.checked) enter_under(Steps::checked);
+      if (has_full_soak ? is_full_soak(test) : is_soak(test.name))
+        entries_[run].push_back({&test, credit_for_soak(run->results, test, policy)});
     }
   }
 }
 
-double SoakLedger::earned(const Run& run, int rank, Steps steps) const {
-  const auto found = by_rank_.find({&run, steps});
-  return found == by_rank_.end() ? 0 : found->second[rank];
+double SoakLedger::earned(const Run& run, int rank, const SoakWork& work, Steps steps) const {
+  const auto entries = entries_.find(&run);
+  if (entries == entries_.end()) return 0;
+  double longest = 0;  // of several soaks in one plan, a node owes the longest
+  for (const auto& [soak, seconds] : entries->second) {
+    const bool counts = (steps == Steps::any || soak->workload.checked) && work.is_done_by(*soak);
+    if (counts) longest = std::max(longest, seconds[rank]);
+  }
+  return longest;
 }
 
-double SoakLedger::seconds_of(const std::string& host, Steps steps) const {
+double SoakLedger::seconds_of(const std::string& host, const SoakWork& work, Steps steps) const {
   const auto machine = delivery_.machines().find(host);
-  if (by_rank_.empty() || machine == delivery_.machines().end() || machine->second.boards.empty()) return 0;
+  if (entries_.empty() || machine == delivery_.machines().end() || machine->second.boards.empty()) return 0;
   return std::ranges::min(transformed(machine->second.boards, [&](const Board& board) {
     // Nothing is known of the board that took the place of one that has moved.
     if (!board.moved_to.empty()) return 0.0;
-    return total_over_runs(board, [&](const Run& run, int rank) { return earned(run, rank, steps); });
+    return total_over_runs(board, [&](const Run& run, int rank) { return earned(run, rank, work, steps); });
   }));
 }
 
-double SoakLedger::seconds_in(const Run& run, const std::string& host) const {
+double SoakLedger::seconds_in(const Run& run, const std::string& host, const SoakWork& work) const {
   const std::span<const int> ranks = delivery_.ranks_on(run, host);
   if (ranks.empty()) return 0;
-  return std::ranges::min(transformed(ranks, [&](int rank) { return earned(run, rank, Steps::any); }));
+  return std::ranges::min(transformed(ranks, [&](int rank) { return earned(run, rank, work, Steps::any); }));
 }
 
 double SoakLedger::seconds_in_last_attempt(const Run& run, const std::string& host) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "reporting/verdict/delivery.hpp"
 
@@ -19,25 +20,53 @@ std::vector<double> credit_for_soak(const Results& results, const TrainingTest& 
 /// results, counts once.
 double total_over_runs(const Board& board, const std::function<double(const Run&, int rank)>& figure);
 
+/// What the longest soak of a job trains. Another model, or a smaller batch, may load a GPU far less.
+class SoakWork {
+ public:
+  /// Every soak does this work.
+  SoakWork() = default;
+  /// Of the run's job, as it was by the end of that run.
+  SoakWork(const Run& run, const Delivery& delivery);
+
+  /// With its steps checked or not.
+  bool is_done_by(const TrainingTest& soak) const;
+  bool is_tiny() const { return workload_ && workload_->size != "full"; }
+
+ private:
+  std::optional<Workload> workload_;
+  std::string planned_name_;  ///< it starts with the model's, which is all that is known of a soak that never began
+};
+
 class SoakLedger {
  public:
   enum class Steps : std::uint8_t { any, checked };
 
-  SoakLedger(const Delivery& delivery, const Policy& policy);
+  /// `owed_in` is the run whose soak every node owes; null if there is none.
+  SoakLedger(const Delivery& delivery, const Policy& policy, const Run* owed_in);
 
-  /// A node's credit: the least of the boards that it holds now. 0 for a host that never ran.
-  double seconds_of(const std::string& host, Steps steps = Steps::any) const;
+  const Run* owed_in() const { return owed_in_; }
+
+  /// A node's credit for the soak that is owed: the least of the boards that it holds now. 0 for a host that never ran.
+  double seconds_of(const std::string& host, Steps steps = Steps::any) const { return seconds_of(host, owed_, steps); }
+  double seconds_of(const std::string& host, const SoakWork& work, Steps steps = Steps::any) const;
   /// What one run earned for the host.
-  double seconds_in(const Run& run, const std::string& host) const;
+  double seconds_in(const Run& run, const std::string& host, const SoakWork& work = {}) const;
   /// The same for the last attempt that had the host, of `run` and the attempts before it. If the host ended that
   /// attempt, this is how long its fault took to show.
   double seconds_in_last_attempt(const Run& run, const std::string& host) const;
 
  private:
-  double earned(const Run& run, int rank, Steps steps) const;
+  struct Entry {
+    const TrainingTest* soak;
+    std::vector<double> seconds;  ///< [rank of its run]
+  };
+
+  double earned(const Run& run, int rank, const SoakWork& work, Steps steps) const;
 
   const Delivery& delivery_;
-  std::map<std::pair<const Run*, Steps>, std::vector<double>> by_rank_;
+  const Run* owed_in_;
+  SoakWork owed_;
+  std::map<const Run*, std::vector<Entry>> entries_;
 };
 
 /// The burn that the boards of a host have all had.

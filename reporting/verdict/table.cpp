@@ -4,6 +4,7 @@
 
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/load.hpp"
+#include "reporting/verdict/steps.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -51,6 +52,9 @@ bool has_address(const Rank& gpu, const std::string& logged) {
 }
 
 }  // namespace
+
+Table::Table(const Case& its_case, const Delivery& its_delivery)
+    : the_case(its_case), delivery(its_delivery), soaks(delivery, policy(), owed_tests(delivery, policy()).soak_run) {}
 
 void Table::add(Row row) {
   row.origin = results_++;

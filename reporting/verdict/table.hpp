@@ -45,8 +45,7 @@ struct RunQuantity {
 /// All the rows. Everything else in a verdict is a view of them.
 class Table {
  public:
-  Table(const Case& its_case, const Delivery& its_delivery)
-      : the_case(its_case), delivery(its_delivery), soaks(its_delivery, its_case.criteria.policy) {}
+  Table(const Case& its_case, const Delivery& its_delivery);
   Table(const Table&) = delete;  // rows point to each other
   Table(Table&&) = default;
 

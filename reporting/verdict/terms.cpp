@@ -130,6 +130,7 @@ void grade_soak(Table& table, const OrderedTerm& term) {
       row.detail = fmt::format("a soak of {} was ordered, and the GPUs of {} have had {}", term.ordered,
                                slurm_host_list(to_vector(hosts)), hours > 0 ? duration_of(3600 * hours) : "none");
       row.advice = term.advice;
+      row.plan_owed = table.soaks.owed_in();
       row.conditions.across_hosts = table.delivery.machines().size() > 1;
     }
     add_row_of_term(table, hosts, std::move(row));

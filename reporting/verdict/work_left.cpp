@@ -9,6 +9,30 @@
 namespace gpuaccept::acceptance {
 namespace {
 
+/// A stage ends with a fingerprint, when all its tests and the probes of the hot GPUs are done.
+bool was_concluded(const Results& attempt, const TrainingTest& test) {
+  double end_seconds = -HUGE_VAL;
+  for (const double seconds : test.repeat_end_seconds) end_seconds = std::fmax(end_seconds, seconds);
+  return std::ranges::any_of(attempt.probes.digests, [&](const DigestRound& round) {
+    return round.subject == probe::fingerprint && round.time_seconds >= end_seconds;
+  });
+}
+
+/// After its last step, a group compares its weights and then exchanges known values. A hang may cut those off.
+bool ran_with_its_comparisons(const Results& attempt, const TrainingTest& test) {
+  const bool job_went_on = &test != &attempt.training.back() || was_concluded(attempt, test);
+  const bool was_compared = !test.workload.checked && (test.world_size() == 1 || test.collective_checks > 0);
+  return ran_to_the_end(test) && (job_went_on || was_compared);
+}
+
+void note_unconcluded(WorkDone& done, const Results& attempt) {
+  for (const TrainingTest& test : attempt.training) {
+    std::erase_if(done.unconcluded,
+                  [&](const Workload& work) { return analysis::workload_difference(work, test.workload).empty(); });
+    if (!ran_to_the_end(test) || !was_concluded(attempt, test)) done.unconcluded.push_back(test.workload);
+  }
+}
+
 /// Finds the new attempt's GPUs in the earlier ones. A board that was replaced in between is in none.
 class EarlierAttempts {
  public:
@@ -140,9 +164,10 @@ WorkDone work_done(Results& results, const Criteria& criteria) {
   WorkDone done{.burn_seconds = earlier.least_burn_seconds()};
   for (const Run& attempt : evidence.attempts) {
     earlier.add_soaks(done, attempt);
+    note_unconcluded(done, attempt.results);
     for (const PlannedTest& planned : attempt.results.plan.tests) {
       const TrainingTest* test = training_named(attempt.results, planned.name);
-      if (test != nullptr && !is_soak(test->name) && ran_to_the_end(*test))
+      if (test != nullptr && !is_soak(test->name) && ran_with_its_comparisons(attempt.results, *test))
         earlier.add_finished_test(done, attempt, *test, planned);
     }
   }
@@ -169,6 +194,15 @@ std::vector<std::optional<double>> work_left(const std::vector<WantedTest>& test
     // A soak of so many steps has no length that credit could shorten.
     const bool is_due = test.soak ? seconds > 0 || test.seconds == 0 : !is_finished(test, done, ranks);
     if (is_due) run(at, seconds);
+  }
+  for (const Workload& work : done.unconcluded) {
+    std::vector<std::size_t> places;
+    for (std::size_t at = 0; at < tests.size(); ++at) {
+      if (!tests[at].groups.empty() && analysis::workload_difference(work, tests[at].workload).empty())
+        places.push_back(at);
+    }
+    const auto is_due = [&](std::size_t at) { return left[at].has_value(); };
+    if (!places.empty() && std::ranges::none_of(places, is_due)) run(places.back(), 0);
   }
   for (std::size_t at = tests.size(); at-- > 0;) {
     const WantedTest& test = tests[at];

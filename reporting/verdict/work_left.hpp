@@ -38,9 +38,11 @@ struct WorkDone {
   std::vector<Test> tests;
   std::vector<Soak> soaks;
   double burn_seconds = 0;  ///< the least that any GPU has had
+  /// Those that were trained, and whose fingerprint and probes of the hot GPUs were not taken afterwards.
+  std::vector<Workload> unconcluded;
 
   static constexpr void fields(auto& field) {
-    field.others(&WorkDone::tests, &WorkDone::soaks, &WorkDone::burn_seconds);
+    field.others(&WorkDone::tests, &WorkDone::soaks, &WorkDone::burn_seconds, &WorkDone::unconcluded);
   }
 };
 

@@ -1,4 +1,5 @@
 // A soak that is interrupted: what each node is credited with, what is left to run, and what the report says of it.
+#include <numeric>
 #include <random>
 
 #include "reporting/render/formats.hpp"
@@ -189,6 +190,100 @@ TEST_CASE("a node that hung is not cleared by staying in the job for the last ho
   job.attempt(site.hosts()).set_aside.clear();
   job.hand_in("soak.h5");
   CHECK(soak_standing_of(site) == "FAIL: 2 of 3 nodes accepted; 1 rejected (n1)");
+}
+
+TEST_CASE("a node that lost its power, and is taken back by a resumed job, must do what a retest does") {
+  Site site(3);
+  InterruptedSoak job(site, soak_day);
+  std::string standing = "FAIL: 2 of 3 nodes accepted; 1 rejected (n1)";
+  SECTION("at once") { job.attempt(site.hosts(), Cut{Cut::By::kill, 288}).set_aside = {{"n1", "it hung or died"}}; }
+  SECTION("after an attempt without it") {
+    job.attempt(site.hosts(), Cut{Cut::By::kill, 288, 0, "n1"});
+    job.attempt({"n0", "n2"}, Cut{Cut::By::signal, 10});
+  }
+  SECTION("which one that had never started does") {
+    job.attempt({"n0", "n2"}, Cut{Cut::By::signal, 150}).set_aside = {{"n1", "it could not start the program"}};
+    standing = "PASS: 3 of 3 nodes accepted";
+  }
+  REQUIRE(job.attempt(site.hosts()).set_aside.empty());
+  job.hand_in("soak.h5");
+  CHECK(soak_standing_of(site) == standing);
+}
+
+TEST_CASE("a rejected node is not cleared by a resumed job that trains a tiny model") {
+  Site site(3);
+  Results first = site.measure(site.hosts());
+  first.complete = false;
+  first.inventory.hosts[1].gpus[0].remap_failed = 1;
+  Results next = site.measure(site.hosts());
+  const bool is_tiny = GENERATE(false, true);
+  for (TrainingTest& test : next.training) test.workload.size = is_tiny ? "tiny" : "full";
+  next.earlier_attempts = {first};
+  site.evidence.add({"r.h5", next});
+  CHECK((verdict_of_site(site).nodes.at(1).status == Node::Status::rejected) == is_tiny);
+}
+
+TEST_CASE("a late node owes the soak that the others had, and no lighter one") {
+  Site site(3);
+  soak_in_one_go(site, site.hosts(), soak_day);
+  site.add_host("n3");
+  InterruptedSoak late(site, soak_day);
+  Workload& work = late.attempt(site.hosts()).training.back().workload;
+  std::string standing = "INCOMPLETE: 3 of 4 nodes accepted; 1 untested (n3)";
+  SECTION("another model") { work.model = "lstm"; }
+  SECTION("a smaller batch") { work.batch_size_per_gpu /= 2; }
+  SECTION("the same") { standing = "PASS: 4 of 4 nodes accepted"; }
+  late.hand_in("late.h5");
+  CHECK(soak_standing_of(site) == standing);
+  if (standing.starts_with("PASS")) return;
+  CHECK(credit_of(verdict_of_site(site), "n3") == 0);
+  const auto [hosts, seconds] = printed_retest(site);
+  soak_in_one_go(site, hosts, seconds);
+  CHECK(soak_standing_of(site) == "PASS: 4 of 4 nodes accepted");
+}
+
+TEST_CASE("a node is not accepted unless each of its GPUs was tested") {
+  Site site(3);
+  std::vector<HostInventory>& hosts = site.submit(site.hosts()).inventory.hosts;
+  GpuInventory ninth = hosts[0].gpus.back();  // every host gets one, so that none stands out by its count
+  ninth.uuid = ninth.serial = "NINTH";
+  ninth.in_job = 0;
+  SECTION("no rank drives it") {}
+  SECTION("the scheduler keeps it from the job") { ninth.access = GpuAccess::withheld; }
+  for (HostInventory& host : hosts) host.gpus.push_back(ninth);
+  const Verdict verdict = verdict_of_site(site);
+  CHECK(summary_of(verdict) == "0 of 3 nodes accepted; 3 untested (n[0-2])");
+  CHECK(verdict.outcome == Outcome::incomplete);
+}
+
+TEST_CASE("comparisons that a hang cut off are made by the next attempt") {
+  Site site(3);
+  Results first = site.measure(site.hosts());
+  first.complete = false;
+  first.plan.tests[0].row_number = 1;
+  first.plan.tests[1].row_number = 2;
+  std::vector<int> all(24);
+  std::iota(all.begin(), all.end(), 0);
+  const Workload& work = first.training[0].workload;
+  const std::vector<acceptance::WantedTest> tests{
+      {1, work, {{0, 1, 2, 3, 4, 5, 6, 7}}}, {2, work, {all}}, {3, {.model = "lstm"}, {all}}};
+  std::size_t finished = 2;
+  bool trains_again = true;
+  SECTION("none was") { trains_again = false; }
+  SECTION("the fingerprint") {
+    first.probes.digests.pop_back();
+    first.training.back().collective_checks = 1;
+  }
+  SECTION("the last test's own") {
+    first.probes.digests.resize(first.probes.digests.size() - 2);
+    finished = 1;
+  }
+  Results next = site.measure(site.hosts());
+  next.earlier_attempts = {first};
+  const acceptance::WorkDone done = acceptance::work_done(next, {});
+  CHECK(done.tests.size() == finished);
+  const auto left = acceptance::work_left(tests, done, all.size());
+  CHECK((!left[0] && left[1].has_value() == trains_again && left[2]));
 }
 
 TEST_CASE("a hang with no culprit remains a warning, though the resumed job was given a node less") {

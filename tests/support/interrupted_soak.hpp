@@ -31,6 +31,7 @@ class InterruptedSoak {
     if (results_) {
       next.set_aside = results_->set_aside;
       if (!lost_node_.empty()) next.set_aside.push_back({lost_node_, "it hung or died"});
+      std::erase_if(next.set_aside, [&](const SetAside& node) { return std::ranges::count(hosts, node.host) > 0; });
       next.earlier_attempts = std::exchange(results_->earlier_attempts, {});
       next.earlier_attempts.push_back(std::move(*results_));
     }
