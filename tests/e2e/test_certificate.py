@@ -92,11 +92,20 @@ def test_a_partial_acceptance_tells_the_nodes_apart_in_plain_words(certificate, 
     assert all(words in text for words in ("SIM0000000043", "overheating", "Cable <b>ordered"))
 
 
-def test_nothing_is_accepted_by_a_signature_while_a_term_is_not_shown(certificate, tmp_path):
+def test_a_missing_gpu_keeps_only_its_own_node_from_being_signed_for(certificate, tmp_path):
+    with h5py.File(simulated(tmp_path / "run.h5"), "r+") as file:
+        file["inventory"].attrs["expected_gpus"] = 64
+        file["inventory/gpus/access"][9] = "unlisted"
+    assert "Accepted in part: 7 of 8 nodes" in certificate("run.h5", exit_code=3).text(".outcome")
+
+
+def test_nothing_is_accepted_by_a_signature_while_a_term_is_not_shown(certificate, failing, tmp_path):
     (tmp_path / "order.toml").write_text(ORDER.replace("world_size = 8", "world_size = 512"))
     page = certificate(simulated(tmp_path / "run.h5"), "--order", "order.toml", exit_code=4)
     assert cells(page, ".terms")["Training resnet50 on 512 GPUs"][1:] == ["–", "? Not shown"]
     assert "Not yet accepted" in page.text(".outcome") and "does not accept" in page.text("#certificate")
+    page = certificate(failing, "--order", "order.toml", exit_code=3)  # faulty nodes must not make it easier to sign
+    assert "Not accepted" in page.text(".outcome") and "does not accept" in page.text("#certificate")
 
 
 @pytest.mark.parametrize("training_rates", [2, 60])

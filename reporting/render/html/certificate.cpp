@@ -156,7 +156,18 @@ class Certificate {
   }
 
   bool is_whole() const { return verdict_.outcome <= Outcome::warn; }
-  bool is_in_part() const { return !is_whole() && accepted_ > 0 && accepted_ < verdict_.nodes.size(); }
+  /// A term of the whole delivery counts for no node's status, and yet no node is to be signed for without it.
+  bool has_open_item_of_the_whole() const {
+    return std::ranges::any_of(verdict_.parts, [](const PartResult& row) {
+      const bool blocks_a_pass = !row.replaced && (row.status == Status::fail || row.is_gap());
+      // The GPUs that the fleet lacks in all are those of the nodes that are not accepted.
+      const bool counts_gpus = row.id == "inventory";
+      return blocks_a_pass && row.hosts.empty() && !row.effect && !counts_gpus;
+    });
+  }
+  bool is_in_part() const {
+    return !is_whole() && accepted_ > 0 && accepted_ < verdict_.nodes.size() && !has_open_item_of_the_whole();
+  }
 
   void add_outcome() {
     const bool failed = verdict_.outcome == Outcome::fail;
@@ -174,6 +185,9 @@ class Certificate {
       look = Status::warn;
       headline = "Accepted in part: " + tally;
       meaning = "The delivery as a whole is not accepted until the open items are settled.";
+    } else if (accepted_ > 0) {
+      meaning = fmt::format(
+          "The tests of single nodes accept {}, but an item that concerns the whole delivery is open.", tally);
     }
     meaning += fmt::format(" The verdict is {}.", name_of(verdict_.outcome));
     if (verdict_.built_in_outcome) {
