@@ -19,5 +19,5 @@ if [[ ! -e $folder/acceptance.sbatch ]]; then
   submitted=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o) # with its arguments
   folder=$(dirname "${submitted%%.sbatch*}")
 fi
-[[ " $* " == *" --plan"[\ =]* ]] || set -- --plan soak "$@"
+[[ " $* " == *" --plan"[\ =]* || " $* " == *" --resume "* ]] || set -- --plan soak "$@"
 exec bash "$folder/acceptance.sbatch" "$@"

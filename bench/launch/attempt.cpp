@@ -2,6 +2,8 @@
 
 #include "bench/launch/settings.hpp"
 #include "reporting/evidence/evidence.hpp"
+#include "reporting/evidence/findings.hpp"
+#include "reporting/rules/all_rules.hpp"
 #include "reporting/store/checkpoint_file.hpp"
 #include "reporting/verdict/load.hpp"
 #include "reporting/verdict/soak_credit.hpp"
@@ -56,6 +58,23 @@ void Attempt::add(Event event) {
   if (event.time_seconds == 0 && !own.phases.empty()) event.time_seconds = own.phases.back().end_seconds;
   own.events.push_back(std::move(event));
   unsaved_ = true;
+}
+
+void Attempt::add_hardware_errors_of(const Attempt& trial) {
+  const acceptance::Policy policy =
+      criteria().policy.empty() ? acceptance::Policy{} : acceptance::parse_policy(criteria().policy, path_);
+  for (Finding finding : acceptance::findings_of(trial.results(), policy)) {
+    // The next attempt reads by itself what a board has counted before.
+    if (finding.check != counts_under::hardware_errors || finding.id == "ecc.on_arrival") continue;
+    for (int& rank : finding.ranks) {
+      const std::string& host = trial.results().ranks.at(rank).host;
+      rank = rank_of(host, rank - trial.rank_of(host, 0));
+    }
+    std::erase(finding.ranks, -1);
+    std::ranges::sort(finding.ranks);
+    merge_finding(file_.results.findings, finding);
+    unsaved_ = true;
+  }
 }
 
 void Attempt::discount_stop() {

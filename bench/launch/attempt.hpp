@@ -38,6 +38,8 @@ class Attempt {
   int rank_of(const std::string& host, int local_rank) const;
 
   void add(Event event);
+  /// Takes in the errors of hardware, such as Xids, that a short job on some of its hosts has seen.
+  void add_hardware_errors_of(const Attempt& trial);
   /// After a crash the launcher stops the other ranks. That they were stopped, and who failed to answer, is no news.
   void discount_stop();
   void set_aside(const SetAside& node);

@@ -54,6 +54,18 @@ TrialResult result_of(const Attempt& trial, const std::string& where) {
   return result;
 }
 
+std::vector<Suspect> gpus_with_wrong_results(const Attempt& trial, const Verdict& verdict, const std::string& where) {
+  std::vector<Suspect> suspects;
+  for (const PartResult& row : verdict.parts) {
+    if (row.id != acceptance::rules::integrity.id || row.status != Status::fail || !is_on_one_host(row.part.kind))
+      continue;
+    const std::string& host = row.hosts.front();
+    const int local_rank = row.part.ranks.empty() ? -1 : *row.part.ranks.begin() - trial.rank_of(host, 0);
+    suspects.push_back({host, local_rank, fmt::format("after the job hung, {}: {}", where, row.detail)});
+  }
+  return suspects;
+}
+
 /// The collectives and the sizes that the plan chose.
 std::vector<std::string> sweep_flags(const Results& results) {
   std::set<std::string_view> collectives;
@@ -70,8 +82,8 @@ std::vector<std::string> sweep_flags(const Results& results) {
 
 }  // namespace
 
-Trial trial_like(const Attempt& attempt, Launcher& launcher, const Job& job) {
-  return [words = trial_words(attempt, job), &launcher, &job](const Hosts& hosts, bool each_gpu_alone) {
+Trial trial_like(Attempt& attempt, Launcher& launcher, const Job& job) {
+  return [words = trial_words(attempt, job), &attempt, &launcher, &job](const Hosts& hosts, bool each_gpu_alone) {
     if (job.must_stop()) return TrialResult{};
     const std::string file = job.scratch / "trial.h5";
     std::filesystem::remove(file);
@@ -82,7 +94,13 @@ Trial trial_like(const Attempt& attempt, Launcher& launcher, const Job& job) {
         each_gpu_alone ? "each GPU trained alone" : slurm_host_list(transformed(hosts, &Host::name)) + " trained apart";
     say(fmt::format("looking for the cause of the hang: {}", where));
     const bool crashed = !launcher.run(step).deaths.empty();
-    return crashed || stamp_of(file).empty() ? TrialResult{} : result_of(Attempt(file), where);
+    if (stamp_of(file).empty()) return TrialResult{};
+    Attempt trial(file);
+    trial.save();
+    attempt.add_hardware_errors_of(trial);
+    TrialResult result = crashed ? TrialResult{} : result_of(trial, where);
+    append(result.named, gpus_with_wrong_results(trial, job.judge(file), where));
+    return result;
   };
 }
 

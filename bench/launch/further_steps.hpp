@@ -8,8 +8,8 @@
 
 namespace gpuaccept::launching {
 
-/// Short runs of the work in which this attempt hung. Their results are not kept.
-Trial trial_like(const Attempt& attempt, Launcher& launcher, const Job& job);
+/// Short runs of the work in which this attempt hung. Of their results, it keeps the faults.
+Trial trial_like(Attempt& attempt, Launcher& launcher, const Job& job);
 
 /// Inside one NVLink rack, no traffic takes the network. If that is what keeps this finished acceptance from a pass, it
 /// runs `collectives` with NVLink between hosts turned off, and returns the name of those results.

@@ -54,6 +54,8 @@ class Launcher {
   virtual Hosts hosts() const = 0;
   /// Those of them on which the program starts now, in the same order.
   virtual Hosts able_to_start(const Hosts& hosts) = 0;
+  /// False for a host that would answer though this one had lost its own link.
+  virtual bool needs_network_to_reach(const Host& /*host*/) const { return true; }
   /// Returns when the step has ended, and its --output and --json are here. A signal to this process stops it in order.
   virtual StepEnd run(const Step& step) = 0;
   /// A file that describes the switches, if the launcher knows them.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -87,13 +88,25 @@ Answer RemoteShell::send(const Host& host, const Script& script, const std::file
   return ask(launch, script.seconds);
 }
 
-Answer RemoteShell::fetch(const Host& host, const Script& script, const std::filesystem::path& file) const {
+Answer RemoteShell::fetch(const Host& host, const std::filesystem::path& remote,
+                          const std::filesystem::path& file) const {
+  const Script script{R"sh([ -e "$1" ] || exit $2; echo "bytes: $(wc -c <"$1")" >&2; cat "$1")sh",
+                      {remote, std::to_string(no_such_file)},
+                      copying_seconds};
   store::PendingFile pending(file, true);
   const OpenFile output = open_file(pending.path(), "we");
   runtime::ChildProcess::Launch launch = launch_on(host, script);
   launch.output = ::fileno(output.get());
   Answer answer = ask(launch, script.seconds);
-  if (answer.succeeded()) pending.publish();
+  if (!answer.succeeded()) return answer;
+  // ssh may succeed though it could not write all that it received, as on a full disk.
+  constexpr std::string_view label = "bytes: ";
+  const std::size_t at = answer.errors.rfind(label);
+  const std::uintmax_t bytes =
+      at == std::string::npos ? 0 : std::strtoull(&answer.errors[at + label.size()], nullptr, 10);
+  if (const std::uintmax_t written = std::filesystem::file_size(pending.path()); written < bytes)
+    throw InputError(fmt::format("only {} of the {} bytes of {} could be written", written, bytes, file.string()));
+  pending.publish();
   return answer;
 }
 

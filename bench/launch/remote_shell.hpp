@@ -15,6 +15,11 @@ struct Script {
   double seconds = 30;
 };
 
+/// How long a copy of results may take.
+inline constexpr double copying_seconds = 600;
+/// The exit code of a fetch whose host has no such file. Neither ssh nor the tools that it runs give it.
+inline constexpr int no_such_file = 66;
+
 /// Runs scripts on hosts: through ssh, which never asks for a password; or directly, on this host. Any thread may.
 class RemoteShell {
  public:
@@ -26,8 +31,8 @@ class RemoteShell {
   Answer run(const Host& host, const Script& script, const std::string& input = "") const;
   /// With this file as its standard input.
   Answer send(const Host& host, const Script& script, const std::filesystem::path& file) const;
-  /// Its standard output becomes this file, if it succeeds.
-  Answer fetch(const Host& host, const Script& script, const std::filesystem::path& file) const;
+  /// Replaces `file` with the host's, if that comes whole. Throws InputError if it cannot be stored here.
+  Answer fetch(const Host& host, const std::filesystem::path& remote, const std::filesystem::path& file) const;
 
  private:
   runtime::ChildProcess::Launch launch_on(const Host& host, const Script& script) const;

@@ -57,10 +57,10 @@ class Ssh final : public Launcher {
   ~Ssh() override {
     constexpr double patience_seconds = 10;
     try {
-      side_by_side(reached_.size(), [&](std::size_t at) {
-        shell_.run(reached_[at], {R"(rm -rf "$1")", {folder_}, patience_seconds});
+      side_by_side(to_clear_.size(), [&](std::size_t at) {
+        shell_.run({to_clear_[at]}, {R"(rm -rf "$1")", {folder_}, patience_seconds});
       });
-      fs::remove_all(folder_);
+      if (own_name_.empty()) fs::remove_all(folder_);
     } catch (const std::exception& error) {
       say(fmt::format("warning: {} was left on some hosts: {}", folder_.string(), error.what()));
     }
@@ -96,13 +96,18 @@ class Ssh final : public Launcher {
     return able;
   }
 
+  bool needs_network_to_reach(const Host& host) const override { return host.name != own_name_; }
+
   StepEnd run(const Step& step) override {
     const fs::path folder = folder_ / fmt::format("step-{}", ++steps_);
     if (files_are_shared_) return run_to_its_end(mpirun_for(step, step.words, fs::current_path()), step);
     Staging staging(shell_, step, folder, request_.scratch);
     StepEnd end =
         run_to_its_end(mpirun_for(step, staging.words(), folder), step, [&] { staging.fetch_checkpoint_if_due(); });
-    staging.fetch_outputs();
+    // After any other ending the first host may be dead, and the next step should not wait for it.
+    const bool ran_to_its_end = end.exit_code == 0;
+    if (!staging.fetch_outputs(ran_to_its_end ? seconds_in(step.words, "timeout", usual_timeout_seconds) : 0))
+      std::erase(to_clear_, step.hosts.front().address);
     return end;
   }
 
@@ -143,7 +148,7 @@ class Ssh final : public Launcher {
       }
       files_are_shared_ = files_are_shared_ && reply[0] == "shared";
       hosts_[at].name = joined(std::span(reply).subspan(1), " ");
-      reached_.push_back(hosts_[at]);
+      to_clear_.push_back(hosts_[at].address);
     }
     if (!unreached.empty()) {
       throw InputError(fmt::format("cannot use {}: {}\n{}", slurm_host_list(unreached), first_complaint,
@@ -171,9 +176,8 @@ class Ssh final : public Launcher {
 
   /// mpirun gives rank 0 to its own host, wherever that is listed.
   void put_this_host_first() {
-    std::string own_name;
-    std::ifstream(folder_ / "node") >> own_name;
-    std::ranges::stable_partition(hosts_, [&](const Host& host) { return host.name == own_name; });
+    std::ifstream(folder_ / "node") >> own_name_;
+    std::ranges::stable_partition(hosts_, [&](const Host& host) { return host.name == own_name_; });
   }
 
   /// Its reply is the number of GPUs, and the program's version.
@@ -306,7 +310,8 @@ class Ssh final : public Launcher {
   bool of_pods_;
   double start_seconds_;
   Hosts hosts_;
-  Hosts reached_;
+  std::vector<std::string> to_clear_;  ///< the addresses of those with a folder that holds no only copy of results
+  std::string own_name_;               ///< empty unless this host is one of them
   fs::path folder_;
   runtime::Environment forwarded_;
   bool files_are_shared_ = true;

@@ -1,16 +1,18 @@
 #include "bench/launch/staging.hpp"
 
+#include <thread>
+
 #include <fmt/format.h>
 
 #include "bench/launch/attempt.hpp"
 #include "bench/launch/settings.hpp"
+#include "bench/runtime/signals.hpp"
 #include "reporting/store/checkpoint_file.hpp"
 #include "reporting/text/input_error.hpp"
 
 namespace gpuaccept::launching {
 namespace {
 
-constexpr double copying_seconds = 600;
 constexpr std::chrono::seconds least_pause_between_fetches(5);
 
 }  // namespace
@@ -74,29 +76,37 @@ void Staging::send(const Host& host, const std::filesystem::path& file, const st
   if (!answer.succeeded()) say(fmt::format("cannot copy {} to {}: {}", file.string(), host.name, answer.complaint()));
 }
 
+std::string Staging::fetch_if_there(const std::filesystem::path& name, const std::filesystem::path& file) const {
+  try {
+    const Answer answer = shell_.fetch(step_.hosts.front(), folder_ / name, file);
+    return answer.succeeded() || answer.exit_code == no_such_file ? "" : answer.complaint();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
 // A checkpoint is replaced whole and never changed, so a link to it tells whether there is a newer one. Its journal
 // only grows, so one that is fetched after it has all of its steps.
-void Staging::fetch_results(const std::string& known) const {
-  const Host& first = step_.hosts.front();
-  const Script results{R"(cd "$1" && [ -e "./$2" ] && ! [ "./$2" -ef "$3" ] && ln -f "./$2" .fetched && cat .fetched)",
-                       {folder_, output_.filename(), known},
-                       copying_seconds};
-  if (!shell_.fetch(first, results, output_).succeeded()) return;
+std::string Staging::fetch_results(const std::string& known) const {
   const std::filesystem::path journal = store::journal_beside(output_);
-  constexpr int no_such_file = 1;
-  if (shell_.fetch(first, {R"(cat "$1")", {folder_ / journal.filename()}, copying_seconds}, journal).exit_code ==
-      no_such_file)
-    std::filesystem::remove(journal);
+  const Answer linked = shell_.run(
+      step_.hosts.front(), {R"(cd "$1" && [ -e "./$2" ] && ! [ "./$2" -ef "$3" ] || exit $4; ln -f "./$2" .fetched)",
+                            {folder_, output_.filename(), known, std::to_string(no_such_file)}});
+  if (!linked.succeeded()) return linked.exit_code == no_such_file ? "" : linked.complaint();
+  if (std::string problem = fetch_if_there(".fetched", output_); !problem.empty()) return problem;
+  const std::string old_stamp = stamp_of(journal);
+  std::string problem = fetch_if_there(journal.filename(), journal);
+  const bool host_has_no_journal = problem.empty() && stamp_of(journal) == old_stamp;
+  if (host_has_no_journal) std::filesystem::remove(journal);
+  return problem;
 }
 
 void Staging::fetch_checkpoint_if_due() {
   const auto start = std::chrono::steady_clock::now();
   if (output_.empty() || start < next_fetch_) return;
-  try {
-    fetch_results(".fetched");
-  } catch (const InputError& error) {
-    say(fmt::format("warning: {}", error.what()));  // the job has its own copy, and this disk may recover
-  }
+  // The job has its own copy, and the link or this disk may recover.
+  if (const std::string problem = fetch_results(".fetched"); !problem.empty())
+    say(fmt::format("warning: cannot fetch a checkpoint from {}: {}", step_.hosts.front().name, problem));
   constexpr int pause_over_copying = 20;
   const auto end = std::chrono::steady_clock::now();
   next_fetch_ =
@@ -109,7 +119,7 @@ void Staging::add_standbys_account() const {
     return scratch_ / fmt::format("{}-{}.h5", folder_.filename().string(), at);
   };
   side_by_side(step_.hosts.size(), [&](std::size_t at) {
-    if (at > 0) shell_.fetch(step_.hosts[at], {R"(cat "$1")", {folder_ / output_.filename()}}, copy_from(at));
+    if (at > 0) shell_.fetch(step_.hosts[at], folder_ / output_.filename(), copy_from(at));
   });
   for (std::size_t at = 1; at < step_.hosts.size(); ++at) {
     if (!std::filesystem::exists(copy_from(at))) continue;
@@ -119,13 +129,29 @@ void Staging::add_standbys_account() const {
   }
 }
 
-void Staging::fetch_outputs() {
-  if (remote_words_.value("json") == ".json")
-    shell_.fetch(step_.hosts.front(), {R"(cat "$1")", {folder_ / ".json"}}, step_.words.value("json").value_or(""));
-  if (output_.empty()) return;
-  fetch_results(".given");
-  const bool was_written = stamp_of(output_) != stamp_before_;
+bool Staging::fetch_outputs(double patience_seconds) {
+  constexpr int fewest_tries = 3;
+  const auto fetch_all = [&] {
+    std::string problem = output_.empty() ? "" : fetch_results(".given");
+    if (!problem.empty() || remote_words_.value("json") != ".json") return problem;
+    return fetch_if_there(".json", step_.words.value("json").value_or(""));
+  };
+  const std::string& first = step_.hosts.front().name;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(patience_seconds);
+  std::string problem = fetch_all();
+  for (int tries = 1; !problem.empty(); ++tries) {
+    const bool is_patient = std::chrono::steady_clock::now() < deadline && runtime::stop_signal().empty();
+    if (tries >= fewest_tries && !is_patient) break;
+    if (tries == 1) say(fmt::format("cannot fetch the results from {}: {}. Trying again", first, problem));
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    problem = fetch_all();
+  }
+  if (!problem.empty())
+    say(fmt::format("the latest results could not be fetched ({}), and are left in {}:{}", problem, first,
+                    folder_.string()));
+  const bool was_written = !output_.empty() && stamp_of(output_) != stamp_before_;
   if (step_.supervised && was_written && !store::read_job_status(output_).concluded) add_standbys_account();
+  return problem.empty();
 }
 
 }  // namespace gpuaccept::launching

@@ -21,13 +21,16 @@ class Staging {
   const Words& words() const { return remote_words_; }
   /// Call it often. It keeps the copy here recent, since rank 0's host may be the one that dies.
   void fetch_checkpoint_if_due();
-  /// Once the step has ended.
-  void fetch_outputs();
+  /// Once the step has ended. It tries three times, and further for as long as its patience lasts. Returns false if the
+  /// first host may still hold the only copy.
+  bool fetch_outputs(double patience_seconds);
 
  private:
   void send(const Host& host, const std::filesystem::path& file, const std::string& name) const;
+  // These two return what went wrong; empty if nothing did.
+  std::string fetch_if_there(const std::filesystem::path& name, const std::filesystem::path& file) const;
   /// Unless they are still the file that the link `known` leads to.
-  void fetch_results(const std::string& known) const;
+  std::string fetch_results(const std::string& known) const;
   void add_standbys_account() const;
 
   const RemoteShell& shell_;

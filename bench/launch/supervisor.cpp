@@ -77,7 +77,7 @@ class Supervisor {
 
   void run_step(bool resume) {
     Step step{.hosts = hosts_, .words = job_.words, .supervised = true};
-    if (resume) step.words.set("resume");
+    if (resume) step.words.set_to_resume();
     if (!absent_.empty()) step.words.set("absent", slurm_host_list(absent_));
     attempt_.reset();
     const std::string before = stamp_of(output_);
@@ -102,7 +102,7 @@ class Supervisor {
     if (crash && !blame_for(*crash, progressed)) return false;
     if (crash || attempt_) last_crash_ = crash;
     NameSet silent = attempt_ ? attempt_->hosts_with(EventKind::hang) : NameSet{};
-    if (is_most_of(silent.size(), working_)) return stop_for_loss_of(silent);
+    if (may_be_cut_off_from(silent)) return stop_for_loss_of(silent);
     if (!crash && !blame_for_stall_of_rank_0(progressed)) return false;
     if (!may_restart) return false;
 
@@ -119,7 +119,7 @@ class Supervisor {
     if (able.empty() || job_.must_stop()) return false;  // if no host answers, it is this one that is cut off
     const NameSet lost = names_of(all_but(others, names_of(able)));
     silent.merge(names_of(only(working_, lost)));
-    if (is_most_of(silent.size(), working_)) return stop_for_loss_of(silent);
+    if (!lost.empty() && may_be_cut_off_from(silent)) return stop_for_loss_of(silent);
     const bool explained = !bad.empty() || !lost.empty() || !step_.deaths.empty();
     if (stop != nullptr && !explained) return false;
     if (stop != nullptr) attempt_->discount_stop();
@@ -137,11 +137,23 @@ class Supervisor {
     return crash_by_error(*attempt_, job_.judge(output_));
   }
 
+  /// Whether the fault could as well be with the hosts that still answer. Of two hosts, neither is the most. If the one
+  /// that answers is this one, some host must be reachable to show that its link is sound.
+  bool may_be_cut_off_from(const NameSet& silent) {
+    if (is_most_of(silent.size(), working_)) return true;
+    const auto is_remote = [&](const Host& host) { return launcher_.needs_network_to_reach(host); };
+    const Hosts answering = all_but(working_, silent);
+    if (answering.empty() || answering.size() == working_.size() || std::ranges::any_of(answering, is_remote))
+      return false;
+    return launcher_.able_to_start(all_but(launcher_.hosts(), names_of(answering))).empty();
+  }
+
   /// Returns false, since to go on would accept the few hosts that are cut off, and reject the many that are sound.
   bool stop_for_loss_of(const NameSet& silent) {
     const std::string message = fmt::format(
-        "{} stopped answering at once, so no node is blamed: check the other hosts' links, the switches and the power",
-        slurm_host_list(to_vector(silent)));
+        "{} stopped answering{}, so no node is blamed: check the other hosts' links too, the switches and the power",
+        slurm_host_list(to_vector(silent)),
+        silent.size() > 1 ? " at once" : ", and no third host tells which end is at fault");
     say(message);
     if (attempt_) attempt_->discount_stop();
     record({.kind = EventKind::communication_error, .message = message});
@@ -229,6 +241,7 @@ class Supervisor {
       record({EventKind::hang, attempt_->rank_of(suspect.host, suspect.local_rank), suspect.host, 0, suspect.evidence});
       hosts.insert(suspect.host);
     }
+    hosts.merge(blamed_by_the_ranks());  // by the errors of hardware that the trials have added
     if (hosts.empty()) record({.message = "no GPU alone and no half of the job showed whose fault the hang was"});
     return hosts;
   }

@@ -55,6 +55,11 @@ void Words::set(std::string_view flag) {
   if (!has(flag)) words_.push_back(fmt::format("--{}", flag));
 }
 
+void Words::set_to_resume() {
+  set("resume");
+  take("plan");
+}
+
 std::vector<std::string> Words::copy_of(const std::vector<std::string>& with_values,
                                         const std::vector<std::string>& switches) const {
   Words copy;

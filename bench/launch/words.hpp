@@ -26,6 +26,8 @@ class Words {
   std::vector<std::string> take(std::string_view flag);
   void set(std::string_view flag, const std::string& value);
   void set(std::string_view flag);
+  /// For a job that goes on by itself. Its results hold the plan, whose file may have been edited since.
+  void set_to_resume();
 
   /// Those of these flags that are given, as words for another command.
   std::vector<std::string> copy_of(const std::vector<std::string>& with_values,

@@ -3,7 +3,9 @@
 
 #include "bench/launch/host_file.hpp"
 #include "bench/launch/processes.hpp"
+#include "bench/launch/settings.hpp"
 #include "bench/launch/slurm_allocation.hpp"
+#include "bench/launch/staging.hpp"
 #include "reporting/store/pending_file.hpp"
 #include "reporting/text/input_error.hpp"
 #include "reporting/text/same_node.hpp"
@@ -19,6 +21,39 @@ namespace {
 std::string ranks_by_host(const Hosts& hosts) {
   return joined(transformed(hosts, [](const Host& host) { return fmt::format("{}:{}", host.address, host.ranks); }),
                 " ");
+}
+
+TEST_CASE("the last fetch of the results is tried again, and never stores a part of them") {
+  const testing::ScratchFolder folder;
+  const auto write = [&](const char* name, const std::string& text) {
+    store::write_file(folder.path / name, text, true);
+  };
+  // This ssh runs its command here. While the file `link` has lines, each call takes one, and runs that in its place.
+  write("ssh", R"(#!/bin/sh
+    for command; do :; done
+    link=${0%/*}/link; fault=$(head -n 1 "$link"); sed -i 1d "$link"
+    eval "${fault:-$command}")");
+  std::filesystem::permissions(folder.path / "ssh", std::filesystem::perms::owner_all);
+  write("link", "");
+  const std::string path = setting(runtime::current_environment(), "PATH");
+  const std::shared_ptr<void> restore(nullptr, [&](void* /*nothing*/) { setenv("PATH", path.c_str(), 1); });
+  setenv("PATH", (folder.path.string() + ":" + path).c_str(), 1);
+
+  const RemoteShell shell({});
+  const std::filesystem::path output = folder.path / "r.h5";
+  const Step step{{{"far", "far", 1}}, std::vector<std::string>{"run", "--output", output}};
+  Staging staging(shell, step, folder.path / "far", folder.path);
+  write("far/r.h5", "the results");
+  bool arrives = true;
+  SECTION("ssh fails twice") { write("link", "exit 255\n\nexit 255\n"); }
+  SECTION("it succeeds with a part") { write("link", "\neval \"$command\" | head -c 3\n"); }
+  SECTION("it fails for good") {
+    write("link", "exit 255\nexit 255\nexit 255\n");
+    arrives = false;
+  }
+  CHECK(staging.fetch_outputs(0) == arrives);
+  std::error_code missing;
+  CHECK((std::filesystem::file_size(output, missing) == std::string("the results").size()) == arrives);
 }
 
 TEST_CASE("a host file reads alike however it was saved") {

@@ -87,6 +87,8 @@ class FakeLauncher final : public Launcher {
     return able;
   }
 
+  bool needs_network_to_reach(const Host& host) const override { return host.name != own_host; }
+
   StepEnd run(const Step& step) override {
     const std::string path = step.words.value("output").value();
     const bool is_whole = detail_ == Detail::whole && step.words.command() == "accept";
@@ -97,6 +99,7 @@ class FakeLauncher final : public Launcher {
       if (const auto ending = trial(names_in(step.hosts), step.words.has("alone"))) end = cut_short(results, *ending);
     } else {
       steps.push_back(slurm_host_list(names_in(step.hosts)));
+      CHECK(step.words.has("plan") != step.words.has("resume"));  // its file may have been edited since
       if (step.words.has("resume")) resume(results, store::read_results(path).results);
       for (const std::string& node : expand_host_list(step.words.value("absent").value_or(""))) {
         if (std::ranges::count(results.set_aside, node, &SetAside::host) == 0)
@@ -116,7 +119,12 @@ class FakeLauncher final : public Launcher {
   Verdict accept(std::optional<int> most_restarts = {}) {
     const auto judge = [](const std::string& file) { return acceptance::judge(load_evidence({file}).evidence, {}); };
     const std::string output = folder_.path / "r.h5";
-    const Job job{Names{"accept", "--output", output}, {}, most_restarts, folder_.path, judge, [&] { return stopped; }};
+    const Job job{Names{"accept", "--output", output, "--plan=p"},
+                  {},
+                  most_restarts,
+                  folder_.path,
+                  judge,
+                  [&] { return stopped; }};
     const JobEnd end = supervise(*this, job);
     return end.files.empty() ? Verdict{} : judge(end.files.at(0));
   }
@@ -126,7 +134,8 @@ class FakeLauncher final : public Launcher {
     return std::nullopt;
   };
   std::set<std::string> down;
-  std::string alias;  ///< before each host's name, until it has been asked for its own
+  std::string alias;     ///< before each host's name, until it has been asked for its own
+  std::string own_host;  ///< on which `launch` runs
   bool stopped = false;
   Names steps;  ///< the hosts of each step of the acceptance
 
@@ -326,6 +335,46 @@ TEST_CASE("after a hang with no culprit, each GPU trains alone, and then halves 
   }
   CHECK(rejected_by(launcher.accept()) == "n3");
   CHECK(launcher.steps.back() == "n[0-2,4]");
+}
+
+TEST_CASE("a fault that shows only in a trial rejects its node") {
+  FakeLauncher launcher(4, FakeLauncher::Detail::whole);
+  launcher.endings = {hang_of_all};
+  const bool is_xid = GENERATE(true, false);
+  launcher.trial = [&](const Names& hosts, bool alone) -> std::optional<Ending> {
+    if (alone || hosts.back() != "n3") return std::nullopt;
+    return [&](Results& results) {
+      const int rank = first_rank_on(results, "n3") + 2;
+      if (is_xid) results.findings = {{"xid.48", "hardware_errors", true, 1, {"n3"}, {rank}}};
+      if (!is_xid) results.probes.memory_tests = {{rank, 1024, 1}};
+      return StepEnd{};
+    };
+  };
+  const Verdict verdict = launcher.accept();
+  CHECK(summary_of(verdict) == "3 of 4 nodes accepted; 1 rejected (n3)");
+  CHECK(launcher.steps.back() == "n[0-2]");
+  CHECK(verdict.culprits.at(0).name.starts_with("n3, GPU 2"));
+  CHECK(std::ranges::count(verdict.findings, "xid.48", &Finding::id) == (is_xid ? 1 : 0));
+}
+
+TEST_CASE("of two hosts, the one that launches blames the other only if it can show that its own link works") {
+  FakeLauncher launcher(2);
+  launcher.own_host = "n0";
+  const Ending ending = GENERATE(events_on({"n1"}, EventKind::hang, "stopped answering"),
+                                 with_event({.kind = EventKind::stopped_by_signal, .message = "SIGTERM"}, 1));
+  launcher.endings = {[&](Results& results) {
+    launcher.down = {"n1"};
+    return ending(results);
+  }};
+  SECTION("nothing answers") { CHECK(nodes_that_are(Node::Status::untested, launcher.accept()) == "n[0-1]"); }
+  SECTION("a third host launches") {
+    launcher.own_host.clear();
+    CHECK(rejected_by(launcher.accept()) == "n1");
+  }
+  SECTION("the hung host still answers") {
+    launcher.endings = {events_on({"n1"}, EventKind::hang, "made no progress")};
+    CHECK(rejected_by(launcher.accept()) == "n1");
+  }
 }
 
 TEST_CASE("a hang that nothing explains is tried again only after progress, and never ends in a plain pass") {

@@ -105,6 +105,8 @@ def test_a_resumed_soak_keeps_its_flags_and_runs_only_what_is_left(gpuaccept, tm
     # As a job leaves it that a scheduler kills. It then gets other nodes, and has lost its own files.
     with h5py.File(tmp_path / "r.h5", "r+") as file:
         file["events/kind"][:] = ["note"] * len(file["events/kind"])
+    other_plan = finish(start(tmp_path, None, *resume, "--plan", "quick", program=WITHOUT_CUDA))
+    assert_refused(other_plan, "begun with another plan")
     for name in ("site.toml", "any-links.toml"):
         (tmp_path / name).unlink()
     credit = judged(gpuaccept, "r.h5")["nodes"][0]["soak_seconds"]

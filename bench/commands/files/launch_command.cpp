@@ -157,7 +157,7 @@ int launch_and_judge(Words words, std::vector<std::string> files, const ChosenHo
   for (const std::string& file : files) store::read_job_status(file);  // so that a wrong name is refused now
   if (!words.has("output")) words.set("output", results_name(environment, files.empty() ? "gpuaccept" : "retest"));
   const std::string output = words.value("output").value_or("");
-  if (accepts && was_requeued(environment) && std::filesystem::exists(output)) words.set("resume");
+  if (accepts && was_requeued(environment) && std::filesystem::exists(output)) words.set_to_resume();
   if (words.has("resume") && std::filesystem::exists(output)) add_flags_of_first_job(words, output);
   require_gpus_by_default(words);
 

@@ -48,6 +48,19 @@ class EarlierJob {
     return false;
   }
 
+  /// Only the stored plan can be resumed. The first job's command may be given again, though its plan's file is gone.
+  void refuse_another_plan(const Arguments& given) const {
+    const PlanRecord& stored = status_.plan;
+    const std::optional<std::string> name = given.text("plan");
+    if (!name || stored.toml.empty()) return;
+    if (std::error_code error; *name == stored.name && !std::filesystem::exists(*name, error)) return;
+    if (load_plan(given).toml == stored.toml) return;
+    throw InputError(fmt::format(
+        "--resume: {} was begun with another plan ('{}' as it then was). Leave out --plan to go on with that one, or "
+        "--resume to begin a new acceptance",
+        path_, stored.name));
+  }
+
   /// A file that has no list for --resume still has that for a retest.
   const std::string& flags() const {
     return status_.plan.resume_flags.empty() ? status_.plan.flags : status_.plan.resume_flags;
@@ -95,7 +108,10 @@ Arguments resumed_arguments(runtime::Job& job, const Arguments& given) {
     const runtime::Deadline deadline(job.timeout_seconds(),
                                      job.leads() ? "--resume: " + path + " could not be read within --timeout" : "",
                                      exit_fail);
-    job.on_each_rank([&] { is_over = job.leads() && earlier.is_over(); });
+    job.on_each_rank([&] {
+      is_over = job.leads() && earlier.is_over();
+      if (is_over) earlier.refuse_another_plan(given);
+    });
     std::tie(is_over, flags) = runtime::broadcast(job.control(), std::pair(is_over, earlier.flags()));
     if (!is_over) std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
