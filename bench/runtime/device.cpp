@@ -29,10 +29,12 @@ models::Communicate communicate_by(collectives::Communicator& link) {
 
 // Sleeping costs the GPU nothing, since several steps are queued behind the one that is awaited.
 void wait_for(models::Event& event, collectives::Communicator& communicator) {
+  const auto began = std::chrono::steady_clock::now();
   while (!event.happened()) {
     communicator.check_queued_work();
     collectives::note_poll();
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    std::this_thread::sleep_for(
+        collectives::pause_after(std::chrono::steady_clock::now() - began, std::chrono::microseconds(200)));
   }
 }
 

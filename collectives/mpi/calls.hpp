@@ -44,10 +44,10 @@ void complete(const char* call, const Start& start) {
     }
     if (done != 0) return;
     note_poll();
-    if (std::chrono::steady_clock::now() - began < 20ms) {
+    if (const auto waited = std::chrono::steady_clock::now() - began; waited < 20ms) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(100us);
+      std::this_thread::sleep_for(pause_after(waited, 100us));
     }
   }
 }
