@@ -42,7 +42,6 @@ def gpuaccept(tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "idle_machine: it judges links that are only as fast as the CPUs are free")
-    config.addinivalue_line("markers", "outside_ci: it takes minutes on an idle machine, so CTest leaves it out")
 
 
 def pytest_sessionfinish(session, exitstatus):

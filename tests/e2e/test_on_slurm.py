@@ -7,7 +7,7 @@ import time
 
 import h5py
 import pytest
-from conftest import PROGRAM, ROOT
+from conftest import PROGRAM, ROOT, WITHOUT_CUDA
 from launching import BRIEF, EMULATED, messages_in, needs_cuda_build, needs_nvml, wait_until
 from losing_nodes import (
     ANY_LINKS,
@@ -34,6 +34,7 @@ THREE_NODES = ("--nodelist=n[1-3]", "--gres=gpu:1")
 @pytest.fixture(scope="module")
 def cluster():
     with running_cluster() as running:
+        running.variables["GPUACCEPT"] = str(WITHOUT_CUDA)
         yield running
 
 
@@ -48,7 +49,9 @@ def log_of(folder, job):
 
 @pytest.mark.idle_machine
 def test_a_healthy_cluster_runs_the_quick_plan_and_blames_no_one(folder, cluster):
-    code, log = cluster.wait(folder, cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ON_CPUS))
+    code, log = cluster.wait(
+        folder, cluster.submit(folder, FOUR_NODES, "acceptance.sbatch", *ON_CPUS, GPUACCEPT=PROGRAM)
+    )
     assert code == 4 and "scontrol" not in log, log
     verdict, failed = verdict_in(folder)
     statuses = {check["id"]: check["status"] for check in verdict["checks"]}
@@ -103,11 +106,10 @@ def test_a_stopped_rank_0_is_recorded_by_a_deputy_on_another_host(folder, cluste
     assert (code, verdict_in(folder)[1]) == (3, {"completion": ["n1"]}), log
 
 
-@pytest.mark.outside_ci
 def test_a_soak_that_loses_six_nodes_runs_only_what_is_left(folder):
     write_soak_plan(folder)
     with running_cluster(8) as cluster:  # of its own, since a node of it stays dead
-        job = cluster.submit(folder, ("--nodes=8", "--ntasks=8"), "soak.sbatch", *SOAK)
+        job = cluster.submit(folder, ("--nodes=8", "--ntasks=8"), "soak.sbatch", *SOAK, GPUACCEPT=WITHOUT_CUDA)
         lose_six_nodes(cluster, log_of(folder, job))
         wait_until(lambda: "Report: " in log_of(folder, job).read_text(), 240)
     check_soak_of_survivors(folder, log_of(folder, job).read_text())
@@ -171,7 +173,7 @@ def four_faults(folder, cluster, program, flags, faults):
     assert {path.name for path in folder.glob("r*")} == {"r.h5", "r.html"}
     with h5py.File(folder / "r.h5") as file:
         assert file.attrs["complete"] == 1 and set(file["ranks/host"].asstr()) == {"n1", "n6"}, log
-        assert file["training/transformer-4"]["steps_run"][...].all()
+        assert file[f"training/{'transformer' if 'cpu' in flags else 'lstm'}-4/steps_run"][...].all()
     again = json.loads(cluster.run(folder, PROGRAM, "judge", folder / "r.h5", "--json", "-").stdout)
     assert again == verdict
 
@@ -243,7 +245,7 @@ def test_an_uneven_allocation_gets_a_rank_for_each_task_of_a_program_that_only_a
 
 
 def test_gpus_are_required_unless_told_otherwise(folder, cluster):
-    code, log = cluster.wait(folder, cluster.submit(folder, ("--gres=gpu:1",), "acceptance.sbatch"))
+    code, log = cluster.wait(folder, cluster.submit(folder, ("--gres=gpu:1",), "acceptance.sbatch", GPUACCEPT=PROGRAM))
     assert code == 2 and "no usable GPU" in log, log
 
 

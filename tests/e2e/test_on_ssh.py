@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import pytest
 import yaml
-from conftest import PROGRAM, ROOT
+from conftest import PROGRAM, ROOT, WITHOUT_CUDA
 from launching import EMULATED, needs_cuda_build, needs_nvml, wait_until
 from losing_nodes import (
     ANY_LINKS,
@@ -65,7 +65,6 @@ def on_path(folder, program):
 
 @needs_cuda_build
 @needs_nvml
-@pytest.mark.outside_ci
 def test_four_hosts_of_which_one_hangs_come_to_a_pass_by_the_printed_lines(cluster, folder):
     # The GPU stops in a collective, where all the ranks wait alike.
     emulated_hosts(cluster, "[ $h != n3 ] || export FAKE_FAULT=hang FAKE_FAULT_GPU=1 FAKE_FAULT_AFTER=20")
@@ -74,7 +73,7 @@ def test_four_hosts_of_which_one_hangs_come_to_a_pass_by_the_printed_lines(clust
         "--root",
         "/var/tmp",
         "--timeout",
-        6,
+        10,
         "--output",
         "r.h5",
     )
@@ -102,7 +101,6 @@ def test_four_hosts_of_which_one_hangs_come_to_a_pass_by_the_printed_lines(clust
 
 @needs_cuda_build
 @needs_nvml
-@pytest.mark.outside_ci
 def test_one_command_tests_a_racks_nvlink_and_its_network(cluster, tmp_path):
     (tmp_path / "dev/nvidia-caps-imex-channels").mkdir(parents=True)
     (tmp_path / "dev/nvidia-caps-imex-channels/channel0").touch()
@@ -123,17 +121,16 @@ def test_one_command_tests_a_racks_nvlink_and_its_network(cluster, tmp_path):
     assert verdict["verdict"] == "PASS" and {"fabric", "nvlink_domain"} <= passed, log
 
 
-@pytest.mark.outside_ci
 def test_a_soak_that_loses_six_nodes_runs_only_what_is_left(cluster, tmp_path):
     write_soak_plan(with_site_files(tmp_path))
-    job = cluster.start(tmp_path, PROGRAM, "launch", "--hosts", "n[1-8]", "accept", *SOAK)
+    job = cluster.start(tmp_path, WITHOUT_CUDA, "launch", "--hosts", "n[1-8]", "accept", *SOAK)
     lose_six_nodes(cluster, tmp_path / "log")
     assert job.wait(240) == 3
     check_soak_of_survivors(tmp_path, (tmp_path / "log").read_text())
 
 
 def test_the_results_outlive_the_first_host_and_a_signal_stops_the_job_in_order(cluster, folder):
-    job = cluster.start(folder, PROGRAM, "launch", "--hosts", "n[1-3]", "accept", *ENDLESS, "--timeout", 3)
+    job = cluster.start(folder, WITHOUT_CUDA, "launch", "--hosts", "n[1-3]", "accept", *ENDLESS, "--timeout", 3)
     wait_for_training(folder / "log")
     wait_until((folder / "r.h5").exists)
     cluster.control("crash", "n1")
@@ -145,7 +142,7 @@ def test_the_results_outlive_the_first_host_and_a_signal_stops_the_job_in_order(
 
 
 def test_a_crash_of_all_ranks_rejects_nobody(cluster, folder):
-    job = cluster.start(folder, PROGRAM, "launch", "--hosts", "n[1-3]", "accept", *ENDLESS)
+    job = cluster.start(folder, WITHOUT_CUDA, "launch", "--hosts", "n[1-3]", "accept", *ENDLESS)
     wait_for_training(folder / "log")
     signal_ranks(cluster, ["n1", "n2", "n3"], signal.SIGSEGV)
     assert job.wait(120) == 3

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import signal
-import time
 
 import h5py
 import numpy
@@ -42,10 +41,12 @@ def with_site_files(folder):
 
 
 def flags_for_emulated_gpus(folder, each_node_first=True):
-    """With these, they can pass."""
+    """With these, they can pass. The LSTM takes the least CPU time to emulate."""
     (folder / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n")
-    row = "[[test]]\nmodel = 'transformer'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 10\n"
-    fabric = "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\n"
+    row = "[[test]]\nmodel = 'lstm'\nsize = 'tiny'\nwarmup_iterations = 2\nactive_iterations = 10\n"
+    fabric = (
+        "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\niterations = 5\nwarmup_iterations = 1\n"
+    )
     (folder / "site.toml").write_text(fabric + (f"{row}nodes = 1\n" if each_node_first else "") + row)
     return ("--plan", "site.toml", "--policy", "policy.toml")
 
@@ -72,14 +73,15 @@ def signal_ranks(cluster, nodes, number):
             os.kill(pid, number)
 
 
-SOAK_SECONDS = 20
+SOAK_SECONDS = 12
 # A checked soak earns its time in segments of some 20 s, which would make this test a long one.
 SOAK = (*ON_CPUS, *ANY_LINKS, "--plan", "soak.toml", "--timeout", 12, "--checkpoint-interval", 0.25, "--unchecked")
 
 
 def write_soak_plan(folder):
     soak = f"soak = true\nnodes = 'all'\nduration = '{SOAK_SECONDS}s'\nrepeats = 1"
-    (folder / "soak.toml").write_text(SITE_PLAN.replace("active_iterations = 5", soak))
+    brief_fabric = SITE_PLAN.replace("[fabric]", "[fabric]\nno_pairs = true\niterations = 1")  # it runs seven times
+    (folder / "soak.toml").write_text(brief_fabric.replace("active_iterations = 5", soak))
 
 
 def soaked_seconds(attempt):
@@ -90,9 +92,10 @@ def soaked_seconds(attempt):
 
 
 def has_soaked_a_while(results, attempt):
+    """Long enough to count as progress, without which two deaths of one signal are taken for one fault."""
     with h5py.File(io.BytesIO(results.read_bytes())) as file:
         is_that_attempt = len(file.get("attempts", ())) + 1 == attempt
-        return is_that_attempt and "training" in file and soaked_seconds(file) > 1
+        return is_that_attempt and "training" in file and soaked_seconds(file) > 0.03 * SOAK_SECONDS
 
 
 def lose_six_nodes(cluster, log):
@@ -100,12 +103,9 @@ def lose_six_nodes(cluster, log):
     losses = {"n8": "KILL", "n2": "KILL", "n6": "power", "n1": "SEGV", "n7": "BUS", "n5": "KILL"}
     for attempt, (node, loss) in enumerate(losses.items(), start=1):
         wait_for_training(log, attempt)
-        # Two deaths of one signal are two faults only with progress between them. Later checkpoints are not waited
-        # for, since on a busy machine the soak could end first.
-        if attempt <= 2:
+        # On a busy machine checkpoints come late, and to wait for all six could take the whole soak.
+        if attempt <= 2 or float(re.findall(r"([\d.]+) s of \d+ s is left", log.read_text())[-1]) > SOAK_SECONDS / 2:
             wait_until(functools.partial(has_soaked_a_while, log.with_name("r.h5"), attempt))
-        else:
-            time.sleep(0.5)
         if loss == "power":
             cluster.control("crash", node)
         else:

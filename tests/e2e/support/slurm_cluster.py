@@ -83,10 +83,11 @@ class Cluster:
 
     def wait(self, folder, job):
         """Returns the job's exit code and its log."""
-        deadline = time.monotonic() + 600
+        start = time.monotonic()
         while self.run(folder, "squeue", "--noheader", "--jobs", job).stdout:
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
+            waited = time.monotonic() - start
+            assert waited < 600
+            time.sleep(min(0.2 + waited / 20, 2))  # each question starts several processes
         record = self.run(folder, "scontrol", "show", "job", job).stdout
         log = Path(re.search(r"StdOut=(.*)", record)[1])
         return int(re.search(r" ExitCode=(\d+):0", record)[1]), (folder / log).read_text()
