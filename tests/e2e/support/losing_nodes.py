@@ -91,11 +91,10 @@ def soaked_seconds(attempt):
     )
 
 
-def has_soaked_a_while(results, attempt):
-    """Long enough to count as progress, without which two deaths of one signal are taken for one fault."""
+def has_soaked(results, attempt, seconds):
     with h5py.File(io.BytesIO(results.read_bytes())) as file:
         is_that_attempt = len(file.get("attempts", ())) + 1 == attempt
-        return is_that_attempt and "training" in file and soaked_seconds(file) > 0.03 * SOAK_SECONDS
+        return is_that_attempt and "training" in file and soaked_seconds(file) > seconds
 
 
 def lose_six_nodes(cluster, log):
@@ -103,9 +102,12 @@ def lose_six_nodes(cluster, log):
     losses = {"n8": "KILL", "n2": "KILL", "n6": "power", "n1": "SEGV", "n7": "BUS", "n5": "KILL"}
     for attempt, (node, loss) in enumerate(losses.items(), start=1):
         wait_for_training(log, attempt)
-        # On a busy machine checkpoints come late, and to wait for all six could take the whole soak.
-        if attempt <= 2 or float(re.findall(r"([\d.]+) s of \d+ s is left", log.read_text())[-1]) > SOAK_SECONDS / 2:
-            wait_until(functools.partial(has_soaked_a_while, log.with_name("r.h5"), attempt))
+        has_had = functools.partial(has_soaked, log.with_name("r.h5"), attempt)
+        if attempt <= 2:  # two deaths of one signal are two faults only with progress between them
+            wait_until(functools.partial(has_had, seconds=1))
+        elif float(re.findall(r"([\d.]+) s of \d+ s is left", log.read_text())[-1]) > SOAK_SECONDS / 2:
+            # On a busy machine checkpoints come late, and to wait for them all could take the whole soak.
+            wait_until(functools.partial(has_had, seconds=0))
         if loss == "power":
             cluster.control("crash", node)
         else:
