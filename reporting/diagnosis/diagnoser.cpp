@@ -23,12 +23,14 @@ void naming_the_file(const std::string& file, Action action) {
 
 bool shows_a_finished_job(const InputSummary& input) { return input.job_end == JobEnd::finished && !input.nccl_tests; }
 
-/// The finding may be of a job's exit, or as well of a process that died before. So it neither fails nor passes.
-void doubt(Finding& finding, std::vector<InputSummary>& inputs) {
+constexpr std::string_view peer_may_have_ended = "it does not show whether its peer had died, or had only ended first";
+
+/// The finding may be of a sound job, or as well of a process that died. So it neither fails nor passes.
+void doubt(Finding& finding, std::vector<InputSummary>& inputs, std::string_view why) {
   finding.fails = false;
   for (InputSummary& input : inputs) {
     if (input.file != finding.file || input.job_end != JobEnd::unknown || !input.unfinished.empty()) continue;
-    input.unfinished = "it does not show whether its peer had died, or had only ended first";
+    input.unfinished = why;
     input.advice = "If the files are of one job, join them with cat, with this one first.";
   }
 }
@@ -45,14 +47,14 @@ void doubt_closed_connections(Diagnosis& diagnosis) {
     return input.job_end == JobEnd::failed || (input.job_end == JobEnd::cancelled && input.file == closed->file);
   };
   if (std::ranges::none_of(diagnosis.inputs, closed_its_connections)) return;
-  if (std::ranges::none_of(diagnosis.inputs, shows_it_was_fatal)) doubt(*closed, diagnosis.inputs);
+  if (std::ranges::none_of(diagnosis.inputs, shows_it_was_fatal)) doubt(*closed, diagnosis.inputs, peer_may_have_ended);
 }
 
 /// For files that show no run but those that finished. A job is also cancelled when such a transfer has hung it.
 void doubt_failed_transfers(Diagnosis& diagnosis) {
   if (std::ranges::none_of(diagnosis.inputs, shows_a_finished_job)) return;
   for (Finding& finding : diagnosis.findings) {
-    if (finding.fails && logs::is_failed_transfer(finding.id)) doubt(finding, diagnosis.inputs);
+    if (finding.fails && logs::is_failed_transfer(finding.id)) doubt(finding, diagnosis.inputs, peer_may_have_ended);
   }
 }
 
@@ -63,12 +65,33 @@ std::string without_stream(std::string file) {
   return file;
 }
 
-/// A job that finished often leaves nothing of note in its other stream. But nor does a job that died in silence.
-void doubt_silent_files(Diagnosis& diagnosis) {
+/// The names of their files, as `without_stream` leaves them.
+std::set<std::string> finished_jobs(const Diagnosis& diagnosis) {
   std::set<std::string> finished;
   for (const InputSummary& input : diagnosis.inputs) {
     if (input.job_end == JobEnd::finished) finished.insert(without_stream(input.file));
   }
+  return finished;
+}
+
+/// For files that show no process's death. Nothing follows a caught error in the errors' stream, so it looks fatal.
+void doubt_caught_errors(Diagnosis& diagnosis) {
+  if (std::ranges::none_of(diagnosis.inputs, shows_a_finished_job)) return;
+  const std::set<std::string> finished = finished_jobs(diagnosis);
+  const auto is_of_a_job_that_failed = [&](const InputSummary& input) {
+    return input.job_end == JobEnd::failed && !finished.contains(without_stream(input.file));
+  };
+  if (std::ranges::any_of(diagnosis.inputs, is_of_a_job_that_failed)) return;
+  for (Finding& finding : diagnosis.findings) {
+    if (finding.fails && logs::may_be_caught(finding.id) && finished.contains(without_stream(finding.file))) {
+      doubt(finding, diagnosis.inputs, "it does not show whether the program caught its error");
+    }
+  }
+}
+
+/// A job that finished often leaves nothing of note in its other stream. But nor does a job that died in silence.
+void doubt_silent_files(Diagnosis& diagnosis) {
+  const std::set<std::string> finished = finished_jobs(diagnosis);
   if (finished.empty()) return;
   for (InputSummary& input : diagnosis.inputs) {
     if (!input.says_nothing || finished.contains(without_stream(input.file))) continue;
@@ -99,6 +122,7 @@ struct Diagnoser::State {
   std::vector<std::size_t> with_own_lines;  ///< the inputs with lines that no reader knows, and no start of NCCL
   bool nccl_started = false;
   bool has_unfinished_run = false;
+  bool shows_a_death = false;  ///< or a cancellation
   std::optional<Since> since;
   std::optional<logs::Input> open;
 };
@@ -120,6 +144,7 @@ void Diagnoser::end() {
   state_->inputs.back().file = state_->files.back();
   const logs::JobCourse& course = state_->open->course();
   if (course.has_own_lines() && !course.started_nccl()) state_->with_own_lines.push_back(state_->inputs.size() - 1);
+  state_->shows_a_death |= course.is_over() || course.follows_another_run();
   state_->nccl_started |= course.started_nccl();
   state_->has_unfinished_run |=
       course.follows_another_run() || (course.is_of_a_job() && course.end() != JobEnd::finished);
@@ -133,6 +158,7 @@ void Diagnoser::give_up(std::string_view error) {
   summary.advice = "Mend that file, or leave it out.";
   summary.says_nothing = false;
   state_->has_unfinished_run |= state_->open->course().is_of_a_job();
+  state_->shows_a_death |= state_->open->course().is_of_a_job();  // the unread part may
   state_->inputs.push_back(std::move(summary));
   state_->open.reset();
 }
@@ -158,6 +184,7 @@ Diagnosis Diagnoser::diagnosis() const {
   }
   doubt_closed_connections(diagnosis);
   if (!state_->has_unfinished_run) doubt_failed_transfers(diagnosis);
+  if (!state_->shows_a_death) doubt_caught_errors(diagnosis);
   doubt_silent_files(diagnosis);
   if (state_->nccl_started) require_an_end(diagnosis, state_->with_own_lines);
   return diagnosis;

@@ -231,6 +231,7 @@ void Input::read(const Line& line) {
   if (routes & to_remote_shell) read_remote_shell(line, learnt_.summary);
   if (routes & (to_plain_fault | to_launcher | to_any_error)) read_job_line(line, routes);
   if ((routes & ~to_work) == 0 && is_programs_own(line)) output_.course.note_own_line(line);
+  if (kernel_lines_) output_.course.note_report();
   if (!kernels) read_in_tables(line, routes);
 }
 
@@ -259,7 +260,7 @@ void Input::read_job_line(const Line& line, std::uint64_t routes) {
 void Input::read_in_tables(const Line& line, std::uint64_t routes) {
   // A header that a spreadsheet has respelled is looked for only near the top.
   const bool may_be_header = (routes & to_table_header) || (lines_ <= 20 && !tables_.saw_header());
-  if (may_be_header && tables_.read_header(line)) return;
+  if (may_be_header && tables_.read_header(line)) return output_.course.note_report();
   const bool may_be_row = (routes & ~(to_new_block | to_plain_fault | to_any_error)) == 0 && !line.too_old;
   if (!tables_.saw_header() || !may_be_row) return;
   try {
@@ -307,6 +308,7 @@ bool Input::read_in_blocks(const Line& line, bool may_open) {
   }
   std::erase_if(source->second, [](const OpenBlock& block) { return !block.reader->is_open(); });
   if (source->second.empty()) blocks_.erase(source);
+  if (taken) output_.course.note_report();
   return taken;
 }
 

@@ -5,10 +5,12 @@ namespace {
 
 // In these tables the id says what a wording shows of the job. The first that matches wins.
 constexpr Meaning job_starts{"starts"};
+constexpr Meaning job_is_launched{"launched"};  // a start that a run prints only once
 constexpr Meaning job_finishes{"finishes"};
 constexpr Meaning job_is_stopped{"stopped"};
 constexpr Meaning job_works{"works"};
-constexpr Meaning reports_loss{"loss"};  // only with a number after it
+constexpr Meaning job_takes_step{"step"};  // work that does not follow the last words, as an evaluation may
+constexpr Meaning reports_loss{"loss"};    // only with a number after it
 
 constexpr Signature work_wordings[] = {
     {"[after training is done]", job_finishes},  // Megatron
@@ -19,15 +21,15 @@ constexpr Signature work_wordings[] = {
     {"'train_runtime': ", job_finishes},            // Hugging Face
     {"INFO - Training completed", job_finishes},    // torchtitan; a script echoes the bare words after a crash too
     {" 0 tests completed and failed residual", job_finishes},  // HPL
-    {"[after megatron is initialized]", job_starts},
+    {"[after megatron is initialized]", job_is_launched},
     {"[before the start of training step]", job_starts},
     {"\"run_start\"", job_starts},
     {"***** Running training", job_starts},
-    {"elapsed time per iteration", job_works},
+    {"elapsed time per iteration", job_takes_step},
     {"\"eval_accuracy\"", job_works},
     {"\"block_stop\"", job_works},
     {"\"epoch_stop\"", job_works},
-    {"train_step_timing", job_works},  // NeMo
+    {"train_step_timing", job_takes_step},  // NeMo
     {" loss ", reports_loss},
     {" Loss ", reports_loss},
     {" loss:", reports_loss},
@@ -43,7 +45,7 @@ constexpr Signature work_wordings[] = {
 /// A line with a loss is a step of training if it has one of the first words and none of the second.
 constexpr std::string_view words_of_a_step[] = {"step", "Step", "epoch", "Epoch", "iter", "Iter"};
 constexpr std::string_view words_of_a_summary[] = {"val",  "Val",   "test",  "Test", "best",
-                                                   "Best", "final", "Final", "100%"};
+                                                   "Best", "final", "Final", "100%", "wandb: "};
 
 constexpr Meaning traceback_starts{"traceback"};
 constexpr Meaning traceback_is_harmless{"ignored"};
@@ -51,6 +53,7 @@ constexpr Meaning process_died{"died"};
 constexpr Meaning named_signal{"signal"};  // only alone on its line, as sh prints it
 constexpr Meaning some_error{"error"};
 constexpr Meaning program_runs{"program"};
+constexpr Meaning empty_progress_bar{"bar"};
 
 constexpr Signature error_wordings[] = {
     {"Exception ignored ", traceback_is_harmless},
@@ -97,7 +100,7 @@ constexpr Signature error_wordings[] = {
     {"torch.distributed", program_runs},
     {"torch/distributed/", program_runs},
     {"import torch", program_runs},
-    {"?it/s]", program_runs},  // a progress bar of tqdm
+    {"?it/s]", empty_progress_bar},  // tqdm
     {"wandb: ", program_runs},
     {":::MLLOG", program_runs},
 };
@@ -137,6 +140,13 @@ bool starts_with_fraction(std::string_view text) {
   return digits > 0 && starts_like(text.substr(digits), ".999");
 }
 
+/// "iteration 30/ 30". Megatron prints it and its last words from different ranks, so either may come first.
+bool is_last_iteration(std::string_view text) {
+  const std::string_view count = trim(after(text, "iteration "));
+  const std::optional<int> iteration = leading_integer(count);
+  return iteration && iteration == leading_integer(trim(after(count, "/")));
+}
+
 /// "torch.distributed.DistError: ..." or "AssertionError"
 bool names_an_exception(std::string_view text) {
   const std::string_view type = leading(text, is_host_character);
@@ -148,34 +158,48 @@ bool names_an_exception(std::string_view text) {
 
 void JobCourse::add_work_phrases(PhraseFinder& finder, std::uint64_t tag) { work_table().add_phrases(finder, tag); }
 
-void JobCourse::add_error_phrases(PhraseFinder& finder, std::uint64_t tag) { error_table().add_phrases(finder, tag); }
+void JobCourse::add_error_phrases(PhraseFinder& finder, std::uint64_t tag) {
+  error_table().add_phrases(finder, tag);
+  LooseEnds::add_phrases(finder, tag);
+}
 
 const Signature* JobCourse::work_in(const Line& line) { return work_table().match(line.text); }
 
-bool JobCourse::is_start(const Signature& work) { return work.fault.id == job_starts.id; }
+bool JobCourse::is_start(const Signature& work) {
+  return work.fault.id == job_starts.id || work.fault.id == job_is_launched.id;
+}
 
 void JobCourse::read_work(const Signature& work, const Line& line) {
   const std::string_view event = work.fault.id;
-  if (event == job_starts.id) {
-    if (last_start_ > 0 && last_work_ > last_start_ && !has_finished() && finish_ == 0) note_restart(line);
+  if (is_start(work)) {
+    const bool trained = last_start_ > 0 && last_work_ > last_start_;
+    const bool is_launched_again = event == job_is_launched.id && last_launch_ > 0;
+    if ((trained || is_launched_again) && !has_finished() && finish_ == 0) note_restart(line);
+    if (event == job_is_launched.id) last_launch_ = line.number;
     last_start_ = line.number;
     finish_ = 0;
   } else if (event == job_finishes.id) {
     finish_ = line.number;
+    last_launch_ = 0;
     open_communicators_ = 0;  // many programs leave theirs open
   } else if (event == job_is_stopped.id) {
     note_cancellation(line);
   } else if (event == job_works.id) {
     last_work_ = line.number;
+  } else if (event == job_takes_step.id) {
+    last_work_ = line.number;
+    if (finish_ == 0 || !is_last_iteration(line.text)) loose_ends_.note_step(line);
   } else if (starts_with_fraction(after(line.text, work.phrase))) {
     last_work_ = line.number;
+    if (finish_ > 0 && contains_any(line.text, words_of_a_summary)) return;
     // Most programs do not announce a further run, so only its steps show it.
-    if (finish_ > 0 && contains_any(line.text, words_of_a_step) && !contains_any(line.text, words_of_a_summary))
-      finish_ = 0;
+    if (finish_ > 0 && contains_any(line.text, words_of_a_step)) finish_ = 0;
+    loose_ends_.note_step(line);
   }
 }
 
-void JobCourse::note_nccl_started(const Line& line) {
+void JobCourse::note_nccl_started(std::string_view message, const Line& line) {
+  loose_ends_.note_rank_started(message, line);
   last_nccl_start_ = line.number;
   ++open_communicators_;
 }
@@ -186,10 +210,16 @@ void JobCourse::note_clean_exit(const Line& line) {
 }
 
 void JobCourse::note_new_process(const Line& line) {
-  const bool trained = last_new_process_ > 0 && last_work_ > last_new_process_;
+  const bool trained = last_work_ > last_new_process_;
   const bool raised = last_nccl_start_ > 0 && is_last_word(failed_call_) && failed_call_.number > last_nccl_start_;
   if ((trained || raised) && !has_finished()) note_restart(line);
+  if (first_new_process_ == 0) first_new_process_ = line.number;
   last_new_process_ = line.number;
+}
+
+void JobCourse::note_bootstrap(const Line& line) {
+  loose_ends_.note_new_process(has_finished());
+  note_new_process(line);
 }
 
 void JobCourse::note_restart(const Line& line) {
@@ -203,6 +233,7 @@ void JobCourse::note_own_line(const Line& line) {
       (contains_any(line.text, words_of_a_dying_process) || contains_any(line.text, words_of_a_warning)))
     return;
   last_own_line_ = line.number;
+  loose_ends_.read_own_line(line);
 }
 
 JobCourse JobCourse::further_run() const {
@@ -232,6 +263,7 @@ void JobCourse::note_own_verdict(std::int64_t line_number) {
 }
 
 void JobCourse::read_error(const Line& line) {
+  loose_ends_.read_bad_sign(line);
   const Signature* signature = error_table().match(line.text);
   if (signature == nullptr) return;
   const std::string_view event = signature->fault.id;
@@ -240,13 +272,16 @@ void JobCourse::read_error(const Line& line) {
   } else if (event == traceback_starts.id) {
     in_traceback_ = true;
     traceback_is_ignored_ = line.number <= ignored_traceback_until_;
-    if (!traceback_is_ignored_) note_failed_call(line);
+    if (traceback_is_ignored_) return;
+    note_failed_call(line);
+    loose_ends_.note_traceback(line);
   } else if (event == process_died.id) {
     note_failure(line);
   } else if (event == named_signal.id) {
     if (trim(line.text) == signature->phrase) note_failure(line);
-  } else if (event == program_runs.id) {
+  } else if (event == program_runs.id || event == empty_progress_bar.id) {
     last_sign_of_a_program_ = line.number;
+    if (event == empty_progress_bar.id) loose_ends_.note_work_begun(line);
   } else if (!read_exception(line) && !contains_any(before(line.text, signature->phrase), words_of_a_warning)) {
     if (error_.number < last_nccl_start_ && !failure_) error_ = {};
     keep_first(error_, line);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "reporting/diagnosis/diagnosis.hpp"
+#include "reporting/diagnosis/job/loose_ends.hpp"
 #include "reporting/diagnosis/ledger.hpp"
 #include "reporting/diagnosis/phrase_finder.hpp"
 #include "reporting/diagnosis/signature_table.hpp"
@@ -13,6 +14,8 @@ namespace gpuaccept::logs {
 
 /// Whether a finding is of an RDMA transfer that got no answer. A peer that has exited gives none either.
 bool is_failed_transfer(std::string_view id);
+/// Whether a finding is of an error that is returned to the program, which may catch it and try again.
+bool may_be_caught(std::string_view id);
 
 /// Follows one run of the job that printed an input: when it worked, what went wrong first, and how it ended. Each
 /// fault of that run is then judged by what came after it.
@@ -31,17 +34,21 @@ class JobCourse {
   void read_error(const Line& line);
 
   /// NCCL opened a communicator.
-  void note_nccl_started(const Line& line);
+  void note_nccl_started(std::string_view message, const Line& line);
   /// NCCL closed one, in order or not.
   void note_nccl_closed() { open_communicators_ = std::max<std::int64_t>(0, open_communicators_ - 1); }
   /// NCCL closed one in order.
   void note_clean_exit(const Line& line);
   /// A process began to use NCCL. After a program's last words, it is one of a further job.
   void note_new_process(const Line& line);
+  /// As `note_new_process`, but surer: NCCL may also print its version much later, for a further communicator.
+  void note_bootstrap(const Line& line);
   /// The input has text that NCCL did not print, so it is more than NCCL's own log.
   void note_line_beside_nccl() { has_more_than_nccl_ = true; }
   /// The program printed a line that no reader knows.
   void note_own_line(const Line& line);
+  /// A tool or the kernel printed a line of its report.
+  void note_report() { loose_ends_.note_report(); }
   // Call these two once every line has been read. A script often runs a test before or after its training, and the
   // test's end is then not the job's.
   void note_end_of_nccl_tests(std::int64_t line_number);
@@ -100,6 +107,13 @@ class JobCourse {
   void keep_first(Mark& mark, const Line& line);
   bool read_exception(const Line& line);
   bool has_finished() const;
+  /// Whether the last program said that it was done.
+  bool ends_with_last_words() const { return finish_ > 0 && !has_further_job(); }
+  bool ends_with_test() const { return finish_ > 0 && finish_ == std::max(end_of_nccl_tests_, own_verdict_); }
+  /// Whether NCCL's own log may have been put after the output of a job that finished.
+  bool may_end_with_joined_log() const;
+  /// For a run that has finished.
+  std::string why_its_end_is_in_doubt() const;
   /// Whether the only end is a test's, and some program began after it.
   bool has_program_after_test() const;
   /// Whether a further job began after the last words of a program.
@@ -118,9 +132,12 @@ class JobCourse {
   bool is_last_word(const Mark& mark) const;
 
   Names* names_;
+  LooseEnds loose_ends_;
+  std::int64_t last_launch_ = 0;  ///< of a start that a run prints only once
   std::int64_t last_start_ = 0;
   std::int64_t last_work_ = 0;
   std::int64_t last_nccl_start_ = 0;
+  std::int64_t first_new_process_ = 0;
   std::int64_t last_new_process_ = 0;
   std::int64_t end_of_nccl_tests_ = 0;
   std::int64_t last_clean_exit_ = 0;

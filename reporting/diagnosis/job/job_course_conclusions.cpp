@@ -8,13 +8,9 @@ namespace {
 
 constexpr Meaning own_exception{"job.exception"};
 
-/// A framework may catch these and try again. Any other direct fault is excused only by the job's finishing.
-bool may_be_handled(const Meaning& fault) {
-  return fault.weight >= Weight::consequence || begins(fault.id, "cuda.") || fault.id == "ucx.error" ||
-         fault.id == own_exception.id;
-}
-
 }  // namespace
+
+bool may_be_caught(std::string_view id) { return begins(id, "cuda.") || id == "ucx.error" || id == own_exception.id; }
 
 bool is_failed_transfer(std::string_view id) {
   return id == "nccl.ib_completion_error" || id == "nccl.ofi_transfer_error" || id == "ucx.transfer_error";
@@ -27,19 +23,23 @@ bool JobCourse::was_given_up() const { return cancellation_ && !contains(cancell
 bool JobCourse::shows_a_program() const {
   // NCCL's own log has no end to show, but the output of a job has.
   const bool used_nccl = last_nccl_start_ > 0 || last_new_process_ > 0;
-  return last_sign_of_a_program_ > 0 || (used_nccl && has_more_than_nccl_);
+  return last_sign_of_a_program_ > 0 || loose_ends_.shows_a_program() || (used_nccl && has_more_than_nccl_);
 }
 
 /// Programs also close their communicators after an error, and between the phases of their work.
 bool JobCourse::has_finished() const {
   const bool left_in_order =
       open_communicators_ == 0 && last_clean_exit_ > std::max({last_training(), last_nccl_start_, last_new_process_});
-  return (finish_ > 0 && !has_further_job()) || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
+  return ends_with_last_words() || (left_in_order && !failed_call_ && !error_ && !has_direct_fault_);
 }
 
 bool JobCourse::has_program_after_test() const {
-  const bool ends_with_test = finish_ > 0 && finish_ == std::max(end_of_nccl_tests_, own_verdict_);
-  return ends_with_test && last_sign_of_a_program_ > finish_ && last_nccl_start_ < finish_;
+  return ends_with_test() && last_sign_of_a_program_ > finish_ && last_nccl_start_ < finish_;
+}
+
+bool JobCourse::may_end_with_joined_log() const {
+  const std::int64_t last_output = std::max({finish_, last_own_line_, last_sign_of_a_program_, last_failed_call_});
+  return finish_ > 0 && !ends_with_test() && !is_over() && first_new_process_ > last_output;
 }
 
 JobEnd JobCourse::end() const {
@@ -65,12 +65,18 @@ bool JobCourse::survived(const Meaning& fault, std::int64_t first_line, std::int
   if (end() == JobEnd::finished) return true;
   if (has_further_job() && last_line < finish_) return true;
   const bool is_minor = fault.weight >= Weight::consequence;
+  if (may_end_with_joined_log() && (is_minor || is_failed_transfer(fault.id))) return true;
   const bool is_of_further_job = has_further_job() && last_line > last_new_process_;
   const bool came_at_exit = finish_ > 0 && first_line > finish_ && last_nccl_start_ < finish_ && !is_of_further_job;
   if (came_at_exit && (is_minor || fault.id == "job.crashed")) return true;
+  const bool shows_further_work = loose_ends_.last_step() > finish_ || loose_ends_.has_open_work_after(finish_);
+  if (came_at_exit && is_failed_transfer(fault.id) && !shows_further_work) return true;
   if (failure_) return false;
   if (cancellation_ && first_line > cancellation_.number) return is_minor || is_failed_transfer(fault.id);
-  if (last_line < std::max(last_work_, finish_)) return may_be_handled(fault);
+  // Where a job's two streams were joined, an error that it caught follows its last words.
+  if (came_at_exit && !ends_with_test() && may_be_caught(fault.id) && !shows_further_work) return true;
+  // Any other direct fault is excused only by the job's finishing.
+  if (last_line < std::max(last_work_, finish_)) return is_minor || may_be_caught(fault.id);
   if (was_given_up()) return false;
   // Where a job's two streams were joined, its start follows its cancellation, and what the kill caused follows that.
   if (is_minor && earlier_end_ == JobEnd::cancelled && end() == JobEnd::unknown) return true;
@@ -96,6 +102,18 @@ std::string JobCourse::why_unfinished(bool needs_an_end) const {
   return fmt::format("a further run starts on line {}, and it does not show how the one before that ended", restart_);
 }
 
+std::string JobCourse::why_its_end_is_in_doubt() const {
+  if (has_program_after_test()) return "a program follows its test, and it does not show how that program ended";
+  const std::int64_t last_output = std::max(last_own_line_, last_sign_of_a_program_);
+  const bool has_only_closed_nccl = !ends_with_last_words();
+  // A further run that follows the last words may end by closing its communicators.
+  const bool closed_nccl_last = has_only_closed_nccl || (open_communicators_ == 0 && last_nccl_start_ > finish_);
+  const std::int64_t ending = closed_nccl_last ? std::max(finish_, last_clean_exit_) : finish_;
+  std::string why = loose_ends_.why_in_doubt({ending, std::max(end_of_nccl_tests_, own_verdict_), last_work_});
+  if (!why.empty() || !has_only_closed_nccl || last_output < ending) return why;
+  return fmt::format("it goes on after NCCL closed on line {}, and does not show how it ended", ending);
+}
+
 std::string JobCourse::why_this_run_is_unfinished(bool needs_an_end) const {
   const auto quoted = [](const Mark& mark) { return fmt::format("line {}: {}", mark.number, mark.text); };
   const Mark& cause = first_error();
@@ -108,8 +126,8 @@ std::string JobCourse::why_this_run_is_unfinished(bool needs_an_end) const {
     case JobEnd::cancelled:
       return "the job was cancelled; " + quoted(cancellation_);
     case JobEnd::finished:
-      if (has_program_after_test()) return "a program follows its test, and it does not show how that program ended";
-      return has_open_error ? "an error follows the end of the job's work; " + quoted(error_) : "";
+      if (has_open_error) return "an error follows the end of the job's work; " + quoted(error_);
+      return why_its_end_is_in_doubt();
     case JobEnd::unknown:
       break;
   }

@@ -125,10 +125,10 @@ void JobLogReader::read_message(std::string_view source, std::string_view text, 
     if (NcclJob::is_telling(message)) {
       if (begins(message, "Bootstrap") && contains(message, "Using")) {
         output_.note_start();
-        output_.course.note_new_process(line);
+        output_.course.note_bootstrap(line);
       }
       job_.read_info(speaker_of(source, line), message, line, ledger_);
-      if (message.ends_with("- Init COMPLETE")) output_.course.note_nccl_started(line);
+      if (message.ends_with("- Init COMPLETE")) output_.course.note_nccl_started(message, line);
       if (message.ends_with("- Destroy COMPLETE")) output_.course.note_clean_exit(line);
       if (message.ends_with("- Abort COMPLETE")) output_.course.note_nccl_closed();
     } else if (!begins(after(source, " "), "[")) {
