@@ -32,12 +32,14 @@ Words trial_words(const Attempt& attempt, const Job& job) {
   if (attempt.results().training.empty()) return words;
   const Workload& work = attempt.results().training.back().workload;
   words.set("size", work.size);
-  if (work.shard != "none") return words;  // it would not fit on fewer GPUs
+  const bool is_divided = work.shard != "none" || attempt.results().training.back().expert_ranks > 1;
+  if (is_divided || work.recompute) return words;  // it would not fit a trial
   words.set("model", work.model);
   words.set("precision", work.precision);
-  words.set("batch-size", std::to_string(work.batch_size_per_gpu));
+  words.set("batch-size", std::to_string(work.batch_of_pass()));
   if (work.layers > 0) words.set("layers", std::to_string(work.layers));
   if (work.layers > 0) words.set("shard", work.shard);
+  if (!work.shape_changes.empty()) words.set("shape", work.shape_changes);
   return words;
 }
 

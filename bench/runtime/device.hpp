@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <vector>
 
 #include "bench/runtime/drill.hpp"
 #include "collectives/communicator.hpp"
@@ -9,16 +11,27 @@
 
 namespace gpuaccept::runtime {
 
-/// Runs a step's collectives on the communicator of its data-parallel group.
-models::Communicate communicate_by(collectives::Communicator& link);
+/// Makes a communicator over some of the ranks. Every rank of the job calls it together, each with its own group, so
+/// disjoint groups are made at once. Null for a rank that sits out.
+using Connect = std::function<std::unique_ptr<collectives::Communicator>(const collectives::Group&)>;
+
+/// A rank's communicators with some of the ranks that it trains with.
+using GroupLinks = std::map<models::RankGroup, std::unique_ptr<collectives::Communicator>>;
+
+/// One for each of the step's smaller groups. `team` is all the ranks that train with `rank`. Every rank of the job
+/// calls this together. One whose team is too small for the step sits out, and gets none.
+GroupLinks connect_groups(const Connect& connect, const models::ProgramSpec& spec, const collectives::Group& team,
+                          int rank);
+
+/// Runs each of a step's collectives on the communicator of its group. Both arguments must outlive the result.
+models::Communicate communicate_by(collectives::Communicator& team, const GroupLinks* smaller_groups = nullptr);
 
 /// What one rank computes and communicates with.
 struct Device {
   std::unique_ptr<models::Backend> backend;
-  std::unique_ptr<collectives::Communicator> communicator;
-  /// A further communicator, over some of the ranks. Every rank of the job calls it together, each with its own group,
-  /// so disjoint groups are made at once. Null for a rank that sits out.
-  std::function<std::unique_ptr<collectives::Communicator>(const collectives::Group&)> connect;
+  std::unique_ptr<collectives::Communicator> communicator;  ///< with all the ranks that it works with
+  GroupLinks group_links;                                   ///< while it trains a step that has smaller groups
+  Connect connect;
   /// A second back end on the same device that is deterministic, and fuses no epilogue.
   std::function<std::unique_ptr<models::Backend>()> make_plain_backend;
   /// One that is deterministic, and otherwise as fast as `backend`. Empty where that one is deterministic itself.
@@ -34,7 +47,7 @@ struct Device {
 
   /// This rank's share of the free memory. Every rank calls this together, so that none is allocating or freeing.
   models::Index own_free_bytes(Job& job) const;
-  models::Communicate communicate() const { return communicate_by(*communicator); }
+  models::Communicate communicate() const { return communicate_by(*communicator, &group_links); }
 
   /// Returns when the event has happened. Throws if the device or a queued collective has failed.
   void wait_for(models::Event& event) const;

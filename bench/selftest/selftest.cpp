@@ -125,10 +125,12 @@ void require_working_build(runtime::Job& job, const runtime::Device& device, con
                            const models::ProgramSpec& spec) {
   Checker checker(job, device, capabilities);
   for (const OpCase& op_case : models::op_cases()) {
-    if (op_case.short_form_for == "*" || op_case.short_form_for == spec.model.name) {
+    const std::string& wanted_by = op_case.short_form_for;
+    const bool is_of_model = !wanted_by.empty() && (wanted_by == spec.model.name || wanted_by == spec.model.built_on);
+    if (wanted_by == "*" || is_of_model) {
       checker.check_op(op_case, spec.precision == Precision::fp8 ? Precision::bf16 : spec.precision);
     }
-    if (op_case.short_form_for == name_of(spec.precision)) checker.check_op(op_case, spec.precision);
+    if (wanted_by == name_of(spec.precision)) checker.check_op(op_case, spec.precision);
   }
   checker.check_model(spec.model, spec.precision, false);
   const auto failure = std::ranges::find(checker.items, Item::Outcome::failed, &Item::outcome);

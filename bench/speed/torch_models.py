@@ -4,12 +4,15 @@ The benchmark races these, and the tests' reference values are made from them. S
 fastest in PyTorch, and is known to compute what gpuaccept does.
 """
 
+import math
 import re
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+Sizes = dict[str, int]  # by the names that --shape takes
 
 
 def convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
@@ -120,35 +123,91 @@ def turned(heads: Tensor, turns: Tensor) -> Tensor:
     return torch.stack([first * cosine - second * sine, first * sine + second * cosine], -1).flatten(3).type_as(heads)
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, turns: Tensor) -> Tensor:
+    """Each of the three is [batch, position, head, width]."""
+    parts = (part.transpose(1, 2) for part in (turned(query, turns), turned(key, turns), value))
+    return functional.scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(2)
+
+
 class LlamaLayer(nn.Module):
-    def __init__(self, width: int, heads: int, kv_heads: int, hidden: int) -> None:
+    def __init__(self, sizes: Sizes, head_width: int) -> None:
         super().__init__()
-        self.heads = [heads, kv_heads, kv_heads]
+        width, hidden = sizes["width"], sizes["hidden"]
+        self.heads = [sizes["heads"], sizes["kv_heads"], sizes["kv_heads"]]
         self.norm1, self.norm2 = nn.RMSNorm(width, eps=1e-5), nn.RMSNorm(width, eps=1e-5)
-        self.qkv = nn.Linear(width, sum(self.heads) * width // heads, bias=False)
+        self.qkv = nn.Linear(width, sum(self.heads) * head_width, bias=False)
         self.project = nn.Linear(width, width, bias=False)
         self.expand, self.contract = nn.Linear(width, 2 * hidden, bias=False), nn.Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor, turns: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm1(x)).unflatten(-1, (sum(self.heads), -1)).split(self.heads, 2)
-        parts = (part.transpose(1, 2) for part in (turned(query, turns), turned(key, turns), value))
-        attended = functional.scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True)
-        x = x + self.project(attended.transpose(1, 2).flatten(2))
+        x = x + self.project(attend(query, key, value, turns))
         gate, up = self.expand(self.norm2(x)).chunk(2, -1)
         return x + self.contract(functional.silu(gate) * up)
 
 
-class Llama(nn.Module):
-    """Takes tokens of [batch, position] to logits of [batch x position, classes]."""
+class ExpertLinear(nn.Module):
+    """Takes [expert, row, inputs] to [expert, row, outputs]."""
 
-    def __init__(self, classes: int, tiny: bool, seq_length: int, layers: int) -> None:
+    def __init__(self, experts: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        width, heads, kv_heads, hidden = (32, 4, 2, 48) if tiny else (4096, 32, 8, 14336)
+        self.weight = nn.Parameter(torch.empty(experts, outputs, inputs).uniform_(-1, 1) / inputs**0.5)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.bmm(self.weight, rows.mT).mT  # this way round, the weight's gradient needs no transposing copy
+
+
+class QwenLayer(nn.Module):
+    """Each expert has a fixed number of rows, so torch.compile sees no size that depends on the data."""
+
+    def __init__(self, sizes: Sizes, head_width: int) -> None:
+        super().__init__()
+        width, hidden, self.experts, self.top_k = (sizes[name] for name in ("width", "hidden", "experts", "top_k"))
+        self.heads = [sizes["heads"], sizes["kv_heads"], sizes["kv_heads"]]
+        self.norm1, self.norm2 = nn.RMSNorm(width, eps=1e-5), nn.RMSNorm(width, eps=1e-5)
+        self.query_norm, self.key_norm = nn.RMSNorm(head_width, eps=1e-5), nn.RMSNorm(head_width, eps=1e-5)
+        self.qkv = nn.Linear(width, sum(self.heads) * head_width, bias=False)
+        self.project = nn.Linear(sizes["heads"] * head_width, width, bias=False)
+        self.router = nn.Linear(width, self.experts, bias=False)
+        self.expand = ExpertLinear(self.experts, width, 2 * hidden)
+        self.contract = ExpertLinear(self.experts, hidden, width)
+
+    def mixture(self, tokens: Tensor) -> Tensor:
+        """Of [token, width]. An expert that is full drops the later tokens."""
+        capacity = 16 * math.ceil(min(len(tokens), 9 * len(tokens) * self.top_k / (8 * self.experts)) / 16)
+        shares, chosen = self.router(tokens).softmax(-1).topk(self.top_k)
+        shares = shares / shares.sum(-1, keepdim=True)
+        loads = torch.zeros(len(tokens), self.experts, dtype=torch.int64, device=tokens.device).scatter_(1, chosen, 1)
+        places = loads.cumsum(0).gather(1, chosen) - 1
+        spare_row = self.experts * capacity  # where dropped choices go
+        row_of_choice = torch.where(places < capacity, chosen * capacity + places, spare_row).flatten()
+        choice_numbers = torch.arange(len(row_of_choice), device=tokens.device)
+        token_of_row = chosen.new_zeros(spare_row + 1).scatter_(0, row_of_choice, choice_numbers // self.top_k)[:-1]
+        share_of_row = shares.new_zeros(spare_row + 1).scatter(0, row_of_choice, shares.flatten())[:-1]
+
+        gate, up = self.expand(tokens.index_select(0, token_of_row).unflatten(0, (self.experts, -1))).chunk(2, -1)
+        results = self.contract(functional.silu(gate) * up).flatten(0, 1) * share_of_row[:, None]
+        return results.new_zeros(tokens.shape).index_add_(0, token_of_row, results)
+
+    def forward(self, x: Tensor, turns: Tensor) -> Tensor:
+        query, key, value = self.qkv(self.norm1(x)).unflatten(-1, (sum(self.heads), -1)).split(self.heads, 2)
+        x = x + self.project(attend(self.query_norm(query), self.key_norm(key), value, turns))
+        by_position = self.norm2(x).transpose(0, 1)  # the order in which gpuaccept's experts take their tokens
+        return x + self.mixture(by_position.flatten(0, 1)).view_as(by_position).transpose(0, 1)
+
+
+class Decoder(nn.Module):
+    """Llama, or with experts Qwen3. Takes tokens of [batch, position] to logits of [batch x position, classes]."""
+
+    def __init__(self, classes: int, tiny: bool, seq_length: int, sizes: Sizes) -> None:
+        super().__init__()
+        width, has_experts = sizes["width"], "experts" in sizes
+        head_width = (16 if tiny else 128) if has_experts else width // sizes["heads"]
         self.embedding = nn.Embedding(classes, width)
-        frequencies = 500000 ** (-torch.arange(0, width // heads, 2) / (width // heads))
+        frequencies = 500000 ** (-torch.arange(0, head_width, 2) / head_width)
         angles = torch.arange(seq_length)[:, None, None] * frequencies
         self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()]))
-        self.layers = [LlamaLayer(width, heads, kv_heads, hidden) for _ in range(layers)]
+        self.layers = [(QwenLayer if has_experts else LlamaLayer)(sizes, head_width) for _ in range(sizes["layers"])]
         for number, layer in enumerate(self.layers):
             self.add_module(f"layer{number}", layer)
         self.norm, self.head = nn.RMSNorm(width, eps=1e-5), nn.Linear(width, classes, bias=False)
@@ -168,19 +227,19 @@ def named_parameters(net: nn.Module) -> Iterator[tuple[str, Tensor]]:
         yield name, tensor
 
 
-def build(model: str, classes: int, tiny: bool, seq_length: int, layers: int) -> nn.Module:
+def build(model: str, classes: int, tiny: bool, seq_length: int, sizes: Sizes) -> nn.Module:
     if model == "resnet50":
         return ResNet(classes, tiny)
     if model == "transformer":
         return Transformer(classes, tiny, seq_length)
     if model == "lstm":
         return Lstm(classes, tiny)
-    if model == "llama":
-        return Llama(classes, tiny, seq_length, layers)
+    if model in ("llama", "llama-70b", "qwen3-30b"):
+        return Decoder(classes, tiny, seq_length, sizes)
     raise ValueError(f"{model} is not defined in PyTorch")
 
 
 def optimiser_for(net: nn.Module, adamw_rate: float = 3e-4) -> torch.optim.Optimizer:
-    if isinstance(net, Llama):
+    if isinstance(net, Decoder):
         return torch.optim.AdamW(net.parameters(), lr=adamw_rate, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
     return torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9, fused=True)

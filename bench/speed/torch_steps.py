@@ -22,7 +22,9 @@ def make_step(shape: argparse.Namespace, compile_mode: str | None) -> tuple[Call
     device, batch, classes = torch.device(shape.device), shape.batch_size_per_gpu, shape.num_classes
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = shape.precision != "fp32"
-    net = torch_models.build(shape.model, classes, shape.size == "tiny", shape.seq_length, shape.layers)
+    if shape.accumulate > 1 or shape.recompute:
+        sys.exit("PyTorch's side has neither --accumulate nor --recompute")
+    net = torch_models.build(shape.model, classes, shape.size == "tiny", shape.seq_length, shape.shape)
     net = net.to(device, memory_format=torch.channels_last)
     optimiser = torch_models.optimiser_for(net)
     scaler = torch.amp.GradScaler(device.type, enabled=shape.precision == "fp16")

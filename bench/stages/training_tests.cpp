@@ -58,11 +58,11 @@ class TrainingRun {
       job.on_each_rank([&] { other_backend_ = device.make_deterministic_backend(); });
     swap_backends();
     for (const TimedTest& test : tests) {
-      const int nccl_sms = connect_groups(test);  // first, so that the memory budget sees what NCCL has taken
-      // The size of a shard depends on that of the group.
-      if (!trainer_ || workload.is_sharded()) {
+      const training::ResolvedWorkload own = test.teams.share_of(workload, job.rank());
+      const int nccl_sms = connect_groups(test, own.spec);  // first, so that the memory budget sees what NCCL has taken
+      if (!trainer_ || workload.is_divided()) {
         trainer_.emplace(job, device, session_.recorder().live_steps());
-        trainer_->set_up(test.teams.share_of(workload, job.rank()), session_.memory_budget());
+        trainer_->set_up(own, session_.memory_budget());
       }
       if (&test == &tests.front()) trainer_->check_tuning(session_.results());
       run_test(*trainer_, test, nccl_sms);
@@ -90,7 +90,7 @@ class TrainingRun {
       if (workload.record.checked && device.make_deterministic_backend)
         job.on_each_rank([&] { other_backend_ = device.make_deterministic_backend(); });
       swap_backends();
-      nccl_sms = connect_groups(test);
+      nccl_sms = connect_groups(test, own.spec);
       trainer_.emplace(job, device, session_.recorder().live_steps());
       trainer_->set_up(own, session_.memory_budget());
     } catch (const runtime::AgreedError& error) {
@@ -98,22 +98,28 @@ class TrainingRun {
     }
     if (trainer_ && !obstacle) run_test(*trainer_, test, nccl_sms);
     trainer_.reset();
+    session_.device().group_links.clear();
     swap_communicators();
     swap_backends();
     return obstacle;
   }
 
  private:
-  /// Gives the device a communicator for this test, unless the whole job's will do. Returns its limit on SMs.
-  int connect_groups(const TimedTest& test) {
+  /// Gives the device a communicator for this test, unless the whole job's will do, and one for each of the step's
+  /// smaller groups. Returns their limit on SMs.
+  int connect_groups(const TimedTest& test, const models::ProgramSpec& spec) {
     runtime::Job& job = session_.job();
     const int nccl_sms =
         session_.own().has_gpu() ? training::nccl_sm_limit(job, test.teams.groups, test.timing.nccl_sms) : 0;
-    const std::vector<int> own = test.teams.group_of(job.rank());
-    if (std::ssize(own) < job.size() || nccl_sms > 0) {
+    const collectives::Group own{.ranks = test.teams.group_of(job.rank()), .most_sms = nccl_sms};
+    if (std::ssize(own.ranks) < job.size() || nccl_sms > 0) {
       const runtime::Progress progress(job, "connecting the groups");
-      set_aside_ = session_.device().connect({.ranks = own, .most_sms = nccl_sms});
+      set_aside_ = session_.device().connect(own);
       swap_communicators();
+    }
+    if (!spec.smaller_groups().empty()) {
+      const runtime::Progress progress(job, "connecting the groups of experts and shards");
+      session_.device().group_links = runtime::connect_groups(session_.device().connect, spec, own, job.rank());
     }
     return nccl_sms;
   }
@@ -171,6 +177,7 @@ class TrainingRun {
     trainer.measure(test.teams, test.timing, session_.results());
     if (is_judged_) probes::recheck_solo_steps(job, trainer, session_.recorder().criteria(), session_.results());
     if (test.timing.profile) trainer.profile(session_.results());
+    session_.device().group_links.clear();
     swap_communicators();
     set_aside_.reset();
     job.activity().with([](RunProgress& now) { now.test.clear(); });

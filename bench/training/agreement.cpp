@@ -1,6 +1,7 @@
 #include "bench/training/agreement.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include <fmt/format.h>
 
@@ -36,6 +37,14 @@ void agree_on_attention(runtime::Job& job, models::Backend& backend, ResolvedWor
     }
   }
   workload.record.attention = workload.spec.fused_attention ? "flash" : "unfused";
+}
+
+/// A rank whose collectives came in another order would hang them all, and look like a faulty one.
+void require_same_collectives(runtime::Job& job, const models::Program& program) {
+  const std::uint64_t own = models::order_of_collectives(program);
+  const std::uint64_t of_rank_0 = runtime::broadcast(job.control(), own);
+  if (job.control().largest(own == of_rank_0 ? 0 : 1) == 0) return;
+  job.on_each_rank([] { throw std::logic_error("the step's schedule is unsafe: the ranks' collectives differ"); });
 }
 
 }  // namespace
@@ -74,6 +83,7 @@ void plan_step(runtime::Job& job, const runtime::Device& device, ResolvedWorkloa
     executor.emplace(*device.backend, models::build_program(workload.spec));
     executor->prepare();
   });
+  require_same_collectives(job, executor->program());
   tune_once_per_kind(job, *device.backend, device.kind, [&] {
     const double deadline = job.seconds() + most_tuning_seconds;
     executor->tune([&] {

@@ -37,7 +37,7 @@ StepChecker::StepChecker(runtime::Job& job, const runtime::Device& device, model
       executor_(executor),
       workload_(workload),
       own_group_(std::move(own_group)),
-      electorate_(groups, job.control().all_gather(device.kind), workload.spec.shards > 1),
+      electorate_(groups, job.control().all_gather(device.kind), workload.spec.shards.parts > 1),
       log_(device.backend->allocate_staging((most_segment_steps + 1) * checks_bytes)),
       seed_(workload.spec.seed) {}
 

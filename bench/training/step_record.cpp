@@ -56,6 +56,8 @@ bool record_segment(Results& results, std::vector<SegmentReport> by_rank, std::i
     const SegmentReport& own = by_rank[test.ranks[place]];
     const SegmentReport& first_of_group = by_rank[test.ranks[place - place % test.world_size()]];
     wrong = wrong || own.summary.first_bad_loss || own.weights_digest != first_of_group.weights_digest;
+    test.routed_choices += own.routed_choices;
+    test.dropped_choices += own.dropped_choices;
   }
   const auto finished = transformed(by_rank, [](SegmentReport& report) { return std::move(report.steps); });
   if (!test.summarised) {

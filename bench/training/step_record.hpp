@@ -16,9 +16,12 @@ struct SegmentReport {
   LiveSegment::Finished steps;
   analysis::SegmentSummary summary;
   std::uint64_t weights_digest = 0;
+  double routed_choices = 0;  ///< see TrainingTest
+  double dropped_choices = 0;
 
   static constexpr void fields(auto& field) {
-    field.others(&SegmentReport::steps, &SegmentReport::summary, &SegmentReport::weights_digest);
+    field.others(&SegmentReport::steps, &SegmentReport::summary, &SegmentReport::weights_digest,
+                 &SegmentReport::routed_choices, &SegmentReport::dropped_choices);
   }
 };
 

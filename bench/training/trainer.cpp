@@ -9,7 +9,6 @@
 #include "bench/training/agreement.hpp"
 #include "bench/training/op_profiler.hpp"
 #include "bench/training/step_record.hpp"
-#include "models/plan/cost.hpp"
 #include "models/verify/checks.hpp"
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/results/results.hpp"
@@ -105,8 +104,8 @@ void Trainer::profile(runtime::SharedResults& results) {
 }
 
 models::Communicate Trainer::communicate() const {
-  return std::ssize(teams_.group_of(job_.rank())) < workload_.spec.shards ? models::Communicate{}
-                                                                          : device_.communicate();
+  return std::ssize(teams_.group_of(job_.rank())) < workload_.spec.ranks() ? models::Communicate{}
+                                                                           : device_.communicate();
 }
 
 std::uint64_t Trainer::weights_checksum() {
@@ -194,7 +193,10 @@ TrainingTest Trainer::empty_test() const {
                     .workload = workload_.record,
                     .backend = device_.communicator->name(),
                     .parameters = executor_->program().parameter_count(),
-                    .flops_per_step = static_cast<double>(models::count_cost(executor_->program()).total.flops)};
+                    .flops_per_step = static_cast<double>(executor_->program().model_flops()),
+                    .shape = shape_text(workload_.spec.shape.sizes),
+                    .expert_ranks = workload_.spec.experts.parts,
+                    .shard_ranks = workload_.spec.shards.parts};
   test.nccl_sms = teams_.nccl_sms;
   test.ranks = teams_.ranks();
   test.groups = static_cast<int>(teams_.groups.size());
@@ -232,10 +234,17 @@ double Trainer::run_segment(const LiveSegment::Place& place, std::int64_t count,
     if (finished == drill_step) device_.drills.in_training();
   });
   course_.weights_digest = models::random_bits(course_.weights_digest, weights_checksum());
+  const models::Program& program = executor_->program();
+  if (workload_.spec.experts.replicas > 1) {
+    const std::uint64_t checksum = device_.backend->instruments().checksum(
+        executor_->addresses().of(program.expert_weights), program.expert_weights.count);
+    course_.experts_digest = models::random_bits(course_.experts_digest, checksum);
+  }
   const SegmentReport own{
       live_.finished(),
       analysis::summarise(transformed(samples, &StepSample::seconds), transformed(samples, &StepSample::loss)),
-      course_.weights_digest};
+      course_.weights_digest, static_cast<double>(count * program.passes * program.graph.routed_choices),
+      executor_->dropped_choices()};
   std::vector<SegmentReport> by_rank = runtime::gather(job_.control(), own);
   const bool wrong = job_.leads() && results.with([&](Results& all) {
     return record_segment(all, std::move(by_rank), count, course_.window_steps);
@@ -286,11 +295,16 @@ void Trainer::run_repeat(LiveSegment::Place place, const Timing& timing, std::in
   progress.count_steps(static_cast<double>(replicas.size()) * workload_.record.batch_size_per_gpu,
                        std::max(0, timing.repeats - place.repeat - 1), timing.seconds_after);
   place.repeat_start_seconds = job_.seconds();
-  course_.weights_digest = 0;
+  course_.weights_digest = course_.experts_digest = 0;
   course_.went_wrong = false;
   const auto compare_replicas = [&] {
     record_digests(job_, results, probe::weights, test_name(), fmt::format("group of rank {}", replicas.front()),
                    replicas.size() > 1 ? std::optional(course_.weights_digest) : std::nullopt);
+    const models::Division& experts = workload_.spec.experts;
+    if (experts.replicas == 1) return;
+    record_digests(job_, results, probe::weights, test_name(),
+                   fmt::format("experts of rank {}", replicas[experts.own_part]),
+                   replicas.size() > 1 ? std::optional(course_.experts_digest) : std::nullopt);
   };
   const bool is_long = steps > course_.segment_steps;
   const auto drill_step = static_cast<std::size_t>(std::min({(steps + 1) / 2, default_steps, course_.segment_steps}));

@@ -55,8 +55,8 @@ class Trainer {
   void check_tuning(runtime::SharedResults& results);
 
   /// Warm-up, the solo phase, then the repeats. Rank 0 adds a test to `results`, and fills it in as it goes.
-  /// Unless the workload is sharded, it may be called again with other teams. The device's communicator must be that of
-  /// this rank's group.
+  /// Unless the workload is divided, it may be called again with other teams. The device's communicators must be those
+  /// of this rank's group.
   void measure(Teams teams, const Timing& timing, runtime::SharedResults& results);
 
   /// After `measure`: times each op in further steps, and rank 0 adds that to the test.
@@ -75,7 +75,7 @@ class Trainer {
   /// Of the weights that should be the same on every rank of a group: those that it keeps, those that it gathers,
   /// and their FP8 scales.
   std::uint64_t weights_checksum();
-  /// Empty for a rank that holds a shard and has no group.
+  /// Empty for a rank that holds a part of the model and has no group.
   models::Communicate communicate() const;
   /// Returns how many steps each repeat will have; by the clock, how many it should take.
   std::int64_t warm_up(const Timing& timing);
@@ -114,6 +114,7 @@ class Trainer {
     int slowdowns = 0;
     // Of the present repeat.
     std::uint64_t weights_digest = 0;  ///< of every segment's last weights, which the next one discards
+    std::uint64_t experts_digest = 0;  ///< the same of its own experts, if other ranks have them too
     bool went_wrong = false;
   };
   Course course_;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
+#include <numeric>
 
 #include <fmt/format.h>
 
 #include "reporting/criteria/hardware.hpp"
 #include "reporting/text/input_error.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::training {
@@ -15,10 +18,11 @@ namespace {
 using models::Index;
 
 /// The largest value of one of the shape's sizes with which the step fits; 0 if there is none.
-Index largest_that_fits(models::ProgramSpec spec, Index models::ModelShape::*size, Index allowed_bytes) {
+Index largest_that_fits(models::ProgramSpec spec, const std::function<Index&(models::ModelShape&)>& size_in,
+                        Index allowed_bytes) {
   Index fits = 0;
-  for (Index too_large = spec.shape.*size; too_large - fits > 1;) {
-    const Index middle = spec.shape.*size = (fits + too_large) / 2;
+  for (Index too_large = size_in(spec.shape); too_large - fits > 1;) {
+    const Index middle = size_in(spec.shape) = (fits + too_large) / 2;
     // FP8 takes only whole tiles of tokens.
     const bool legal =
         spec.precision != models::Precision::fp8 || spec.shape.batch * spec.shape.seq_length % models::fp8_tile == 0;
@@ -27,23 +31,44 @@ Index largest_that_fits(models::ProgramSpec spec, Index models::ModelShape::*siz
   return fits;
 }
 
+/// `asked` is 0 for as many as can be.
+models::Division division_among(std::size_t ranks, std::size_t position, Index asked) {
+  const auto parts = static_cast<int>(std::gcd(static_cast<Index>(ranks), asked));
+  if (parts == 1) return {};
+  return {parts, static_cast<int>(position) % parts, static_cast<int>(ranks) / parts};
+}
+
+/// The fewest ranks, of twice as many shards or more, among which the step fits; 0 if there are none.
+int ranks_that_fit(models::ProgramSpec spec, Index allowed_bytes) {
+  constexpr int most_ranks = 1024;
+  if (!spec.model.sharded_by_default) return 0;
+  for (int ranks = 2 * spec.shards.parts; ranks <= most_ranks; ranks *= 2) {
+    spec.shards = {ranks};
+    if (spec.shape.experts() > 0) spec.experts = division_among(ranks, 0, spec.shape.experts());
+    if (needed_bytes(spec) <= allowed_bytes) return ranks;
+  }
+  return 0;
+}
+
 std::string what_would_fit(models::ProgramSpec spec, Index allowed_bytes) {
   std::vector<std::string> remedies;
-  for (const auto& [flag, size] :
-       {std::pair{"--batch-size", &models::ModelShape::batch}, {"--layers", &models::ModelShape::layers}}) {
-    if (const Index fits = largest_that_fits(spec, size, allowed_bytes))
+  models::ProgramSpec recomputed = spec;
+  recomputed.recompute = true;
+  if (spec.model.has_sizes() && !spec.recompute && needed_bytes(recomputed) <= allowed_bytes)
+    remedies.emplace_back("--recompute");
+  const auto suggest = [&](const char* flag, const auto& size_in) {
+    if (const Index fits = largest_that_fits(spec, size_in, allowed_bytes))
       remedies.push_back(fmt::format("{} {}", flag, fits));
-  }
-  models::ProgramSpec wider = spec;
-  for (wider.shards = 2 * spec.shards;
-       spec.model.sharded_by_default && spec.bucket_type == models::DType::f32 && wider.shards <= 1024;
-       wider.shards *= 2) {
-    if (needed_bytes(wider) > allowed_bytes) continue;
-    remedies.push_back(fmt::format("--shard full on {} ranks", wider.shards));
-    break;
+  };
+  suggest("--batch-size", [](models::ModelShape& shape) -> Index& { return shape.batch; });
+  if (spec.model.has_sizes())
+    suggest("--layers", [](models::ModelShape& shape) -> Index& { return shape.sizes.at("layers"); });
+  if (const int ranks = ranks_that_fit(spec, allowed_bytes)) {
+    const bool has_smaller_groups = !spec.smaller_groups().empty();
+    remedies.push_back(fmt::format("--shard full on {} ranks{}", ranks, has_smaller_groups ? " in one group" : ""));
   }
   if (!remedies.empty()) return joined(remedies, ", or ") + " would fit";
-  if (spec.shape.layers > 0) return "No number of layers would fit: lower --seq-length and --num-classes too";
+  if (spec.shape.layers() > 0) return "No number of layers would fit: lower --seq-length and --num-classes too";
   spec.shape.batch = spec.precision == models::Precision::fp8 ? spec.shape.batch : 1;
   return fmt::format("No batch would fit: a batch of {} needs {}", spec.shape.batch, memory_text(needed_bytes(spec)));
 }
@@ -58,6 +83,26 @@ models::ModelShape default_shape_of(const WorkloadRequest& request, const Capabi
   shape.batch *= shape.seq_length / longest;
   shape.seq_length = longest;
   return shape;
+}
+
+models::Sizes sizes_of(const WorkloadRequest& request, const models::Sizes& defaults) {
+  models::Sizes sizes = request.sizes;
+  sizes.insert(defaults.begin(), defaults.end());
+  if (const std::string problem = models::problem_with(sizes); !problem.empty())
+    throw InputError(fmt::format("--shape does not suit {}: {}", request.model.name, problem));
+  if (request.expert_group > 0 && sizes.at("experts") % request.expert_group != 0) {
+    throw InputError(fmt::format("--expert-group {} does not divide the {} experts; try --expert-group {}",
+                                 request.expert_group, sizes.at("experts"),
+                                 models::largest_divisor_of(sizes.at("experts"), request.expert_group)));
+  }
+  return sizes;
+}
+
+/// The results have the layers apart.
+std::string changes_in(models::Sizes sizes, const models::Sizes& defaults) {
+  std::erase_if(sizes,
+                [&](const auto& size) { return size.first == "layers" || size.second == defaults.at(size.first); });
+  return shape_text(sizes);
 }
 
 }  // namespace
@@ -107,6 +152,11 @@ Capabilities capabilities_of(const std::vector<Rank>& ranks) {
   return all;
 }
 
+std::string shape_text(const models::Sizes& sizes) {
+  return joined(transformed(sizes, [](const auto& size) { return fmt::format("{}={}", size.first, size.second); }),
+                ",");
+}
+
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities) {
   const models::Model& model = request.model;
   const Precision default_precision = capabilities.offers(model.default_precision) ? model.default_precision
@@ -118,9 +168,9 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
   const models::ModelShape defaults = default_shape_of(request, capabilities, has_flash);
   const models::Index default_batch =
       std::min<models::Index>(defaults.batch, capabilities.recommended_batch.value_or(defaults.batch));
-  const models::ModelShape shape{
-      defaults.tiny, request.batch.value_or(default_batch), request.classes.value_or(defaults.classes),
-      request.seq_length.value_or(defaults.seq_length), request.layers.value_or(defaults.layers)};
+  const models::ModelShape shape{defaults.tiny, request.batch.value_or(default_batch),
+                                 request.classes.value_or(defaults.classes),
+                                 request.seq_length.value_or(defaults.seq_length), sizes_of(request, defaults.sizes)};
 
   if (precision == Precision::fp8 && !capabilities.fp8) {
     throw InputError(
@@ -136,8 +186,8 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
 
   const bool narrow_buckets = request.narrow_buckets && capabilities.gpu;
   const bool sharded = request.sharded.value_or(model.sharded_by_default);
-  if (sharded && narrow_buckets)
-    throw InputError("shards are summed in fp32, so --gradient-buckets bf16 needs --shard none");
+  if (request.shard_group > 0 && !sharded) throw InputError("--shard-group needs --shard full");
+  const int passes = request.checked ? 1 : request.accumulate;
   const double learning_rate = request.learning_rate.value_or(model.learning_rate);
 
   return {.spec = {.model = model,
@@ -148,37 +198,58 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
                    .learning_rate = static_cast<float>(learning_rate),
                    .seed = request.seed,
                    .bucket_type = narrow_buckets ? models::DType::bf16 : models::DType::f32,
+                   .passes = passes,
+                   .recompute = request.recompute,
                    .checked = request.checked},
           .record = {.model = model.name,
                      .size = shape.tiny ? "tiny" : "full",
                      .precision = std::string(name_of(precision)),
-                     .batch_size_per_gpu = static_cast<int>(shape.batch),
+                     .batch_size_per_gpu = static_cast<int>(shape.batch) * passes,
                      .seq_length = static_cast<int>(shape.seq_length),
                      .num_classes = static_cast<int>(shape.classes),
                      .default_batch_size = static_cast<int>(defaults.batch),
                      .default_shape = shape.classes == defaults.classes && shape.seq_length == defaults.seq_length &&
-                                      shape.layers == defaults.layers,
+                                      shape.sizes == defaults.sizes,
                      .default_precision = precision == default_precision,
                      .learning_rate = learning_rate,
                      .seed = request.seed,
                      .fixed_batch = request.fixed_batch,
                      .gradient_buckets = narrow_buckets ? "bf16" : "fp32",
-                     .layers = static_cast<int>(shape.layers),
+                     .layers = static_cast<int>(shape.layers()),
                      .shard = sharded ? "full" : "none",
-                     .checked = request.checked},
+                     .checked = request.checked,
+                     .shape_changes = changes_in(shape.sizes, defaults.sizes),
+                     .accumulate = passes,
+                     .recompute = request.recompute,
+                     .expert_group = request.expert_group,
+                     .shard_group = request.shard_group},
           .first_batch = request.first_batch};
 }
 
 ResolvedWorkload ResolvedWorkload::in_group(std::size_t size, std::size_t position) const {
   ResolvedWorkload own = *this;
-  if (!is_sharded()) return own;
-  own.spec.shards = static_cast<int>(size);
-  own.spec.own_shard = static_cast<int>(position);
+  if (is_sharded()) own.spec.shards = division_among(size, position, record.shard_group);
+  if (const Index experts = spec.shape.experts(); experts > 0)
+    own.spec.experts = division_among(size, position, record.expert_group > 0 ? record.expert_group : experts);
   return own;
 }
 
+void ResolvedWorkload::require_groups_in(std::size_t size) const {
+  const auto ranks = static_cast<Index>(size);
+  // Any group that would do is a divisor of `largest`.
+  const auto require = [&](const char* flag, int group, Index largest) {
+    if (group == 0 || ranks % group == 0) return;
+    throw InputError(fmt::format("{0} {1} does not divide the job's {2}; try {0} {3}", flag, group,
+                                 counted(ranks, "rank"), models::largest_divisor_of(largest, group)));
+  };
+  require("--expert-group", record.expert_group, std::gcd(ranks, spec.shape.experts()));
+  require("--shard-group", record.shard_group, ranks);
+}
+
 Index needed_bytes(const models::ProgramSpec& spec) {
-  const Index arena = models::build_program(spec).arena_bytes;
+  models::ProgramSpec brief = spec;
+  brief.passes = std::min(spec.passes, 2);  // further ones take no more memory
+  const Index arena = models::build_program(brief).arena_bytes;
   return arena + std::min(arena / 10, Index{512} << 20);
 }
 
@@ -197,10 +268,10 @@ void require_fit(const models::ProgramSpec& spec, const MemoryBudget& budget) {
           ? fmt::format(", of which --memory-fraction allows {}", memory_text(budget.allowed_bytes))
           : "";
 
-  throw InputError(fmt::format("{} at batch {}{} needs {} of memory, but {} has {} free{}. {}.", spec.model.name,
-                               spec.shape.batch, spec.shards > 1 ? fmt::format(" in {} shards", spec.shards) : "",
-                               memory_text(needed), budget.device, memory_text(budget.free_bytes), limit,
-                               what_would_fit(spec, budget.allowed_bytes)));
+  throw InputError(
+      fmt::format("{} at batch {}{} needs {} of memory, but {} has {} free{}. {}.", spec.model.name, spec.shape.batch,
+                  spec.shards.parts > 1 ? fmt::format(" in {} shards", spec.shards.parts) : "", memory_text(needed),
+                  budget.device, memory_text(budget.free_bytes), limit, what_would_fit(spec, budget.allowed_bytes)));
 }
 
 }  // namespace gpuaccept::training

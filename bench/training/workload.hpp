@@ -12,7 +12,8 @@ namespace gpuaccept::training {
 struct WorkloadRequest {
   models::Model model;
   std::optional<bool> tiny;
-  std::optional<models::Index> batch, seq_length, classes, layers;
+  std::optional<models::Index> batch, seq_length, classes;
+  models::Sizes sizes;  ///< those to change, all of which the model has
   std::optional<models::Precision> precision;
   std::optional<double> learning_rate;
   std::uint64_t seed = 0;
@@ -21,6 +22,10 @@ struct WorkloadRequest {
   std::optional<bool> sharded;
   bool checked = false;
   std::int64_t first_batch = 0;  ///< of a checked test whose batch is fixed
+  int accumulate = 1;            ///< a checked test, whose weights never change, ignores it
+  bool recompute = false;
+  int expert_group = 0;  ///< 0 for as many ranks as can be
+  int shard_group = 0;
 };
 
 /// What every one of the job's devices can do.
@@ -48,11 +53,20 @@ struct ResolvedWorkload {
   std::int64_t first_batch = 0;
 
   bool is_sharded() const { return record.shard == "full"; }
-  /// For one of the ranks that train together. It changes nothing unless the workload is sharded.
+  /// Whether the step depends on how many ranks train together.
+  bool is_divided() const { return is_sharded() || spec.shape.experts() > 0; }
+  /// For one of those ranks. If an expert group or a shard group does not divide `size`, their greatest common divisor
+  /// takes its place. So one workload serves each row of a plan, and the nodes that are left after some have failed.
   ResolvedWorkload in_group(std::size_t size, std::size_t position = 0) const;
+  /// For a job of one test. Throws InputError, with a size that would do, unless the groups are exactly as asked for.
+  void require_groups_in(std::size_t size) const;
 };
 
-/// Fills in the defaults. Throws InputError for a precision that the GPUs lack. The CPU takes only fp32.
+/// "heads=32,width=4096", as --shape takes them.
+std::string shape_text(const models::Sizes& sizes);
+
+/// Fills in the defaults. Throws InputError for a precision that the GPUs lack, and for sizes that cannot work. The CPU
+/// takes only fp32.
 ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& capabilities);
 
 /// The memory that the job's tightest rank has.

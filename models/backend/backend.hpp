@@ -61,7 +61,7 @@ class Backend {
   /// Times the op's algorithms, if it has several and they are not yet timed. This overwrites the op's outputs.
   virtual void tune(const Op& op, const Addresses& addresses) = 0;
   virtual Tuning& tuning() = 0;
-  /// Does every look-up and allocation, so that running the kernel does none.
+  /// Does every look-up and allocation, so that running the kernel does none. Of a collective it gives the stand-in.
   virtual Kernel prepare(const Op& op, const Addresses& addresses) = 0;
 
   /// The kernel must outlive its run.

@@ -1,5 +1,7 @@
 #include "models/backend/executor.hpp"
 
+#include <numeric>
+
 #include "models/backend/transfer.hpp"
 #include "models/plan/program.hpp"
 
@@ -36,7 +38,9 @@ void Executor::prepare() {
   step_kernels_.clear();
   for (const Instruction& instruction : program_.step) {
     const Op* op = std::get_if<Op>(&instruction.action);
-    step_kernels_.push_back(op == nullptr ? Kernel{} : backend_.prepare(*op, addresses_));
+    const auto* collective = instruction.op<CollectiveOp>();
+    const bool runs_alone = op != nullptr && (collective == nullptr || collective->has_stand_in());
+    step_kernels_.push_back(runs_alone ? backend_.prepare(*op, addresses_) : Kernel{});
   }
 }
 
@@ -51,15 +55,15 @@ std::vector<Launch> Executor::launches(const Communicate& communicate) const {
   for (std::size_t i = 0; i < all.size(); ++i) {
     const Instruction& instruction = program_.step[i];
     const Lane lane = instruction.lane;
-    const auto* collective = std::get_if<CollectiveOp>(&instruction.action);
+    const auto* collective = instruction.op<CollectiveOp>();
     if (const auto* signal = std::get_if<Signal>(&instruction.action)) {
       all[i] = [event = events_[signal->event].get(), lane] { event->signal(lane); };
     } else if (const auto* await = std::get_if<Await>(&instruction.action)) {
       all[i] = [event = events_[await->event].get(), lane] { event->await(lane); };
-    } else if (collective == nullptr || communicate) {
+    } else if (step_kernels_.at(i) || communicate) {
       // Shared, since a queued kernel must stay where it is however the launch is copied.
-      const auto kernel =
-          std::make_shared<Kernel>(collective == nullptr ? step_kernels_.at(i) : bind(*collective, communicate));
+      const auto kernel = std::make_shared<Kernel>(collective != nullptr && communicate ? bind(*collective, communicate)
+                                                                                        : step_kernels_[i]);
       all[i] = [this, kernel, lane] { backend_.launch(lane, *kernel); };
     }
   }
@@ -81,7 +85,7 @@ void Executor::reset(std::uint64_t data_key, bool fixed_batch, int ranks) {
   const Graph& graph = program_.graph;
   const StepState state{.data_key = data_key,
                         .batch_stride = fixed_batch ? 0U : 1U,
-                        .gradient_scale = 1 / (graph.loss_scale * static_cast<float>(ranks)),
+                        .gradient_scale = 1 / (graph.loss_scale * static_cast<float>(ranks * program_.passes)),
                         .ranks = static_cast<float>(ranks)};
   backend_.upload(addresses_.of(graph.state), &state, sizeof state);
   for (const Constant& constant : graph.constants)
@@ -97,6 +101,12 @@ void Executor::clear() {
   const Tensor arena{.buffer = 0, .count = program_.arena_bytes / size_of(DType::f32)};
   clear_kernel_ = backend_.prepare(RandomUniform{.out = arena}, {{arena_.get()}, {}});
   backend_.launch(Lane::compute, clear_kernel_);
+}
+
+double Executor::dropped_choices() {
+  if (!program_.graph.dropped_choices) return 0;
+  const std::vector<float> by_expert = read(program_.graph.dropped_choices);
+  return std::accumulate(by_expert.begin(), by_expert.end(), 0.0);
 }
 
 std::vector<float> Executor::read(const Tensor& tensor) { return read_tensor(backend_, addresses_, tensor); }

@@ -25,7 +25,7 @@ class Executor {
   /// Binds every op to the algorithm that the back end's tuning names.
   void prepare();
 
-  /// By instruction of the step. With no `communicate`, those of the collectives are empty.
+  /// By instruction of the step. With no `communicate`, those of the collectives are empty, or are their stand-ins.
   std::vector<Launch> launches(const Communicate& communicate) const;
   /// Returns a function that launches one step. With no `communicate`, the step leaves out its collectives.
   /// `after_op` is called as each op has been launched on the compute lane.
@@ -39,6 +39,8 @@ class Executor {
   /// Before a reset: zeroes all the memory, as it was at first.
   void clear();
 
+  /// How many of the tokens' choices found their expert full, since the reset.
+  double dropped_choices();
   std::vector<float> read(const Tensor& tensor);
   Backend& backend() const { return backend_; }
   const Program& program() const { return program_; }
@@ -52,7 +54,7 @@ class Executor {
   std::vector<std::unique_ptr<Event>> events_;
   Kernel clear_kernel_;
   std::vector<Kernel> reset_kernels_;
-  std::vector<Kernel> step_kernels_;  ///< by instruction; empty for those that are no op
+  std::vector<Kernel> step_kernels_;  ///< by instruction; empty for events, and for collectives without a stand-in
 };
 
 }  // namespace gpuaccept::models

@@ -45,6 +45,22 @@ Value Builder::rotary_attention(const Value& packed, Index heads, Index kv_heads
   return attend(shape, qkv);
 }
 
+Value Builder::head_norm(const std::string& name, const Value& packed, Index heads, Index kv_heads) {
+  const AttentionShape shape{packed.size, packed.batch, heads, packed.width / (heads + 2 * kv_heads), kv_heads};
+  const Parameter query = add_parameter(name + ".query_norm.weight", shape.head_width, {.centre = 1}, Storage::fp32);
+  const Parameter key = add_parameter(name + ".key_norm.weight", shape.head_width, {.centre = 1}, Storage::fp32);
+  const Value y{activations(packed.tensor.count), packed.batch, packed.size, packed.width};
+  emit(HeadNorm{shape, packed.tensor, query.working, key.working, y.tensor});
+
+  tape_.emplace_back([=, this] {
+    const Tensor dx = activations(packed.tensor.count);
+    emit(HeadNormBackward{shape, packed.tensor, query.working, key.working, take_gradient(y), dx, query.gradient,
+                          key.gradient});
+    add_gradient(packed, dx);
+  });
+  return y;
+}
+
 Value Builder::attend(const AttentionShape& shape, const Value& qkv) {
   const Index width = shape.heads * shape.head_width;
   const Value y{activations(shape.rows() * width), qkv.batch, qkv.size, width};

@@ -1,12 +1,15 @@
 #include "models/graph/builder.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
+#include "models/graph/op_traits.hpp"
+
 namespace gpuaccept::models {
 
-Builder::Builder(Precision precision, bool fused_attention)
-    : fused_attention_(fused_attention), fp8_(precision == Precision::fp8) {
+Builder::Builder(Precision precision, bool fused_attention, const Recipe& recipe)
+    : fused_attention_(fused_attention), fp8_(precision == Precision::fp8), recipe_(recipe) {
   graph_.precision = fp8_ ? Precision::bf16 : precision;
   graph_.state = graph_.add_tensor(DType::u8, sizeof(StepState), true);
 }
@@ -26,8 +29,31 @@ Tensor Builder::random_integers(Index count, Index limit, Index first) {
   return integers;
 }
 
+Value Builder::layer(const Value& x, const std::function<Value(const Value&)>& body) {
+  const std::size_t earlier_rules = tape_.size();
+  const Value y = body(x);
+  if (!recipe_.recompute) return y;
+
+  tape_.resize(earlier_rules);
+  tape_.emplace_back([=, this] {
+    const std::size_t first_op = graph_.ops.size();
+    recomputing_ = true;
+    const Value again = body(x);
+    recomputing_ = false;
+    graph_.ops.pop_back();  // nothing needs the result a second time
+    graph_.buffers[again.tensor.buffer].bytes = 0;
+    for (std::size_t op = first_op; op < graph_.ops.size(); ++op) graph_.spare_flops += traits_of(graph_.ops[op]).flops;
+    add_gradient(again, take_gradient(y));
+  });
+  return y;
+}
+
 void Builder::differentiate() {
-  for (; !tape_.empty(); tape_.pop_back()) tape_.back()();
+  while (!tape_.empty()) {
+    const std::function<void()> rule = std::move(tape_.back());
+    tape_.pop_back();  // first, since a recomputed layer's rule leaves further ones
+    rule();
+  }
   if (graph_.fp8_scales) finish_fp8();
 }
 
@@ -50,9 +76,14 @@ Tensor Builder::take_gradient(const Value& value) {
 }
 
 Parameter Builder::add_parameter(const std::string& name, Index count, InitialValues initial, Storage storage) {
+  if (recomputing_) return *std::ranges::find(graph_.parameters, name, &Parameter::name);
   const DType type = storage_type(graph_.precision);
   const bool narrow = type != DType::f32 && storage != Storage::fp32;
-  Parameter parameter{.name = name, .initial = initial, .of_norm = storage == Storage::fp32};
+  Parameter parameter{.name = name,
+                      .initial = initial,
+                      .of_norm = storage == Storage::fp32,
+                      .of_router = storage == Storage::of_router,
+                      .parts = storage == Storage::of_experts ? recipe_.expert_ranks : 1};
   parameter.master = graph_.add_tensor(DType::f32, count, true);
   parameter.working = narrow ? graph_.add_tensor(type, count, true) : parameter.master;
   parameter.gradient = graph_.add_tensor(DType::f32, count, true);

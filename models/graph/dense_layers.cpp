@@ -42,7 +42,8 @@ Value Builder::linear(const std::string& name, const Value& x, Index out_width, 
   if (fused.add && fused.relu) throw std::logic_error("a linear layer fuses a sum or a ReLU, not both");
   const Index rows = x.rows();
   const InitialValues initial{.radius = 1 / std::sqrt(static_cast<float>(x.width))};
-  const Parameter weight = add_parameter(name + ".weight", out_width * x.width, initial, Storage::narrow_weights);
+  const Parameter weight = add_parameter(name + ".weight", out_width * x.width, initial,
+                                         fused.router ? Storage::of_router : Storage::narrow_weights);
   const Parameter bias =
       fused.bias ? add_parameter(name + ".bias", out_width, initial, Storage::narrow_weights) : Parameter{};
   Value y{activations(rows * round_up(out_width, pack_width)), x.batch, x.size, out_width};
@@ -60,17 +61,7 @@ Value Builder::linear(const std::string& name, const Value& x, Index out_width, 
                        .addend = fused.add ? fused.add->tensor : Tensor{},
                        .bias = bias.working,
                        .relu_mask = y.relu_mask};
-  std::function<void(Matmul, Matmul)> emit_gradients = [this](const Matmul& for_input, const Matmul& for_weights) {
-    emit(for_input);
-    emit(for_weights);
-  };
-  if (fp8_ && fused.fp8) {
-    if ((rows | out_width | x.width) % fp8_tile != 0)
-      throw std::logic_error("an FP8 product has a side that is no multiple of 16");
-    emit_gradients = emit_in_fp8(product);
-  } else {
-    emit(product);
-  }
+  const GradientEmitter emit_gradients = emit_product(product, weight, fused.fp8 && !fused.router);
 
   tape_.emplace_back([=, this] {
     const Matrix dy{take_gradient(y), y.row_stride()};

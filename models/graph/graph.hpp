@@ -28,13 +28,17 @@ struct Parameter {
   Tensor gradient;          ///< fp32
   Tensor written_gradient;  ///< what backward writes: `gradient`, or 16 bits that are converted for its bucket
   bool of_norm = false;     ///< a few numbers, which stay in fp32
+  bool of_router = false;
+  int parts = 1;  ///< one on each rank of an expert group. The tensors are this rank's part
 
-  /// Whether a sharded step keeps all of it on every rank, because it is a mere row of numbers.
-  bool is_replicated() const { return of_norm || name.ends_with(".bias"); }
+  /// Whether a sharded step keeps all of it on every rank, because it is so small.
+  bool is_replicated() const { return of_norm || of_router || name.ends_with(".bias"); }
+  /// Whether the other ranks of an expert group hold other parts of it.
+  bool is_divided() const { return parts > 1; }
 
-  /// Without the zeros that pad the first convolution.
+  /// Of all its parts, and without the zeros that pad the first convolution.
   Index learnable_count() const {
-    return initial.padded_channels ? master.count / image_channels * (image_channels - 1) : master.count;
+    return initial.padded_channels ? master.count / image_channels * (image_channels - 1) : master.count * parts;
   }
 };
 
@@ -52,9 +56,12 @@ struct Graph {
   std::vector<Constant> constants;  ///< uploaded at each reset; running statistics start here too
   Tensor state;
   Tensor loss;
-  Tensor fp8_scales;         ///< the Fp8Scales of activations and gradients, if there are any. They are this rank's own
-  Tensor fp8_weight_scales;  ///< those of weights, which are the same on every rank of a group
+  Tensor fp8_scales;         ///< the Fp8Scales that are this rank's own: of activations, gradients and divided weights
+  Tensor fp8_weight_scales;  ///< those of the other weights, which are the same on every rank of a group
   float loss_scale = 1;
+  Tensor dropped_choices;    ///< see Route::dropped. All layers share it, and a reset clears it
+  Index routed_choices = 0;  ///< by all layers
+  Index spare_flops = 0;     ///< that the model does not ask for: of recomputed layers, and of the experts' spare rows
 
   Tensor add_tensor(DType type, Index count, bool persistent = false) {
     buffers.push_back({count * size_of(type), persistent});

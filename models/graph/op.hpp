@@ -3,6 +3,8 @@
 #include <compare>
 #include <variant>
 
+#include "models/graph/collective_op.hpp"
+#include "models/graph/expert_ops.hpp"
 #include "models/graph/random.hpp"
 #include "models/graph/step_checks.hpp"
 #include "models/graph/tensor.hpp"
@@ -279,6 +281,9 @@ struct EmbeddingBackward {
 
 // In a pass that has a `cast`, the 16-bit result is absent if nothing else reads it.
 
+/// A block of threads holds a whole row.
+inline constexpr int widest_norm = 8192;
+
 /// With no `shift` it is RMSNorm, which takes the mean to be zero.
 struct LayerNorm {
   Index rows = 0;
@@ -294,6 +299,18 @@ struct LayerNormBackward {
   Tensor x, scale, statistics, dy, dx, dscale, dshift;
   Tensor residual_dx;  ///< optional: what x's other consumer gave it, which is added to dx
   Fp8Cast cast;        ///< of dx
+};
+
+/// RMSNorm of each query and each key by itself, in rows that are laid out as Rotary::packed. Values pass unchanged.
+struct HeadNorm {
+  AttentionShape shape;  ///< its `head_width` is a power of two, from 8 to 256
+  Tensor x, query_scale, key_scale, y;
+};
+
+/// It finds each head's length again, which costs less than reading it.
+struct HeadNormBackward {
+  AttentionShape shape;
+  Tensor x, query_scale, key_scale, dy, dx, dquery_scale, dkey_scale;
 };
 
 /// y = gate x sigmoid(gate) x up.
@@ -343,6 +360,7 @@ struct CrossEntropy {
 /// A copy, into another type where gradients need it: cuDNN writes a filter's gradient only in the type of its inputs.
 struct Convert {
   Tensor from, to;
+  Tensor addend;  ///< optional, in fp32: the sum over a step's earlier batches. `to` may be either input
 };
 
 inline constexpr float sgd_momentum = 0.9F;
@@ -404,7 +422,14 @@ struct CheckedUpdate {
   Tensor sums;       ///< fp32 or bf16: those of all the ranks
   Tensor velocity, variance, weights, narrow_weights;
   Tensor checks;            ///< a StepChecks
-  bool replicated = false;  ///< every rank of the group makes this same update
+  bool replicated = false;  ///< every rank that trains with this one makes this same update
+  int groups = 1;           ///< into which those ranks are divided, each with sums of its own
+};
+
+/// total += the number of words in which the blocks of `received` differ from `expected`, which is one block.
+struct CountDifferences {
+  Tensor received, expected;
+  Tensor total;  ///< 64 bits
 };
 
 /// The arithmetic of either optimiser, which every back end shares.
@@ -439,6 +464,7 @@ using Op = std::variant<NextBatch, RandomUniform, RandomIntegers, Convolution, B
                         MaxPoolBackward, AveragePool, Matmul, Attention, AttentionBackward, CausalSoftmax,
                         CausalSoftmaxBackward, Embedding, EmbeddingBackward, LayerNorm, LayerNormBackward, LstmCell,
                         LstmCellBackward, CrossEntropy, Convert, Sgd, AdamW, Rotary, SwiGlu, SwiGluBackward, Quantise,
-                        Transpose, Rescale, SumOfRows, Checksum, CheckedUpdate, Glitch>;
+                        Transpose, Rescale, SumOfRows, Checksum, CheckedUpdate, Glitch, CountDifferences, HeadNorm,
+                        HeadNormBackward, Route, RouteBackward, Permute, Combine, CombineBackward, CollectiveOp>;
 
 }  // namespace gpuaccept::models

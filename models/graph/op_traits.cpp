@@ -146,6 +146,7 @@ OpTraits traits(const CrossEntropy& op) {
 }
 
 OpTraits traits(const Convert& op) {
+  if (op.addend) return {"accumulate gradients", {op.from, op.addend}, {op.to}};
   return {op.from.type == op.to.type ? "copy" : "convert gradients", {op.from}, {op.to}};
 }
 
@@ -168,6 +169,44 @@ OpTraits traits(const CheckedUpdate& op) {
 }
 
 OpTraits traits(const Glitch& op) { return {"drill", {op.mask, op.word}, {op.mask, op.word}}; }
+OpTraits traits(const CountDifferences& op) { return {"checksum", {op.received, op.expected, op.total}, {op.total}}; }
+
+OpTraits traits(const HeadNorm& op) { return {"head norm", {op.x, op.query_scale, op.key_scale}, {op.y}}; }
+
+OpTraits traits(const HeadNormBackward& op) {
+  return {"head norm, backward",
+          {op.x, op.query_scale, op.key_scale, op.dy},
+          {op.dx, op.dquery_scale, op.dkey_scale},
+          0,
+          2};
+}
+
+OpTraits traits(const Route& op) {
+  const Routes& to = op.routes;
+  return {"route", {op.logits, op.dropped}, {to.experts, to.weights, to.rows, to.choices, op.dropped}, 0, 2};
+}
+
+OpTraits traits(const RouteBackward& op) {
+  return {"route, backward", {op.routes.experts, op.routes.weights, op.routes.rows, op.dweights}, {op.dlogits}};
+}
+
+// A token's row is counted once, though each of its choices reads it: all the tokens fit in the cache.
+OpTraits traits(const Permute& op) { return {"permute", {op.x, op.routes.choices}, {op.y}}; }
+
+OpTraits traits(const Combine& op) {
+  if (!op.weighted) return {"permute, backward", {op.x, op.routes.rows, op.addend}, {op.y}};
+  return {"combine", {op.x, op.routes.rows, op.routes.weights, op.addend}, {op.y}};
+}
+
+OpTraits traits(const CombineBackward& op) {
+  return {"combine, backward", {op.x, op.dy, op.routes.choices, op.routes.weights}, {op.dx, op.dweights}};
+}
+
+OpTraits traits(const CollectiveOp& op) {
+  constexpr std::string_view kinds[] = {"all-reduce", "all-gather", "reduce-scatter", "all-reduce of maxima",
+                                        "all-to-all"};
+  return {kinds[static_cast<int>(op.kind)], {op.from}, {op.to}};
+}
 
 }  // namespace
 

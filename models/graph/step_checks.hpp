@@ -14,7 +14,7 @@ struct StepChecks {
   std::uint64_t state_read = 0;     ///< the weights and the optimiser's state, as the update found them
   std::uint64_t state_written = 0;  ///< the same as it left them, which is what the next step must find
   std::uint64_t replica = 0;        ///< the all-reduced sums and the weights that they lead to, which replicas share
-  std::uint64_t wrong_sums = 0;     ///< how many sums are not what equal gradients must add up to
+  std::uint64_t wrong_sums = 0;     ///< how many sums, or words of an all-to-all, are not what equal ranks must give
 };
 
 /// The factor is odd, so a change to any one word changes the sum. This costs two instructions for a word, where

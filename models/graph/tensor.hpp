@@ -90,6 +90,10 @@ struct Tensor {
   Tensor slice(Index skipped, Index taken) const {
     return *this ? Tensor{buffer, type, taken, first + skipped} : Tensor{};
   }
+  /// The same bytes, for work that only moves or compares them.
+  Tensor as_words() const {
+    return {buffer, DType::f32, bytes() / size_of(DType::f32), first_byte() / size_of(DType::f32)};
+  }
 };
 
 }  // namespace gpuaccept::models

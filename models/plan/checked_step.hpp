@@ -6,8 +6,8 @@ namespace gpuaccept::models {
 
 /// Turns a scheduled step into one that fills `program.checks`, and that depends on no step before it: the weights and
 /// the FP8 scales stay as the reset left them. So any one step can be replayed, in whatever order the collectives
-/// summed. `own_shard` is this rank's place in its reduce-scatters.
-void add_step_checks(Program& program, int own_shard);
+/// summed.
+void add_step_checks(Program& program, const ProgramSpec& spec);
 
 /// Ends the reset with the checksum that the first update must find. The optimiser's state is zero, and adds nothing.
 void add_reset_checks(Program& program, const Tensor& narrow_weights);

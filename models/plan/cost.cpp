@@ -12,6 +12,8 @@ struct RingProtocol {
   double payload_share;  ///< the rest of the bytes are flags
 };
 constexpr RingProtocol ring_protocols[] = {{6.6, 0.6, 2.7, 0.5}, {14, 1.9, 4, 120.0 / 128}, {8.4, 3.4, 14, 1}};
+/// All blocks travel at once, so it is that of the last protocol over one hop of the network.
+constexpr double all_to_all_latency_seconds = (8.4 + 14) / 1e6;
 
 double replayed_seconds(const Program& program, const Peaks& peaks, const Cluster& cluster) {
   std::array<double, 2> lane_seconds{};
@@ -22,13 +24,30 @@ double replayed_seconds(const Program& program, const Peaks& peaks, const Cluste
       event_seconds[signal->event] = now;
     } else if (const auto* await = std::get_if<Await>(&instruction.action)) {
       now = std::max(now, event_seconds[await->event]);
-    } else if (const auto* collective = std::get_if<CollectiveOp>(&instruction.action)) {
+    } else if (const auto* collective = instruction.op<CollectiveOp>()) {
       now += cluster.seconds_of(*collective);
     } else {
       now += peaks.least_seconds(traits_of(std::get<Op>(instruction.action)));
     }
   }
   return std::ranges::max(lane_seconds);
+}
+
+void count_collective(const CollectiveOp& op, StepCost& cost) {
+  switch (op.kind) {
+    case CollectiveOp::Kind::all_reduce:
+    case CollectiveOp::Kind::reduce_scatter:
+      cost.bucket_bytes.push_back(op.bytes());
+      break;
+    case CollectiveOp::Kind::all_gather:
+      cost.gathered_bytes += op.bytes();
+      break;
+    case CollectiveOp::Kind::all_to_all:
+      cost.all_to_all_bytes += op.bytes();
+      break;
+    case CollectiveOp::Kind::all_max:
+      break;
+  }
 }
 
 }  // namespace
@@ -42,11 +61,9 @@ double Peaks::least_seconds(const OpTraits& op) const {
 StepCost count_cost(const Program& program, const Peaks& peaks) {
   StepCost cost{.total = {"total"}};
   for (const Instruction& instruction : program.step) {
-    const auto* collective = std::get_if<CollectiveOp>(&instruction.action);
-    if (collective != nullptr && collective->kind == CollectiveOp::Kind::all_gather) {
-      cost.gathered_bytes += collective->bytes();
-    } else if (collective != nullptr && collective->kind != CollectiveOp::Kind::all_max) {
-      cost.bucket_bytes.push_back(collective->bytes());
+    if (const auto* collective = instruction.op<CollectiveOp>()) {
+      count_collective(*collective, cost);
+      continue;
     }
     const Op* op = std::get_if<Op>(&instruction.action);
     if (op == nullptr) continue;
@@ -65,10 +82,20 @@ StepCost count_cost(const Program& program, const Peaks& peaks) {
 
 double Cluster::seconds_of(const CollectiveOp& op) const {
   if (gpus == 1) return 0;
+  const int ranks = op.group.size_among(gpus);
+  const int in_host = std::clamp(gpus_per_host / op.group.stride, 1, ranks);
+  const double adapter_bytes_per_second = bus_bytes_per_second / gpus_per_host;
+  if (op.kind == CollectiveOp::Kind::all_to_all) {
+    // A ring leaves a host by all its adapters at once, but here each GPU sends its own blocks by its own.
+    const double block_bytes = static_cast<double>(op.bytes()) / ranks;
+    return all_to_all_latency_seconds + std::max(block_bytes * (in_host - 1) / bus_bytes_per_second,
+                                                 block_bytes * (ranks - in_host) / adapter_bytes_per_second);
+  }
   const int laps = op.kind == CollectiveOp::Kind::all_reduce || op.kind == CollectiveOp::Kind::all_max ? 2 : 1;
-  const int hops = laps * (gpus - 1);
-  const int network_hops = laps * ((gpus - 1) / gpus_per_host);
-  const double streaming_seconds = static_cast<double>(op.bytes()) * hops / gpus / bus_bytes_per_second;
+  const int hops = laps * (ranks - 1);
+  const int network_hops = laps * ((ranks - 1) / in_host);
+  const double ring_bytes_per_second = in_host == ranks ? bus_bytes_per_second : in_host * adapter_bytes_per_second;
+  const double streaming_seconds = static_cast<double>(op.bytes()) * hops / ranks / ring_bytes_per_second;
   double least = std::numeric_limits<double>::infinity();
   for (const RingProtocol& protocol : ring_protocols) {
     const double microseconds = protocol.base_microseconds + (hops - network_hops) * protocol.nvlink_hop_microseconds +

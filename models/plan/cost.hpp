@@ -33,6 +33,7 @@ struct StepCost {
   Cost total;
   std::vector<Index> bucket_bytes;  ///< of each all-reduce and reduce-scatter
   Index gathered_bytes = 0;
+  Index all_to_all_bytes = 0;
 };
 
 StepCost count_cost(const Program& program, const Peaks& peaks = {});

@@ -4,17 +4,13 @@
 #include <numeric>
 
 namespace gpuaccept::models {
-namespace {
 
-/// A new tensor that each reset gives the same values as the weights' scales.
 Tensor add_copy_of_weight_scales(Graph& graph) {
   Constant copy = *std::ranges::find(graph.constants, graph.fp8_weight_scales.buffer,
                                      [](const Constant& constant) { return constant.tensor.buffer; });
   copy.tensor = graph.add_tensor(DType::f32, copy.tensor.count, true);
   return graph.constants.emplace_back(std::move(copy)).tensor;
 }
-
-}  // namespace
 
 std::map<int, Tensor> remove_weight_casts(Graph& graph) {
   const auto sets_weight_scales = [&](const Op& op) {
@@ -41,13 +37,9 @@ Quantise cast_of_run(const Tensor& weights, const Tensor& fp8_weights, const Ten
   return {weights.count / width, width, weights, {.plain = fp8_weights, .scale = scale}};
 }
 
-std::vector<Instruction> agree_on_weight_scales(Graph& graph) {
-  const Tensor own = graph.fp8_weight_scales;
-  const Tensor agreed = add_copy_of_weight_scales(graph);
+std::vector<Op> agree_on_weight_scales(const Tensor& own, const Tensor& agreed, const RankGroup& group) {
   // Only `largest_seen` differs between the ranks, so the maximum of whole records keeps their other fields.
-  return {{Lane::communication, CollectiveOp{CollectiveOp::Kind::all_max, own, agreed}},
-          {Lane::communication, Rescale{agreed}},
-          {Lane::communication, Convert{agreed, own}}};
+  return {CollectiveOp{CollectiveOp::Kind::all_max, own, agreed, group}, Rescale{agreed}, Convert{agreed, own}};
 }
 
 std::vector<Op> random_fp8_weights(Graph& graph, const Tensor& slot, float radius, const Tensor& scratch) {

@@ -19,9 +19,13 @@ std::map<int, Tensor> remove_weight_casts(Graph& graph);
 /// The cast of a run of 16-bit weights, whose length is a multiple of `shard_alignment`.
 Quantise cast_of_run(const Tensor& weights, const Tensor& fp8_weights, const Tensor& scale);
 
+/// A new tensor that each reset gives the same values as the weights' scales.
+Tensor add_copy_of_weight_scales(Graph& graph);
+
 /// For the communication lane, once nothing more reads the weights' scales. It sets each for the next step, from the
 /// largest value that any rank saw in its shard. A step without its collectives leaves the scales as they began.
-std::vector<Instruction> agree_on_weight_scales(Graph& graph);
+/// `agreed` is such a copy of `own`.
+std::vector<Op> agree_on_weight_scales(const Tensor& own, const Tensor& agreed, const RankGroup& group);
 
 /// Ops that fill `slot` with random FP8 weights of that radius, under the weights' first scale. They overwrite
 /// `scratch`, which has at least two bytes for each weight.

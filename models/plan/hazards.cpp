@@ -13,22 +13,24 @@ using Finished = std::array<std::size_t, 2>;
 struct MemoryUse {
   std::string_view kind;
   std::vector<std::pair<Index, Index>> reads, writes;  ///< [first, last) bytes of the arena
+  bool is_collective = false;
 };
 
 MemoryUse memory_use(const Program& program, const Instruction& instruction) {
-  const auto* collective = std::get_if<CollectiveOp>(&instruction.action);
-  const OpTraits traits = collective != nullptr ? traits_of(*collective) : traits_of(std::get<Op>(instruction.action));
+  const OpTraits traits = traits_of(std::get<Op>(instruction.action));
   const auto range = [&](const Tensor& tensor) {
     const Index first = program.buffer_offsets[tensor.buffer] + tensor.first_byte();
     return std::pair{first, first + tensor.bytes()};
   };
-  MemoryUse use{traits.kind};
+  MemoryUse use{.kind = traits.kind, .is_collective = instruction.op<CollectiveOp>() != nullptr};
   for (const Tensor& tensor : traits.reads) use.reads.push_back(range(tensor));
   for (const Tensor& tensor : traits.writes) use.writes.push_back(range(tensor));
   return use;
 }
 
 bool conflict(const MemoryUse& a, const MemoryUse& b) {
+  // Two ranks could start them in different orders, and each wait for the other.
+  if (a.is_collective && b.is_collective) return true;
   const auto overlap = [](const auto& some, const auto& others) {
     return std::ranges::any_of(some, [&](const auto& one) {
       return std::ranges::any_of(
@@ -67,6 +69,18 @@ std::optional<std::string> find_hazard(const Program& program) {
     }
   }
   return std::nullopt;
+}
+
+std::uint64_t order_of_collectives(const Program& program) {
+  std::uint64_t digest = 0;
+  for (const Instruction& instruction : program.step) {
+    const auto* op = instruction.op<CollectiveOp>();
+    if (op == nullptr) continue;
+    const Index facts[] = {static_cast<Index>(op->kind),      op->group.size, op->group.stride,
+                           static_cast<Index>(op->from.type), op->from.count, op->to.count};
+    for (const Index fact : facts) digest = random_bits(digest, fact);
+  }
+  return digest;
 }
 
 }  // namespace gpuaccept::models

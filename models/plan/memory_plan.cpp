@@ -15,18 +15,25 @@ struct Tenant {
 
 constexpr Lifetime always_alive{0, std::numeric_limits<std::size_t>::max()};
 
-/// By offset. They fill the flat buffer of fp32 gradients, and any other buffer has none.
+/// By offset: the gradients that lend their memory, and the rest of their flat buffer. Any other buffer has none.
 std::map<Index, Tenant> gradients_inside(int buffer, const Graph& graph, const std::map<int, View>& views,
                                          const std::vector<Lifetime>& lifetimes) {
   std::map<Index, Tenant> tenants;
+  if (!graph.buffers[buffer].persistent) return tenants;
   for (const Parameter& parameter : graph.parameters) {
     const auto view = views.find(parameter.gradient.buffer);
-    if (view == views.end() || view->second.parent != buffer) return {};
+    if (view == views.end() || view->second.parent != buffer || !view->second.lends) continue;
     const Index padded_count = round_up(parameter.gradient.count, parameter_alignment);
     Lifetime life = always_alive;  // nothing writes the padding, which must stay zero
     if (padded_count == parameter.gradient.count) life.first_op = lifetimes[parameter.written_gradient.buffer].first_op;
     tenants.emplace(view->second.offset_bytes, Tenant{padded_count * size_of(DType::f32), life});
   }
+  if (tenants.empty()) return tenants;
+  // The lenders lie end to end.
+  const Index first = tenants.begin()->first;
+  const Index end = tenants.rbegin()->first + tenants.rbegin()->second.bytes;
+  if (first > 0) tenants.emplace(0, Tenant{first, always_alive});
+  if (end < graph.buffers[buffer].bytes) tenants.emplace(end, Tenant{graph.buffers[buffer].bytes - end, always_alive});
   return tenants;
 }
 

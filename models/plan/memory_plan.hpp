@@ -27,8 +27,8 @@ struct MemoryPlan {
   Index bytes = 0;
 };
 
-/// Buffers share memory when their lifetimes do not meet. Only the compute lane uses such buffers, so the order of the
-/// graph's ops is the order in which they run. A gradient lives from when backward writes it until the step ends, so
+/// Buffers share memory when their lifetimes do not meet. Only the graph's own ops use such buffers, and they run one
+/// at a time and in order, its collectives too. A gradient lives from when backward writes it until the pass ends, so
 /// activations also use the gradients' memory before then.
 MemoryPlan plan_memory(const Graph& graph, const std::map<int, View>& views);
 

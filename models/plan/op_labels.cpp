@@ -20,7 +20,7 @@ std::vector<Tensor> all_tensors_of(const OpTraits& op) {
   return tensors;
 }
 
-/// Follows the compute lane's ops in their order. An op that uses a parameter is of that parameter's layer. Any other
+/// Follows the graph's ops in their order. An op that uses a parameter is of that parameter's layer. Any other
 /// is of the layer that made its oldest input: going forward that is its only input, and going backward it is what the
 /// forward pass kept for it.
 class ComputeLayers {
@@ -75,7 +75,8 @@ class ComputeLayers {
   std::map<int, std::pair<std::size_t, std::string>> of_activations_;
 };
 
-/// The communication lane works on slices of the flat buffers, in which all the parameters lie end to end.
+/// The rest of the communication lane's work is on slices of the flat buffers, in which all the parameters lie end to
+/// end.
 class FlatLayers {
  public:
   explicit FlatLayers(const Program& program) {
@@ -119,15 +120,16 @@ std::vector<OpLabel> label_ops(const Program& program) {
   const FlatLayers flat_layers(program);
   std::vector<OpLabel> labels;
   for (std::size_t place = 0; place < program.step.size(); ++place) {
-    const auto& [lane, action] = program.step[place];
-    const auto* op = std::get_if<Op>(&action);
-    const auto* collective = std::get_if<CollectiveOp>(&action);
-    if (op == nullptr && collective == nullptr) continue;
-    OpLabel label{.instruction = place,
-                  .traits = op == nullptr ? traits_of(*collective) : traits_of(*op),
-                  .is_collective = op == nullptr};
-    label.bytes = op == nullptr ? collective->bytes() : label.traits.bytes();
-    label.layer = lane == Lane::compute ? compute_layers.next(label.traits) : flat_layers.of(label.traits);
+    const Instruction& instruction = program.step[place];
+    const auto* op = std::get_if<Op>(&instruction.action);
+    if (op == nullptr) continue;
+    const auto* collective = instruction.op<CollectiveOp>();
+    OpLabel label{.instruction = place, .traits = traits_of(*op), .is_collective = collective != nullptr};
+    label.bytes = collective != nullptr ? collective->bytes() : label.traits.bytes();
+    const bool moves_activations = std::ranges::any_of(
+        label.traits.reads, [&](const Tensor& read) { return !program.graph.buffers[read.buffer].persistent; });
+    const bool is_of_graph = instruction.lane == Lane::compute || moves_activations;
+    label.layer = is_of_graph ? compute_layers.next(label.traits) : flat_layers.of(label.traits);
     labels.push_back(std::move(label));
   }
   return labels;

@@ -1,6 +1,7 @@
 #include "models/plan/program.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "models/plan/buckets.hpp"
 #include "models/plan/checked_step.hpp"
@@ -19,7 +20,10 @@ void add_reset_ops(Program& program, const ParameterLayout& layout, const Progra
   for (std::size_t number = 0; number < layout.shares.size(); ++number) {
     const Parameter& parameter = program.graph.parameters[number];
     const auto& [centre, radius, padded_channels] = parameter.initial;
-    const auto& [first, count, place] = layout.shares[number];
+    const auto& [first_in_part, count, place] = layout.shares[number];
+    // A checked step gives every rank the same experts, so that their gradients can be compared.
+    const Index part = parameter.is_divided() && !spec.checked ? spec.experts.own_part : 0;
+    const Index first = part * parameter.master.count + first_in_part;
     for (const Tensor& flat : {layout.weights, parameter.of_norm ? Tensor{} : layout.narrow_weights}) {
       if (!flat || count == 0) continue;
       program.reset.emplace_back(RandomUniform{flat.slice(place, count), state, random_bits(seed, number), centre,
@@ -28,27 +32,19 @@ void add_reset_ops(Program& program, const ParameterLayout& layout, const Progra
   }
 }
 
-/// Backward stays on the compute lane. As it finishes each bucket, the other lane reduces and updates that bucket.
-void schedule_step(Program& program, const ParameterLayout& layout, float learning_rate) {
-  const auto update = [&](const Bucket& bucket) {
-    const auto convert = [&](const Tensor& written, Index first, Index count) {
-      if (count == 0 || written.buffer == layout.reduced.buffer) return;
-      program.step.push_back(
-          {Lane::communication, Convert{written.slice(first, count), layout.reduced.slice(first, count)}});
-    };
-    program.hand_over(Lane::compute, Lane::communication);
-    convert(layout.narrow_gradients, bucket.first, bucket.narrow_count);
-    convert(layout.gradients, bucket.first + bucket.narrow_count, bucket.count - bucket.narrow_count);
-    program.step.push_back({Lane::communication, all_reduce_of(layout.reduced.slice(bucket.first, bucket.count))});
-    program.step.push_back(
-        {Lane::communication, layout.update(program.graph, learning_rate, bucket.first, bucket.count)});
-  };
-
-  auto bucket = layout.buckets.begin();
-  for (std::size_t op = 0; op < program.graph.ops.size(); ++op) {
-    program.step.push_back({Lane::compute, program.graph.ops[op]});
-    for (; bucket != layout.buckets.end() && bucket->last_op == op; ++bucket) update(*bucket);
+/// Gives every parameter its place, and writes the passes.
+ParameterLayout lay_out_and_schedule(Program& program, const ProgramSpec& spec) {
+  std::optional<Shards> shards;
+  if (spec.shards.parts > 1) shards.emplace(program, spec);
+  ParameterLayout layout = lay_out_parameters(program.graph, spec, shards ? shards->own_count() : 0);
+  if (shards) shards->place(layout);
+  for (int pass = 0; pass < spec.passes; ++pass) {
+    Schedule schedule(program, {pass, spec.passes});
+    if (shards) shards->add_to(schedule, layout);
+    schedule_buckets(schedule, program.graph, layout, spec.learning_rate);
+    schedule.write();
   }
+  return layout;
 }
 
 /// cuDNN's scratch memory grows with the tensors, and cuBLASLt asks for 32 MiB on Hopper. Fixing the amount here, and
@@ -63,10 +59,24 @@ Index workspace_bytes_for(const Graph& graph) {
 
 }  // namespace
 
+std::set<RankGroup> ProgramSpec::smaller_groups() const {
+  std::set<RankGroup> groups;
+  for (const Division& division : {shards, experts}) {
+    if (const auto replicas = division.replica_group()) groups.insert({division.group(), *replicas});
+  }
+  return groups;
+}
+
 Index Program::parameter_count() const {
   Index count = 0;
   for (const Parameter& parameter : graph.parameters) count += parameter.learnable_count();
   return count;
+}
+
+Index Program::model_flops() const {
+  Index flops = -graph.spare_flops;
+  for (const Op& op : graph.ops) flops += traits_of(op).flops;
+  return passes * flops;
 }
 
 Tensor Program::applied_gradient(const Parameter& parameter) const {
@@ -79,30 +89,20 @@ void Program::hand_over(Lane from, Lane to) {
   step.push_back({to, Await{event_count++}});
 }
 
-OpTraits traits_of(const CollectiveOp& op) {
-  constexpr std::string_view kinds[] = {"all-reduce", "all-gather", "reduce-scatter", "all-reduce of maxima"};
-  return {kinds[static_cast<int>(op.kind)], {op.from}, {op.to}};
-}
-
 Program build_program(const ProgramSpec& spec) {
-  Builder builder(spec.precision, spec.fused_attention);
+  if (spec.checked && spec.passes > 1) throw std::logic_error("a checked step has one pass");
+  Builder builder(spec.precision, spec.fused_attention, {spec.recompute, spec.experts.parts, spec.experts.group()});
   spec.model.define(builder, spec.shape);
   builder.differentiate();
 
-  Program program{.graph = std::move(builder.graph())};
-  ParameterLayout layout;
-  if (spec.shards > 1) {
-    layout = shard_and_schedule(program, spec);
-  } else {
-    layout = lay_out_parameters(program.graph, spec.model.optimiser, spec.bucket_type);
-    program.replicated_count = layout.weights.count;
-    schedule_step(program, layout, spec.learning_rate);
-  }
-  program.hand_over(Lane::communication, Lane::compute);
+  Program program{.graph = std::move(builder.graph()), .passes = spec.passes};
+  const ParameterLayout layout = lay_out_and_schedule(program, spec);
   program.step.push_back({Lane::compute, NextBatch{program.graph.state}});
   program.shares = layout.shares;
   program.weights = layout.weights;
   program.gradients = layout.reduced;
+  program.replicated_count = layout.first_expert;
+  program.expert_weights = layout.weights.slice(layout.first_expert, layout.first_shard - layout.first_expert);
   program.rendezvous = program.graph.add_tensor(DType::f32, 1, true);
   if (spec.reserve_workspace) {
     program.workspace = program.graph.add_tensor(DType::u8, workspace_bytes_for(program.graph), true);
@@ -110,7 +110,7 @@ Program build_program(const ProgramSpec& spec) {
   add_reset_ops(program, layout, spec);
   if (spec.can_glitch) add_glitch(program);
   if (spec.checked) {
-    add_step_checks(program, spec.own_shard);
+    add_step_checks(program, spec);
     add_reset_checks(program, layout.narrow_weights);
   }
 

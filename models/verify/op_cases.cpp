@@ -6,7 +6,8 @@ namespace gpuaccept::models {
 
 class CaseBuilder {
  public:
-  CaseBuilder(Precision precision, bool fused_attention) : net(precision, fused_attention) {}
+  /// Two ranks share the experts. A case runs alone, so each all-to-all is its stand-in.
+  CaseBuilder(Precision precision, bool fused_attention) : net(precision, fused_attention, {.expert_ranks = 2}) {}
 
   Value images(Index batch, Index size, Index channels) { return value(batch, size, size * size, channels); }
   Value sequence(Index positions, Index batch, Index width) { return value(batch, positions, positions, width); }
@@ -41,8 +42,9 @@ class CaseBuilder {
     }
     for (const Constant& constant : graph.constants) {
       const int buffer = constant.tensor.buffer;
-      if (buffer != graph.fp8_scales.buffer && buffer != graph.fp8_weight_scales.buffer)
-        output("stored statistics", constant.tensor);
+      const bool is_of_scales = buffer == graph.fp8_scales.buffer || buffer == graph.fp8_weight_scales.buffer;
+      // A case that drops tokens names this result itself. In any other it is all zeros, which show nothing.
+      if (!is_of_scales && buffer != graph.dropped_choices.buffer) output("stored statistics", constant.tensor);
     }
     if (graph.loss) output("loss", graph.loss);
     case_.graph = graph;
@@ -163,7 +165,7 @@ std::vector<OpCase> llama_cases() {
          c.result(c.net.linear("layer", c.net.rms_norm("norm", x), 24, {.add = x, .bias = false}));
        }},
       {"RMSNorm, the widest rows", "",
-       [](CaseBuilder& c) { c.result(c.net.rms_norm("norm", c.sequence(3, 1, 4096))); }},
+       [](CaseBuilder& c) { c.result(c.net.rms_norm("norm", c.sequence(2, 1, widest_norm))); }},
       {"SwiGLU", "llama", [](CaseBuilder& c) { c.result(c.net.swiglu(c.sequence(7, 5, 80))); }},
       {"RoPE + grouped unfused attention", "llama", attention(13, 3, 6, 2, 8)},
       {"RoPE + grouped flash attention", "llama", attention(128, 1, 4, 2, 64), flash},
@@ -177,6 +179,56 @@ std::vector<OpCase> llama_cases() {
          const Value x = c.net.rms_norm("norm", c.net.linear("before", c.sequence(16, 10, 16), 48));
          const Value gated = c.net.swiglu(c.net.linear("expand", x, 32, {.bias = false}));
          c.result(c.net.linear("contract", gated, 16, {.bias = false}));
+       },
+       nothing, rounded},
+  };
+}
+
+/// The logits are inputs, which every precision holds exactly. So all route alike, and many choices are ties.
+std::vector<OpCase> expert_cases() {
+  const auto head_norm = [](Index positions, Index heads, Index kv_heads, Index width) {
+    return [=](CaseBuilder& c) {
+      c.result(c.net.head_norm("norm", c.sequence(positions, 3, (heads + 2 * kv_heads) * width), heads, kv_heads));
+    };
+  };
+  // The rows that come back are inputs too. Were they the tokens again, the router's weights would have no gradient.
+  const auto routing = [](Index tokens, Index experts, Index top_k, Index width) {
+    return [=](CaseBuilder& c) {
+      const Routes routes = c.net.route(c.sequence(tokens, 1, experts), top_k);
+      c.output("rows of the choices", routes.rows);
+      c.result(c.net.all_to_all(c.net.permute(c.sequence(tokens, 1, width), routes)));
+      const Value rows = c.sequence(routes.shape.rows(), 1, width);
+      c.result(c.net.combine(rows, routes, c.sequence(tokens, 1, width)));
+    };
+  };
+  const auto product = [](Index experts, ExpertRows result) {
+    return [=](CaseBuilder& c) {
+      const Value x = result == ExpertRows::stacked ? c.sequence(32, experts, 16) : c.sequence(experts, 32, 16);
+      c.result(c.net.expert_linear("layer", x, 48, result, {.shape = {.own_experts = experts}}));
+    };
+  };
+  constexpr auto nothing = OpCase::Needs::nothing;
+  using enum OpCase::InFp8;
+  return {
+      {"norm of queries and keys", "qwen3-30b", head_norm(7, 4, 1, 128)},
+      {"norm of narrow queries and keys", "", head_norm(5, 3, 1, 8)},
+      {"routing that drops tokens", "qwen3-30b",
+       [=](CaseBuilder& c) {
+         routing(275, 14, 2, 24)(c);
+         c.output("dropped choices", c.net.graph().dropped_choices);
+       }},
+      {"routing among the most experts", "", routing(7, most_experts, 9, 8)},
+      {"routing of wide rows", "", routing(3, 2, 2, 1064)},
+      {"experts' products into stacked rows", "qwen3-30b", product(3, ExpertRows::stacked), nothing, exact},
+      {"experts' products into interleaved rows", "qwen3-30b", product(3, ExpertRows::interleaved), nothing, exact},
+      {"the products of one expert", "", product(1, ExpertRows::stacked), nothing, exact},
+      {"SwiGLU experts", "",
+       [](CaseBuilder& c) {
+         const Routes routes = c.net.route(c.sequence(21, 1, 4), 2);
+         Value rows = c.net.permute(c.sequence(21, 1, 16), routes);
+         rows = c.net.swiglu(c.net.expert_linear("expand", rows, 32, ExpertRows::stacked, routes));
+         rows = c.net.expert_linear("contract", rows, 16, ExpertRows::interleaved, routes);
+         c.result(c.net.combine(rows, routes, c.sequence(21, 1, 16)));
        },
        nothing, rounded},
   };
@@ -202,6 +254,13 @@ std::vector<OpCase> flat_cases() {
          c.emit(Convert{written, c.output("widened", c.floats(count))});
          c.emit(Convert{written, c.output("bf16 of the written", c.narrow_bucket(count))});
          c.emit(Convert{c.input(c.floats(count)), c.output("bf16 of fp32", c.narrow_bucket(count))});
+       }},
+      {"accumulate gradients", "*",
+       [](CaseBuilder& c) {
+         const Tensor sum = c.output("sum", c.input(c.floats(count)));
+         const Tensor last = c.output("sum in place of the last", c.input(c.narrow_bucket(count)));
+         c.emit(Convert{c.input(c.floats(count)), sum, sum});
+         c.emit(Convert{last, last, sum});
        }},
       {"SGD", "*", [=](CaseBuilder& c) { sgd(c, c.floats(count)); }},
       {"SGD of a bf16 bucket", "*", [=](CaseBuilder& c) { sgd(c, c.narrow_bucket(count)); }},
@@ -245,6 +304,12 @@ std::vector<OpCase> checked_cases() {
          c.emit(Glitch{c.input(c.floats(1)), words.slice(3, 1)});
          c.emit(Checksum{words, 5, c.output("checksum", c.net.graph().add_tensor(DType::u8, total_bytes))});
        }},
+      {"differences between blocks", "",
+       [](CaseBuilder& c) {
+         const Tensor blocks = c.input(c.floats(3 * count));
+         c.emit(CountDifferences{blocks, blocks.slice(count, count),
+                                 c.output("differences", c.net.graph().add_tensor(DType::u8, total_bytes))});
+       }},
       {"checked SGD of a bf16 bucket", "", [=](CaseBuilder& c) { update(c, c.narrow_bucket(count), false); }},
       {"checked AdamW", "", [=](CaseBuilder& c) { update(c, c.floats(count), true); }},
   };
@@ -255,7 +320,7 @@ std::vector<OpCase> checked_cases() {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
-    for (const auto& group : {image_cases(), row_cases(), llama_cases(), flat_cases(), checked_cases()})
+    for (const auto& group : {image_cases(), row_cases(), llama_cases(), expert_cases(), flat_cases(), checked_cases()})
       all.insert(all.end(), group.begin(), group.end());
     return all;
   }();

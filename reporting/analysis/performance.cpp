@@ -162,6 +162,8 @@ Performance measure(const TrainingTest& test, const Results& results, const Tren
   for (std::size_t first = 0; test.groups > 1 && first < test.ranks.size(); first += size)
     whole.groups.push_back(measure_group({test, first, size, late[first / size]}, steps_by_repeat, ranks, rules));
 
+  if (test.routed_choices > 0) whole.dropped_share = test.dropped_choices / test.routed_choices;
+
   const auto solo = timed_solo_steps(test);
   if (solo.empty()) return whole;
   if (const auto step = whole.step_seconds(); step && test.world_size() > 1) {
@@ -217,6 +219,7 @@ void merge(Performance& into, const Performance& other) {
   into.further_repeats += other.further_repeats;
   into.drift = std::max(into.drift, other.drift);
   into.exposed_seconds = std::max(into.exposed_seconds, other.exposed_seconds);
+  into.dropped_share = std::max(into.dropped_share, other.dropped_share);
   into.jitter = std::max(into.jitter, other.jitter);
   into.inconsistency = std::max(into.inconsistency, other.inconsistency);
   into.file.clear();
@@ -230,8 +233,12 @@ std::string workload_difference(const Workload& one, const Workload& other) {
   const bool equal_shape =
       one.seq_length == other.seq_length && one.num_classes == other.num_classes && one.layers == other.layers;
   if (!equal_shape && !(one.default_shape && other.default_shape)) return "shape";
+  if (one.shape_changes != other.shape_changes) return "shape";
+  if (one.accumulate != other.accumulate) return "accumulation";
+  if (one.recompute != other.recompute) return "recomputation";
+  if (one.expert_group != other.expert_group) return "expert group";
   if (one.gradient_buckets != other.gradient_buckets) return "gradient buckets";
-  if (one.shard != other.shard) return "sharding";
+  if (one.shard != other.shard || one.shard_group != other.shard_group) return "sharding";
   if (one.checked != other.checked) return "checking";
   // A form of attention that is not stated is taken to be the GPU's usual one, which a fall-back is not.
   const bool equal_attention = one.attention.empty() || other.attention.empty()

@@ -45,6 +45,7 @@ struct Performance {
   std::optional<double> joules_per_sample;
   double flops_per_step = 0;              ///< on one GPU; 0 when unknown
   std::optional<double> exposed_seconds;  ///< see TestFigures; of merged runs, the worst
+  std::optional<double> dropped_share;    ///< likewise
 
   std::vector<double> slowest_solo_throughputs;  ///< of its own slowest GPU: one for each run
   int further_repeats = 0;

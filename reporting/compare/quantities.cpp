@@ -97,14 +97,15 @@ std::string variable_words(const std::map<std::string, std::string>& variables) 
 
 std::string workload_words(const Workload& workload) {
   return fmt::format(
-      "{}{}, batch {}{}{}{}{}{}{}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
+      "{}{}, batch {}{}{}{}{}{}{}{}{}{}", workload.size == "tiny" ? "tiny " : "", workload.model,
       workload.batch_size_per_gpu, workload.precision.empty() ? "" : ", " + workload.precision,
       workload.gradient_buckets == "fp32" ? "" : ", " + workload.gradient_buckets + " buckets",
       workload.attention_fallback.empty() ? "" : ", unfused attention",
       workload.layers == 0 ? "" : fmt::format(", {} layers", workload.layers),
       workload.shard == "full" ? ", sharded" : "", workload.checked ? ", checked" : "",
       workload.default_shape || workload.seq_length == 0 ? "" : fmt::format(", {} tokens", workload.seq_length),
-      workload.default_shape ? "" : fmt::format(", {} classes", workload.num_classes));
+      workload.default_shape ? "" : fmt::format(", {} classes", workload.num_classes),
+      recipe_flags(workload).empty() ? "" : "," + recipe_flags(workload));
 }
 
 Quantities quantities_of(const Results& results) {

@@ -69,6 +69,12 @@ int count_in(const toml::table& table, const std::string& key) {
   return static_cast<int>(number);
 }
 
+bool switch_in(const toml::table& table, const std::string& key) {
+  if (table.contains(key) && !table[key].is_boolean())
+    refuse_at(table.at(key), fmt::format("'{}' must be true or false", key));
+  return table[key].value_or(false);
+}
+
 ExpectedResult to_expected(const toml::table& row) {
   ExpectedResult expected{positive_at(row.at("samples_per_second"), "samples_per_second", 1e12)};
   if (const toml::node* efficiency = row.get("efficiency")) {
@@ -80,9 +86,10 @@ ExpectedResult to_expected(const toml::table& row) {
 }
 
 BaselineTable to_baseline_table(const toml::node& node, const std::vector<std::string>& required) {
-  const toml::table& entry = table_with(node, required,
-                                        {"gpu", "batch_size_per_gpu", "size", "precision", "seq_length", "num_classes",
-                                         "gradient_buckets", "attention", "layers", "shard", "checked"});
+  const toml::table& entry = table_with(
+      node, required,
+      {"gpu", "batch_size_per_gpu", "size", "precision", "seq_length", "num_classes", "gradient_buckets", "attention",
+       "layers", "shard", "checked", "shape_changes", "accumulate", "recompute", "expert_group", "shard_group"});
   BaselineTable table{
       .gpu_name = name_in(entry, "gpu", ""),
       .workload = with_defaults({.model = plain_name(name_in(entry, "model", "")),
@@ -93,12 +100,15 @@ BaselineTable to_baseline_table(const toml::node& node, const std::vector<std::s
                                  .num_classes = count_in(entry, "num_classes"),
                                  .gradient_buckets = plain_name(name_in(entry, "gradient_buckets", "fp32")),
                                  .layers = count_in(entry, "layers"),
-                                 .shard = plain_name(name_in(entry, "shard", ""))})};
+                                 .shard = plain_name(name_in(entry, "shard", "")),
+                                 .checked = switch_in(entry, "checked"),
+                                 .shape_changes = name_in(entry, "shape_changes", ""),
+                                 .accumulate = std::max(1, count_in(entry, "accumulate")),
+                                 .recompute = switch_in(entry, "recompute"),
+                                 .expert_group = count_in(entry, "expert_group"),
+                                 .shard_group = count_in(entry, "shard_group")})};
   if (table.workload.shard != "none" && table.workload.shard != "full")
     refuse_at(entry.at("shard"), "'shard' must be none or full");
-  if (entry.contains("checked") && !entry["checked"].is_boolean())
-    refuse_at(entry.at("checked"), "'checked' must be true or false");
-  table.workload.checked = entry["checked"].value_or(false);
   table.workload.attention = plain_name(name_in(entry, "attention", ""));
   if (table.workload.attention == "unfused") {
     table.workload.attention_fallback = "the baseline says so";
@@ -274,6 +284,12 @@ std::string Baseline::to_toml() const {
       text += fmt::format("shard = {}\n", toml_string(workload.shard));
     if (!workload.attention_fallback.empty()) text += "attention = \"unfused\"\n";
     if (workload.checked) text += "checked = true\n";
+    if (!workload.shape_changes.empty())
+      text += fmt::format("shape_changes = {}\n", toml_string(workload.shape_changes));
+    if (workload.accumulate > 1) text += fmt::format("accumulate = {}\n", workload.accumulate);
+    if (workload.recompute) text += "recompute = true\n";
+    if (workload.expert_group > 0) text += fmt::format("expert_group = {}\n", workload.expert_group);
+    if (workload.shard_group > 0) text += fmt::format("shard_group = {}\n", workload.shard_group);
     text += "results = [\n";
     for (const auto& [world_size, expected] : by_world_size) {
       text +=

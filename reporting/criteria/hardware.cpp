@@ -159,10 +159,18 @@ std::optional<Peak> peak_of(std::string_view name) {
 bool is_playbook_workload(const Workload& workload) {
   return catalogue().playbook_models.contains(workload.model) && workload.gradient_buckets == "fp32" &&
          workload.shard == "none" && workload.size == "full" && workload.default_shape && workload.default_precision &&
-         workload.batch_size_per_gpu >= workload.default_batch_size;
+         workload.batch_size_per_gpu >= workload.default_batch_size && recipe_flags(workload).empty();
 }
 
 Workload with_defaults(Workload stated) {
+  // A reader drops a name's punctuation, and a person may list a shape's sizes in any order.
+  for (const auto& known : catalogue().models) {
+    if (plain_name(known.first) == stated.model) stated.model = known.first;
+  }
+  std::vector<std::string> sizes = split(stated.shape_changes, ',');
+  std::ranges::sort(sizes);
+  stated.shape_changes = joined(sizes, ",");
+
   const auto found = catalogue().models.find(stated.model);
   const Workload model = found == catalogue().models.end() || stated.size != "full" ? Workload{} : found->second;
   // The playbook's tool takes --seq-length for every model, and ResNet-50 ignores it.
@@ -172,8 +180,8 @@ Workload with_defaults(Workload stated) {
   if (stated.layers == 0) stated.layers = model.layers;
   if (stated.shard.empty()) stated.shard = found == catalogue().models.end() ? "none" : found->second.shard;
   stated.default_batch_size = model.default_batch_size;
-  stated.default_shape =
-      stated.seq_length == model.seq_length && stated.num_classes == model.num_classes && stated.layers == model.layers;
+  stated.default_shape = stated.seq_length == model.seq_length && stated.num_classes == model.num_classes &&
+                         stated.layers == model.layers && stated.shape_changes.empty();
   stated.default_precision = stated.precision.empty() || stated.precision == model.precision;
   return stated;
 }

@@ -124,7 +124,7 @@ BaselineTable ordered_workload(const toml::node& node) {
   Workload& workload = table.workload;
   if (with_defaults({.model = workload.model}).default_batch_size == 0)
     refuse_at(node, fmt::format("there is no model '{:.40}'; 'gpuaccept run --help' lists them", workload.model));
-  if (workload.batch_size_per_gpu == 0) workload.batch_size_per_gpu = workload.default_batch_size;
+  if (workload.batch_size_per_gpu == 0) workload.batch_size_per_gpu = workload.default_batch_size * workload.accumulate;
   if (workload.batch_size_per_gpu == 0) refuse_at(node, "a model that is not of full size needs batch_size_per_gpu");
   for (const auto& [world_size, result] : table.by_world_size) {
     if (result.efficiency) refuse_at(node, "an order states only samples_per_second, and no efficiency");

@@ -88,8 +88,8 @@ void add_training(PointFigures& figures, const TrainingTest& test, const Results
   figures.ranks = test.world_size();
   figures.unit = "samples/s";
   figures.seconds = performance.step_seconds();
-  figures.work = fmt::format("{} {} {} {} {} {}", work.model, work.size, work.seq_length, work.num_classes, work.layers,
-                             figures.ranks);
+  figures.work = fmt::format("{} {} {} {} {} {}{}", work.model, work.size, work.seq_length, work.num_classes,
+                             work.layers, figures.ranks, work.shape_changes);
   add_rates(figures, performance.throughputs(analysis::Excused::nothing));
 }
 

@@ -257,7 +257,7 @@ void write_tests_table(const Verdict& verdict, const ResultsByFile& results, con
       csv.cells(workload.learning_rate, workload.seed, int{workload.fixed_batch},
                 stored == run.training.end() ? std::nullopt : std::optional(stored->nccl_sms),
                 settings_text(tuning_variables(run, name)), settings_text(run.provenance.versions),
-                int{workload.checked}, joined(tuning_flags(run.provenance), " "));
+                int{workload.checked}, trimmed(joined(tuning_flags(run.provenance), " ") + recipe_flags(workload)));
     } else {
       csv.cells("", "", "", "", "", "", "", "");  // a summary states none of these
     }

@@ -73,6 +73,11 @@ void add_rates(Page& page, const std::vector<TestFigures>& tests) {
   if (rows.size() == 1) return;
   page.blank_line();
   page.table(rows, of_tokens ? "<>>>>" : "<>>>");
+  for (const TestFigures& test : tests) {
+    if (test.dropped_share)
+      page.paragraph(fmt::format("In {}, full experts dropped {:.2f}% of the tokens that chose them.", test.name,
+                                 100 * *test.dropped_share));
+  }
 }
 
 void add_goodput(Page& page, const Goodput& goodput) {

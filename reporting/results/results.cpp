@@ -9,6 +9,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept {
@@ -102,17 +103,35 @@ std::vector<std::int64_t> checked_steps_by_rank(const Results& results) {
   return steps;
 }
 
+std::string recipe_flags(const Workload& workload) {
+  std::string flags;
+  if (!workload.shape_changes.empty()) flags += " --shape " + shell_quoted(workload.shape_changes);
+  if (workload.accumulate > 1) flags += fmt::format(" --accumulate {}", workload.accumulate);
+  if (workload.recompute) flags += " --recompute";
+  if (workload.expert_group > 0) flags += fmt::format(" --expert-group {}", workload.expert_group);
+  if (workload.shard_group > 0) flags += fmt::format(" --shard-group {}", workload.shard_group);
+  return flags;
+}
+
+std::string recipe_flags(Workload workload, std::int64_t ranks) {
+  for (int* group : {&workload.expert_group, &workload.shard_group}) {
+    if (*group > 0 && ranks % *group != 0) *group = 0;
+  }
+  return recipe_flags(workload);
+}
+
 std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong) {
   const Rank& own = results.ranks[wrong.rank];
+  const std::int64_t ranks = std::ranges::count(results.ranks, own.host, &Rank::host);
   // The names may come from a file, and must stay single words in a shell.
   std::string command = fmt::format(
       "mpirun -np {} gpuaccept run --device {} --model {} --size {} --precision {} --batch-size {} --num-classes {}",
-      std::ranges::count(results.ranks, own.host, &Rank::host), own.has_gpu() ? "cuda" : "cpu",
-      plain_name(workload.model), plain_name(workload.size), plain_name(workload.precision),
-      workload.batch_size_per_gpu, workload.num_classes);
+      ranks, own.has_gpu() ? "cuda" : "cpu", joined(words_of(workload.model), "-"), plain_name(workload.size),
+      plain_name(workload.precision), workload.batch_size_per_gpu, workload.num_classes);
   if (workload.seq_length > 0) command += fmt::format(" --seq-length {}", workload.seq_length);
   if (workload.layers > 0) command += fmt::format(" --layers {}", workload.layers);
   if (workload.layers > 0 || workload.shard == "full") command += " --shard " + plain_name(workload.shard);
+  command += recipe_flags(workload, ranks);
   return command + fmt::format(" --seed {} --replay {} --duration 60s", wrong.seed, wrong.batch);
 }
 

@@ -103,10 +103,10 @@ struct Rank {
 /// What each GPU computes in a step.
 struct Workload {
   std::string model;
-  std::string size = "full";  ///< or "tiny"
-  std::string precision;      ///< empty only in imported results that do not state it
-  int batch_size_per_gpu = 0;
-  int seq_length = 0;  ///< 0 for a model that has no sequence
+  std::string size = "full";   ///< or "tiny"
+  std::string precision;       ///< empty only in imported results that do not state it
+  int batch_size_per_gpu = 0;  ///< the samples of one step, which are those of all its `accumulate` batches
+  int seq_length = 0;          ///< 0 for a model that has no sequence
   int num_classes = 0;
   int default_batch_size = 0;  ///< the model's own, even on a card that is given a smaller one
   bool default_shape = false;
@@ -120,7 +120,15 @@ struct Workload {
   int layers = 0;                  ///< 0 for a model whose depth is fixed
   std::string shard = "none";      ///< or "full"; empty in what is imported, until with_defaults()
   bool checked = false;            ///< every step's arithmetic was compared, which makes it a workload of its own
+  std::string shape_changes;       ///< the sizes, but for `layers`, that are not the model's own: "experts=16,top_k=2"
+  int accumulate = 1;
+  bool recompute = false;
+  // As they were asked for; 0 for as many GPUs as can be. A test has the sizes that it took.
+  int expert_group = 0;
+  int shard_group = 0;
 
+  /// What --batch-size gave.
+  int batch_of_pass() const { return batch_size_per_gpu / accumulate; }
   bool operator==(const Workload&) const = default;
   static constexpr void fields(auto& field) {
     field("model", &Workload::model);
@@ -141,6 +149,11 @@ struct Workload {
     field("layers", &Workload::layers, {.range = not_negative, .may_be_absent = true});
     field("shard", &Workload::shard, {.may_be_absent = true});
     field("checked", &Workload::checked, {.may_be_absent = true});
+    field("shape_changes", &Workload::shape_changes, {.may_be_absent = true});
+    field("accumulate", &Workload::accumulate, {.range = above_zero, .may_be_absent = true});
+    field("recompute", &Workload::recompute, {.may_be_absent = true});
+    field("expert_group", &Workload::expert_group, {.range = not_negative, .may_be_absent = true});
+    field("shard_group", &Workload::shard_group, {.range = not_negative, .may_be_absent = true});
   }
 };
 
@@ -180,6 +193,14 @@ struct TrainingTest {
 
   OpProfile profile;
 
+  std::string shape;  ///< all the model's sizes, as --shape takes them; empty for a model whose sizes are fixed
+  // How many ranks divided the experts, and the shards; 0 where that is not recorded.
+  int expert_ranks = 0;
+  int shard_ranks = 0;
+  // In the timed steps of all ranks: how often a token chose an expert, and how often that expert was full.
+  double routed_choices = 0;
+  double dropped_choices = 0;
+
   /// The ranks in each group.
   int world_size() const { return static_cast<int>(ranks.size()) / groups; }
   std::size_t repeats() const { return steps_planned.size(); }
@@ -204,6 +225,11 @@ struct TrainingTest {
     field("summarised", &TrainingTest::summarised, {.may_be_absent = true});
     field("outliers_left_out", &TrainingTest::outlying_steps_left_out, {.range = not_negative, .may_be_absent = true});
     field("collective_checks", &TrainingTest::collective_checks, {.range = not_negative, .may_be_absent = true});
+    field("shape", &TrainingTest::shape, {.may_be_absent = true});
+    field("expert_ranks", &TrainingTest::expert_ranks, {.range = not_negative, .may_be_absent = true});
+    field("shard_ranks", &TrainingTest::shard_ranks, {.range = not_negative, .may_be_absent = true});
+    field("routed_choices", &TrainingTest::routed_choices, {.range = not_negative, .may_be_absent = true});
+    field("dropped_choices", &TrainingTest::dropped_choices, {.range = not_negative, .may_be_absent = true});
     field.array("steps_planned", &TrainingTest::steps_planned, {"repeat"});
     field.array("steps_run", &TrainingTest::steps_run, {"repeat"});
     field.array("step_seconds", &TrainingTest::step_seconds, {"repeat", "rank", "step"},
@@ -364,6 +390,13 @@ std::vector<double> step_start_seconds(const TrainingTest& test, std::size_t rep
 
 /// [rank]: in all the run's tests.
 std::vector<std::int64_t> checked_steps_by_rank(const Results& results);
+
+/// " --shape experts=16 --recompute": its shape's changes, and how it is accumulated, recomputed and divided. Each flag
+/// follows a space, and is safe in a shell. Empty where all of those are the defaults.
+std::string recipe_flags(const Workload& workload);
+
+/// The same for a job of only `ranks`, which leaves out a group that they cannot form.
+std::string recipe_flags(Workload workload, std::int64_t ranks);
 
 /// The command that repeats a wrong step for a minute, with only the ranks of that one's host.
 std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong);

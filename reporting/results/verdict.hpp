@@ -86,8 +86,9 @@ struct TestFigures {
   std::optional<double> share_of_peak;      ///< of the datasheet's, in this precision
   /// The mean step less the slowest rank's solo step: what the collectives add. Never below 0.
   std::optional<double> exposed_communication_seconds;
-  bool from_later_file = false;  ///< an earlier file has a test of its name, or is retested by this one
-  std::string file;              ///< of the run that measured it; empty for a summary, and for several runs
+  std::optional<double> dropped_share;  ///< of the tokens' choices of experts; none for a model without experts
+  bool from_later_file = false;         ///< an earlier file has a test of its name, or is retested by this one
+  std::string file;                     ///< of the run that measured it; empty for a summary, and for several runs
 
   /// Nothing for a model of images.
   std::optional<double> tokens_per_second_per_gpu() const {

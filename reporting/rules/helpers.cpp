@@ -184,9 +184,9 @@ double seconds_trained_by(const Results& results, double time_seconds) {
 }
 
 std::string key_of(const Workload& work) {
-  return fmt::format("{} {} {} {} {} {} {} {} {} {}{}", work.model, work.size, work.precision, work.batch_size_per_gpu,
-                     work.seq_length, work.num_classes, work.layers, work.gradient_buckets, work.shard, work.attention,
-                     work.checked ? " checked" : "");
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}{}{}", work.model, work.size, work.precision,
+                     work.batch_size_per_gpu, work.seq_length, work.num_classes, work.layers, work.gradient_buckets,
+                     work.shard, work.attention, work.checked ? " checked" : "", recipe_flags(work));
 }
 
 }  // namespace gpuaccept::acceptance

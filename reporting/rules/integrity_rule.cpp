@@ -221,6 +221,20 @@ std::map<std::int64_t, std::vector<int>> first_bad_losses(const TrainingTest& te
   return ranks_by_step;
 }
 
+/// A token's loss also depends on the GPUs of its experts, so any of those may have made a bad one.
+PartResult row_of_bad_loss_among_experts(PartResult row, const Results& results, const TrainingTest& test) {
+  std::vector<int> suspects;
+  const auto size = static_cast<std::size_t>(test.expert_ranks);
+  for (std::size_t first = 0; first + size <= test.ranks.size(); first += size) {
+    const std::span<const int> group = std::span(test.ranks).subspan(first, size);
+    if (std::ranges::find_first_of(group, row.part.ranks) != group.end()) append(suspects, group);
+  }
+  row.part = part_of_ranks(Part::Kind::group, results, suspects);
+  row.advice =
+      "Any GPU that shares these experts may have computed the bad value. Rerun with --checked, which names it.";
+  return row;
+}
+
 PartResult row_of_bad_loss(const Results& results, const TrainingTest& test, const std::vector<int>& ranks,
                            std::size_t repeat, std::int64_t step) {
   const bool all_at_once = std::ssize(ranks) >= test.world_size() && test.world_size() > 1;
@@ -248,7 +262,9 @@ Grades non_finite_losses(const Results& results, const TrainingTest& test, std::
       std::vector<int> ranks = all;
       std::erase_if(ranks, [&](int rank) { return spoilt.contains(rank); });
       if (ranks.empty()) continue;
-      grades.add(row_of_bad_loss(results, test, ranks, repeat, step));
+      const PartResult row = row_of_bad_loss(results, test, ranks, repeat, step);
+      const bool blames_gpus_for_shared_work = test.expert_ranks > 1 && row.part.kind == Part::Kind::gpu;
+      grades.add(blames_gpus_for_shared_work ? row_of_bad_loss_among_experts(row, results, test) : row);
       std::ranges::sort(ranks);
       const auto is_blamed = [&](int rank) { return std::ranges::binary_search(ranks, rank); };
       for (std::size_t first = 0; first < test.ranks.size(); first += test.world_size()) {

@@ -33,6 +33,7 @@ std::string title_of_workload(const Workload& workload) {
   if (workload.batch_size_per_gpu != workload.default_batch_size)
     title += fmt::format(", batch {}", workload.batch_size_per_gpu);
   if (!workload.default_shape) title += ", own shape";
+  if (!recipe_flags(workload).empty()) title += "," + recipe_flags(workload);
   return title + (workload.checked ? ", checked" : "");
 }
 

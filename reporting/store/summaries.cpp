@@ -199,6 +199,11 @@ Summary to_summary(const SummaryFields& fields, const std::string& file) {
   summary.workload.layers = fields.count("layers");
   summary.workload.shard = plain_name(fields.text("shard"));
   summary.workload.checked = fields.flag("checked");
+  summary.workload.shape_changes = fields.text("shape_changes");
+  summary.workload.accumulate = std::max(1, fields.count("accumulate"));
+  summary.workload.recompute = fields.flag("recompute");
+  summary.workload.expert_group = fields.count("expert_group");
+  summary.workload.shard_group = fields.count("shard_group");
   summary.workload.attention = plain_name(fields.text("attention"));
   summary.workload.attention_fallback = fields.text("attention_fallback");
   if (summary.workload.size.empty()) summary.workload.size = "full";

@@ -95,6 +95,7 @@ TestFigures figures_of_test(const analysis::Performance& test) {
                   .samples_per_second = test.samples_per_second().value_or(0),
                   .joules_per_sample = test.joules_per_sample,
                   .exposed_communication_seconds = test.exposed_seconds,
+                  .dropped_share = test.dropped_share,
                   .from_later_file = test.from_later_file,
                   .file = test.file};
   if (test.flops_per_step > 0) {

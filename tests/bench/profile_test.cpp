@@ -20,8 +20,13 @@ namespace {
 
 models::Program full_step(const models::Model& model, models::Precision precision = models::Precision::bf16,
                           int shards = 1, bool checked = false) {
-  return models::build_program(
-      {.model = model, .shape = model.full, .precision = precision, .shards = shards, .checked = checked});
+  const models::Division experts{model.full.experts() > 0 ? shards : 1};
+  return models::build_program({.model = model,
+                                .shape = model.full,
+                                .precision = precision,
+                                .shards = {shards},
+                                .experts = experts,
+                                .checked = checked});
 }
 
 TEST_CASE("like layers get equal shares of the products, and no product is without a layer") {
@@ -30,7 +35,8 @@ TEST_CASE("like layers get equal shares of the products, and no product is witho
       +[] { return full_step(models::transformer()); },
       +[] { return full_step(models::transformer(), Precision::fp8); }, +[] { return full_step(models::lstm()); },
       +[] { return full_step(models::llama(), Precision::bf16, 8); },
-      +[] { return full_step(models::llama(), Precision::fp8, 8, true); });
+      +[] { return full_step(models::llama(), Precision::fp8, 8, true); },
+      +[] { return full_step(models::qwen3_30b(), Precision::fp8, 16); });
   std::map<std::string, models::Index> flops;
   for (const models::OpLabel& op : models::label_ops(step())) flops[op.layer] += op.traits.flops;
   CHECK(flops[""] == 0);
@@ -52,6 +58,19 @@ TEST_CASE("a sharded layer has its own attention, gathers, reduction and update"
   CHECK(counts["all-gather"] == 2);
   CHECK(counts["reduce-scatter"] == 1);
   CHECK(counts["optimiser"] == 1);
+}
+
+TEST_CASE("a layer of experts has its own all-to-alls, and the passes around them") {
+  std::map<std::string, int> counts;
+  for (const models::OpLabel& op : models::label_ops(full_step(models::qwen3_30b(), models::Precision::bf16, 16))) {
+    if (op.layer == "layer7") ++counts[std::string(op.traits.kind)];
+  }
+  CHECK(counts["all-to-all"] == 4);
+  for (const char* kind : {"route", "permute", "combine", "SwiGLU", "head norm"}) {
+    CAPTURE(kind);
+    CHECK(counts[kind] == 1);
+    CHECK(counts[std::string(kind) + ", backward"] == 1);
+  }
 }
 
 TEST_CASE("each block of ResNet has its own convolutions") {

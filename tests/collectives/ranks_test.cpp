@@ -97,7 +97,7 @@ TEST_CASE("sharded training on two and on three ranks equals replicated training
       if (!link) break;
       ProgramSpec spec = testing::tiny_spec(model);
       spec.shape.classes = 13;  // which leaves padding
-      spec.shape.layers *= 2;
+      spec.shape = testing::with_layers(spec.shape, 4);
       Executor whole(*cpu, build_program(spec));
       Executor part(*cpu, build_program(testing::sharded(spec, size, control.rank())));
       std::map<Executor*, std::vector<float>> losses;

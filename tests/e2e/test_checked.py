@@ -15,7 +15,8 @@ from judging import assert_refused, judged
 from launching import EMULATED, emulate, launch, needs_cuda_build
 
 LONG = "LONG_CHECKS" in os.environ
-MODELS = ("resnet50", "transformer", "lstm", "llama")
+MODELS = ("resnet50", "transformer", "lstm", "llama", "qwen3-30b")
+SHARDED = ("llama", "qwen3-30b")
 SMALL = ("--size", "tiny", "--batch-size", 2, "--warmup-iterations", 1, "--repeats", 1)
 OUTPUT = ("--output", "r.h5", "--json", "-")
 
@@ -56,7 +57,7 @@ def test_one_wrong_bit_in_one_step_is_named_for_each_model(tmp_path, device, ran
     drill = ("--inject", f"glitch:rank={ranks - 1},step=2")
     done = (launch if device == "cpu" else emulate)(tmp_path, ranks, *words, *drill, FAKE_GPUS=ranks)
     # A majority decides only among three, and a sharded test replays even then.
-    faults = {model: "minority" if ranks == 3 and model != "llama" else "unrepeated" for model in models}
+    faults = {model: "minority" if ranks == 3 and model not in SHARDED else "unrepeated" for model in models}
     expected = {f"{model}-{ranks}": [(ranks - 1, fault, 2)] for model, fault in faults.items()}
     assert wrong_steps_in(tmp_path) == expected, done.stderr
     (check,) = integrity_in(done)

@@ -49,7 +49,6 @@ def test_a_dry_run_shows_llamas_memory_at_any_size(gpuaccept):
         (("--model", "lstm", "--precision", "fp8"), "try --model llama or transformer"),
         (("--model", "llama", "--precision", "fp8", "--gpu", "A100"), "compute capability 8.9"),
         (("--model", "llama", "--precision", "fp8", "--seq-length", 100), "multiple of 16"),
-        (("--model", "llama", "--gradient-buckets", "bf16"), "needs --shard none"),
     ],
 )
 def test_what_cannot_run_is_refused_with_its_cause(gpuaccept, flags, cause):

@@ -1,5 +1,5 @@
-gpuaccept_test(models_test SOURCES budget_test.cpp checked_step_test.cpp gemm_test.cpp plan_test.cpp training_test.cpp
-  LIBRARIES gpuaccept_cpu_backend nlohmann_json::nlohmann_json)
+gpuaccept_test(models_test SOURCES budget_test.cpp checked_step_test.cpp experts_test.cpp gemm_test.cpp plan_test.cpp
+  recipe_test.cpp training_test.cpp LIBRARIES gpuaccept_cpu_backend nlohmann_json::nlohmann_json)
 # The CPU's loops are compiled for several sets of vector instructions, and a node uses only its widest.
 foreach(instructions SSE41 AVX2)
   add_test(NAME models_test_${instructions} COMMAND models_test "*product is exact*,*PyTorch's")

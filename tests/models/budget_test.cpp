@@ -66,7 +66,7 @@ TEST_CASE("each bucket is updated, 16-bit weights and all, by one pass that dire
     const Program program = build_program(full_spec(model, Precision::bf16));
     Index updated = 0;
     for (std::size_t at = 0; at < program.step.size(); ++at) {
-      const auto* reduce = std::get_if<CollectiveOp>(&program.step[at].action);
+      const auto* reduce = program.step[at].op<CollectiveOp>();
       if (reduce == nullptr) continue;
       const Instruction& next = program.step.at(at + 1);
       const Sgd& update = std::get<Sgd>(std::get<Op>(next.action));

@@ -17,6 +17,9 @@ TEST_CASE("the full models have the published numbers of parameters") {
   CHECK(build_program(full_spec(transformer(), Precision::bf16)).parameter_count() == 153'203'688);
   CHECK(build_program(full_spec(lstm(), Precision::bf16)).parameter_count() == 18'842'600);  // as torch.nn.LSTM has
   CHECK(build_program(sharded(full_spec(llama(), Precision::bf16), 8)).parameter_count() == 8'030'261'248);
+  CHECK(build_program(sharded(full_spec(llama_70b(), Precision::bf16), 64)).parameter_count() == 70'553'706'496);
+  for (const int ranks : {1, 16})
+    CHECK(build_program(sharded(full_spec(qwen3_30b(), Precision::bf16), ranks)).parameter_count() == 30'532'122'624);
 }
 
 TEST_CASE("ResNet-50's forward pass takes the published 4.09 billion multiply-adds for each image") {
@@ -33,7 +36,7 @@ TEST_CASE("no schedule has a hazard") {
       for (const int shards : {2, 3, 64}) {
         if (!model.can_be_sharded()) break;
         CHECK(find_hazard(build_program(sharded(tiny_spec(model, precision), shards, 1))).value_or("none") == "none");
-        if (model.sharded_by_default)
+        if (model.sharded_by_default && (model.full.experts() == 0 || shards == 64))
           CHECK(find_hazard(build_program(sharded(full_spec(model, precision), shards))).value_or("none") == "none");
       }
       CHECK(find_hazard(build_program(tiny_spec(model, precision))).value_or("none") == "none");
@@ -48,7 +51,7 @@ TEST_CASE("no schedule has a hazard") {
 TEST_CASE("the hazard check fails when any one wait or signal is removed") {
   std::vector<ProgramSpec> specs{sharded(tiny_spec(llama(), Precision::bf16), 3),
                                  sharded(tiny_spec(llama(), Precision::fp8), 3)};
-  for (ProgramSpec& spec : specs) spec.shape.layers = 4;
+  for (ProgramSpec& spec : specs) spec.shape.sizes["layers"] = 4;
   for (const Model& model : all_models()) specs.push_back(tiny_spec(model, Precision::bf16));
   for (const ProgramSpec& spec : specs) {
     const Program whole = build_program(spec);
@@ -62,11 +65,11 @@ TEST_CASE("the hazard check fails when any one wait or signal is removed") {
     for (std::ptrdiff_t at = 0; at < std::ssize(whole.step); ++at) {
       const auto& action = whole.step[at].action;
       if (!std::holds_alternative<Await>(action) && !std::holds_alternative<Signal>(action)) continue;
-      if (spec.shards > 1 && at == 1) continue;  // it only draws the other lane into a graph's capture
+      if (spec.shards.parts > 1 && at == 1) continue;  // it only draws the other lane into a graph's capture
       if (spec.precision == Precision::fp8 && starts_output_layer(at)) continue;
       Program broken = whole;
       broken.step.erase(broken.step.begin() + at);
-      CAPTURE(spec.model.name, spec.shards, at);
+      CAPTURE(spec.model.name, spec.shards.parts, at);
       CHECK(find_hazard(broken).has_value());
       ++removed;
     }
@@ -80,7 +83,7 @@ TEST_CASE("buckets are reduced while backward still runs, cover every gradient o
     Index covered = 0;
     Index flops_after_first_bucket = 0;
     for (const Instruction& instruction : program.step) {
-      if (const auto* reduce = std::get_if<CollectiveOp>(&instruction.action)) {
+      if (const auto* reduce = instruction.op<CollectiveOp>()) {
         CHECK(instruction.lane == Lane::communication);
         CHECK(reduce->to.first == covered);
         covered += reduce->to.count;

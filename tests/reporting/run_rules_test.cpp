@@ -103,6 +103,9 @@ TEST_CASE("a loss that is not finite blames the rank that had it first") {
   CHECK(check.status == Status::fail);
   CHECK(check.ranks() == std::vector{5});
 
+  test.expert_ranks = 4;  // any of which may have computed the bad value for rank 5's tokens
+  CHECK(check_named(judge_run(results), "integrity").ranks() == std::vector{4, 5, 6, 7});
+
   test.steps_run[1] = 7;
   CHECK(status_of(judge_run(results), "integrity") == "not_measured");
 }

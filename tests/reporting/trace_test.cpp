@@ -107,7 +107,7 @@ TEST_CASE("the trace of 512 GPUs stays under 100 MB") {
                       models::build_program({.model = model,
                                              .shape = model.full,
                                              .precision = is_llama ? models::Precision::fp8 : models::Precision::bf16,
-                                             .shards = is_llama ? 512 : 1,
+                                             .shards = {is_llama ? 512 : 1},
                                              .checked = true}),
                       1);
   const render::Trace trace = render::TraceWriter({&results}).write({});

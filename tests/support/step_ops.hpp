@@ -4,11 +4,12 @@
 
 namespace gpuaccept::models {
 
-/// The ops of one step, without its events and all-reduces.
+/// The ops of one step, without its events and collectives.
 inline std::vector<Op> step_ops(const Program& program) {
   std::vector<Op> ops;
   for (const Instruction& instruction : program.step) {
-    if (const Op* op = std::get_if<Op>(&instruction.action)) ops.push_back(*op);
+    const Op* op = std::get_if<Op>(&instruction.action);
+    if (op != nullptr && !std::holds_alternative<CollectiveOp>(*op)) ops.push_back(*op);
   }
   return ops;
 }

@@ -135,8 +135,8 @@ session::Schedule schedule_acceptance(const FittedPlan& plan, const Arguments& a
       tests.emplace_back();
     }
     // The smallest groups have the largest shards, and whether those fit is checked before anything is measured.
-    const int shards = static_cast<int>(step.groups.front().size());
-    if (tests.back().empty() || shards < workloads.back().spec.shards) workloads.back() = workload.in_group(shards);
+    const int ranks = static_cast<int>(step.groups.front().size());
+    if (tests.back().empty() || ranks < workloads.back().spec.ranks()) workloads.back() = workload.in_group(ranks);
     tests.back().push_back({{step.name, step.groups}, timing, soak ? std::optional(links) : std::nullopt});
     burn.add_turns(planned, tests.back().back());
   }

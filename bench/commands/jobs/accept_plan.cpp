@@ -46,10 +46,10 @@ FittedPlan::Test test_of(const plans::Row& row, const Arguments& arguments,
 
 std::string workload_key(const FittedPlan::Test& test) {
   const Workload& work = test.workload.record;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}", work.model, work.size, work.precision,
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}{}", work.model, work.size, work.precision,
                      work.batch_size_per_gpu, work.seq_length, work.num_classes, work.learning_rate, work.seed,
                      work.fixed_batch, work.gradient_buckets, work.layers, work.shard, work.checked,
-                     test.timing.nccl_sms.value_or(-1));
+                     test.timing.nccl_sms.value_or(-1), recipe_flags(work));
 }
 
 }  // namespace

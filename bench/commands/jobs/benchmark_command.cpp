@@ -91,7 +91,8 @@ class Benchmark {
       figures.update(time_rounds());
     }
     const models::Tensor gradients = steps_->program().gradients;
-    steps_.reset();                 // the ceilings need its memory
+    steps_.reset();  // the ceilings need its memory
+    session_.device().group_links.clear();
     if (nccl_sms_ > 0) connect(0);  // and as many SMs as NCCL likes
     if (paced) figures.clear();
     figures.update(
@@ -115,6 +116,10 @@ class Benchmark {
     session_.connect();
     if (own.has_gpu()) nccl_sms_ = training::nccl_sm_limit(job_, {job_.control().everyone().ranks}, timing_.nccl_sms);
     if (nccl_sms_ > 0) connect(nccl_sms_);
+    job_.on_each_rank([&] { workload_.require_groups_in(job_.size()); });
+    session_.device().group_links =
+        runtime::connect_groups(device_.connect, workload_.spec,
+                                {.ranks = job_.control().everyone().ranks, .most_sms = nccl_sms_}, job_.rank());
     steps_.emplace(job_, device_, workload_, session_.memory_budget());
 
     const bool slow = !own.has_gpu() && !workload_.spec.shape.tiny;  // a step takes seconds
@@ -131,7 +136,10 @@ class Benchmark {
             {"seq_length", record.seq_length},
             {"num_classes", record.num_classes},
             {"layers", record.layers},
+            {"shape", workload_.spec.shape.sizes},
             {"shard", record.shard},
+            {"accumulate", record.accumulate},
+            {"recompute", record.recompute},
             {"nccl_sms", nccl_sms_},
             {"world_size", job_.size()},
             {"device", own.device},
@@ -139,7 +147,7 @@ class Benchmark {
             {"gpu_uuid", own.gpu_uuid},
             {"cpu_threads", device_.cpu_threads},
             {"parameters", steps_->program().parameter_count()},
-            {"flops_per_step", cost.flops},
+            {"flops_per_step", steps_->program().model_flops()},
             {"bytes_per_step", cost.bytes},
             {"warmup_steps", warmup_steps},
             {"steps_per_round", steps_per_round_},
@@ -176,7 +184,7 @@ class Benchmark {
             {"least_step_seconds", std::ranges::min(together)},
             {"most_step_seconds", std::ranges::max(together)},
             {"samples_per_second", static_cast<double>(job_.size()) * workload_.record.batch_size_per_gpu / seconds},
-            {"tflops", static_cast<double>(models::count_cost(steps_->program()).total.flops) / seconds / 1e12},
+            {"tflops", static_cast<double>(steps_->program().model_flops()) / seconds / 1e12},
             {"exposed_communication_seconds", std::max(0.0, analysis::median(exposed))},
             {"peak_memory_bytes", peak_memory_bytes()}};
   }
@@ -205,8 +213,9 @@ int report_benchmark(const VerdictOutput& output, const Results& results, const 
 
 /// The training flags that the bare step has, beside those of its rounds.
 Flags bare_step_flags() {
-  return only(training_flags(), {"model", "size", "batch-size", "seq-length", "num-classes", "layers", "precision",
-                                 "shard", "gradient-buckets", "nccl-sms"});
+  return only(training_flags(),
+              {"model", "size", "batch-size", "seq-length", "num-classes", "layers", "precision", "shape", "shard",
+               "shard-group", "expert-group", "accumulate", "recompute", "gradient-buckets", "nccl-sms"});
 }
 
 /// Those that ask for a results file, and so for the points of a plan in place of the bare step.

@@ -19,7 +19,7 @@ struct CountedPlan {
   models::Program program;
   models::StepCost cost;
   std::optional<StepEstimate> modelled;
-  int shards = 1;
+  models::ProgramSpec spec;
 
   /// Of the ops of one kind, or of their "total".
   std::optional<double> expected_seconds(const std::string& kind) const {
@@ -74,21 +74,27 @@ std::string expected_text(const Workload& workload, const std::optional<Expected
 }
 
 std::string plan_text(const CountedPlan& plan) {
-  const auto& [workload, gpu, program, cost, modelled, shards] = plan;
-  std::string text = fmt::format("{} ({}) on {}: batch {} per rank{}, {} classes, {}\n", workload.model, workload.size,
-                                 gpu ? "CUDA" : "the CPU", workload.batch_size_per_gpu,
+  const auto& [workload, gpu, program, cost, modelled, spec] = plan;
+  std::string text = fmt::format("{} ({}) on {}: batch {} per rank{}{}, {} classes, {}\n", workload.model,
+                                 workload.size, gpu ? "CUDA" : "the CPU", workload.batch_size_per_gpu,
+                                 spec.passes > 1 ? fmt::format(" in {} passes", spec.passes) : "",
                                  workload.seq_length > 0 ? fmt::format(", {} tokens", workload.seq_length) : "",
                                  workload.num_classes, workload.precision);
   text += fmt::format("Parameters: {}{}\nMemory:     {}{}\n", grouped(static_cast<double>(program.parameter_count())),
                       workload.layers > 0 ? " in " + counted(workload.layers, "layer") : "",
                       training::memory_text(program.arena_bytes),
-                      shards > 1 ? fmt::format(" on each of {} ranks", shards) : "");
+                      spec.ranks() > 1 ? fmt::format(" on each of {} ranks", spec.ranks()) : "");
   const std::string reduced = training::memory_text(std::reduce(cost.bucket_bytes.begin(), cost.bucket_bytes.end()));
-  text += shards > 1 ? fmt::format("Each step:  all-gathers {} of weights, and reduce-scatters {} of gradients\n\n",
-                                   training::memory_text(cost.gathered_bytes), reduced)
-                     : fmt::format("All-reduce: {} of {} in {} buckets, the last of {}\n\n", reduced,
-                                   workload.gradient_buckets, cost.bucket_bytes.size(),
-                                   training::memory_text(cost.bucket_bytes.back()));
+  if (const models::Index experts = spec.shape.experts(); experts > 0) {
+    text += fmt::format("Experts:    {} of {} on each rank; a step's all-to-alls send {}\n",
+                        experts / spec.experts.parts, experts, training::memory_text(cost.all_to_all_bytes));
+  }
+  text +=
+      spec.shards.parts > 1
+          ? fmt::format("Each step:  all-gathers {} of weights, and reduce-scatters {} of gradients\n\n",
+                        training::memory_text(cost.gathered_bytes), reduced)
+          : fmt::format("All-reduce: {} of {} in {} buckets, the last of {}\n\n", reduced, workload.gradient_buckets,
+                        cost.bucket_bytes.size(), training::memory_text(cost.bucket_bytes.back()));
   text += fmt::format("{:<30}{:>12}{:>12}{:>10}{}{}\n", "One step", "GFLOP", "MB moved", "Launches",
                       modelled ? "  Roofline ms" : "", plan.expected_seconds("total") ? "  Expected ms" : "");
   std::vector<models::Cost> rows = cost.by_kind;
@@ -106,7 +112,7 @@ std::string plan_text(const CountedPlan& plan) {
 
 std::string plan_json(const CountedPlan& plan) {
   using Json = nlohmann::ordered_json;
-  const auto& [workload, gpu, program, cost, modelled, shards] = plan;
+  const auto& [workload, gpu, program, cost, modelled, spec] = plan;
   const auto roofline_of = [&](const models::Cost& row) { return plan.modelled ? Json(row.roofline_seconds) : Json(); };
   const auto or_null = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
   Json json{{"dry_run", true},
@@ -121,10 +127,15 @@ std::string plan_json(const CountedPlan& plan) {
             {"layers", workload.layers},
             {"shard", workload.shard},
             {"checked", workload.checked},
-            {"shards", shards},
+            {"shape", spec.shape.sizes},
+            {"accumulate", workload.accumulate},
+            {"recompute", workload.recompute},
+            {"shards", spec.shards.parts},
+            {"expert_ranks", spec.experts.parts},
+            {"all_to_all_bytes", cost.all_to_all_bytes},
             {"gathered_bytes", cost.gathered_bytes},
             {"parameters", program.parameter_count()},
-            {"flops_per_step", cost.total.flops},
+            {"flops_per_step", program.model_flops()},
             {"bytes_per_step", cost.total.bytes},
             {"launches_per_step", cost.total.launches},
             {"memory_bytes", program.arena_bytes},
@@ -180,13 +191,17 @@ void print_plan(const RunSpec& spec, const Arguments& arguments) {
   const std::string gpu_name = acceptance::typed_gpu_name(arguments.text("gpu").value_or(""));
   const training::Capabilities capabilities = assumed_capabilities(spec.job, gpu_name);
   const auto asked_size = arguments.integer("world-size", 1, 1 << 20);
-  const std::vector<int> world_sizes = asked_size ? std::vector{static_cast<int>(*asked_size)} : std::vector{8, 64};
+  const int least_size = std::lcm(std::max(1, spec.workload.expert_group), std::max(1, spec.workload.shard_group));
+  std::vector<int> world_sizes{std::lcm(8, least_size), std::lcm(64, least_size)};
+  if (asked_size || world_sizes.front() == world_sizes.back())
+    world_sizes = {static_cast<int>(asked_size.value_or(world_sizes.front()))};
   const training::ResolvedWorkload workload =
       training::resolve(spec.workload, capabilities).in_group(world_sizes.front());
+  workload.require_groups_in(world_sizes.front());
   CountedPlan plan{workload.record, capabilities.gpu, models::build_program(workload.spec)};
   if (const acceptance::GpuModel* known = acceptance::find_gpu(gpu_name); known != nullptr && capabilities.gpu)
     plan.modelled = estimate_step(*known, workload, world_sizes);
-  plan.shards = workload.spec.shards;
+  plan.spec = workload.spec;
   plan.cost = models::count_cost(plan.program, plan.modelled ? plan.modelled->peaks : models::Peaks{});
   if (!output.json_on_standard_output()) print_result(plan_text(plan));
   if (const std::string shortage = capabilities.gpu ? memory_shortage(workload, gpu_name) : ""; !shortage.empty())

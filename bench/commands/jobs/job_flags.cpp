@@ -1,6 +1,7 @@
 #include "bench/commands/jobs/job_flags.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include <fmt/format.h>
@@ -38,7 +39,7 @@ auto chosen(const Arguments& arguments, const std::string& flag, const Choices& 
 }
 
 models::Model model_in(const Arguments& arguments) {
-  return chosen(arguments, "model", models::all_models(), [](const models::Model& model) { return model.name; })
+  return chosen(arguments, "model", models::offered_models(), [](const models::Model& model) { return model.name; })
       .value_or(models::resnet50());
 }
 
@@ -47,12 +48,45 @@ std::optional<models::Precision> precision_in(const Arguments& arguments) {
                 [](models::Precision precision) { return name_of(precision); });
 }
 
+/// What --shape and --layers give. The latter wins, since a command line may lay it over a plan's shape.
+models::Sizes sizes_in(const Arguments& arguments) {
+  const std::vector<std::string> known = keys_of(models::qwen3_30b().full.sizes);  // it has every one
+  const std::vector<std::string> items = split(arguments.text("shape").value_or(""), ',');
+  if (arguments.has("shape") && items.empty()) throw InputError("--shape takes sizes, as in width=1024,heads=8");
+  models::Sizes sizes;
+  for (const std::string& item : items) {
+    const std::size_t equals = item.find('=');
+    const std::string name = joined(words_of(item.substr(0, equals)), "_");
+    const std::string digits = equals == std::string::npos ? "" : trimmed(item.substr(equals + 1));
+    if (std::ranges::count(known, name) == 0) {
+      throw InputError(fmt::format("--shape takes the sizes {}, not '{:.40}'.{}", fmt::join(known, ", "), item,
+                                   did_you_mean(name, known)));
+    }
+    models::Index value = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error != std::errc{} || end != digits.data() + digits.size())
+      throw InputError(fmt::format("--shape takes whole numbers, as in {}=16, not '{:.40}'", name, item));
+    if (!sizes.emplace(name, value).second) throw InputError(fmt::format("--shape gives {} twice", name));
+  }
+  if (const auto layers = arguments.integer("layers", 1, 128)) sizes["layers"] = *layers;
+  return sizes;
+}
+
 /// The given flags that the model cannot take, each with a model that could.
 std::map<std::string, std::string> unsuitable_flags(const Arguments& arguments) {
   const models::Model model = model_in(arguments);
   std::map<std::string, std::string> flags;
   if (arguments.has("seq-length") && model.full.seq_length == 0) flags["seq-length"] = "transformer";
-  if (arguments.has("layers") && model.full.layers == 0) flags["layers"] = "llama";
+  for (const char* flag : {"layers", "shape", "recompute"}) {
+    if (arguments.has(flag) && !model.has_sizes()) flags[flag] = "llama";
+  }
+  if (model.full.experts() == 0) {
+    const models::Sizes sizes = sizes_in(arguments);
+    if (sizes.contains("experts") || sizes.contains("top_k")) flags["shape"] = "qwen3-30b";
+    if (arguments.has("expert-group")) flags["expert-group"] = "qwen3-30b";
+  }
+  const bool may_be_sharded = model.sharded_by_default || (model.can_be_sharded() && arguments.has("shard"));
+  if (arguments.has("shard-group") && !may_be_sharded) flags["shard-group"] = "llama";
   if (arguments.choice("shard", {"none", "full"}) == "full" && !model.can_be_sharded()) flags["shard"] = "llama";
   if (!model.takes(precision_in(arguments).value_or(model.default_precision)))
     flags["precision"] = "llama or transformer";
@@ -64,7 +98,7 @@ training::WorkloadRequest workload_request(const Arguments& arguments) {
                                     .batch = arguments.integer("batch-size", 1, 16384),
                                     .seq_length = arguments.integer("seq-length", 1, 16384),
                                     .classes = arguments.integer("num-classes", 2, 1'000'000),
-                                    .layers = arguments.integer("layers", 1, 128),
+                                    .sizes = sizes_in(arguments),
                                     .precision = precision_in(arguments),
                                     .learning_rate = arguments.positive("learning-rate", 100),
                                     .fixed_batch = arguments.has("fixed-batch")};
@@ -76,11 +110,18 @@ training::WorkloadRequest workload_request(const Arguments& arguments) {
   request.checked = arguments.has("checked") || replayed_batch;
   request.fixed_batch = request.fixed_batch || replayed_batch;
   request.first_batch = replayed_batch.value_or(1) - 1;
+  constexpr int most_passes = 128;  // each is a part of the step's one graph
+  constexpr int most_ranks = 1 << 20;
+  request.accumulate = static_cast<int>(arguments.integer("accumulate", 1, most_passes).value_or(1));
+  request.recompute = arguments.has("recompute");
+  request.expert_group = static_cast<int>(arguments.integer("expert-group", 1, models::most_experts).value_or(0));
+  request.shard_group = static_cast<int>(arguments.integer("shard-group", 1, most_ranks).value_or(0));
   if (request.checked && arguments.has("unchecked"))
     throw InputError(fmt::format("give --{} or --unchecked, not both", replayed_batch ? "replay" : "checked"));
   if (const auto flags = unsuitable_flags(arguments); !flags.empty()) {
     const auto& [flag, other_model] = *flags.begin();
-    const std::string value = flag == "precision" || flag == "shard" ? " " + arguments.text(flag).value_or("") : "";
+    const bool depends_on_value = flag == "precision" || flag == "shard" || flag == "shape";
+    const std::string value = depends_on_value ? " " + arguments.text(flag).value_or("") : "";
     throw InputError(
         fmt::format("--{}{} does not apply to {}; try --model {}", flag, value, request.model.name, other_model));
   }
@@ -196,20 +237,26 @@ fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
 
 Flags training_flags() {
   return {
-      {"model", "resnet50|transformer|lstm|llama", "(resnet50)"},
+      {"model", "NAME", "resnet50, transformer, lstm, llama, llama-70b or qwen3-30b (resnet50)"},
       {"size", "full|tiny", "(full on GPUs, tiny on CPUs)"},
-      {"batch-size", "N", "per GPU (64; 32 for transformer, 1 for llama; less on small cards)"},
-      {"seq-length", "N", "tokens in each sample (512 for transformer, 128 for lstm, 8192 for llama)"},
-      {"num-classes", "N", "classes, or words in the vocabulary (1000; 128256 for llama)"},
-      {"layers", "N", "of llama, to fit fewer or smaller GPUs (32)"},
-      {"shard", "none|full", "divide weights, gradients and optimiser state among the GPUs (full for llama)"},
+      {"batch-size", "N", "per GPU (64; 32 for transformer, 1 for llama and qwen3-30b; less on small cards)"},
+      {"seq-length", "N",
+       "tokens in each sample (512 for transformer, 128 for lstm, 8192 for llama, 4096 for qwen3-30b)"},
+      {"num-classes", "N", "classes, or words in the vocabulary (1000; 128256 for llama, 151936 for qwen3-30b)"},
+      {"layers", "N", "to fit fewer or smaller GPUs (32 for llama, 80 for llama-70b, 48 for qwen3-30b)"},
+      {"shape", "KEY=N,...", "other sizes for those three: layers, width, heads, kv_heads, hidden, experts, top_k"},
+      {"shard", "none|full", "divide weights, gradients and optimiser state among the GPUs (full for those three)"},
+      {"shard-group", "N", "how many GPUs share the shards; the groups are replicas of each other (all)"},
+      {"expert-group", "N", "how many GPUs share the experts (the most that divide both the GPUs and the experts)"},
+      {"accumulate", "N", "batches in each step, for one update; a checked test has one (1)"},
+      {"recompute", "", "compute each layer again in the backward pass, to save memory"},
       {"precision", "fp32|tf32|bf16|fp16|fp8", "(tf32 for resnet50, else bf16; fp16 before Ampere)"},
       {"gradient-buckets", "fp32|bf16",
-       "what GPUs all-reduce; bf16 halves the traffic, so it tests the network less (fp32)"},
+       "what GPUs reduce; bf16 halves the traffic, so it tests the network less (fp32)"},
       {"nccl-sms", "N",
        fmt::format("the most SMs that NCCL takes while training; 0 lets NCCL choose ({} in one host, 0 across hosts)",
                    training::usual_nccl_sms)},
-      {"learning-rate", "RATE", "(0.01; 0.0003 for llama)"},
+      {"learning-rate", "RATE", "(0.01; 0.0003 for llama and qwen3-30b)"},
       {"seed", "N", "of the weights and the data (0)"},
       {"fixed-batch", "", "train on one batch, so that the loss must fall"},
       {"checked", "", "compare every step's arithmetic between the GPUs, to find silent corruption (on in a soak)"},

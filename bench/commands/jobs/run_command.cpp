@@ -13,6 +13,7 @@ session::Schedule schedule_run(const RunSpec& spec, double gemm_seconds, bool al
   const std::size_t group_size = alone ? 1 : allocation.hosts.size();
   const training::ResolvedWorkload workload =
       training::resolve(spec.workload, allocation.capabilities).in_group(group_size);
+  if (!alone) workload.require_groups_in(group_size);
   training::Teams teams{fmt::format("{}-{}", workload.record.model, group_size)};
   for (int rank = 0; rank < std::ssize(allocation.hosts); ++rank) {
     if (rank % group_size == 0) teams.groups.emplace_back();
@@ -22,6 +23,9 @@ session::Schedule schedule_run(const RunSpec& spec, double gemm_seconds, bool al
                               stages::training_tests(allocation, workload, {{teams, spec.timing}})}};
   if (spec.workload.precision.value_or(workload.spec.precision) != workload.spec.precision) {
     schedule.warnings.emplace_back("the CPU computes in fp32, whatever --precision says");
+  }
+  if (spec.workload.accumulate != workload.record.accumulate) {
+    schedule.warnings.emplace_back("a checked step has one batch, whatever --accumulate says");
   }
   if (spec.workload.narrow_buckets && !allocation.capabilities.gpu) {
     schedule.warnings.emplace_back("the CPU all-reduces fp32, whatever --gradient-buckets says");

@@ -53,10 +53,17 @@ Kernel prepare(const EmbeddingBackward& op, const Context& context) {
 }
 
 Kernel prepare(const Convert& op, const Context& context) {
-  return [count = op.to.count, from = context.floats(op.from), to = context.floats(op.to)](void*) {
-    std::copy_n(from, count, to);
+  return [count = op.to.count, from = context.floats(op.from), to = context.floats(op.to),
+          addend = context.floats(op.addend)](void*) {
+    if (addend == nullptr) {
+      std::copy_n(from, count, to);
+    } else {
+      std::transform(from, from + count, addend, to, std::plus{});
+    }
   };
 }
+
+Kernel prepare(const CollectiveOp& op, const Context& context) { return prepare(Convert{op.from, op.to}, context); }
 
 // With the same instructions on every node, so that replicas on unlike CPUs keep the same bits. Memory is the limit.
 Kernel prepare(const Sgd& op, const Context& context) {

@@ -81,6 +81,15 @@ Kernel prepare(const SwiGluBackward& op, const Context& context);
 Kernel prepare(const Checksum& op, const Context& context);
 Kernel prepare(const CheckedUpdate& op, const Context& context);
 Kernel prepare(const Glitch& op, const Context& context);
+Kernel prepare(const CountDifferences& op, const Context& context);
+Kernel prepare(const HeadNorm& op, const Context& context);
+Kernel prepare(const HeadNormBackward& op, const Context& context);
+Kernel prepare(const Route& op, const Context& context);
+Kernel prepare(const RouteBackward& op, const Context& context);
+Kernel prepare(const Permute& op, const Context& context);
+Kernel prepare(const Combine& op, const Context& context);
+Kernel prepare(const CombineBackward& op, const Context& context);
+Kernel prepare(const CollectiveOp& op, const Context& context);
 
 template <typename Kind>
 concept Fp8Op = std::same_as<Kind, Quantise> || std::same_as<Kind, Transpose> || std::same_as<Kind, Rescale> ||

@@ -40,19 +40,31 @@ Kernel prepare(const CheckedUpdate& op, const Context& context) {
         StepChecks checks = *total;
         checks.gradients += checksum_of(gradients, count, op.gradients.first);
         checks.state_read += state_checksum();
+        const float ranks = state->ranks / static_cast<float>(op.groups);
         const UpdateStep step(op.learning_rate, *state, variance != nullptr);
         for (Index i = 0; i < count; ++i) {
           float unused_variance = 0;
           const float next_weight =
               step.next_weight(sums[i], velocity[i], variance != nullptr ? variance[i] : unused_variance, weights[i],
                                [](float x) { return std::sqrt(x); });
-          if (gradients != nullptr && !is_sum_of_copies(sums[i], gradients[i], state->ranks)) ++checks.wrong_sums;
+          if (gradients != nullptr && !is_sum_of_copies(sums[i], gradients[i], ranks)) ++checks.wrong_sums;
           if (op.replicated) checks.replica += checksum_of(&next_weight, 1, op.weights.first + i);
         }
         if (op.replicated) checks.replica += checksum_of(sums, count, op.weights.first);
         checks.state_written += state_checksum();
         *total = checks;
       };
+}
+
+Kernel prepare(const CountDifferences& op, const Context& context) {
+  return [op, received = context.floats(op.received), expected = context.floats(op.expected),
+          total = context.addresses.of<std::uint64_t>(op.total)](void*) {
+    const auto bits_of = [](float word) { return std::bit_cast<std::uint32_t>(word); };
+    for (Index first = 0; first < op.received.count; first += op.expected.count) {
+      for (Index i = 0; i < op.expected.count; ++i)
+        *total += bits_of(received[first + i]) == bits_of(expected[i]) ? 0 : 1;
+    }
+  };
 }
 
 Kernel prepare(const Glitch& op, const Context& context) {

@@ -15,8 +15,8 @@ gpuaccept_library(cuda_host OBJECTS
   SOURCES burn_kernels.cpp candidates.cpp cuda_backend.cpp cudnn_ops.cpp devices.cpp instruments.cpp matmul.cpp streams.cpp
   PUBLIC gpuaccept_models gpuaccept_cudnn_graph fmt::fmt)
 
-set(kernels batch_norm.cu burn.cu elementwise.cu embedding.cu epilogue.cu fp8.cu instruments.cu layer_norm.cu lstm.cu
-  pooling.cu rotary.cu softmax.cu step_checks.cu swiglu.cu)
+set(kernels batch_norm.cu burn.cu elementwise.cu embedding.cu epilogue.cu experts.cu fp8.cu head_norm.cu instruments.cu
+  layer_norm.cu lstm.cu pooling.cu rotary.cu router.cu softmax.cu step_checks.cu swiglu.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 list(TRANSFORM kernels REPLACE "(.+)" "#include \"\\1\"" OUTPUT_VARIABLE includes)
 list(JOIN includes "\n" includes)

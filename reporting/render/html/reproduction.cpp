@@ -164,7 +164,7 @@ class Reproducer {
       if (test == nullptr) test = &results->training.back();
     }
     std::string command = "run";
-    if (test != nullptr) command += flags_of(test->workload, row);
+    if (test != nullptr) command += flags_of(test->workload, row) + recipe_flags(test->workload, own_gpus_);
     command += " --duration " + length_of(row.conditions.load_seconds);
     // An ordered rate is for one number of GPUs.
     if (row.term.key.starts_with(acceptance::term::training) && results != nullptr &&
@@ -181,8 +181,8 @@ class Reproducer {
     std::string flags = " --model " + shell_quoted(workload.model);
     if (workload.size != "full") flags += " --size " + shell_quoted(workload.size);
     if (!workload.default_precision) flags += " --precision " + shell_quoted(workload.precision);
-    if (workload.batch_size_per_gpu != workload.default_batch_size)
-      flags += fmt::format(" --batch-size {}", workload.batch_size_per_gpu);
+    if (workload.batch_of_pass() != workload.default_batch_size)
+      flags += fmt::format(" --batch-size {}", workload.batch_of_pass());
     if (!workload.default_shape && workload.layers > 0) flags += fmt::format(" --layers {}", workload.layers);
     if (!workload.default_shape && workload.seq_length > 0)
       flags += fmt::format(" --seq-length {}", workload.seq_length);

@@ -65,6 +65,9 @@ TEST_CASE("cuDNN plans every graph of the full-size models, deterministic or not
   CHECK(plan_program(target, gpuaccept::testing::full_spec(transformer(), Precision::bf16)) == 2);
   ProgramSpec large = gpuaccept::testing::full_spec(llama(), Precision::bf16);
   if (!deterministic) {
+    for (const Model& model : {llama_70b(), qwen3_30b()}) {
+      if (gpu == "h100") CHECK(plan_program(target, gpuaccept::testing::full_spec(model, Precision::bf16)) == 2);
+    }
     CHECK(plan_program(target, large) == 2);
     return;
   }

@@ -9,6 +9,7 @@
 #include "models/graph/op_traits.hpp"
 #include "models/verify/case_run.hpp"
 #include "models/verify/checks.hpp"
+#include "reporting/text/lists.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/checked_steps.hpp"
 #include "tests/support/cuda/machine.hpp"
@@ -60,6 +61,10 @@ TEST_CASE("a checked step can be replayed alone, and shows a flipped bit whereve
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = true});
   gpuaccept::testing::check_a_checked_step(*gpu, tiny_spec(lstm(), Precision::fp16));
   gpuaccept::testing::check_a_checked_step(*gpu, gpuaccept::testing::sharded(tiny_spec(llama(), Precision::fp8), 3, 1));
+  ProgramSpec experts = gpuaccept::testing::divided(tiny_spec(qwen3_30b(), Precision::fp8), 4, 1, 2, 4);
+  experts.shape = gpuaccept::testing::with_layers(experts.shape, 1);
+  experts.bucket_type = DType::bf16;
+  gpuaccept::testing::check_a_checked_step(*gpu, experts);
 }
 
 TEST_CASE("every op matches the reference on 132 SMs, run backwards, with no slack around buffers", "[kernels]") {
@@ -90,15 +95,17 @@ TEST_CASE("a replayed graph does what eager launches do", "[kernels]") {
 TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 SMs", "[kernels]") {
   const ScopedVariable multiprocessors("FAKE_GPU_SMS", "132");
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
-  for (const Model& model : all_models()) {
+  for (const Model& model : offered_models()) {
     for (const Precision precision : {Precision::tf32, Precision::bf16, Precision::fp8}) {
       if (!model.takes(precision) || (model.sharded_by_default && precision == Precision::tf32)) continue;
       ProgramSpec spec = gpuaccept::testing::full_spec(model, precision);
       if (model.sharded_by_default) {
-        spec.shape = {.batch = 1, .classes = 8192, .seq_length = 8192, .layers = 3};
-        spec.shards = 8;
+        spec.shape = gpuaccept::testing::with_layers(spec.shape, model.name == "llama" ? 3 : 1);
+        spec.shape.classes = 8192;
+        spec = gpuaccept::testing::sharded(spec, 8);
       }
-      if (model.name == "transformer" && precision == Precision::tf32) spec.shape.batch = 8;  // for the host's sake
+      if (model.name == "llama-70b") spec.shape.sizes["hidden"] = spec.shape.seq_length = 2048;  // its width is new
+      if (model.name == "transformer" && precision == Precision::tf32) spec.shape.batch = 8;     // for the host's sake
       const Program program = build_program(spec);
       // Captured work is checked and never run, so this memory is never touched.
       void* arena = nullptr;
@@ -125,7 +132,7 @@ TEST_CASE("every launch of a full-size step is legal, and our kernels fill 132 S
       }));
       CAPTURE(underfilled);
       CHECK(underfilled.empty());
-      CHECK(filled > 30);
+      CHECK(filled > (model.built_on.empty() ? 30 : 15));
       cudaFree(arena);
     }
   }
@@ -188,7 +195,7 @@ TEST_CASE("a drill's stretched work still gives its result", "[kernels]") {
 
 TEST_CASE("FP8 training follows bf16's falling loss", "[kernels]") {
   const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {});
-  for (const Model& model : {llama(), transformer()}) {
+  for (const Model& model : {llama(), transformer(), qwen3_30b()}) {
     const auto losses_in = [&](Precision precision) {
       ProgramSpec spec = gpuaccept::testing::tiny_spec(model, precision);
       spec.shape.batch = 2;
@@ -210,6 +217,25 @@ TEST_CASE("FP8 training follows bf16's falling loss", "[kernels]") {
     CHECK(narrow.back() < narrow.front() / 2);
     CHECK(largest_error(narrow, wide) < 0.03);
     CHECK(narrow != wide);
+  }
+}
+
+TEST_CASE("recomputation changes no bit of a gradient in FP8, as the scales move", "[kernels]") {
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(0), {.deterministic = true});
+  for (const Model& model : {llama(), qwen3_30b()}) {
+    const auto gradients_with = [&](bool recompute) {
+      ProgramSpec spec = gpuaccept::testing::tiny_spec(model, Precision::fp8);
+      spec.shape.batch = 1;
+      spec.recompute = recompute;
+      Executor executor(*gpu, build_program(spec));
+      executor.prepare();
+      executor.reset(0, false, 1);
+      for (int step = 0; step < 2; ++step) executor.step_launcher({})();
+      return gpuaccept::transformed(executor.program().graph.parameters,
+                                    [&](const Parameter& parameter) { return executor.read(parameter.gradient); });
+    };
+    CAPTURE(model.name);
+    CHECK(gradients_with(true) == gradients_with(false));
   }
 }
 

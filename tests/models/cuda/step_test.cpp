@@ -131,11 +131,54 @@ TEST_CASE("so they do with bf16 buckets, whichever type backward writes", "[rank
   }
 }
 
+TEST_CASE("so they do with shards reduced in bf16, accumulation and recomputation all at once", "[ranks]") {
+  for (const auto& [model, precision] : {std::pair(llama(), Precision::fp32), {qwen3_30b(), Precision::fp8}}) {
+    ProgramSpec spec = testing::sharded(testing::tiny_spec(model, precision), 2, testing::control_plane().rank());
+    spec.shape.batch = 2;
+    spec.bucket_type = DType::bf16;
+    spec.passes = 2;
+    spec.recompute = true;
+    const Discrepancy worst = train_on_both(spec, {});
+    CAPTURE(model.name, worst.what, worst.error);
+    // In fp32 the only error is that of rounding the gradients, so it must show.
+    CHECK((precision == Precision::fp8 ? worst.error <= worst.tolerance / 2
+                                       : worst.error > 1e-5 && worst.error < 0x1p-7));
+  }
+}
+
+TEST_CASE("a checked step counts a bit that an all-to-all flips, and no rank's gradients suffer", "[ranks]") {
+  collectives::ControlPlane& control = testing::control_plane();
+  const auto gpu = make_cuda_backend(find_gpus().gpus.at(control.rank()), {.deterministic = true});
+  const auto nccl = collectives::make_nccl_communicator(control, control.everyone());
+  ProgramSpec spec = testing::sharded(testing::tiny_spec(qwen3_30b(), Precision::bf16), 2, control.rank());
+  spec.shape = testing::with_layers(spec.shape, 1);
+  spec.checked = true;
+  Executor executor(*gpu, build_program(spec));
+  executor.prepare();
+  const auto checks_with = [&](const char* fault) {
+    const testing::ScopedVariable faulty("FAKE_FAULT", control.rank() == 0 ? fault : "");
+    const testing::ScopedVariable period("FAKE_FAULT_PERIOD", "4");  // of the layer's four all-to-alls
+    executor.reset(1, false, control.size());
+    executor.step_launcher(communicate_by(*nccl))();
+    StepChecks checks;
+    gpu->download(&checks, executor.addresses().of(executor.program().checks), sizeof checks);
+    return checks;
+  };
+  const StepChecks sound = checks_with("");
+  const StepChecks spoilt = checks_with("nccl_rare_message");
+  CHECK(sound.wrong_sums == 0);
+  CHECK(spoilt.wrong_sums == (control.rank() == 1 ? 1 : 0));
+  CHECK(spoilt.gradients == sound.gradients);
+  const std::vector<std::string> by_rank = control.all_gather(std::to_string(sound.gradients));
+  CHECK(by_rank[0] == by_rank[1]);
+}
+
 TEST_CASE("so they do without graphs or epilogues, at odd sizes, on a communicator that does not block", "[ranks]") {
   const testing::ScopedVariable blocking("NCCL_COMM_BLOCKING", "0");
   for (const Model& model : all_models()) {
     ProgramSpec spec = testing::tiny_spec(model);
-    spec.shape = {.tiny = true, .batch = 3, .classes = 13, .seq_length = 11, .layers = 1};
+    spec.shape =
+        testing::with_layers({.tiny = true, .batch = 3, .classes = 13, .seq_length = 11, .sizes = model.tiny.sizes}, 1);
     const Discrepancy worst = train_on_both(spec, {.use_graph = false, .fuse_epilogues = false});
     CAPTURE(model.name, worst.what);
     CHECK(worst.error <= 1e-4);

@@ -233,3 +233,36 @@ TEST_CASE_METHOD(WatchedGpu, "the copy that measures memory is a kernel, which m
   CHECK(bytes_moved == 2 * bytes);
   CHECK((read(to) == read(from)));
 }
+
+TEST_CASE_METHOD(WatchedGpu, "permuting and combining write each byte once, and read a row once for each choice") {
+  const Index experts = GENERATE(8, 64);
+  constexpr Index tokens = 128;
+  constexpr Index width = 256;
+  constexpr Index top_k = 4;
+  const RoutingShape shape{tokens, experts, top_k, 2 * tokens * top_k / experts, 4};
+  const Routes routes{shape, tensor(DType::i32, shape.choices()), tensor(DType::f32, shape.choices()),
+                      tensor(DType::i32, shape.choices()), tensor(DType::i32, shape.rows())};
+  watch(Route{random_tensor(DType::bf16, tokens * experts), routes}, [](const Access& /*access*/) {});
+  const Index kept_bytes = (shape.choices() - std::ranges::count(read(routes.rows), unrouted)) * width * 2;
+  const Tensor of_tokens = random_tensor(DType::bf16, tokens * width);
+  const Tensor of_rows = random_tensor(DType::bf16, shape.rows() * width);
+  const Tensor dx = tensor(DType::bf16, of_rows.count);
+
+  const auto check_one_pass = [&](const Op& op, const Tensor& input, const Tensor& output) {
+    Index read_bytes = 0;
+    Index output_bytes = 0;  // an atomic sum would read it too
+    Index accesses = 0;
+    watch(op, [&](const Access& access) {
+      ++accesses;
+      if (place_in(input, access) >= 0) read_bytes += access.bytes;
+      if (place_in(output, access) >= 0) output_bytes += access.bytes;
+    });
+    CAPTURE(experts, op.index());
+    CHECK(read_bytes == kept_bytes);
+    CHECK(output_bytes == output.bytes());
+    CHECK(accesses < 16 * of_rows.count / pack_width);
+  };
+  check_one_pass(Permute{routes, width, of_tokens, of_rows}, of_tokens, of_rows);
+  check_one_pass(Combine{routes, width, true, of_rows, {}, of_tokens}, of_rows, of_tokens);
+  check_one_pass(CombineBackward{routes, width, of_rows, of_tokens, dx, tensor(DType::f32, shape.rows())}, of_rows, dx);
+}

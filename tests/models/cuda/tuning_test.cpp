@@ -13,8 +13,9 @@ namespace {
 /// Smaller even than the tiny models, since tuning runs each product a hundred times.
 struct TunedModel {
   TunedModel(const Model& model, Precision precision) : spec(gpuaccept::testing::tiny_spec(model, precision)) {
-    spec.shape = {.tiny = true, .batch = 2, .classes = 13, .seq_length = 4, .layers = 1};
-    spec.shards = model.sharded_by_default ? 2 : 1;
+    spec.shape = gpuaccept::testing::with_layers(
+        {.tiny = true, .batch = 2, .classes = 13, .seq_length = 4, .sizes = model.tiny.sizes}, 1);
+    spec = gpuaccept::testing::sharded(spec, model.sharded_by_default ? 2 : 1);
     executor.emplace(*gpu, build_program(spec));
     executor->prepare();
     executor->tune([] { return true; });

@@ -80,6 +80,9 @@ struct OpenGroup {
   cudaStream_t stream = nullptr;
 } open_group;
 
+/// The one whose collective this rank has entered, and not yet left.
+const ncclComm* running_communicator = nullptr;
+
 bool algorithm_is(const char* name) {
   const char* chosen = std::getenv("NCCL_ALGO");
   return chosen != nullptr && strcasecmp(chosen, name) == 0;
@@ -115,6 +118,7 @@ struct ncclComm {
   long most_blocks = 0;                              ///< 0 for as many as NCCL likes
   bool has_only_trees = fake::algorithm_is("Tree");  ///< ncclTopoTuneModel reads this as each communicator starts
   bool connected = false;                            ///< NCCL connects, and allocates, at the first collective
+  bool connected_pairs = false;  ///< sends and receives have connections of their own (p2pTaskAppend, src/enqueue.cc)
   /// With NCCL_COMM_BLOCKING=0: what the last call left for a background thread, and the polls until that is done.
   std::function<ncclResult_t()> unfinished;
   int polls_left = 0;
@@ -187,6 +191,8 @@ struct ncclComm {
       own.sent_count[send.peer] = send.count;
       used += send.count;
     }
+    if (!call.sends.empty() && fake::strikes_now("nccl_rare_message"))
+      fake::flip_a_bit(own.values[own.sent_first[call.sends[(rank + 1) % call.sends.size()].peer]]);
     own.kind = call.kind;
     own.type = call.type;
     own.operation = call.operation;
@@ -248,6 +254,9 @@ struct ncclComm {
     if (fake::has_fault("nccl_error") || fake::has_fault("nccl_stall")) return false;
     if (own.entered == own.left) {
       if (!everyone([&](const fake::Mailbox& other) { return other.left >= own.left; })) return false;
+      // NCCL's guide, "Using multiple NCCL communicators concurrently": only a fixed order is safe from deadlock.
+      if (std::exchange(fake::running_communicator, this) != nullptr)
+        fake::violation("two communicators' collectives ran at once on one GPU, which can deadlock");
       put_in(call, own);
       own.start_seconds = seconds;
       ++own.entered;
@@ -265,6 +274,7 @@ struct ncclComm {
     take_out(call);
     seconds += 2e-6 + transfer_seconds;
     ++own.left;
+    fake::running_communicator = nullptr;
     return true;
   }
 
@@ -294,12 +304,13 @@ struct ncclComm {
           "the double knows only sums, maxima and copies of up to 4M floats, and groups of sends and receives");
     }
     if (call.root < 0 || call.root >= size) return ncclInvalidArgument;
-    if (!connected) log_connection();
+    if (!connected && !connected_pairs) log_connection();
     if (call.kind == fake::Call::Kind::all_reduce && fake::capturing(stream))
       fake::register_captured_buffer(mailboxes[rank].host, gpus_of_my_host());
     if (rank == 0 && fake::setting("FAKE_NCCL_TRACE_CALLS", 0) != 0)
       std::fprintf(stderr, "collective of %zu values on at most %ld blocks\n", call.count, most_blocks);
-    if (!std::exchange(connected, true) && fake::outside_capture() != cudaSuccess) return ncclUnhandledCudaError;
+    const bool was_connected = std::exchange(call.kind == Kind::point_to_point ? connected_pairs : connected, true);
+    if (!was_connected && fake::outside_capture() != cudaSuccess) return ncclUnhandledCudaError;
     return perhaps_later([this, call, stream] {
       const auto work = [this, call, user = users](double& seconds) { return try_call(call, seconds); };
       return fake::enqueue(stream, work) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
@@ -470,6 +481,7 @@ ncclResult_t ncclGroupEnd() {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  if (fake::running_communicator == communicator) fake::running_communicator = nullptr;
   munmap(communicator->mailboxes, communicator->size * sizeof(fake::Mailbox));
   delete communicator;
   return ncclSuccess;

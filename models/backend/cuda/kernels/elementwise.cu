@@ -27,9 +27,12 @@ __global__ void fill_integers(RandomIntegers op, const StepState* state, std::in
 }
 
 template <typename From, typename To>
-__global__ void convert(const From* __restrict__ from, Index count, To* __restrict__ to) {
+__global__ void convert(const From* from, const float* addend, Index count, To* to) {
   for (Index at = grid_thread() * pack_width; at < count; at += grid_threads() * pack_width) {
-    store(to + at, load(from + at));
+    const StoredPack<float> earlier = fetch_if(addend != nullptr, addend, at);
+    Pack values = load(from + at);
+    if (addend != nullptr) values += earlier.widened();  // a mere copy keeps every bit
+    store(to + at, values);
   }
 }
 
@@ -82,7 +85,7 @@ Kernel bind_convert(const Convert& op, const Context& context) {
   const Addresses& at = context.addresses;
   return with_bucket_type(op.to.type, [&]<typename To>(To) {
     return bind_kernel(convert<From, To>, grid_for(op.to.count / pack_width, context), at.of<From>(op.from),
-                       op.to.count, at.of<To>(op.to));
+                       at.of<float>(op.addend), op.to.count, at.of<To>(op.to));
   });
 }
 
@@ -128,6 +131,10 @@ Kernel prepare(const RandomIntegers& op, const Context& context) {
 
 Kernel prepare(const Convert& op, const Context& context) {
   return with_type(op.from.type, [&]<typename From>(From) { return bind_convert<From>(op, context); });
+}
+
+Kernel prepare(const CollectiveOp& op, const Context& context) {
+  return prepare(Convert{op.from.as_words(), op.to.as_words()}, context);
 }
 
 Kernel prepare(const Sgd& op, const Context& context) {

@@ -42,6 +42,15 @@ Kernel prepare(const SumOfRows& op, const Context& context);
 Kernel prepare(const Checksum& op, const Context& context);
 Kernel prepare(const CheckedUpdate& op, const Context& context);
 Kernel prepare(const Glitch& op, const Context& context);
+Kernel prepare(const CountDifferences& op, const Context& context);
+Kernel prepare(const HeadNorm& op, const Context& context);
+Kernel prepare(const HeadNormBackward& op, const Context& context);
+Kernel prepare(const Route& op, const Context& context);
+Kernel prepare(const RouteBackward& op, const Context& context);
+Kernel prepare(const Permute& op, const Context& context);
+Kernel prepare(const Combine& op, const Context& context);
+Kernel prepare(const CombineBackward& op, const Context& context);
+Kernel prepare(const CollectiveOp& op, const Context& context);
 
 /// All of a Matmul but its product and addend, for when cuBLASLt cannot fuse it, or is slower when it does.
 Kernel prepare_epilogue(const Matmul& op, const Context& context);

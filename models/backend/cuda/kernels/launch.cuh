@@ -15,7 +15,7 @@ namespace gpuaccept::models::cuda {
 
 inline constexpr int warp_threads = 32;
 inline constexpr int block_threads = 256;
-inline constexpr int most_block_threads = 512;
+inline constexpr int most_block_threads = 1024;
 inline constexpr int block_warps = block_threads / warp_threads;
 
 /// The one way that kernels are launched. It has no <<<>>>, so the tests can compile kernels for the CPU.

@@ -10,7 +10,7 @@ template <typename T>
 constexpr int rows_at_once = packs_in_flight<T> / 2;
 
 template <typename Writer, typename T = typename Writer::Element>
-__global__ void __launch_bounds__(most_block_threads, 2)
+__global__ void __launch_bounds__(most_block_threads, 1)
     normalise_rows(const T* __restrict__ x, const float* scale, const float* shift, Destination y,
                    float* __restrict__ statistics) {
   constexpr int height = rows_at_once<T>;
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(most_block_threads, 2)
 
 /// Each block also leaves its rows' share of dscale and dshift in `partials`, which is [2, blocks, width].
 template <typename Writer, typename T = typename Writer::Element>
-__global__ void __launch_bounds__(most_block_threads, 2)
+__global__ void __launch_bounds__(most_block_threads, 1)
     row_norm_gradients(const T* __restrict__ x, const T* __restrict__ dy, const T* __restrict__ residual_dx,
                        bool centred, const float* scale, const float* __restrict__ statistics, Destination dx,
                        float* partials) {
@@ -112,9 +112,9 @@ __global__ void __launch_bounds__(most_block_threads, 2)
 }
 
 int row_threads(Index width) {
-  const Index threads = round_up(width / pack_width, warp_threads);
-  if (threads > most_block_threads) throw std::logic_error("a norm takes rows of at most 4,096 values");
-  return static_cast<int>(threads);
+  static_assert(widest_norm == most_block_threads * pack_width);
+  if (width > widest_norm) throw std::logic_error("a norm's rows are too wide");
+  return static_cast<int>(round_up(width / pack_width, warp_threads));
 }
 
 /// Up to eight blocks for an SM, but no more than its 2,048 threads: each block of the gradient writes partial sums.

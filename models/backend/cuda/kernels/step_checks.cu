@@ -58,7 +58,7 @@ __global__ void checked_update(CheckedUpdate op, const StepState* state, const f
                                float* __restrict__ variances, float* __restrict__ weights,
                                T* __restrict__ narrow_weights, Total* totals) {
   const UpdateStep step(op.learning_rate, *state, variances != nullptr);
-  const float ranks = state->ranks;
+  const float ranks = state->ranks / static_cast<float>(op.groups);
   StepChecks checks;
   for (Index at = grid_thread() * pack_width; at < op.weights.count; at += grid_threads() * pack_width) {
     const Index place = op.weights.first + at;
@@ -102,6 +102,19 @@ __global__ void checked_update(CheckedUpdate op, const StepState* state, const f
   add_to_totals(members, totals);
 }
 
+/// Each row of the grid takes one block of `count` vectors.
+__global__ void count_differences(const uint4* __restrict__ received, const uint4* __restrict__ expected, Index count,
+                                  Total* total) {
+  std::uint64_t differences[1] = {};
+  for (Index at = grid_thread(); at < count; at += grid_threads()) {
+    const uint4 one = received[blockIdx.y * count + at];
+    const uint4 other = expected[at];
+    const bool differs[] = {one.x != other.x, one.y != other.y, one.z != other.z, one.w != other.w};
+    for (const bool word_differs : differs) differences[0] += word_differs ? 1 : 0;
+  }
+  add_to_totals(differences, total);
+}
+
 __global__ void flip_bits(unsigned* mask, unsigned* word) {
   *word ^= *mask;
   *mask = 0;
@@ -136,6 +149,17 @@ Kernel prepare(const Checksum& op, const Context& context) {
 Kernel prepare(const CheckedUpdate& op, const Context& context) {
   return op.sums.type == DType::bf16 ? bind_checked_update<__nv_bfloat16>(op, context)
                                      : bind_checked_update<float>(op, context);
+}
+
+Kernel prepare(const CountDifferences& op, const Context& context) {
+  const Addresses& at = context.addresses;
+  const Index vectors = op.expected.count / vector_words;
+  const Index blocks = op.received.count / op.expected.count;
+  const Index across =
+      std::min(divide_up(vectors, block_threads), divide_up(Index{8} * context.multiprocessors, blocks));
+  return bind_kernel(count_differences, dim3{static_cast<unsigned>(across), static_cast<unsigned>(blocks)},
+                     block_threads, at.of<uint4>(op.received), at.of<uint4>(op.expected), vectors,
+                     at.of<Total>(op.total));
 }
 
 Kernel prepare(const Glitch& op, const Context& context) {
