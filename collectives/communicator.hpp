@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct Group {
   std::vector<int> network_devices;
   int gpu_number = 0;
   int most_sms = 0;  ///< of each GPU, that a collective may take; 0 leaves that to the library
+  /// If above 0, NCCL's work must end this long after the communicator was made. Otherwise it throws, and to destroy
+  /// it then frees the stream.
+  double deadline_seconds = 0;
 };
 
 /// With n ranks, and blocks of `count` floats:
@@ -61,6 +65,12 @@ class Communicator {
   virtual void exchange_as(Element /*element*/, Operation /*operation*/, const void* /*from*/, void* /*to*/,
                            std::int64_t /*count*/, void* /*stream*/) {
     throw std::logic_error(name() + " exchanges only floats");
+  }
+  /// An all-to-all whose blocks lie `stride` floats apart, and have these lengths for each rank. Some may be empty.
+  virtual void exchange_unequal(const float* /*from*/, float* /*to*/, std::int64_t /*stride*/,
+                                std::span<const std::int64_t> /*sent*/, std::span<const std::int64_t> /*received*/,
+                                void* /*stream*/) {
+    throw std::logic_error(name() + " exchanges only equal blocks");
   }
   /// Throws if queued work has failed. Such work never ends, so whoever waits for it must keep asking.
   virtual void check_queued_work() = 0;

@@ -11,6 +11,8 @@ using models::Index;
 /// A prime, so that data which lands a power of two away from its place is noticed.
 constexpr Index pattern_period = 65521;
 constexpr Index float_bytes = sizeof(float);
+/// No result is negative, so a value that a collective fails to write cannot pass for an earlier one's.
+constexpr float unwritten = -1;
 
 float* floats_in(const models::Memory& memory) { return static_cast<float*>(static_cast<void*>(memory.get())); }
 
@@ -30,6 +32,13 @@ std::uint32_t half_bits(collectives::Element element, int number) {
   return (bits - gap_of_biases) >> 13U;
 }
 
+/// Any length up to `most`, and for a quarter of the blocks none, as where an expert gets no token.
+Index length_of_block(int sender, int receiver, Index most) {
+  const std::uint64_t key = static_cast<std::uint64_t>(sender) << 32U | static_cast<std::uint64_t>(receiver);
+  return (sender + 2 * receiver + most) % 4 == 0 ? 0
+                                                 : 1 + models::random_below(key, most, static_cast<std::int32_t>(most));
+}
+
 }  // namespace
 
 Exchanger::Exchanger(runtime::Job& job, runtime::Device& device, Index most_bytes, collectives::Element element)
@@ -45,10 +54,15 @@ Exchanger::Exchanger(runtime::Job& job, runtime::Device& device, Index most_byte
       staging_(backend_.allocate_staging(staging_floats_ * float_bytes)) {}
 
 void Exchanger::join(const collectives::Group& group, Index bytes) {
+  if (std::ssize(group.ranks) < job_.size() || group.ring_only) return join_apart(group, bytes);
+  join_devices_group(group.ranks, bytes);
+  job_.note_progress();
+}
+
+void Exchanger::join_apart(const collectives::Group& group, Index bytes) {
   leave();
-  const bool all_in_one = std::ssize(group.ranks) == job_.size() && !group.ring_only;
-  if (!all_in_one) own_communicator_ = device_.connect(group);
-  communicator_ = all_in_one ? device_.communicator.get() : own_communicator_.get();
+  own_communicator_ = device_.connect(group);
+  communicator_ = own_communicator_.get();
   members_ = group.ranks;
   if (!members_.empty()) fill_source(bytes / float_bytes);
   job_.note_progress();
@@ -111,12 +125,66 @@ void Exchanger::fill_source(Index count) {
 
 float Exchanger::offset_of(int position) const { return static_cast<float>(position % value_limit_ + 1); }
 
+models::Kernel Exchanger::spoil_target(Index floats) {
+  return backend_.prepare(models::RandomUniform{.out = {.buffer = 0, .count = floats}, .centre = unwritten},
+                          {{target_.get()}, {}});
+}
+
+void Exchanger::finish() {
+  const std::unique_ptr<models::Event> done = backend_.make_event(false);
+  done->signal(models::Lane::compute);
+  if (communicator_ != nullptr) return runtime::wait_for(*done, *communicator_);
+  device_.wait_for(*done);
+}
+
+bool Exchanger::arrives(const collectives::Group& group, Collective collective, Index bytes) {
+  constexpr Index small_bytes = 1 << 20;
+  join_apart(group, std::min(bytes, small_bytes));
+  if (members_.empty()) return true;
+  const Index count = block_floats(collective, std::min(bytes, small_bytes), static_cast<int>(members_.size()));
+  const models::Kernel exchange = [&](void* stream) {
+    communicator_->exchange(operation_of(collective), floats_in(source_), floats_in(target_), count, stream);
+  };
+  bool arrived = true;
+  job_.exchange_with(members_, [&] {
+    try {
+      backend_.launch(models::Lane::compute, exchange);
+      finish();
+    } catch (const collectives::CommunicationError&) {
+      arrived = false;
+    }
+  });
+  job_.note_progress();
+  leave();
+  communicator_ = nullptr;
+  finish();
+  return arrived;
+}
+
+Exchanger::Mistakes Exchanger::check_unequal_blocks(Index count) {
+  std::vector<Block> blocks = blocks_of(Collective::all_to_all, count);
+  std::vector<Index> sent;
+  std::vector<Index> received;
+  for (Block& block : blocks) {
+    block.length = length_of_block(block.sender, position_, count);
+    received.push_back(block.length);
+    sent.push_back(length_of_block(position_, block.sender, count));
+  }
+  const models::Kernel spoil = spoil_target(std::ssize(blocks) * count);
+  const models::Kernel exchange = [&](void* stream) {
+    communicator_->exchange_unequal(floats_in(source_), floats_in(target_), count, sent, received, stream);
+  };
+  job_.exchange_with(members_, [&] {
+    backend_.launch(models::Lane::compute, spoil);
+    backend_.launch(models::Lane::compute, exchange);
+    finish();
+  });
+  return compare(blocks, count);
+}
+
 std::vector<float> Exchanger::time(Collective collective, Index count, const Repetitions& repetitions) {
   constexpr models::Lane lane = models::Lane::compute;
-  // No result is negative, so a value that a collective fails to write cannot pass for an earlier one's.
-  const Index written = std::max<Index>(1, std::ssize(blocks_of(collective, count))) * count;
-  const models::Kernel spoil = backend_.prepare(
-      models::RandomUniform{.out = {.buffer = 0, .count = written}, .centre = -1}, {{target_.get()}, {}});
+  const models::Kernel spoil = spoil_target(std::max<Index>(1, std::ssize(blocks_of(collective, count))) * count);
   const models::Kernel meet = [&](void* stream) { communicator_->all_reduce(floats_in(rendezvous_), 1, stream); };
   const models::Kernel exchange = [&](void* stream) {
     if (element_ == collectives::Element::fp32) {
@@ -180,7 +248,9 @@ std::vector<Exchanger::Block> Exchanger::blocks_of(Collective collective, Index 
 }
 
 std::int64_t Exchanger::count_wrong(const Block& block, Index first, std::span<const float> values) const {
-  std::int64_t wrong = 0;
+  const std::span<const float> beyond = values.subspan(std::clamp<Index>(block.length - first, 0, std::ssize(values)));
+  std::int64_t wrong = std::ssize(beyond) - std::ranges::count(beyond, unwritten);
+  values = values.first(values.size() - beyond.size());
   // A period at a time, so that the inner loop has no division and vectorises.
   for (Index at = 0; at < std::ssize(values);) {
     const Index phase = (block.first + first + at) % pattern_period;
@@ -194,9 +264,12 @@ std::int64_t Exchanger::count_wrong(const Block& block, Index first, std::span<c
   return wrong;
 }
 
-// One download may hold many blocks, since a large job has thousands of small ones.
 Exchanger::Mistakes Exchanger::check(Collective collective, Index count) {
-  const std::vector<Block> blocks = blocks_of(collective, count);
+  return compare(blocks_of(collective, count), count);
+}
+
+// One download may hold many blocks, since a large job has thousands of small ones.
+Exchanger::Mistakes Exchanger::compare(const std::vector<Block>& blocks, Index count) {
   const Index total = std::ssize(blocks) * count;
   std::vector<std::int64_t> wrong(blocks.size());
   for (Index first = 0; first < total; first += staging_floats_) {

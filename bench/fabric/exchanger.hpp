@@ -24,6 +24,8 @@ class Exchanger {
   /// Leaves the last group, and fills the first `bytes` of the source for this one. Every rank calls this together; one
   /// that sits out gives an empty group. The whole job uses the device's own communicator.
   void join(const collectives::Group& group, models::Index bytes);
+  /// The same, always on a new communicator. What NCCL allocates for it is freed as the group is left.
+  void join_apart(const collectives::Group& group, models::Index bytes);
   /// The same for the group of the device's own communicator. This rank may call it alone.
   void join_devices_group(const std::vector<int>& ranks, models::Index bytes);
   void leave() { own_communicator_.reset(); }
@@ -43,6 +45,12 @@ class Exchanger {
   };
   /// Compares every value that `time` has just left in the target.
   Mistakes check(Collective collective, models::Index count);
+  /// Runs and checks an all-to-all whose blocks have any length up to `count`.
+  Mistakes check_unequal_blocks(models::Index count);
+
+  /// Joins a group that has a deadline, tries a small collective of at most `bytes`, and leaves. Every rank calls this
+  /// together.
+  bool arrives(const collectives::Group& group, Collective collective, models::Index bytes);
 
  private:
   /// A run of the target that must hold scale x pattern[(first + i) % period] + offset.
@@ -50,7 +58,8 @@ class Exchanger {
     models::Index first = 0;
     float scale = 1;
     float offset = 0;
-    int sender = -1;  ///< a position in the group; -1 for a sum
+    int sender = -1;                   ///< a position in the group; -1 for a sum
+    models::Index length = INT64_MAX;  ///< what lies beyond it must be as `spoil_target` left it
   };
 
   void fill_source(models::Index count);
@@ -58,6 +67,10 @@ class Exchanger {
   std::vector<float> make_float_pattern();
   std::vector<float> make_half_pattern();
   float offset_of(int position) const;
+  models::Kernel spoil_target(models::Index floats);
+  /// Returns when the compute lane has done all that was launched on it.
+  void finish();
+  Mistakes compare(const std::vector<Block>& blocks, models::Index count);
   std::vector<Block> blocks_of(Collective collective, models::Index count) const;
   /// `values` are those of the block from its `first` on.
   std::int64_t count_wrong(const Block& block, models::Index first, std::span<const float> values) const;

@@ -47,8 +47,7 @@ collectives::Element element_of(const ChosenCollective& chosen) {
 class FabricStage {
  public:
   FabricStage(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-              const acceptance::Criteria& criteria, runtime::SharedResults& results,
-              const std::function<telemetry::Connections()>& take_connections)
+              const acceptance::Criteria& criteria, runtime::SharedResults& results, const NcclLog& log)
       : job_(job),
         control_(job.control()),
         device_(device),
@@ -56,7 +55,7 @@ class FabricStage {
         spec_(spec),
         criteria_(criteria),
         results_(results),
-        take_connections_(take_connections),
+        log_(log),
         files_(spec.root),
         ports_(telemetry::network_ports(files_)) {}
 
@@ -72,7 +71,13 @@ class FabricStage {
       record([&](const FabricTest& test) { task = schedule_->next(test); });
       task = runtime::broadcast(control_, task);
       if (!task) break;
-      task->round.turns.empty() ? sweep(*task) : test_pairs(task->round);
+      if (!task->round.turns.empty()) {
+        test_pairs(task->round);
+      } else if (task->groups.empty()) {
+        sweep(*task);
+      } else {
+        sweep_in_groups(*task);
+      }
     }
     exchanger_->leave();
     end_record();
@@ -82,13 +87,11 @@ class FabricStage {
     choose_sizes();
     job_.on_each_rank([&] { exchanger_.emplace(job_, device_, most_bytes_, element_of(chosen)); });
     begin_record();
-    const auto own =
-        std::ranges::find_if(groups, [&](const auto& group) { return std::ranges::count(group, job_.rank()) > 0; });
-    exchanger_->join({own == groups.end() ? std::vector<int>{} : *own}, most_bytes_);
+    exchanger_->join({own_among(groups)}, most_bytes_);
     const Sweep sweep{
         .collective = chosen.collective, .scope = SweepScope::groups, .type = chosen.type, .grouping = chosen.grouping};
     for (int repeat = 1; repeat <= chosen.repeats; ++repeat) {
-      sweep_sizes(sweep, sizes_, own != groups.end(),
+      sweep_sizes(sweep, sizes_, !exchanger_->members().empty(),
                   fmt::format("{}, repeat {} of {}", name_of(chosen.collective), repeat, chosen.repeats));
     }
     exchanger_->leave();
@@ -99,6 +102,13 @@ class FabricStage {
   template <typename Use>
   void record(const Use& use) {
     if (job_.leads()) results_.with([&](Results& results) { use(results.fabric.back()); });
+  }
+
+  /// Empty if this rank is in none.
+  std::vector<int> own_among(const analysis::RankGroups& groups) const {
+    const auto own =
+        std::ranges::find_if(groups, [&](const auto& group) { return std::ranges::count(group, job_.rank()) > 0; });
+    return own == groups.end() ? std::vector<int>{} : *own;
   }
 
   void choose_sizes() {
@@ -128,7 +138,7 @@ class FabricStage {
       if (!results.fabric.empty()) count_from(results.fabric.back(), test.counters);
       results.fabric.push_back(std::move(test));
       schedule_.emplace(ranks_, acceptance::fabric_limits(criteria_, results), spec_.collectives, spec_.pairs,
-                        spec_.bisection_pairings);
+                        spec_.bisection_pairings, spec_.all_to_all_hosts);
     });
   }
 
@@ -179,6 +189,11 @@ class FabricStage {
   void sweep(const analysis::FabricTask& task) {
     const Collective collective = task.collective;
     const SweepScope scope = task.scope;
+    if (task.may_never_arrive) {
+      Sweep cut{collective, scope, std::vector<int>(job_.size())};
+      cut.unreached = ranks_that_give_up(collective, control_.everyone());
+      if (!cut.unreached.empty()) return record([&](FabricTest& test) { test.sweeps.push_back(cut); });
+    }
     join(is_inside_hosts(scope));
     const bool takes_part = !exchanger_->members().empty() &&
                             (scope != SweepScope::host_recheck || std::ranges::count(task.rechecked, job_.rank()) > 0);
@@ -190,18 +205,60 @@ class FabricStage {
                 fmt::format("{} {}", name_of(collective), where.at(static_cast<std::size_t>(scope))));
   }
 
-  /// In the group that the exchanger has joined. `sweep` is the start of the record.
+  /// Every rank tries one small exchange in its own group. Returns the ranks of the groups in which it did not end.
+  std::vector<int> ranks_that_give_up(Collective collective, collectives::Group group) {
+    // InfiniBand itself gives up after 34 s, by NCCL's defaults. The watchdog must not be the first.
+    group.deadline_seconds = std::min(30.0, 0.8 * job_.timeout_seconds());
+    joined_inside_hosts_.reset();
+    const runtime::Progress progress(job_, fmt::format("trying the {} across rails", name_of(collective)), 1);
+    log_.expect_errors(true);
+    const std::vector<int> arrived =
+        runtime::all_gather(control_, exchanger_->arrives(group, collective, most_bytes_) ? 1 : 0);
+    log_.expect_errors(false);
+    const bool gives_up = std::ranges::any_of(group.ranks, [&](int rank) { return arrived[rank] == 0; });
+    std::vector<int> ranks = runtime::all_gather(control_, gives_up ? job_.rank() : -1);
+    std::erase(ranks, -1);
+    return ranks;
+  }
+
+  void sweep_in_groups(const analysis::FabricTask& task) {
+    const bool across_rails = task.scope == SweepScope::across_rails;
+    collectives::Group group{.ranks = own_among(task.groups), .ring_only = across_rails};
+    Sweep sweep{task.collective, task.scope};
+    sweep.group = runtime::gather(control_, group.ranks.empty() ? -1 : group.ranks.front());
+    if (task.may_never_arrive) sweep.unreached = ranks_that_give_up(task.collective, group);
+    if (std::ranges::binary_search(sweep.unreached, job_.rank())) group.ranks.clear();
+    joined_inside_hosts_.reset();
+    exchanger_->join_apart(group, most_bytes_);
+    const bool takes_part = !group.ranks.empty();
+    if (across_rails) return sweep_sizes(sweep, {pair_bytes_}, takes_part, "pairs across rails");
+    sweep_sizes(sweep, sizes_, takes_part, "all_to_all between hosts");
+    sweep.scope = SweepScope::unequal_blocks;
+    sweep_sizes(sweep, sizes_, takes_part, "all_to_all with unequal blocks");
+  }
+
+  /// In the group that the exchanger has joined. `sweep` is the start of the record; without its groups, it gets those.
   void sweep_sizes(Sweep sweep, const std::vector<std::int64_t>& sizes, bool takes_part, const std::string& title) {
     const Collective collective = sweep.collective;
     runtime::Progress progress(job_, title, std::ssize(sizes));
     const auto members = static_cast<int>(exchanger_->members().size());
-    sweep.group = runtime::gather(control_, takes_part ? exchanger_->members()[0] : -1);
+    const std::vector<int> groups = runtime::gather(control_, takes_part ? exchanger_->members()[0] : -1);
+    if (sweep.group.empty()) sweep.group = groups;
     record([&](FabricTest& test) { test.sweeps.push_back(sweep); });
     for (const std::int64_t bytes : sizes) {
       const models::Index count = takes_part ? block_floats(collective, bytes, members) : 0;
-      if (control_.largest(static_cast<double>(count)) > 0) measure_size(collective, count);
+      if (control_.largest(static_cast<double>(count)) > 0)
+        sweep.scope == SweepScope::unequal_blocks ? check_unequal_blocks(count) : measure_size(collective, count);
       progress.advance();
     }
+  }
+
+  void check_unequal_blocks(models::Index count) {
+    const Exchanger::Mistakes mistakes = count > 0 ? exchanger_->check_unequal_blocks(count) : Exchanger::Mistakes{};
+    add_size({.bytes = count * std::ssize(exchanger_->members()) * std::int64_t{sizeof(float)},
+              .wrong_values = mistakes.values,
+              .wrong_sender = mistakes.sender},
+             1);
   }
 
   /// All groups go through this in step, and take as many iterations. A rank with no `count` only keeps them company.
@@ -226,6 +283,10 @@ class FabricStage {
       const std::int64_t blocks = has_block_for_each_rank(collective) ? std::ssize(exchanger_->members()) : 1;
       cell = {count * blocks * std::int64_t{sizeof(float)}, mistakes.values, cell.seconds, mistakes.sender};
     }
+    add_size(cell, iterations);
+  }
+
+  void add_size(const SweepCell& cell, int iterations) {
     const std::vector<SweepCell> row = runtime::gather(control_, cell);
     record([&](FabricTest& test) {
       Sweep& sweep = test.sweeps.back();
@@ -271,7 +332,7 @@ class FabricStage {
     collectives::Group pair{.ring_only = true};
     if (seat.turn >= 0) pair.ranks = {seat.pair[0], seat.pair[1]};
     joined_inside_hosts_.reset();
-    const telemetry::Connections earlier = take_connections_();  // which must not be taken for this pair's
+    const telemetry::Connections earlier = log_.take_connections();  // which must not be taken for this pair's
     // Where the rank's domain is unknown, its partner may be inside it. NCCL would then fail on a plan for the network.
     const bool may_go_by_nvlink = earlier.used_nvlink && ranks_[job_.rank()].nvlink_domain.empty();
     if (!steering.empty() && !may_go_by_nvlink) {
@@ -293,8 +354,8 @@ class FabricStage {
         const telemetry::PortWatch watch(files_, ports_);
         own.seconds =
             exchanger_->time(Collective::all_reduce, pair_floats(), {.warmups = 1, .batches = spec_.pair_iterations});
-        own.adapter =
-            watch.adapter_of(ranks_[job_.rank()].pci_address, pair_bytes_ * spec_.pair_iterations, take_connections_());
+        own.adapter = watch.adapter_of(ranks_[job_.rank()].pci_address, pair_bytes_ * spec_.pair_iterations,
+                                       log_.take_connections());
       }
       progress.advance();
     }
@@ -316,7 +377,7 @@ class FabricStage {
     const float lengthening = std::clamp(std::ranges::max(trial) / pace, 1.0F, most_lengthening);
     PairEnd own{time(static_cast<int>(lengthening * static_cast<float>(spec_.pair_iterations)))};
     own.seconds.resize(spec_.pair_iterations);
-    own.adapter.route = take_connections_().route;
+    own.adapter.route = log_.take_connections().route;
     return own;
   }
 
@@ -327,7 +388,7 @@ class FabricStage {
   FabricSpec spec_;
   const acceptance::Criteria& criteria_;
   runtime::SharedResults& results_;
-  const std::function<telemetry::Connections()>& take_connections_;
+  const NcclLog& log_;
   HostFiles files_;
   std::vector<NetworkPort> ports_;
   std::optional<analysis::FabricSchedule> schedule_;  ///< on rank 0
@@ -363,9 +424,8 @@ FabricSpec with_order(FabricSpec spec, const acceptance::Order& order, bool on_g
 }
 
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-                    const acceptance::Criteria& criteria, runtime::SharedResults& results,
-                    const std::function<telemetry::Connections()>& take_connections) {
-  FabricStage stage(job, device, ranks, spec, criteria, results, take_connections);
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results, const NcclLog& log) {
+  FabricStage stage(job, device, ranks, spec, criteria, results, log);
   job.before_unwinding([&] { stage.run(); });
 }
 
@@ -374,8 +434,8 @@ void measure_collective(runtime::Job& job, runtime::Device& device, const std::v
                         runtime::SharedResults& results) {
   spec.pairs = FabricSpec::Pairs::none;
   const acceptance::Criteria no_criteria;
-  const std::function<telemetry::Connections()> no_connections;
-  FabricStage stage(job, device, ranks, spec, no_criteria, results, no_connections);
+  const NcclLog no_log;
+  FabricStage stage(job, device, ranks, spec, no_criteria, results, no_log);
   job.before_unwinding([&] { stage.run_chosen(chosen, groups); });
 }
 

@@ -34,6 +34,7 @@ struct FabricSpec {
   std::filesystem::path root = "/";  ///< under which sys is read
   bool serves_order = false;         ///< it also measures whatever an order promises
   int bisection_pairings = analysis::usual_bisection_pairings;
+  int all_to_all_hosts = 0;  ///< the most in each group of the all-to-all between hosts; 0 for no such sweep
   int uneven_pairings =
       0;  ///< what the policy gives an uneven network in their place; only the time allowance reads it
 };
@@ -44,15 +45,18 @@ FabricSpec with_order(FabricSpec spec, const acceptance::Order& order, bool on_g
 /// All seven collectives at every size, and the pair tests.
 FabricSpec default_fabric_spec(bool on_gpus);
 
-/// Sweeps inside each host, then across all, then tests pairs of hosts, alone and all at once. Rank 0 adds a FabricTest
-/// to `results`.
+/// This rank's NCCL log; see NcclCapture.
+struct NcclLog {
+  std::function<telemetry::Connections()> take_connections;
+  std::function<void(bool)> expect_errors;
+};
+
+/// Runs the tasks of a FabricSchedule. Rank 0 adds a FabricTest to `results`.
 ///
 /// Every rank calls this together, inside Job::supervise and with the device's communicator open. Only rank 0's
 /// `criteria` are read: they tell what is slow enough to measure again. The device's memory is free again on return.
-/// `take_connections` tells how NCCL has connected this rank since it was last asked.
 void measure_fabric(runtime::Job& job, runtime::Device& device, const std::vector<Rank>& ranks, const FabricSpec& spec,
-                    const acceptance::Criteria& criteria, runtime::SharedResults& results,
-                    const std::function<telemetry::Connections()>& take_connections);
+                    const acceptance::Criteria& criteria, runtime::SharedResults& results, const NcclLog& log);
 
 /// A benchmark's point.
 struct ChosenCollective {

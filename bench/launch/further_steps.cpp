@@ -68,18 +68,30 @@ std::vector<Suspect> gpus_with_wrong_results(const Attempt& trial, const Verdict
   return suspects;
 }
 
+std::size_t hosts_in_largest_group(const Sweep& sweep, const Results& results) {
+  std::size_t most = 0;
+  for (const std::vector<int>& group : sweep.groups()) {
+    const auto hosts = std::ranges::count(group, 0, [&](int rank) { return results.ranks[rank].local_rank; });
+    most = std::max(most, static_cast<std::size_t>(hosts));
+  }
+  return most;
+}
+
 /// The collectives and the sizes that the plan chose.
 std::vector<std::string> sweep_flags(const Results& results) {
   std::set<std::string_view> collectives;
   std::set<std::int64_t> sizes;
+  std::size_t most_hosts = 0;
   for (const Sweep& sweep : results.fabric.empty() ? std::vector<Sweep>{} : results.fabric.front().sweeps) {
+    if (sweep.scope == SweepScope::host_groups) most_hosts = hosts_in_largest_group(sweep, results);
+    if (!is_inside_hosts(sweep.scope) && !is_of_whole_job(sweep.scope)) continue;
     collectives.insert(name_of(sweep.collective));
     for (const SweepCell& cell : sweep.cells) sizes.insert(cell.bytes);
   }
   sizes.erase(0);
   if (sizes.empty()) return {};
   return {"--only=" + joined(collectives, ","), fmt::format("--min-bytes={}", *sizes.begin()),
-          fmt::format("--max-bytes={}", *sizes.rbegin())};
+          fmt::format("--max-bytes={}", *sizes.rbegin()), fmt::format("--all-to-all-hosts={}", most_hosts)};
 }
 
 }  // namespace

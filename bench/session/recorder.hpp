@@ -103,6 +103,9 @@ class Recorder {
   telemetry::Connections take_connections() {
     return monitoring_ ? monitor_->take_connections() : telemetry::Connections{};
   }
+  void expect_nccl_errors(bool expected) {
+    if (monitoring_) monitor_->expect_nccl_errors(expected);
+  }
   /// Adds what every rank saw to the results. They all call this together.
   void finish_monitor();
 

@@ -10,7 +10,9 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   constexpr double each_sweep_seconds = 6;
   constexpr double each_round_of_pairs_seconds = 8;
   const std::size_t hosts = std::set(allocation.hosts.begin(), allocation.hosts.end()).size();
-  const std::size_t sweeps = (hosts == 1 ? 1 : 2) * spec.collectives.size();
+  constexpr std::size_t sweeps_between_rails = 3;  // across rails, between hosts, and of unequal blocks
+  const std::size_t sweeps = (hosts == 1 ? 1 : 2) * spec.collectives.size() +
+                             (hosts > 1 && spec.all_to_all_hosts > 0 ? sweeps_between_rails : 0);
   constexpr double each_pairing_seconds = 4;
   const std::size_t rounds = hosts == 1 ? 0 : spec.pairs == fabric::FabricSpec::Pairs::all ? hosts : 3;
   const bool loads_all_links =
@@ -19,7 +21,8 @@ Stage fabric_tests(const Allocation& allocation, const fabric::FabricSpec& spec)
   const auto run = [=](Session& session) {
     fabric::measure_fabric(session.job(), session.device(), session.assignment().ranks, spec,
                            session.recorder().criteria(), session.results(),
-                           [&] { return session.recorder().take_connections(); });
+                           {[&] { return session.recorder().take_connections(); },
+                            [&](bool expected) { session.recorder().expect_nccl_errors(expected); }});
   };
   return {.name = "the fabric",
           .allowance_seconds = each_sweep_seconds * static_cast<double>(sweeps) +

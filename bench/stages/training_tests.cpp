@@ -20,6 +20,7 @@ Stage fabric_between_repeats(const Allocation& allocation, fabric::FabricSpec sp
   spec.name = fmt::format("{}-fabric-{}", test, repeat + 1);
   spec.serves_order = false;
   spec.bisection_pairings = 0;
+  spec.all_to_all_hosts = 0;
   spec.collectives = {Collective::all_reduce};
   spec.most_bytes = std::min(spec.most_bytes, spec.most_pair_bytes);
   spec.size_factor = 2;

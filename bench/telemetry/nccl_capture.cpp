@@ -83,10 +83,16 @@ class NcclCapture::Pump {
     return connections_.take();
   }
 
+  void expect_errors(bool expected) {
+    const std::lock_guard lock(evidence_mutex_);
+    expects_errors_ = expected;
+  }
+
   void forget() {
     const std::lock_guard lock(evidence_mutex_);
     diagnoser_.emplace().begin("NCCL log");
     digest_ = {};
+    expects_errors_ = false;
   }
 
  private:
@@ -97,8 +103,10 @@ class NcclCapture::Pump {
     std::string_view text = unfinished_line_ += bytes;
     for (std::size_t end = text.find('\n'); end != logs::npos; end = text.find('\n')) {
       const std::string_view line = text.substr(0, end + 1);
-      diagnoser_->feed(line);
-      digest_.add(line);
+      if (!expects_errors_) {
+        diagnoser_->feed(line);
+        digest_.add(line);
+      }
       connections_.add(line);
       if (wanted_ == DebugLevel::version || wanted_ == DebugLevel::warn) shown += as_shown_below_info(line);
       text.remove_prefix(line.size());
@@ -128,6 +136,7 @@ class NcclCapture::Pump {
   ConnectionLog connections_;
   std::string unfinished_line_;
   bool in_warning_ = false;
+  bool expects_errors_ = false;
 };
 
 NcclCapture::NcclCapture(const std::filesystem::path& root, int console) : settings_(nccl_settings(root)) {
@@ -168,6 +177,12 @@ Connections NcclCapture::take_connections() {
   if (!pump_) return {};
   pump_->drain();
   return pump_->take_connections();
+}
+
+void NcclCapture::expect_errors(bool expected) {
+  if (!pump_) return;
+  pump_->drain();
+  pump_->expect_errors(expected);
 }
 
 void NcclCapture::report(RankTelemetry& record) const {

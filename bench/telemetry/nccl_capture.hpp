@@ -59,6 +59,8 @@ class NcclCapture {
 
   /// See ConnectionLog.
   Connections take_connections();
+  /// While errors are expected, the log is only passed on. It would otherwise blame hosts for them.
+  void expect_errors(bool expected);
 
  private:
   class Pump;

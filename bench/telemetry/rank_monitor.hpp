@@ -55,6 +55,7 @@ class RankMonitor {
   RankEvidence so_far() { return with_logs(sampler_.so_far()); }
   /// See NcclCapture.
   Connections take_connections() { return nccl_.take_connections(); }
+  void expect_nccl_errors(bool expected) { nccl_.expect_errors(expected); }
 
   /// See SampleSeries.
   void count_now(std::chrono::milliseconds patience) {

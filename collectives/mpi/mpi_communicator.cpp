@@ -72,6 +72,16 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
+  void exchange_unequal(const float* from, float* to, std::int64_t stride, std::span<const std::int64_t> sent,
+                        std::span<const std::int64_t> received, void* /*stream*/) override {
+    for (int step = 0; step < size_; ++step) {
+      const int receiver = wrapped(own_ + step);
+      const int sender = wrapped(own_ - step);
+      trade(Source(from + receiver * stride, sent[receiver]), receiver, Target(to + sender * stride, received[sender]),
+            sender);
+    }
+  }
+
   void check_queued_work() override {}  // nothing is ever queued
 
  private:

@@ -1,6 +1,7 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <optional>
 #include <thread>
@@ -22,16 +23,21 @@ void check_nccl(ncclResult_t status, const char* call) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  // Blocking calls, whose deadline is the job's watchdog: it also covers hangs that NCCL itself would never report.
-  NcclCommunicator(const ncclUniqueId& id, int size, int position, int most_sms) : size_(size), position_(position) {
+  // The usual deadline is the job's watchdog: it also covers hangs that NCCL itself would never report. To keep a
+  // deadline of its own, a communicator must not block, since its first collective connects inside the call.
+  NcclCommunicator(const ncclUniqueId& id, const Group& group, int position)
+      : size_(static_cast<int>(group.ranks.size())), position_(position) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    if (most_sms > 0) config.maxCTAs = most_sms;  // each of NCCL's blocks has an SM to itself
-    settle(ncclCommInitRankConfig(&communicator_, size, id, position, &config), "ncclCommInitRank");
+    if (group.most_sms > 0) config.maxCTAs = group.most_sms;  // each of NCCL's blocks has an SM to itself
+    if (group.deadline_seconds > 0) config.blocking = 0;
+    settle(ncclCommInitRankConfig(&communicator_, size_, id, position, &config), "ncclCommInitRank");
+    if (group.deadline_seconds > 0)
+      deadline_ = std::chrono::steady_clock::now() + std::chrono::duration<double>(group.deadline_seconds);
   }
 
   ~NcclCommunicator() override {
-    // Destroying waits for queued work, which after an error never ends.
-    static_cast<void>(failed_ ? ncclCommAbort(communicator_) : ncclCommDestroy(communicator_));
+    // Destroying waits for queued work, which after an error never ends. A peer may have missed the deadline.
+    static_cast<void>(failed_ || deadline_ ? ncclCommAbort(communicator_) : ncclCommDestroy(communicator_));
   }
 
   NcclCommunicator(const NcclCommunicator&) = delete;
@@ -96,6 +102,17 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
+  void exchange_unequal(const float* from, float* to, std::int64_t stride, std::span<const std::int64_t> sent,
+                        std::span<const std::int64_t> received, void* stream) override {
+    auto* const lane = static_cast<cudaStream_t>(stream);
+    as_one_call([&] {
+      for (int peer = 0; peer < size_; ++peer) {
+        add(ncclSend(from + peer * stride, sent[peer], ncclFloat32, peer, communicator_, lane), "ncclSend");
+        add(ncclRecv(to + peer * stride, received[peer], ncclFloat32, peer, communicator_, lane), "ncclRecv");
+      }
+    });
+  }
+
   void check_queued_work() override { settle(state(), "a queued NCCL collective"); }
 
  private:
@@ -111,6 +128,8 @@ class NcclCommunicator final : public Communicator {
   void add(ncclResult_t status, const char* call) { settle(status == ncclInProgress ? ncclSuccess : status, call); }
 
   ncclResult_t state() {
+    if (deadline_ && std::chrono::steady_clock::now() > *deadline_)
+      throw CommunicationError("NCCL missed its deadline");
     ncclResult_t state = ncclSuccess;
     check_nccl(ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
     return state;
@@ -131,6 +150,7 @@ class NcclCommunicator final : public Communicator {
   int position_;
   ncclComm_t communicator_ = nullptr;
   bool failed_ = false;
+  std::optional<std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>>> deadline_;
 };
 
 }  // namespace
@@ -156,7 +176,7 @@ std::unique_ptr<Communicator> make_nccl_communicator(ControlPlane& control, cons
   const std::vector<std::string> ids = control.all_gather({id.internal, is_root ? sizeof id.internal : 0});
   if (size == 0) return nullptr;
   ids.at(group.ranks[0]).copy(id.internal, sizeof id.internal);
-  return std::make_unique<NcclCommunicator>(id, size, position, group.most_sms);
+  return std::make_unique<NcclCommunicator>(id, group, position);
 }
 
 std::string nccl_version() {

@@ -53,11 +53,11 @@ void add_fabric(const FabricTest& test, double least_change, Quantities& quantit
     }
   }
   for (const Sweep& sweep : test.sweeps) {
-    if (sweep.sizes() == 0) continue;
+    const bool whole = is_of_whole_job(sweep.scope);
+    if (sweep.sizes() == 0 || !(whole || is_inside_hosts(sweep.scope))) continue;
     for (const std::vector<int>& group : sweep.groups()) {
       const GroupResult result = result_of(sweep, sweep.sizes() - 1, group);
       if (!(result.bus_bandwidth > 0)) continue;
-      const bool whole = !is_inside_hosts(sweep.scope);
       const std::string name =
           fmt::format("{} {} {} ranks, {}", name_of(sweep.collective), whole ? "across" : "inside a host of",
                       group.size(), mebibytes(result.bytes));

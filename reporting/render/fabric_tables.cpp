@@ -16,6 +16,11 @@ std::string sweep_title(const Sweep& sweep, const RankGroups& groups, const std:
   const std::string members = counted(groups.front().size(), "rank");
   const char* again =
       sweep.scope == SweepScope::host_recheck || sweep.scope == SweepScope::job_recheck ? ", retested" : "";
+  if (sweep.scope == SweepScope::across_rails || sweep.scope == SweepScope::host_groups) {
+    return fmt::format("{}, in {} of {}{}", sweep.scope == SweepScope::across_rails ? "across rails" : "between hosts",
+                       counted(groups.size(), "group"), members,
+                       groups.size() > 1 ? ": the median group, and the slowest" : "");
+  }
   if (!is_inside_hosts(sweep.scope)) return "across all " + members + again;
   if (groups.size() == 1)
     return fmt::format("on the {} of {}{}", members, terminal_safe(ranks[groups[0][0]].host), again);
@@ -87,6 +92,7 @@ std::string fabric_tables(const FabricTest& test, const std::vector<Rank>& ranks
   std::string text =
       fmt::format("# {}: floats, out of place. A time is the slowest rank's mean.\n\n", terminal_safe(test.backend));
   for (const Sweep& sweep : test.sweeps) {
+    if (sweep.scope == SweepScope::unequal_blocks) continue;  // it has no times
     std::map<std::size_t, RankGroups> by_size;
     for (const std::vector<int>& group : sweep.groups()) by_size[group.size()].push_back(group);
     for (const auto& [size, groups] : by_size) text += sweep_table(sweep, groups, ranks);

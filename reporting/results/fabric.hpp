@@ -26,12 +26,21 @@ enum class Collective : std::uint8_t {
 inline constexpr std::array<std::string_view, 7> collective_names{
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "all_to_all", "send_receive"};
 
-/// Only `benchmark` has the scope `groups`.
-enum class SweepScope : std::uint8_t { host, host_recheck, job, job_recheck, groups };
-inline constexpr std::array<std::string_view, 5> sweep_scope_names{"host", "host_retest", "job", "job_retest",
-                                                                   "groups"};
+enum class SweepScope : std::uint8_t {
+  host,
+  host_recheck,
+  job,
+  job_recheck,
+  groups,          ///< those of a benchmark's point
+  across_rails,    ///< small groups, whose ranks are on other hosts and on other rails
+  host_groups,     ///< all the ranks of a few hosts
+  unequal_blocks,  ///< the same groups, in an all-to-all whose blocks differ in length. It is checked, and not timed
+};
+inline constexpr std::array<std::string_view, 8> sweep_scope_names{
+    "host", "host_retest", "job", "job_retest", "groups", "across_rails", "host_groups", "unequal_blocks"};
 
 inline bool is_inside_hosts(SweepScope scope) { return scope == SweepScope::host || scope == SweepScope::host_recheck; }
+inline bool is_of_whole_job(SweepScope scope) { return scope == SweepScope::job || scope == SweepScope::job_recheck; }
 
 inline std::string_view name_of(Collective collective) {
   return collective_names.at(static_cast<std::size_t>(collective));
@@ -65,6 +74,7 @@ struct Sweep {
   std::vector<SweepCell> cells;  ///< [size, rank]
   std::string type = "fp32";     ///< of the values
   std::string grouping;          ///< in the scope `groups`, how they were chosen: "along-rails"
+  std::vector<int> unreached;    ///< sorted: the ranks of the groups that gave up, since their data never arrived
 
   std::size_t sizes() const { return iterations.size(); }
   std::span<const SweepCell> row(std::size_t size) const {
@@ -80,6 +90,7 @@ struct Sweep {
     field.array("iterations", &Sweep::iterations, {"size"}, {.range = above_zero});
     field("type", &Sweep::type, {.may_be_absent = true});
     field("grouping", &Sweep::grouping, {.may_be_absent = true});
+    field("unreached", &Sweep::unreached, {.range = rank_of_job, .may_be_absent = true});
     field.others(&Sweep::cells);
   }
 };

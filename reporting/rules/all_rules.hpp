@@ -14,7 +14,7 @@ extern const Rule gpu_present, representative, completion, set_aside, plan, cove
 extern const Rule throughput, scaling_efficiency, step_time;
 extern const Rule stability, step_drift, step_jitter, goodput, slow_group, input_consistency;
 extern const Rule utilization, temperature, memory_growth, hardware_errors;
-extern const Rule inventory, order, transport, fabric, nvlink_domain, bisection, collectives;
+extern const Rule inventory, order, transport, fabric, nvlink_domain, bisection, collectives, all_to_all;
 extern const Rule straggler, stalls, clocks, floor, integrity, storage;
 extern const Rule burn, burn_formats, burn_power;
 extern const Rule energy, gpu_used, memory_released, clock_held;
@@ -28,7 +28,7 @@ inline constexpr std::array all{
     &energy, &gpu_used, &memory_released, &clock_held,
     &throughput, &scaling_efficiency, &step_time, &stability, &step_drift, &step_jitter, &goodput, &slow_group, &input_consistency,
     &utilization, &temperature, &hardware_errors, &memory_growth,
-    &transport, &fabric, &nvlink_domain, &bisection, &collectives, &straggler, &stalls, &clocks, &floor, &integrity,
+    &transport, &fabric, &nvlink_domain, &bisection, &collectives, &all_to_all, &straggler, &stalls, &clocks, &floor, &integrity,
     &burn, &burn_formats, &burn_power, &storage};
 // clang-format on
 

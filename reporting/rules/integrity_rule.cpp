@@ -43,6 +43,11 @@ WrongResult wrong_result_of(Collective collective, const std::map<int, int>& sen
   return wrong;
 }
 
+std::string name_of_exchange(const Sweep& sweep) {
+  return fmt::format("{}{}", name_of(sweep.collective),
+                     sweep.scope == SweepScope::unequal_blocks ? " with unequal blocks" : "");
+}
+
 WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vector<int>& group) {
   const std::span<const SweepCell> row = sweep.row(size);
   std::map<int, int> senders;
@@ -52,7 +57,7 @@ WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vec
   if (senders.empty()) return {};
   return wrong_result_of(
       sweep.collective, senders, group,
-      fmt::format("{} of {} bytes on {} ranks", name_of(sweep.collective), row[group[0]].bytes, group.size()));
+      fmt::format("{} of {} bytes on {} ranks", name_of_exchange(sweep), row[group[0]].bytes, group.size()));
 }
 
 struct CheckedResults {
@@ -123,7 +128,7 @@ std::set<std::string> collectives_in(const FabricTest& test, bool only_wrong) {
   for (const Sweep& sweep : test.sweeps) {
     const bool has_wrong =
         std::ranges::any_of(sweep.cells, [](const SweepCell& cell) { return cell.wrong_values > 0; });
-    if (has_wrong || !only_wrong) names.insert(fmt::format("the {}", name_of(sweep.collective)));
+    if (has_wrong || !only_wrong) names.insert("the " + name_of_exchange(sweep));
   }
   const auto is_wrong = [](const PairTest& pair) { return pair.wrong_values[0] + pair.wrong_values[1] > 0; };
   for (const std::vector<PairTest>* pairs : {&test.pairs, &test.nvlink_pairs}) {

@@ -57,7 +57,7 @@ def test_an_uneven_allocation_is_covered_and_what_does_not_fit_is_listed(gpuacce
 def test_the_quick_plan_does_not_grow_with_the_cluster_and_a_soak_goes_by_its_flag(gpuaccept, tmp_path):
     (tmp_path / "even.toml").write_text("bisection.uneven_pairings_count = 6\n")
     on_even_network = planned(gpuaccept, "--nodes", 512, "--policy", "even.toml")[0]["duration_seconds"]
-    assert on_even_network < 300
+    assert on_even_network < 320
     assert planned(gpuaccept, "--nodes", 512)[0]["duration_seconds"] == pytest.approx(on_even_network + (24 - 6) * 4)
     assert planned(gpuaccept, "--plan", "soak")[1] == [("transformer-8-soak", 1, 24 * 60)]
     assert planned(gpuaccept, "--plan", "playbook", "--soak", "2h")[1][-1] == ("transformer-8-soak", 1, 120)

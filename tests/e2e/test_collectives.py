@@ -118,7 +118,7 @@ def make_sysfs(root, first_gpu, rates_gbps, counts_bytes):
             (adapter / "node_guid").write_text(f"guid-{root.name}-{adapter.name}\n")
 
 
-def on_three_hosts(folder, setup="", rates_of_h1=(8, 8), **variables):
+def on_three_hosts(folder, setup="", rates_of_h1=(8, 8), more_flags=(), **variables):
     """Two GPUs on each of h0, h1 and h2, whose links carry 950 MB/s. `setup` is shell, and sees $rank."""
     for host in range(3):
         make_sysfs(folder / f"h{host}", 2 * host, rates_of_h1 if host == 1 else (8, 8), "FAKE_PORTS" in variables)
@@ -127,7 +127,7 @@ def on_three_hosts(folder, setup="", rates_of_h1=(8, 8), **variables):
                  export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$rank; {setup}
                  exec "{EMULATED}" "$@" --root $host"""
     flags = ("--only", "all_reduce", "-b", "1M", "-e", "1M", "-n", 1, "-w", 0, "--policy", "p.toml", "--no-bind")
-    words = ("--uts", "sh", "-c", script, "sh", "collectives", *flags, "--output", "r.h5", "--json", "-")
+    words = ("--uts", "sh", "-c", script, "sh", "collectives", *flags, *more_flags, "--output", "r.h5", "--json", "-")
     rates = {"FAKE_NETWORK_MB_PER_SECOND": 950, "FAKE_NVLINK_MB_PER_SECOND": 4000}
     return launch(folder, 6, *words, program="unshare", **rates, **variables)
 
@@ -146,6 +146,31 @@ def test_a_healthy_fabric_passes_and_only_its_pairs_are_forced_onto_rings(tmp_pa
         assert file["collectives/fabric/adapters/port"].asstr()[...].tolist() == ["mlx5_1:1", "mlx5_0:1"] * 3
         counters = file["collectives/fabric/port_counters"]
         assert counters["before"][...].tolist() == counters["after"][...].tolist() == [3] * 6
+
+
+@needs_cuda_build
+@needs_host_names
+@pytest.mark.parametrize(("without_pxn", "code", "status"), [(0, 0, "warn"), (1, 3, "fail")])
+def test_rails_that_are_not_joined_are_named_and_hang_nothing(tmp_path, gpuaccept, without_pxn, code, status):
+    flags = ("--all-to-all-hosts", 8, "--timeout", 10)
+    done = on_three_hosts(tmp_path, more_flags=flags, FAKE_SEPARATE_RAILS=2, NCCL_PXN_DISABLE=without_pxn)
+    verdict = json.loads(done.stdout)
+    short = {check["id"] for check in verdict["checks"] if check["status"] in ("warn", "fail")}
+    assert (done.returncode, short) == (code, {"all_to_all"}), done.stdout
+    assert "the rails are not joined: no data crosses between rails 0 and 1" in done.stdout
+    [culprit] = verdict["culprits"]
+    assert (culprit["name"], culprit["status"]) == ("the network between the rails", status)
+    assert json.loads(gpuaccept("judge", "r.h5", "--json", "-").stdout)["checks"] == verdict["checks"]
+
+
+@needs_cuda_build
+@needs_host_names
+def test_data_that_only_unequal_blocks_spoil_names_its_sender(tmp_path):
+    setup = "[ $rank != 3 ] || export FAKE_FAULT=nccl_bad_unequal"
+    checks = checks_in(on_three_hosts(tmp_path, setup, more_flags=("--all-to-all-hosts", 8)))
+    assert (checks["integrity"]["status"], checks["integrity"]["ranks"]) == ("fail", [3])
+    assert "all_to_all with unequal blocks" in checks["integrity"]["detail"]
+    assert checks["all_to_all"]["status"] == "pass" and "pairs across rails keep" in checks["all_to_all"]["detail"]
 
 
 @needs_cuda_build

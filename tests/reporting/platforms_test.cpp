@@ -438,5 +438,67 @@ TEST_CASE("noisy fleets give up their faults, and healthy ones pass") {
   CHECK(tally_fleets(4096, 1, {}).outcomes[Outcome::pass] == 1);
 }
 
+Fleet eight_rails(int hosts) {
+  const auto has_a_port_for_each_gpu = [](const Platform& each) { return each.name.starts_with("dgx"); };
+  return Fleet(fleets(has_a_port_for_each_gpu).at(0).platform, hosts);
+}
+
+TEST_CASE("rails that are not joined warn, and fail if the all-to-all needs them") {
+  for (const int hosts : {2, 3, 9}) {
+    CAPTURE(hosts);
+    Fleet fleet = eight_rails(hosts);
+    fleet.share_across_rails = 0;
+    CHECK(keys_of(complaints(fleet.judge())) == std::vector<std::string>{"all_to_all"});
+    does_not_pass(fleet, "all_to_all", "warn", "the rails are not joined");
+    const acceptance::Criteria built_so{
+        .policy = acceptance::parse_policy("all_to_all.unjoined_rails_warn_from_count = 100", "p.toml")};
+    CHECK(fleet.judge(1, built_so).outcome == Outcome::pass);
+    fleet.has_pxn = false;
+    fails_and_drains(fleet, {}, "the all-to-all between hosts never ended");
+    CHECK(fleet.judge(1, built_so).outcome == Outcome::fail);
+  }
+}
+
+TEST_CASE("a host that alone cannot cross rails is held back with its partner, and a thin spine warns") {
+  Fleet fleet = eight_rails(8);
+  fleet.host_without_routes = 5;
+  fails_and_drains(fleet, {}, "no data crosses between some rails of node[0001,0005]");
+  CHECK(std::ranges::count(fleet.judge().nodes, Node::Status::accepted, &Node::status) == 6);
+  fleet.host_without_routes = -1;
+  fleet.share_across_rails = 0.41;  // as under static routes
+  CHECK(fleet.judge().outcome == Outcome::pass);
+  fleet.share_across_rails = 0.25;
+  does_not_pass(fleet, "all_to_all", "warn", "pairs across rails keep 2");
+}
+
+TEST_CASE("an all-to-all far under the pair tests warns, and a slow adapter is not found twice") {
+  Fleet fleet = eight_rails(16);
+  fleet.adapter_shares[3] = 0.3;
+  CHECK(complaints(fleet.judge())["all_to_all"].empty());
+  fleet.adapter_shares.clear();
+  fleet.spine_share = 0.3;
+  does_not_pass(fleet, "all_to_all", "warn", "the all-to-all of node[00");
+}
+
+TEST_CASE("every host crosses rails and joins one bounded all-to-all") {
+  for (int hosts = 2; hosts < 40; ++hosts) {
+    CAPTURE(hosts);
+    std::vector<Rank> ranks;
+    for (int rank = 0; rank < 4 * hosts; ++rank) ranks.push_back({name_of_host(rank / 4), rank % 4});
+    const auto has_each_rank_once = [&](const analysis::RankGroups& groups) {
+      std::multiset<int> members;
+      for (const std::vector<int>& group : groups) members.insert(group.begin(), group.end());
+      return members.size() == ranks.size() && std::ranges::adjacent_find(members) == members.end();
+    };
+    const analysis::RankGroups across = analysis::groups_across_rails(ranks);
+    CHECK(has_each_rank_once(across));
+    CHECK(std::ranges::all_of(
+        across, [](const auto& group) { return group[0] % 4 != group[1] % 4 && group[0] / 4 != group[1] / 4; }));
+    const analysis::RankGroups together = analysis::groups_of_hosts(ranks, 8);
+    CHECK(has_each_rank_once(together));
+    CHECK(std::ranges::all_of(together, [](const auto& group) { return group.size() >= 8 && group.size() <= 32; }));
+  }
+}
+
 }  // namespace
 }  // namespace gpuaccept::testing

@@ -209,6 +209,7 @@ Flags fabric_flags() {
           {"only", "NAME,...", fmt::format("some of {} (all)", fmt::join(collective_names, ", "))},
           {"all-pairs", "", "test every pair of hosts, in place of three partners for each"},
           {"no-pairs", "", "skip the pair tests, without which no link between hosts is judged"},
+          {"all-to-all-hosts", "N", "also sweep and check an all-to-all in groups of at most N hosts (0, for none)"},
           {"memory-fraction", "F", "the most of a GPU's free memory that the buffers may take (two thirds)"}};
 }
 
@@ -228,6 +229,9 @@ fabric::FabricSpec fabric_spec(const Arguments& arguments, bool on_gpus) {
   if (arguments.has("iterations") || arguments.has("warmup-iterations")) spec.seconds_for_each_size.reset();
   spec.memory_fraction = arguments.positive("memory-fraction", 1).value_or(spec.memory_fraction);
   if (const auto list = arguments.text("only")) spec.collectives = collectives_named(*list);
+  constexpr std::int64_t most_hosts = 1024;
+  spec.all_to_all_hosts = static_cast<int>(arguments.integer("all-to-all-hosts", 0, most_hosts).value_or(0));
+  if (spec.all_to_all_hosts == 1) throw InputError("--all-to-all-hosts must be 2 or more, or 0 for no such sweep");
   if (arguments.has("all-pairs") && arguments.has("no-pairs"))
     throw InputError("give --all-pairs or --no-pairs, not both");
   if (arguments.has("all-pairs")) spec.pairs = fabric::FabricSpec::Pairs::all;

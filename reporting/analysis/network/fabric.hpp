@@ -231,10 +231,14 @@ struct JobRate {
   Collective collective;
   GroupResult result;
   std::vector<ExpectedRate> expected;
+  std::vector<int> ranks;  ///< where it is of only some hosts
 };
 
 std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>& ranks, const FabricLimits& limits,
                                  const PairFindings& pairs);
+/// The group whose all-to-all is furthest under what the pair tests allow. Nothing where they allow no rate.
+std::optional<JobRate> slowest_group_of_hosts(const FabricTest& test, const std::vector<Rank>& ranks,
+                                              const FabricLimits& limits);
 
 /// [rank]: the ports of its pair tests; empty where nothing tells them.
 std::vector<std::string> named_ports(const FabricTest& test, const std::vector<Rank>& ranks);

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "reporting/analysis/network/between_rails.hpp"
 #include "reporting/analysis/network/fabric.hpp"
 #include "reporting/analysis/network/port_steering.hpp"
 
@@ -73,9 +74,12 @@ struct FabricTask {
   SweepScope scope = SweepScope::host;  ///< a recheck takes only the largest size
   std::vector<int> rechecked;           ///< the ranks of a hosts' recheck
   PairRound round;
+  RankGroups groups;              ///< where the scope does not tell them
+  bool may_never_arrive = false;  ///< its data may have no way between rails, so it must be tried with a deadline first
 
   static constexpr void fields(auto& field) {
-    field.others(&FabricTask::collective, &FabricTask::scope, &FabricTask::rechecked, &FabricTask::round);
+    field.others(&FabricTask::collective, &FabricTask::scope, &FabricTask::rechecked, &FabricTask::round,
+                 &FabricTask::groups, &FabricTask::may_never_arrive);
   }
 };
 
@@ -84,25 +88,39 @@ enum class Pairing : std::uint8_t { none, screen, all };
 /// Enough for a network whose pairs all keep the same share. An uneven one gets more, as the policy says.
 inline constexpr int usual_bisection_pairings = 6;
 
-/// Inside the hosts, across them, the pairs, and then all the links at once. Whatever looks slow is measured again.
+/// Inside the hosts, across them, the pairs, all the links at once, and last whatever crosses rails. Whatever looks
+/// slow is measured again. `all_to_all_hosts` bounds the groups of the all-to-all between hosts; 0 leaves that out.
 class FabricSchedule {
  public:
   FabricSchedule(const std::vector<Rank>& ranks, const FabricLimits& limits, std::vector<Collective> collectives,
-                 Pairing pairing, int bisection_pairings = usual_bisection_pairings);
+                 Pairing pairing, int bisection_pairings = usual_bisection_pairings, int all_to_all_hosts = 0);
 
   /// `test` holds the results of every task so far. Gives nothing once the pass is over.
   std::optional<FabricTask> next(const FabricTest& test);
 
  private:
-  enum class Phase : std::uint8_t { hosts, host_rechecks, job, pairs, more_pairings, job_rechecks, over };
+  enum class Phase : std::uint8_t {
+    hosts,
+    host_rechecks,
+    job,
+    pairs,
+    more_pairings,
+    across_rails,
+    between_rails,
+    job_rechecks,
+    over
+  };
   void plan_phase(const FabricTest& test);
   void plan_pairings(const FabricTest& test, int first, int end);
+  void plan_test_across_rails();
+  void plan_traffic_between_rails(const FabricTest& test);
 
   std::vector<Rank> ranks_;
   FabricLimits limits_;
   std::vector<Collective> collectives_;
   Pairing pairing_;
   int bisection_pairings_;
+  int all_to_all_hosts_;
   PairSchedule pairs_;
   Phase phase_ = Phase::hosts;
   std::deque<FabricTask> waiting_;

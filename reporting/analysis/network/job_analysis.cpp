@@ -1,4 +1,5 @@
 // What the collectives across all hosts should reach, given what each pair and each host did.
+#include "reporting/analysis/network/bisection.hpp"
 #include "reporting/analysis/network/fabric.hpp"
 #include "reporting/text/lists.hpp"
 
@@ -108,7 +109,8 @@ std::vector<ExpectedRate> rates_from_pair_rate(const CollectiveShape& shape, dou
 GroupResult result_of_all(const FabricTest& test, Collective collective) {
   GroupResult best;
   for (const Sweep& sweep : test.sweeps) {
-    const bool on_all = std::ranges::count(sweep.group, 0) == std::ssize(sweep.group);
+    const bool is_whole = is_inside_hosts(sweep.scope) || is_of_whole_job(sweep.scope);
+    const bool on_all = is_whole && std::ranges::count(sweep.group, 0) == std::ssize(sweep.group);
     if (sweep.collective != collective || sweep.sizes() == 0 || !on_all) continue;
     const GroupResult result = result_of(sweep, sweep.sizes() - 1, sweep.groups().front());
     if (result.bus_bandwidth > best.bus_bandwidth) best = result;
@@ -137,6 +139,36 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
       append(job.expected, rates_by_formula(shape, injection, ring_rate, limits.formula));
   }
   return rates;
+}
+
+std::optional<JobRate> slowest_group_of_hosts(const FabricTest& test, const std::vector<Rank>& ranks,
+                                              const FabricLimits& limits) {
+  const auto sweep = std::ranges::find(test.sweeps, SweepScope::host_groups, &Sweep::scope);
+  if (sweep == test.sweeps.end() || sweep->sizes() == 0) return std::nullopt;
+  const PairFindings pairs = analyse_pairs(test, ranks, limits);
+  const double ring_rate = ring_rate_inside_hosts(test, limits.formula);
+  if (pairs.best_rates.empty() || !pairs.untested.empty() || !(ring_rate > 0)) return std::nullopt;
+  // Too few uplinks are `bisection`'s finding, so they lower the bar here.
+  const std::optional<Bisection> load = analyse_bisection(test, ranks, limits);
+  const double share = load ? std::min(1.0, load->share) : 1;
+  Injection injection = injection_of(test, ranks, pairs.best_rates);
+  injection.sure *= share;
+  injection.assumed *= share;
+
+  const auto shortfall_of = [](const JobRate& each) {
+    return strictest(each.expected, each.result.bus_bandwidth).shortfall_of(each.result.bus_bandwidth);
+  };
+  std::optional<JobRate> slowest;
+  for (const std::vector<int>& group : sweep->groups()) {
+    const GroupResult result = result_of(*sweep, sweep->sizes() - 1, group);
+    if (!reaches_size(result.bytes, limits.formula.least_bytes)) continue;
+    const auto hosts = static_cast<int>(std::ranges::count(group, 0, [&](int rank) { return ranks[rank].local_rank; }));
+    const CollectiveShape shape{sweep->collective, result.bytes, group.front(), hosts,
+                                static_cast<int>(group.size()) / hosts};
+    JobRate rate{sweep->collective, result, rates_by_formula(shape, injection, ring_rate, limits.formula), group};
+    if (!slowest || shortfall_of(rate) > shortfall_of(*slowest)) slowest = std::move(rate);
+  }
+  return slowest;
 }
 
 }  // namespace gpuaccept::analysis

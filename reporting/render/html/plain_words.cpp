@@ -44,6 +44,7 @@ constexpr auto words_of_checks = std::to_array<PlainWords>({
     {"nvlink_domain", "NVLink between nodes", "faulty NVLink between nodes"},
     {"bisection", "the network under full load", "too little network capacity"},
     {"collectives", "the speed of the whole network", "a slow network"},
+    {"all_to_all", "traffic between all GPUs", "a network that some GPUs cannot use well"},
     {"straggler", "each GPU's speed", "a slow GPU"},
     {"stalls", "pauses of single GPUs", "a GPU that pauses"},
     {"clocks", "each GPU's speed", "a slow GPU"},

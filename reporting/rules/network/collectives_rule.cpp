@@ -21,7 +21,8 @@ std::vector<WholeNetworkRate> rates_of_pass(const FabricTest& test, const Result
                                             const analysis::FabricLimits& limits) {
   const analysis::PairFindings pairs = analysis::analyse_pairs(test, results.ranks, limits);
   std::vector<WholeNetworkRate> rates;
-  for (auto& [collective, result, expected] : analysis::analyse_job(test, results.ranks, limits, pairs)) {
+  for (auto& [collective, result, expected, of_some_ranks] :
+       analysis::analyse_job(test, results.ranks, limits, pairs)) {
     // A soak's other passes are its peers. None of them was measured again for this, so it only warns.
     double best = 0;
     for (const FabricTest& other : results.fabric) {

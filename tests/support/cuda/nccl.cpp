@@ -4,6 +4,8 @@
 // hosts; a collective goes at the pace of its slowest rank. The faults nccl_bad_sender and nccl_bad_receiver flip a
 // bit. FAKE_NCCL_TRACE=1 prints the size and the algorithm of each new communicator.
 // FAKE_NCCL_TRACE_CALLS=1 prints each call's size, and its communicator's limit on blocks, or 0.
+// With FAKE_SEPARATE_RAILS=N, a GPU's number modulo N is its rail, and no switch joins the rails.
+// The fault nccl_bad_unequal flips a bit where a rank's sends differ in length.
 // Hosts with the same FAKE_RACK and FAKE_CLIQUE are joined by NVLink, and only they and those with FAKE_PORTS log
 // their channels. nccl_network.hpp describes the ports.
 #include <algorithm>
@@ -122,12 +124,14 @@ struct ncclComm {
   /// With NCCL_COMM_BLOCKING=0: what the last call left for a background thread, and the polls until that is done.
   std::function<ncclResult_t()> unfinished;
   int polls_left = 0;
-  /// Queued and captured collectives hold copies of this.
-  std::shared_ptr<int> users = std::make_shared<int>();
+  bool blocks = true;
+  mutable bool logged_error = false;
+  /// Queued and captured collectives hold copies of this. ncclCommAbort sets it, and they then end.
+  std::shared_ptr<bool> aborted = std::make_shared<bool>();
 
   ncclResult_t perhaps_later(std::function<ncclResult_t()> call) {
     if (unfinished) fake::violation("a communicator was used while its state was ncclInProgress");
-    if (fake::setting("NCCL_COMM_BLOCKING", 1) != 0) return call();
+    if (fake::setting("NCCL_COMM_BLOCKING", blocks ? 1 : 0) != 0) return call();
     unfinished = std::move(call);
     polls_left = 2;
     return ncclInProgress;
@@ -153,6 +157,18 @@ struct ncclComm {
 
   bool uses_only_nvlink() const {
     return everyone([&](const fake::Mailbox& other) { return shares_my_nvlink(other); });
+  }
+
+  /// A ring enters and leaves a host on one rail, if it has several GPUs there. A send first goes over NVLink to the
+  /// GPU on the receiver's rail, if the communicator has it and PXN is on (ncclTopoGetNetDev, src/graph/search.cc).
+  bool has_no_way(const fake::Call& call) const {
+    const long rails = fake::setting("FAKE_SEPARATE_RAILS", 0);
+    const bool can_change_rail =
+        call.kind != fake::Call::Kind::point_to_point || fake::setting("NCCL_PXN_DISABLE", 0) == 0;
+    if (rails == 0 || (gpus_of_my_host() > 1 && can_change_rail)) return false;
+    return !everyone([&](const fake::Mailbox& other) {
+      return shares_my_nvlink(other) || (other.gpu_plus_one - mailboxes[rank].gpu_plus_one) % rails == 0;
+    });
   }
 
   /// In the words of NCCL's src/transport/p2p.cc and net.cc.
@@ -187,6 +203,8 @@ struct ncclComm {
     std::fill_n(own.sent_count, size, 0);
     for (const fake::Leg& send : call.sends) {
       std::copy_n(send.values, send.count, own.values + used);
+      if (send.count > 0 && send.count != call.sends.front().count && fake::has_fault("nccl_bad_unequal"))
+        fake::flip_a_bit(own.values[used]);
       own.sent_first[send.peer] = used;
       own.sent_count[send.peer] = send.count;
       used += send.count;
@@ -238,7 +256,8 @@ struct ncclComm {
       fake::flip_a_bit(call.to[call.type == CUDA_R_32F ? count - 1 : 0]);
 
     const auto sends_to_me = [&](const fake::Mailbox& other) { return other.sent_count[rank] > 0; };
-    if (std::count_if(mailboxes, mailboxes + size, sends_to_me) != std::ssize(call.receives)) {
+    const auto has_values = [](const fake::Leg& receive) { return receive.count > 0; };
+    if (std::count_if(mailboxes, mailboxes + size, sends_to_me) != std::ranges::count_if(call.receives, has_values)) {
       fake::violation("the sends to a rank are not as many as its receives");
     }
     for (const fake::Leg& receive : call.receives) {
@@ -252,6 +271,13 @@ struct ncclComm {
   bool try_call(const fake::Call& call, double& seconds) const {
     fake::Mailbox& own = mailboxes[rank];
     if (fake::has_fault("nccl_error") || fake::has_fault("nccl_stall")) return false;
+    if (has_no_way(call)) {
+      if (!std::exchange(logged_error, true))
+        fake::write_nccl_log(own.host,
+                             "transport/net_ib.cc:2453 NCCL WARN NET/IB: Got completion from peer 10.0.1.2<40001> with "
+                             "status=12 opcode=129 len=0 vendor err 129 (Recv)");
+      return false;
+    }
     if (own.entered == own.left) {
       if (!everyone([&](const fake::Mailbox& other) { return other.left >= own.left; })) return false;
       // NCCL's guide, "Using multiple NCCL communicators concurrently": only a fixed order is safe from deadlock.
@@ -312,7 +338,7 @@ struct ncclComm {
     const bool was_connected = std::exchange(call.kind == Kind::point_to_point ? connected_pairs : connected, true);
     if (!was_connected && fake::outside_capture() != cudaSuccess) return ncclUnhandledCudaError;
     return perhaps_later([this, call, stream] {
-      const auto work = [this, call, user = users](double& seconds) { return try_call(call, seconds); };
+      const auto work = [this, call, ended = aborted](double& seconds) { return *ended || try_call(call, seconds); };
       return fake::enqueue(stream, work) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
     });
   }
@@ -347,7 +373,8 @@ ncclResult_t add_leg(std::vector<Leg>& legs, const Leg& leg, ncclDataType_t type
   if (type != ncclFloat32 || another || std::ranges::count(legs, leg.peer, &Leg::peer) > 0) {
     violation("the double's groups hold one message of floats for each peer, on one communicator and stream");
   }
-  require_device_range(leg.values, leg.count * sizeof(float), sizeof(float), "a send's or a receive's buffer");
+  if (leg.count > 0)
+    require_device_range(leg.values, leg.count * sizeof(float), sizeof(float), "a send's or a receive's buffer");
   open_group.communicator = communicator;
   open_group.stream = stream;
   legs.push_back(leg);
@@ -383,6 +410,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
   if (!fake::is_valid(*config)) return ncclInvalidArgument;
   ncclComm* self = *communicator = new ncclComm{rank, size};
   self->most_blocks = fake::most_blocks(*config);
+  self->blocks = config->blocking != 0;
   if (rank < 0 || rank >= size || size > fake::most_ranks) return ncclInvalidArgument;
   return self->perhaps_later([=] {
     // The real one reads NCCL_ALGO here too: after the call has returned, if the communicator does not block.
@@ -482,6 +510,7 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   if (fake::running_communicator == communicator) fake::running_communicator = nullptr;
+  *communicator->aborted = true;
   munmap(communicator->mailboxes, communicator->size * sizeof(fake::Mailbox));
   delete communicator;
   return ncclSuccess;
@@ -489,6 +518,7 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   if (fake::finish_all_streams() != cudaSuccess) return ncclUnhandledCudaError;
-  if (communicator->users.use_count() > 1) fake::violation("ncclCommDestroy would wait for ever for a live CUDA graph");
+  if (communicator->aborted.use_count() > 1)
+    fake::violation("ncclCommDestroy would wait for ever for a live CUDA graph");
   return ncclCommAbort(communicator);
 }

@@ -232,7 +232,42 @@ class Acceptance {
     return collective_seconds(collective, bytes, across * 1e9, hosts, platform_.gpus);
   }
 
+  bool arrives(const analysis::FabricTask& task, const std::vector<int>& group) const {
+    const auto lacks_routes = [&](int rank) { return rank / platform_.gpus == fleet_.host_without_routes; };
+    const bool can_cross = fleet_.share_across_rails > 0 && std::ranges::none_of(group, lacks_routes);
+    return can_cross || (fleet_.has_pxn && task.scope != SweepScope::across_rails);
+  }
+
+  double seconds_across_rails(const std::vector<int>& group) const {
+    if (joined_by_nvlink({group[0], group[1]})) return fleet_pair_bytes / (1e9 * platform_.nvlink_pair);
+    const auto rate_of = [&](int rank) { return network_rate(rank, {.bisection = true}); };
+    return fleet_pair_bytes / (fleet_.share_across_rails * std::ranges::min(transformed(group, rate_of)));
+  }
+
+  /// At the largest size alone.
+  void add_sweep_in_groups(FabricTest& test, const analysis::FabricTask& task) const {
+    const bool across_rails = task.scope == SweepScope::across_rails;
+    const std::int64_t bytes = across_rails ? test.pair_bytes : fleet_.most_bytes;
+    Sweep sweep{
+        task.collective, task.scope, std::vector(everyone_.size(), -1), {20}, std::vector<SweepCell>(everyone_.size())};
+    for (const std::vector<int>& group : task.groups) {
+      for (const int rank : group) sweep.group[rank] = group.front();
+      if (!arrives(task, group)) {
+        append(sweep.unreached, group);
+        continue;
+      }
+      const int hosts = static_cast<int>(group.size()) / platform_.gpus;
+      const double seconds = across_rails ? seconds_across_rails(group)
+                                          : group_seconds(task.collective, static_cast<double>(bytes),
+                                                          group.front() / platform_.gpus, hosts);
+      for (const int rank : group) sweep.cells[rank] = {.bytes = bytes, .seconds = static_cast<float>(seconds)};
+    }
+    std::ranges::sort(sweep.unreached);
+    test.sweeps.push_back(std::move(sweep));
+  }
+
   void add_sweep(FabricTest& test, const analysis::FabricTask& task) {
+    if (!task.groups.empty()) return add_sweep_in_groups(test, task);
     const int hosts = is_inside_hosts(task.scope) ? 1 : platform_.hosts;
     const int size = hosts * platform_.gpus;
     Sweep sweep{task.collective, task.scope, std::vector(everyone_.size(), -1)};
@@ -309,9 +344,10 @@ class Acceptance {
       for (const PortCounter& counter : host_of(rank).counters)
         test.counters.emplace_back(counter).host = results_.ranks[rank].host;
     }
+    constexpr int all_to_all_hosts = 8;
     analysis::FabricSchedule schedule(results_.ranks, acceptance::fabric_limits(criteria_, results_),
                                       {Collective::all_reduce, Collective::all_gather, Collective::all_to_all},
-                                      analysis::Pairing::screen);
+                                      analysis::Pairing::screen, analysis::usual_bisection_pairings, all_to_all_hosts);
     while (const std::optional<analysis::FabricTask> task = schedule.next(test)) {
       if (task->round.turns.empty()) add_sweep(test, *task);
       for (const std::vector<analysis::RankPair>& turn : task->round.turns) {

@@ -29,6 +29,9 @@ struct Fleet {
   int tray_without_imex = -1;
   int first_unsteerable_host = INT_MAX;  ///< on it and those after it, NCCL keeps its own choice of ports
   double spine_share = 1;                ///< of the collectives across all hosts; pairs do not feel it
+  double share_across_rails = 1;         ///< of a pair's rate; 0 where no switch joins the rails
+  int host_without_routes = -1;          ///< it alone cannot cross rails
+  bool has_pxn = true;                   ///< NCCL can pass data over NVLink to the right rail
   std::int64_t most_bytes = std::int64_t{8} << 30;
 
   int ranks() const { return platform.hosts * platform.gpus; }
