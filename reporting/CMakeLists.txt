@@ -1,3 +1,6 @@
+# A file gives the same verdict on any machine. On Arm, GCC would otherwise fuse products into sums.
+add_compile_options(-ffp-contract=off)
+
 # Each folder is one library, and uses only those above it. docs/architecture.md gives their jobs.
 gpuaccept_library(text FOLDER text PUBLIC fmt::fmt PRIVATE Boost::headers ICU::uc pugixml::pugixml)
 gpuaccept_library(results FOLDER results PUBLIC gpuaccept_text)
