@@ -30,6 +30,10 @@ gpuaccept_library(job_commands FOLDER commands/jobs
 gpuaccept_library(commands OBJECTS FOLDER commands
   PRIVATE gpuaccept_cli gpuaccept_devices gpuaccept_file_commands gpuaccept_job_commands)
 add_subdirectory(back_ends)
+# These only read flags and set work up, and compile a third faster so.
+foreach(name plans preflight stages node cli launch file_commands job_commands commands)
+  target_compile_options(gpuaccept_${name} PRIVATE "$<$<CONFIG:Release>:-O1>")
+endforeach()
 
 gpuaccept_embed(plans built_in_plans quick playbook production soak)
 set_property(TARGET gpuaccept_devices gpuaccept_commands gpuaccept_launch
