@@ -2,6 +2,7 @@
 
 #include "bench/fabric/collective_check.hpp"
 #include "bench/probes/gpu_probes.hpp"
+#include "bench/runtime/messages.hpp"
 #include "bench/session/session.hpp"
 #include "bench/stages/stages.hpp"
 #include "bench/training/nccl_sms.hpp"
@@ -40,6 +41,17 @@ void require_recordable(const TimedTest& test, std::size_t ranks) {
       fmt::format("{} has {} on {}, whose results would take over 16 GiB of rank 0's memory; give it {:.0f} at most",
                   test.teams.test_name, counted(test.timing.repeats, "repeat"), counted(ranks, "rank"),
                   std::floor(most_bytes / each_repeat)));
+}
+
+/// Whether the tests of the fabric found that an all-to-all between hosts never ends. Every rank calls this together.
+bool all_to_all_would_hang(Session& session) {
+  const auto never_ended = [](const Sweep& sweep) {
+    return sweep.collective == Collective::all_to_all && !sweep.unreached.empty();
+  };
+  const bool found = session.job().leads() && session.results().with([&](const Results& results) {
+    return !results.fabric.empty() && std::ranges::any_of(results.fabric.front().sweeps, never_ended);
+  });
+  return runtime::broadcast(session.job().control(), found);
 }
 
 /// One rank's part in the stage. It owns what a failure must not wait to free.
@@ -231,6 +243,11 @@ Stage training_tests(const Allocation& allocation, const training::ResolvedWorkl
         (static_cast<double>(timing.warmup_steps) + solo_steps + timing.repeats * steps) * step_seconds;
   }
   const auto run = [=](Session& session) {
+    if (workload.spec.shape.experts() > 0 && all_to_all_would_hang(session)) {
+      if (session.job().leads())
+        session.job().warn(workload.record.model + " is left out, since its all-to-alls would hang");
+      return;
+    }
     TrainingRun training(session, allocation);
     session.job().before_unwinding([&] { training.run(workload, tests); });
   };

@@ -18,6 +18,7 @@ struct Catalogue {
   std::vector<std::string> words_without_nvlink;
   std::map<std::string, Workload> models;
   std::set<std::string> playbook_models;
+  std::set<std::string> models_with_experts;
 };
 
 /// A driver's name for a card has one of these words.
@@ -96,6 +97,7 @@ Catalogue load_catalogue() {
                                               .layers = table["layers"].value_or(0),
                                               .shard = table["shard"].value_or("none")};
     if (table["in_playbook"].value_or(true)) loaded.playbook_models.emplace(name.str());
+    if (table["has_experts"].value_or(false)) loaded.models_with_experts.emplace(name.str());
   }
   return loaded;
 }
@@ -155,6 +157,8 @@ std::optional<Peak> peak_of(std::string_view name) {
   const GpuModel* model = find_gpu(name);
   return model == nullptr ? std::nullopt : model->peak;
 }
+
+bool has_experts(const Workload& workload) { return catalogue().models_with_experts.contains(workload.model); }
 
 bool is_playbook_workload(const Workload& workload) {
   return catalogue().playbook_models.contains(workload.model) && workload.gradient_buckets == "fp32" &&

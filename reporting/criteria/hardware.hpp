@@ -89,6 +89,8 @@ std::optional<Peak> peak_of(std::string_view name);
 
 /// Whether the playbook's scaling minimums were set for this workload.
 bool is_playbook_workload(const Workload& workload);
+/// Whether its steps wait for all-to-alls, however sound the network is.
+bool has_experts(const Workload& workload);
 
 /// Fills in what a summary or a baseline leaves unsaid, taking it to be the model's default.
 Workload with_defaults(Workload stated);

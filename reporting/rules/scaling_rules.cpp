@@ -46,6 +46,12 @@ PartResult no_single_gpu_figure(const Performance& test, const Case& the_case) {
   return {.detail = detail};
 }
 
+PartResult waits_by_design(double value) {
+  return {.status = Status::not_applicable,
+          .value = value,
+          .detail = "experts wait for their all-to-alls on any network, so their groups are compared with each other"};
+}
+
 /// `judge` gets the single-GPU reference and returns the check.
 template <typename Judge>
 PartResult against_one_gpu(const Performance& test, const Case& the_case, Judge judge) {
@@ -65,6 +71,7 @@ Thresholds efficiency_thresholds(const Performance& test, const Policy& policy, 
     return Threshold{effect, expected.value_or(minimum.value) * (1 - policy.value(shortfall)),
                      policy.source(shortfall)};
   };
+  if (has_experts(test.workload)) return {short_by(efficiency_shortfall_warns, warns_up_to)};
   Thresholds thresholds{minimum};
   if (loss == Loss::overlap) {
     minimum.effect.status = Status::warn;
@@ -103,9 +110,10 @@ PartResult efficiency_of(const Performance& test, const Case& the_case, Loss los
           100 * per_gpu_throughput(test, analysis::Excused::nothing) / single.samples_per_second);
     }
     if (expected) row.detail += fmt::format("; {:.0f}% is expected", 100 * *expected);
-    grade(row, per_gpu_throughput(test, analysis::Excused::one_step) / own_pace(test, single),
-          efficiency_thresholds(test, the_case.criteria.policy, expected, loss));
-    if (row.status == Status::warn && !is_playbook_workload(test.workload))
+    const double efficiency = per_gpu_throughput(test, analysis::Excused::one_step) / own_pace(test, single);
+    if (has_experts(test.workload) && !expected) return waits_by_design(efficiency);
+    grade(row, efficiency, efficiency_thresholds(test, the_case.criteria.policy, expected, loss));
+    if (row.status == Status::warn && !is_playbook_workload(test.workload) && !has_experts(test.workload))
       row.detail += "; the limits were set for another workload, so they only warn";
     if (row.status == Status::warn && loss == Loss::overlap) {
       row.detail += "; the groups are alike and their collectives are sound, so the minimum only warns";
@@ -150,9 +158,10 @@ Grades scaling_of(const Performance& test, const Case& the_case) {
 PartResult step_time_of(const Performance& test, const Case& the_case) {
   return against_one_gpu(test, the_case, [&](const Reference& single) {
     const double alone_seconds = test.workload.batch_size_per_gpu / own_pace(test, single);
+    const double longer = test.step_seconds().value_or(0) / alone_seconds - 1;
+    if (has_experts(test.workload)) return waits_by_design(longer);
     PartResult row{.detail = fmt::format("longer than one GPU's {:.1f} ms", 1000 * alone_seconds)};
-    grade(row, test.step_seconds().value_or(0) / alone_seconds - 1,
-          {the_case.criteria.policy.threshold(step_time_warns)});
+    grade(row, longer, {the_case.criteria.policy.threshold(step_time_warns)});
     return with_advice(row,
                        "Steps wait for the gradient exchange. Look for a slow network link, or a GPU that stalls.");
   });

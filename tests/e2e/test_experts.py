@@ -6,7 +6,7 @@ import re
 import h5py
 import pytest
 from judging import assert_refused, check_of, judged
-from launching import BRIEF, emulate, launch, needs_cuda_build
+from launching import BRIEF, EMULATED, emulate, launch, needs_cuda_build, needs_host_names, on_hosts
 
 EXPERTS = ("--model", "qwen3-30b")
 SHORT = (*BRIEF, "--repeats", 1, "--output", "r.h5", "--json", "-")
@@ -101,3 +101,38 @@ def test_checked_experts_tell_a_wrong_gpu_from_a_wrong_all_to_all(tmp_path, faul
     failed = [check for check in verdict["checks"] if check["id"] == "integrity" and check["status"] == "fail"]
     assert failed and all(check["ranks"] == named for check in failed), failed
     assert all(kind in check["detail"].lower() for check in failed), failed
+
+
+def accept_experts(folder, hosts, setup, nodes, **variables):
+    (folder / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n")
+    (folder / "site.toml").write_text(
+        "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\niterations = 1\nall_to_all_hosts = 8\n"
+        f"[[test]]\nmodel = 'qwen3-30b'\nsize = 'tiny'\nlayers = 1\nbatch_size = 1\nnodes = {nodes}\n"
+        "warmup_iterations = 1\nactive_iterations = 3\nrepeats = 2\n"
+    )
+    flags = ("accept", "--plan", "site.toml", "--policy", "policy.toml", "--output", "r.h5", "--json", "-")
+    return on_hosts(folder, hosts, setup, *flags, program=EMULATED, FAKE_NETWORK_MB_PER_SECOND=40, **variables)
+
+
+@needs_cuda_build
+@needs_host_names
+def test_a_slow_adapter_is_named_and_its_slow_group_of_experts_is_its_effect(tmp_path):
+    setup = """export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK
+               [ $host != d ] || export FAKE_NETWORK_MB_PER_SECOND=20"""
+    verdict = verdict_in(accept_experts(tmp_path, "abcdef", setup, 2))
+    [culprit] = verdict["culprits"]
+    assert (culprit["hosts"], verdict["exclude"]) == (["d"], "d"), verdict["culprits"]
+    assert culprit["checks"] == ["fabric"] and "slow_group" in culprit["effects"], culprit
+    # The sound groups wait for their all-to-alls too, and that is no fault.
+    assert {check_of(verdict, name)["status"] for name in ("scaling_efficiency", "step_time")} == {"not_applicable"}
+
+
+@needs_cuda_build
+@needs_host_names
+def test_experts_are_left_out_where_their_all_to_alls_would_hang(tmp_path):
+    setup = 'export FAKE_GPUS=4 CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK; set -- "$@" --timeout 10'
+    done = accept_experts(tmp_path, "aabb", setup, 2, FAKE_SEPARATE_RAILS=2, NCCL_PXN_DISABLE=1)
+    verdict = verdict_in(done)
+    assert [culprit["name"] for culprit in verdict["culprits"]] == ["the network between the rails"], done.stdout
+    assert (done.returncode, verdict["exclude"], check_of(verdict, "communication")["status"]) == (3, "", "pass")
+    assert "qwen3-30b is left out" in done.stderr

@@ -55,12 +55,13 @@ def test_what_cannot_run_is_refused_with_its_cause(gpuaccept, flags, cause):
     assert_refused(gpuaccept("--dry-run", *flags), cause)
 
 
-def test_the_production_plan_adds_llama_and_a_burn_to_the_quick_one(gpuaccept):
+def test_the_production_plan_adds_experts_llama_and_a_burn_to_the_quick_one(gpuaccept):
     def tests(*flags):
         plan = json.loads(gpuaccept("accept", "--dry-run", "--json", "-", "--nodes", 4, *flags).stdout)
         return [(test["test"], test["seconds"]) for test in plan["tests"]]
 
-    expected = [*tests(), ("llama-8", 90), ("llama-32", 90), ("llama-32-soak", 900)]
+    experts = [("qwen3-30b-16", 30), ("qwen3-30b-32", 30)]
+    expected = [*tests(), *experts, ("llama-8", 90), ("llama-32", 90), ("llama-32-soak", 900)]
     assert tests("--plan", "production") == expected
     assert tests("--plan", "production", "--precision", "fp8", "--layers", 4) == expected
 
