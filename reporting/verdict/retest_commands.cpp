@@ -235,7 +235,8 @@ std::optional<double> seconds_in_flag(const std::vector<std::string>& flags, con
 }
 
 /// For a retest that a scheduler's default limit might cut short; nothing for a brief one.
-std::optional<double> time_limit_minutes(const Results& first_attempt, const std::vector<std::string>& flags) {
+std::optional<double> time_limit_minutes(const Results& first_attempt, const std::vector<std::string>& flags,
+                                         std::size_t hosts) {
   constexpr double brief_seconds = 1800;
   constexpr double allowance_seconds = 3600;  // for all that is not timed
   constexpr double margin = 1.15;
@@ -243,6 +244,8 @@ std::optional<double> time_limit_minutes(const Results& first_attempt, const std
   for (const PlannedTest& planned : first_attempt.plan.tests) {
     if (!is_soak(planned.name)) seconds += seconds_in_flag(flags, "--duration").value_or(planned.seconds);
   }
+  constexpr double each_round_of_pairs_seconds = 8;
+  if (std::ranges::count(flags, "--all-pairs") > 0) seconds += each_round_of_pairs_seconds * static_cast<double>(hosts);
   if (seconds < brief_seconds) return std::nullopt;
   return std::ceil((margin * seconds + allowance_seconds) / 60);
 }
@@ -271,7 +274,7 @@ std::vector<RetestJob> retest_jobs(const Table& table, const std::vector<Node>& 
     const std::vector<std::string> flags = flags_for(submission, attempts, gpus_per_host, soak_seconds);
     jobs.push_back({names, gpus_per_host, on_cpus(plan.results.ranks),
                     transformed(in_order, [](const Run* run) { return run->file; }), flags,
-                    time_limit_minutes(attempts.front()->results, flags)});
+                    time_limit_minutes(attempts.front()->results, flags, names.size())});
   }
   return jobs;
 }
