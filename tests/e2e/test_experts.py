@@ -117,11 +117,12 @@ def accept_experts(folder, hosts, setup, nodes, **variables):
 @needs_cuda_build
 @needs_host_names
 def test_a_slow_adapter_is_named_and_its_slow_group_of_experts_is_its_effect(tmp_path):
+    # It only warns, since a host that fails is set aside before it trains.
     setup = """export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK
-               [ $host != d ] || export FAKE_NETWORK_MB_PER_SECOND=20"""
+               [ $host != d ] || export FAKE_NETWORK_MB_PER_SECOND=33"""
     verdict = verdict_in(accept_experts(tmp_path, "abcdef", setup, 2))
     [culprit] = verdict["culprits"]
-    assert (culprit["hosts"], verdict["exclude"]) == (["d"], "d"), verdict["culprits"]
+    assert culprit["hosts"] == ["d"], verdict["culprits"]
     assert culprit["checks"] == ["fabric"] and "slow_group" in culprit["effects"], culprit
     # The sound groups wait for their all-to-alls too, and that is no fault.
     assert {check_of(verdict, name)["status"] for name in ("scaling_efficiency", "step_time")} == {"not_applicable"}
@@ -134,5 +135,6 @@ def test_experts_are_left_out_where_their_all_to_alls_would_hang(tmp_path):
     done = accept_experts(tmp_path, "aabb", setup, 2, FAKE_SEPARATE_RAILS=2, NCCL_PXN_DISABLE=1)
     verdict = verdict_in(done)
     assert [culprit["name"] for culprit in verdict["culprits"]] == ["the network between the rails"], done.stdout
-    assert (done.returncode, verdict["exclude"], check_of(verdict, "communication")["status"]) == (3, "", "pass")
+    failed = {check["id"] for check in verdict["checks"] if check["status"] == "fail"}
+    assert (done.returncode, verdict["exclude"], failed) == (3, "", {"all_to_all"})
     assert "qwen3-30b is left out" in done.stderr
