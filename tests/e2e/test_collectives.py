@@ -155,12 +155,13 @@ def test_rails_that_are_not_joined_are_named_and_hang_nothing(tmp_path, gpuaccep
     flags = ("--all-to-all-hosts", 8, "--timeout", 10)
     done = on_three_hosts(tmp_path, more_flags=flags, FAKE_SEPARATE_RAILS=2, NCCL_PXN_DISABLE=without_pxn)
     verdict = json.loads(done.stdout)
-    # These ports are slow, and NCCL's errors in the trial are held against nobody.
-    faults = {fault for check in verdict["checks"] if check["id"] != "transport" for fault in check["faults"]}
-    assert (done.returncode, faults) == (code, {"rails.not_joined"} | ({"rails.needed"} if without_pxn else set()))
+    # `transport` warns of these slow ports. NCCL's errors in the trial are held against nobody.
+    short = {check["id"] for check in verdict["checks"] if check["status"] in ("warn", "fail")}
+    assert (done.returncode, short - {"transport"}) == (code, {"all_to_all"}), done.stdout
+    assert ("between hosts never ended" in done.stdout) == bool(without_pxn)
     assert "the rails are not joined: no data crosses between rails 0 and 1" in done.stdout
     [culprit] = [each for each in verdict["culprits"] if "all_to_all" in each["checks"]]
-    assert (culprit["name"], culprit["status"], verdict["exclude"]) == ("the network between the rails", status, "")
+    assert (culprit["name"], culprit["status"], verdict["exclude"]) == ("the network between the rails", status, None)
     assert json.loads(gpuaccept("judge", "r.h5", "--json", "-").stdout)["checks"] == verdict["checks"]
 
 

@@ -104,7 +104,9 @@ def test_checked_experts_tell_a_wrong_gpu_from_a_wrong_all_to_all(tmp_path, faul
 
 
 def accept_experts(folder, hosts, setup, nodes, **variables):
-    (folder / "policy.toml").write_text("[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\n")
+    # A link at half its rate only warns here, since a host that fails is set aside before it trains.
+    policy = "[run]\nallow_tiny_model = true\n[fabric]\nleast_mib_count = 1\nfail_above = 0.8\n"
+    (folder / "policy.toml").write_text(policy + "[slow_group]\nfail_from = 0.8\n")
     (folder / "site.toml").write_text(
         "[fabric]\nonly = 'all_reduce'\nmin_bytes = '1M'\nmax_bytes = '1M'\niterations = 1\nall_to_all_hosts = 8\n"
         f"[[test]]\nmodel = 'qwen3-30b'\nsize = 'tiny'\nlayers = 1\nbatch_size = 1\nnodes = {nodes}\n"
@@ -117,9 +119,8 @@ def accept_experts(folder, hosts, setup, nodes, **variables):
 @needs_cuda_build
 @needs_host_names
 def test_a_slow_adapter_is_named_and_its_slow_group_of_experts_is_its_effect(tmp_path):
-    # It only warns, since a host that fails is set aside before it trains.
     setup = """export FAKE_GPUS=6 CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK
-               [ $host != d ] || export FAKE_NETWORK_MB_PER_SECOND=33"""
+               [ $host != d ] || export FAKE_NETWORK_MB_PER_SECOND=20"""
     verdict = verdict_in(accept_experts(tmp_path, "abcdef", setup, 2))
     [culprit] = verdict["culprits"]
     assert culprit["hosts"] == ["d"], verdict["culprits"]
@@ -136,5 +137,5 @@ def test_experts_are_left_out_where_their_all_to_alls_would_hang(tmp_path):
     verdict = verdict_in(done)
     assert [culprit["name"] for culprit in verdict["culprits"]] == ["the network between the rails"], done.stdout
     failed = {check["id"] for check in verdict["checks"] if check["status"] == "fail"}
-    assert (done.returncode, verdict["exclude"], failed) == (3, "", {"all_to_all"})
+    assert (done.returncode, verdict["exclude"], failed) == (3, None, {"all_to_all"})
     assert "qwen3-30b is left out" in done.stderr
