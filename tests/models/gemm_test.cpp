@@ -9,8 +9,8 @@
 using namespace gpuaccept::models;
 
 TEST_CASE("the CPU's product is exact for whole numbers, across the edges of its tiles and blocks") {
-  const std::array<Index, 3> shapes[] = {{1, 1, 1},    {7, 65, 5},   {13, 530, 9},   {9, 19, 530},
-                                         {1600, 3, 4}, {4, 80, 270}, {18, 515, 1030}};
+  const std::array<Index, 3> shapes[] = {{1, 1, 1},    {7, 65, 5},   {13, 530, 9},    {9, 19, 530},
+                                         {1600, 3, 4}, {4, 80, 270}, {18, 515, 1030}, {8, 512, 530}};
   std::uint64_t key = 0;
   const auto whole_numbers = [&](Index count) {
     std::vector<float> values(count);

@@ -15,6 +15,7 @@ constexpr Index block_depth = 512;
 constexpr Index block_columns = 128;
 constexpr Index block_rows = 768;
 constexpr Index most_few_rows = 64;
+constexpr Index line = 16;  ///< the floats of a cache line
 
 struct PackedBlocks {
   float b[block_depth * block_columns];
@@ -104,39 +105,49 @@ struct Target {
   }
 };
 
-/// Six rows of `a`, whose values lie `step` apart.
+/// A tile's rows of `a`, whose values lie `step` apart.
 struct TileRows {
   const float* first[tile_rows];
   Index step;
 };
 
-template <int LaneCount>
+/// A tile's columns of `b`, whose rows lie `step` apart.
+struct Strip {
+  const float* first;
+  Index step;
+  Index ahead = 0;  ///< from each row to a line that a later tile needs, if `b` is not in the cache
+};
+
+/// By default as large as the registers allow, of which AVX-512 has twice as many.
+template <int LaneCount, Index Vectors = LaneCount == 16 ? 4 : 2, Index Rows = tile_rows>
 struct Tile {
   using Register = Floats<LaneCount>;
-  static constexpr Index vectors = LaneCount == 16 ? 4 : 2;  ///< in a row; AVX-512 has twice the registers
-  static constexpr Index width = vectors * LaneCount;
+  static constexpr Index height = Rows;
+  static constexpr Index width = Vectors * LaneCount;
 
-  static void multiply(const TileRows& a, const float* strip, Index depth, const Target& target) {
-    typename Register::Vector sums[tile_rows][vectors];
+  static void multiply(const TileRows& a, Strip b, Index depth, const Target& target) {
+    typename Register::Vector sums[Rows][Vectors];
 #pragma GCC unroll 6
-    for (Index row = 0; row < tile_rows; ++row) {
+    for (Index row = 0; row < Rows; ++row) {
       __builtin_prefetch(target.out + row * target.stride + width - 1, 1);
 #pragma GCC unroll 4
-      for (Index v = 0; v < vectors; ++v) sums[row][v] = typename Register::Vector{};
+      for (Index v = 0; v < Vectors; ++v) sums[row][v] = typename Register::Vector{};
     }
 #pragma GCC unroll 4
     for (Index i = 0; i < depth; ++i) {
+      const float* values = b.first + i * b.step;
+      if (b.ahead != 0) __builtin_prefetch(values + b.ahead, 0, 2);
 #pragma GCC unroll 6
-      for (Index row = 0; row < tile_rows; ++row) {
+      for (Index row = 0; row < Rows; ++row) {
         const float factor = a.first[row][i * a.step];
 #pragma GCC unroll 4
-        for (Index v = 0; v < vectors; ++v) sums[row][v] += factor * Register::at(strip + i * width + v * LaneCount);
+        for (Index v = 0; v < Vectors; ++v) sums[row][v] += factor * Register::at(values + v * LaneCount);
       }
     }
 #pragma GCC unroll 6
-    for (Index row = 0; row < tile_rows; ++row) {
+    for (Index row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
-      for (Index v = 0; v < vectors; ++v) {
+      for (Index v = 0; v < Vectors; ++v) {
         const Target place = target.from(row, v * LaneCount);
         Register::at(place.out) = place.addend == nullptr ? target.alpha * sums[row][v]
                                                           : target.alpha * sums[row][v] + Register::at(place.addend);
@@ -145,13 +156,12 @@ struct Tile {
   }
 
   /// A tile that overhangs the result is computed whole, on a copy.
-  static void multiply_part(const TileRows& a, const float* strip, Index depth, Index rows, Index columns,
-                            const Target& target) {
-    float whole[tile_rows * width] = {};
+  static void multiply_part(const TileRows& a, Strip b, Index depth, Index rows, Index columns, const Target& target) {
+    float whole[Rows * width] = {};
     for (Index row = 0; row < rows && target.addend != nullptr; ++row) {
       std::copy_n(target.from(row, 0).addend, columns, whole + row * width);
     }
-    multiply(a, strip, depth, {target.alpha, whole, whole, width});
+    multiply(a, b, depth, {target.alpha, whole, whole, width});
     for (Index row = 0; row < rows; ++row) std::copy_n(whole + row * width, columns, target.from(row, 0).out);
   }
 
@@ -159,14 +169,15 @@ struct Tile {
   template <typename RowsAt>
   static void multiply_block(Index rows, Index columns, Index depth, const RowsAt& rows_at, const float* strips,
                              const Target& target) {
-    for (Index row = 0; row < rows; row += tile_rows) {
+    for (Index row = 0; row < rows; row += Rows) {
       const TileRows a = rows_at(row);
       for (Index column = 0; column < columns; column += width) {
-        if (row + tile_rows <= rows && column + width <= columns) {
-          multiply(a, strips + column * depth, depth, target.from(row, column));
+        const Strip b{strips + column * depth, width};
+        if (row + Rows <= rows && column + width <= columns) {
+          multiply(a, b, depth, target.from(row, column));
         } else {
-          multiply_part(a, strips + column * depth, depth, std::min(tile_rows, rows - row),
-                        std::min(width, columns - column), target.from(row, column));
+          multiply_part(a, b, depth, std::min(Rows, rows - row), std::min(width, columns - column),
+                        target.from(row, column));
         }
       }
     }
@@ -216,12 +227,11 @@ void multiply_on_this_thread(Index m, Index n, Index k, Operand a, Operand b, co
 /// this works out the transpose, b' a', in which `b` is read where it lies.
 template <int LaneCount>
 void multiply_few_rows(Index m, Index n, Index k, Operand a, Operand b, const Target& target, PackedBlocks& packed) {
-  using Narrow = Tile<LaneCount>;
+  using Narrow = Tile<LaneCount, LaneCount == 16 ? 1 : 2>;
   const Index stride = round_up(m, Narrow::width);
   // A plain `b`'s rows are so far apart that they would evict each other, so a few tiles' worth at a time are copied.
   constexpr Index near_rows = 32;
   constexpr Index near_columns = 8 * tile_rows;
-  constexpr Index line = 16;
   alignas(64) float near[near_rows * near_columns] = {};
   const Index most_depth = b.transposed ? std::ssize(packed.b) / most_few_rows : near_rows;
   for (Index done = 0; done < k; done += most_depth) {
@@ -262,6 +272,26 @@ void multiply_few_rows(Index m, Index n, Index k, Operand a, Operand b, const Ta
   }
 }
 
+/// With AVX-512 a tile is four cache lines wide. That is enough to read a plain `b` where it lies, and with no
+/// transposing. `m` and `n` must be whole numbers of such tiles.
+using WideTile = Tile<16, 4, 4>;
+
+void multiply_few_rows_in_place(Index m, Index n, Index k, Operand a, Operand b, Target sum) {
+  constexpr Index band_depth = 128;
+  for (Index done = 0; done < k; done += band_depth, sum.addend = sum.out) {
+    for (Index column = 0; column < n; column += WideTile::width) {
+      for (Index row = 0; row < m; row += WideTile::height) {
+        TileRows rows{.step = a.transposed ? a.row_stride : 1};
+        for (Index each = 0; each < WideTile::height; ++each) rows.first[each] = a.from(row + each, done).data;
+        // The tiles of a strip take turns in asking for the lines of the next.
+        const Index ahead = WideTile::width + row / WideTile::height * line % WideTile::width;
+        WideTile::multiply(rows, {b.from(done, column).data, b.row_stride, ahead}, std::min(band_depth, k - done),
+                           sum.from(row, column));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, const float* addend, float* out,
@@ -271,6 +301,7 @@ void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, const fl
   const bool by_rows = m > n;
   const bool few_rows = m <= most_few_rows && k >= block_depth && n >= 4 * block_columns &&
                         (n + tile_rows) * most_few_rows <= block_rows * block_depth;
+  const bool fits_wide_tiles = !b.transposed && m % WideTile::height == 0 && n % WideTile::width == 0;
   const Index unit = by_rows ? tile_rows : Tile<16>::width;
   const Index side = std::max(m, n);
   on_threads(free_threads(), divide_up(side, unit), [&](const Slice& slice) {
@@ -278,8 +309,11 @@ void gemm(Index m, Index n, Index k, float alpha, Operand a, Operand b, const fl
     const Index count = std::min(side, slice.end * unit) - first;
     if (few_rows && count > 0) {
       return vectorised([&](auto lanes) {
-        multiply_few_rows<std::min(lanes(), 8)>(m, count, k, a, b.from(0, first), target.from(0, first),
-                                                packed_blocks());
+        if constexpr (lanes() == 16) {
+          if (fits_wide_tiles)
+            return multiply_few_rows_in_place(m, count, k, a, b.from(0, first), target.from(0, first));
+        }
+        multiply_few_rows<lanes()>(m, count, k, a, b.from(0, first), target.from(0, first), packed_blocks());
       });
     }
     if (by_rows) return multiply_on_this_thread(count, n, k, a.from(first, 0), b, target.from(first, 0));
