@@ -140,7 +140,7 @@ class CriteriaList {
           expected && (!expected->from_playbook() || test.workload.model == "resnet50"))
         add(rules::throughput, fmt::format("{}: {:.0f} samples/s", test.name, expected->samples_per_second),
             "see below", "see below");
-      if (test.world_size == 1) continue;
+      if (test.world_size == 1 || has_experts(test.workload)) continue;  // which have no minimum efficiency
       const std::string least =
           fmt::format("at or under {:g}%", 100 * minimum_efficiency(test, criteria_.policy).value);
       const bool fails = is_playbook_workload(test.workload);

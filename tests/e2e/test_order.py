@@ -139,3 +139,10 @@ def test_a_dry_run_warns_of_terms_and_of_memory_that_its_plan_cannot_meet(gpuacc
     assert small.returncode == 0 and "under 20 samples/s" in small.stdout
     assert all(each in small.stderr for each in ("add --soak 72h", "llama on 16 GPUs", "llama-4 will be refused"))
     assert gpuaccept(*words, "--soak", "72h").stderr == ""
+
+
+def test_a_dry_run_promises_no_least_efficiency_for_experts(gpuaccept):
+    words = ("accept", "--dry-run", "--plan", "production", "--gpu", "H100", "--nodes", 8, "--json", "-")
+    rows = [json.dumps(row) for row in json.loads(gpuaccept(*words).stdout)["criteria"]]
+    of_scaling = " ".join(row for row in rows if "scaling_efficiency" in row)
+    assert "llama-64" in of_scaling and "qwen3-30b" not in of_scaling

@@ -91,7 +91,7 @@ std::string plan_text(const CountedPlan& plan) {
   }
   text +=
       spec.shards.parts > 1
-          ? fmt::format("Each step:  all-gathers {} of weights, and reduce-scatters {} of gradients\n\n",
+          ? fmt::format("Each step:  all-gathers {} of weights, and reduces {} of gradients\n\n",
                         training::memory_text(cost.gathered_bytes), reduced)
           : fmt::format("All-reduce: {} of {} in {} buckets, the last of {}\n\n", reduced, workload.gradient_buckets,
                         cost.bucket_bytes.size(), training::memory_text(cost.bucket_bytes.back()));
