@@ -26,7 +26,19 @@ void forget_last_boot(Memory& memory) {
   memory.jobs.clear();
 }
 
+/// A part that has another driver or firmware now was reset. Its old counts mean nothing, even after a rollback.
+void forget_earlier_identities(Memory& memory, const Reading& reading) {
+  std::map<std::pair<std::string, std::string>, std::string> identities;  // by part and name
+  for (const Counter& now : reading.counters) identities[{now.part, now.name}] = now.identity;
+  std::erase_if(memory.counters, [&](const Memory::Entry& entry) {
+    const Counter& then = entry.counter;
+    const auto now = identities.find({then.part, then.name});
+    return then.kind != Counter::Kind::lasting && now != identities.end() && now->second != then.identity;
+  });
+}
+
 std::vector<CounterRise> update_counters(Memory& memory, const Reading& reading, bool links_may_be_starting) {
+  forget_earlier_identities(memory, reading);
   std::map<CounterKey, Memory::Entry> known;
   for (const Memory::Entry& entry : memory.counters) known[key_of(entry.counter)] = entry;
   // If one counter of a part fell, the part was reset. What its others have counted since then may be the reset itself.

@@ -34,7 +34,7 @@ TEST_CASE("a month of hourly checks, with reboots, a reset, a driver upgrade and
     for (int hour = 1; hour <= 30 * 24; ++hour) {
       INFO("seed " << seed << ", hour " << hour);
       node.work_for_an_hour(random);
-      if (hour == 300 + seed) node.upgrade_driver();
+      if (hour == 300 + seed) node.load_driver("590.44.01");
       if (hour == 200 + seed) node.reset_gpu(1);
       if (hour == 500 + seed) node.swap_board(0);
       if (hour == 500 + seed || hour % 170 == seed) {
@@ -106,6 +106,18 @@ TEST_CASE("the host's counters are remembered like a GPU's") {
   const Verdict verdict = check_with(2, 41);
   CHECK(faults_with(verdict, Status::fail) == Faults{"pcie.aer_uncorrected"});
   CHECK(verdict.culprits.at(0).boards.at(0).serial == node.gpus[1].serial);
+}
+
+TEST_CASE("a driver that is rolled back with no reboot is not blamed for what the loads made the links count") {
+  NodeInService node;
+  node.criteria.site.gpus.clear();
+  for (const char* version : {"580.65.06", "590.44.01", "580.65.06"}) {
+    node.load_driver(version);
+    node.wait(3600);
+    CHECK(faults_with(node.check(), Status::fail).empty());
+  }
+  *node.gpus[0].counters.nvlink_recoveries += 1;
+  CHECK(faults_with(node.check(), Status::fail) == Faults{"nvlink.error"});
 }
 
 TEST_CASE("a few errors between two checks that are seconds apart make no rate") {

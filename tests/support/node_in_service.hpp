@@ -74,8 +74,8 @@ class NodeInService {
     counters.nvlink_recoveries = ++resets_;
   }
 
-  void upgrade_driver() {
-    driver_ = "590.44.01";
+  void load_driver(const std::string& version) {
+    driver_ = version;
     for (int gpu = 0; gpu < std::ssize(gpus); ++gpu) reset_gpu(gpu);
   }
 
