@@ -138,23 +138,25 @@ void Exchanger::finish() {
 }
 
 bool Exchanger::arrives(const collectives::Group& group, Collective collective, Index bytes) {
-  constexpr Index small_bytes = 1 << 20;
-  join_apart(group, std::min(bytes, small_bytes));
-  if (members_.empty()) return true;
-  const Index count = block_floats(collective, std::min(bytes, small_bytes), static_cast<int>(members_.size()));
+  const Index small_bytes = std::min<Index>(bytes, 1 << 20);
   const models::Kernel exchange = [&](void* stream) {
+    const Index count = block_floats(collective, small_bytes, static_cast<int>(members_.size()));
     communicator_->exchange(operation_of(collective), floats_in(source_), floats_in(target_), count, stream);
   };
   bool arrived = true;
-  job_.exchange_with(members_, [&] {
+  job_.exchange_with(group.ranks, [&] {
     try {
-      backend_.launch(models::Lane::compute, exchange);
+      join_apart(group, small_bytes);
+      if (!members_.empty()) backend_.launch(models::Lane::compute, exchange);
       finish();
     } catch (const collectives::CommunicationError&) {
       arrived = false;
     }
   });
   job_.note_progress();
+  // When a rank's kernel ends, NCCL's proxy thread may still be sending its data, or its neighbours'. To leave aborts
+  // that thread, and the receivers would then miss their deadline on a sound network.
+  job_.control().barrier();
   leave();
   communicator_ = nullptr;
   finish();

@@ -191,7 +191,8 @@ class FabricStage {
     const SweepScope scope = task.scope;
     if (task.may_never_arrive) {
       Sweep cut{collective, scope, std::vector<int>(job_.size())};
-      cut.unreached = ranks_that_give_up(collective, control_.everyone());
+      constexpr int most_hosts = 8;  // to connect all the pairs of a large job would outlast the deadline
+      cut.unreached = ranks_that_give_up(collective, {own_among(analysis::groups_of_hosts(ranks_, most_hosts))});
       if (!cut.unreached.empty()) return record([&](FabricTest& test) { test.sweeps.push_back(cut); });
     }
     join(is_inside_hosts(scope));

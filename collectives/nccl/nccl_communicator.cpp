@@ -30,9 +30,16 @@ class NcclCommunicator final : public Communicator {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     if (group.most_sms > 0) config.maxCTAs = group.most_sms;  // each of NCCL's blocks has an SM to itself
     if (group.deadline_seconds > 0) config.blocking = 0;
-    settle(ncclCommInitRankConfig(&communicator_, size_, id, position, &config), "ncclCommInitRank");
-    if (group.deadline_seconds > 0)
-      deadline_ = std::chrono::steady_clock::now() + std::chrono::duration<double>(group.deadline_seconds);
+    // Before 2.22, and without cuMem or NCCL_RUNTIME_CONNECT, NCCL connects its rings as it starts. A group that has
+    // only a ring is a small one, which takes no time to start otherwise.
+    if (group.ring_only) start_deadline(group);
+    try {
+      settle(ncclCommInitRankConfig(&communicator_, size_, id, position, &config), "ncclCommInitRank");
+    } catch (const CommunicationError&) {
+      if (group.deadline_seconds > 0) static_cast<void>(ncclCommAbort(communicator_));  // the job will go on
+      throw;
+    }
+    start_deadline(group);
   }
 
   ~NcclCommunicator() override {
@@ -116,6 +123,11 @@ class NcclCommunicator final : public Communicator {
   void check_queued_work() override { settle(state(), "a queued NCCL collective"); }
 
  private:
+  void start_deadline(const Group& group) {
+    if (group.deadline_seconds > 0)
+      deadline_ = std::chrono::steady_clock::now() + std::chrono::duration<double>(group.deadline_seconds);
+  }
+
   /// Sends and receives wait for each other, so they must start together.
   template <typename Calls>
   void as_one_call(const Calls& calls) {

@@ -96,6 +96,7 @@ void flip_a_bit(float& value) { *reinterpret_cast<unsigned char*>(&value) ^= 1U;
 struct Mailbox {
   std::atomic<int> gpu_plus_one;
   std::atomic<long> entered, left;
+  std::atomic<bool> has_aborted;  ///< which stops its proxy thread, and whatever that had yet to send
   char host[256];
   long rack, clique, most_blocks;
   Call::Kind kind;
@@ -297,6 +298,7 @@ struct ncclComm {
       seconds = std::max(seconds, other->start_seconds);
       transfer_seconds = std::max(transfer_seconds, other->transfer_seconds);
     }
+    if (!everyone([](const fake::Mailbox& other) { return !other.has_aborted; })) return false;
     take_out(call);
     seconds += 2e-6 + transfer_seconds;
     ++own.left;
@@ -346,6 +348,14 @@ struct ncclComm {
 
 namespace gpuaccept::fake {
 namespace {
+
+ncclResult_t free_communicator(ncclComm_t communicator) {
+  if (running_communicator == communicator) running_communicator = nullptr;
+  *communicator->aborted = true;
+  munmap(communicator->mailboxes, communicator->size * sizeof(Mailbox));
+  delete communicator;
+  return ncclSuccess;
+}
 
 Call collective_call(Call::Kind kind, const void* from, void* to, std::size_t count, int root = 0) {
   return {kind, static_cast<const float*>(from), static_cast<float*>(to), count, root};
@@ -438,6 +448,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
       fake::violation("the ranks' maxCTAs differ, so they would cut a collective into different channels");
     self->ports = fake::choose_ports(self->gpus_of_my_host());
     if (self->ports.empty() || fake::has_fault("nccl_init_error")) return ncclSystemError;
+    const bool connects_rings_now = fake::setting("NCCL_RUNTIME_CONNECT", 1) == 0;  // initTransportsRank, src/init.cc
+    if (connects_rings_now && self->has_no_way({.kind = fake::Call::Kind::all_reduce})) return ncclSystemError;
     const auto shares_my_gpu = [self](const fake::Mailbox& other) {
       return self->shares_my_host(other) && other.gpu_plus_one == fake::physical_gpu() + 1;
     };
@@ -509,16 +521,13 @@ ncclResult_t ncclGroupEnd() {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
-  if (fake::running_communicator == communicator) fake::running_communicator = nullptr;
-  *communicator->aborted = true;
-  munmap(communicator->mailboxes, communicator->size * sizeof(fake::Mailbox));
-  delete communicator;
-  return ncclSuccess;
+  if (communicator->mailboxes != nullptr) communicator->mailboxes[communicator->rank].has_aborted = true;
+  return fake::free_communicator(communicator);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   if (fake::finish_all_streams() != cudaSuccess) return ncclUnhandledCudaError;
   if (communicator->aborted.use_count() > 1)
     fake::violation("ncclCommDestroy would wait for ever for a live CUDA graph");
-  return ncclCommAbort(communicator);
+  return fake::free_communicator(communicator);
 }
