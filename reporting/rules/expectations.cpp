@@ -85,6 +85,7 @@ std::optional<Reference> expected_throughput(const Performance& test, const Crit
     return one_gpu;
   };
   if (auto exact = site_figure(test, criteria.site, test.world_size)) return exact;
+  if (has_experts(test.workload)) return std::nullopt;  // they scale far worse than the minimum efficiency
   if (auto from_one = scaled(site_figure(test, criteria.site, 1))) return from_one;
   if (auto exact = playbook_figure(test, test.world_size)) return exact;
   return scaled(playbook_figure(test, 1));

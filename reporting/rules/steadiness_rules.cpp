@@ -2,9 +2,12 @@
 #include <cmath>
 
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/rules/network/ways_of_groups.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/rules/suspects.hpp"
 #include "reporting/text/words.hpp"
@@ -220,15 +223,15 @@ Quantity quantity_of_groups(const Performance& test, const Thresholds& threshold
   return quantity;
 }
 
-Grades slow_group_in(const Performance& test, const Case& the_case) {
-  const Policy& policy = the_case.criteria.policy;
-  if (test.imported || test.repeats.empty()) return {};
-  const Thresholds thresholds = policy.thresholds(slow_group_fails, slow_group_warns);
+/// In other runs, only groups with the same `key_suffix` are their peers.
+Grades slow_among_groups(const Performance& test, const Thresholds& thresholds, std::string_view key_suffix,
+                         const Policy& policy) {
   const bool judged = test.on_gpu || policy.enabled(judge_speed_on_cpu);
   Grades grades;
-  const Quantity quantity = quantity_of_groups(test, thresholds);
+  Quantity quantity = quantity_of_groups(test, thresholds);
+  quantity.key += key_suffix;
   if (judged) grades.quantities.push_back(quantity);
-  if (test.groups.empty()) return grades;
+  if (test.groups.size() < 2) return grades;
 
   const auto [groups, doubt] = compare_groups(test, peer_rules(policy, thresholds));
   if (judged) grades.add(doubt);
@@ -256,6 +259,23 @@ Grades slow_group_in(const Performance& test, const Case& the_case) {
   PartResult pass{.detail = fmt::format("the slowest of {} groups", groups.size()), .ranks = kept_pace};
   grade(pass, worst, excusing_the_spread(thresholds, worst));
   grades.add(speed_row(pass, test.on_gpu, policy));
+  return grades;
+}
+
+Grades slow_group_in(const Performance& test, const Case& the_case) {
+  const Policy& policy = the_case.criteria.policy;
+  if (test.imported || test.repeats.empty()) return {};
+  const Thresholds usual = policy.thresholds(slow_group_fails, slow_group_warns);
+  if (!has_experts(test.workload)) return slow_among_groups(test, usual, "", policy);
+
+  // Experts follow their slowest link. With tighter limits than a link's, one that passes would make its group warn.
+  const Thresholds of_links = link_thresholds(policy, /*shared_cpus=*/false);
+  Grades grades;
+  for (const auto& [way, alike] : split_by_way(test, the_case.run_of(test)->results, the_case.criteria)) {
+    if (way == Way::no_network) grades.add(slow_among_groups(alike, usual, "", policy));
+    if (way == Way::network) grades.add(slow_among_groups(alike, of_links, " across the network", policy));
+    if (way == Way::shared_uplinks && !alike.groups.empty()) grades.add(uncompared_groups(alike));
+  }
   return grades;
 }
 

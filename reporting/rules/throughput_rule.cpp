@@ -6,6 +6,7 @@
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/expectations.hpp"
 #include "reporting/rules/helpers.hpp"
+#include "reporting/rules/network/ways_of_groups.hpp"
 
 namespace gpuaccept::acceptance {
 namespace {
@@ -32,6 +33,7 @@ PartResult no_expected_throughput(const analysis::Performance& test) {
         "baseline made with flash attention cannot judge this test.";
   } else {
     row.detail = "no baseline for " + test.gpu_name + (find_gpu(test.gpu_name) != nullptr ? " on this workload" : "");
+    if (has_experts(test.workload)) row.detail += " and as many GPUs";
     row.advice =
         "To judge throughput, make a baseline from a cluster that you trust with 'gpuaccept baseline GOOD.h5 --output "
         "site.toml', and give it as --baseline site.toml.";
@@ -56,6 +58,17 @@ PartResult throughput_of(const analysis::Performance& test, const Case& the_case
   return {.status = Status::not_applicable,
           .value = row.value,
           .detail = row.detail + "; not judged, as the playbook does not define this model"};
+}
+
+Grades throughput_of_groups(const analysis::Performance& test, const Case& the_case) {
+  const auto judge = for_each_group(throughput_of);
+  const bool depends_on_ways =
+      has_experts(test.workload) && !test.groups.empty() && expected_throughput(test, the_case.criteria);
+  if (!depends_on_ways) return judge(test, the_case);
+  Grades grades;
+  for (const auto& [way, alike] : split_by_way(test, the_case.run_of(test)->results, the_case.criteria))
+    grades.add(way == Way::shared_uplinks ? uncompared_groups(alike) : judge(alike, the_case));
+  return grades;
 }
 
 /// The statuses of the checks, by id and test.
@@ -147,7 +160,7 @@ const Rule rules::throughput{.id = "throughput",
                              .retest = {Redo::same_test, Load::any},
                              .value = "Measured / expected.",
                              .limits = {throughput_warns, throughput_fails, own_run_fails},
-                             .of_test = for_each_group(throughput_of),
+                             .of_test = throughput_of_groups,
                              .advise = advise_on_throughput,
                              .rests_on_speed = true,
                              .follows_slowest = true,
