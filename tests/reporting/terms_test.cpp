@@ -268,6 +268,13 @@ TEST_CASE("a ticket's command has what it takes to show its fault") {
   CHECK_THAT(commands_for(slow_gpus(GpuPart::memory, 0.87, Status::fail, Site::gpus)),
              contains_text("--hosts n0,n1,n2 accept"));
   CHECK_THAT(commands_for(slow_gpus(GpuPart::memory, 0.87, Status::fail)), contains_text("check-node --expect-gpus 8"));
+  const Defect spoils_unequal_blocks{.spoil = [](Results& results, int rank) {
+    Sweep sweep = *std::ranges::find(results.fabric[0].sweeps, SweepScope::host_groups, &Sweep::scope);
+    sweep.scope = SweepScope::unequal_blocks;
+    for (const int receiver : {0, 1}) sweep.cells[receiver] = {.bytes = 4, .wrong_values = 1, .wrong_sender = rank};
+    results.fabric[0].sweeps.push_back(sweep);
+  }};
+  CHECK_THAT(commands_for(spoils_unequal_blocks), contains_text("collectives --all-to-all-hosts 8"));
   CHECK(commands_for({}, "dcgm_level = 1", dcgm_table("n1", 4, {"memtest", "Fail"})) == "dcgmi diag -r 4");
 }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/order_terms.hpp"
 #include "reporting/text/words.hpp"
 
@@ -36,8 +37,11 @@ class Reproducer {
     if (row.id == "order" && row.term.key != acceptance::term::hosts) return against_the_order(row);
     if (row.id == "storage")
       return {launch_on(with_partners(), "accept --storage DIR"), "DIR is a folder of the shared file system."};
-    if (row.conditions.across_hosts || is_any_of(row.id, {"transport", "communication", "nvlink_domain"}))
-      return {launch_on(with_partners(), "collectives"), "A link has two ends, so it is tested with other hosts."};
+    if (row.conditions.across_hosts || is_any_of(row.id, {"transport", "communication", "nvlink_domain"})) {
+      const bool needs_groups = row.conditions.measurements.contains("the all_to_all with unequal blocks");
+      return {launch_on(with_partners(), needs_groups ? "collectives --all-to-all-hosts 8" : "collectives"),
+              "A link has two ends, so it is tested with other hosts."};
+    }
     if (row.id == "fabric" || row.fault == "wrong.collective")
       return {launch_on({}, "collectives"), "It tests the links between this host's GPUs."};
     if (row.id == "burn" || row.conditions.burn_seconds > 0)
@@ -186,6 +190,12 @@ class Reproducer {
     if (!workload.default_shape && workload.layers > 0) flags += fmt::format(" --layers {}", workload.layers);
     if (!workload.default_shape && workload.seq_length > 0)
       flags += fmt::format(" --seq-length {}", workload.seq_length);
+    const Workload usual = acceptance::with_defaults({.model = workload.model});
+    if (workload.size == "full" && workload.num_classes != usual.num_classes)
+      flags += fmt::format(" --num-classes {}", workload.num_classes);
+    if (workload.shard != usual.shard) flags += " --shard " + shell_quoted(workload.shard);
+    if (workload.gradient_buckets != usual.gradient_buckets)
+      flags += " --gradient-buckets " + shell_quoted(workload.gradient_buckets);
     return workload.checked || row.id == "integrity" ? flags + " --checked" : flags;
   }
 
