@@ -43,9 +43,12 @@ WrongResult wrong_result_of(Collective collective, const std::map<int, int>& sen
   return wrong;
 }
 
+/// A retest must make the same exchange again, since its wrong values may have shown in no other.
 std::string name_of_exchange(const Sweep& sweep) {
-  return fmt::format("{}{}", name_of(sweep.collective),
-                     sweep.scope == SweepScope::unequal_blocks ? " with unequal blocks" : "");
+  std::string name(name_of(sweep.collective));
+  if (sweep.scope == SweepScope::unequal_blocks) name += " with unequal blocks";
+  if (sweep.scope == SweepScope::across_rails) name += " across rails";
+  return name;
 }
 
 WrongResult wrong_result_in(const Sweep& sweep, std::size_t size, const std::vector<int>& group) {

@@ -76,6 +76,7 @@ class MissingEvidence {
     require_boards_in_place();
     if (first_ == nullptr) return require_training_across_hosts();
     if (delivery_.machines().size() > 1) require_tested_links(rules::fabric, "the network");
+    require_test_across_rails();
     const auto crosses_hosts = [](const Row* row) { return row->conditions.across_hosts; };
     if (std::ranges::any_of(answers_[&rules::nvlink_domain], crosses_hosts))
       require_tested_links(rules::nvlink_domain, "NVLink to another tray");
@@ -86,9 +87,11 @@ class MissingEvidence {
   bool is_needed(const Rule& rule) {
     if (rule.need == Need::for_acceptance || rule.need == Need::for_every_job) return true;
     if (first_ == nullptr) return false;
-    const auto is_of_first_job = [&](const Row* row) { return job_of(*row->run) == job_of(*first_); };
-    return rule.need == Need::for_accept ||
-           (rule.need == Need::like_the_first && std::ranges::any_of(answers_[&rule], is_of_first_job));
+    return rule.need == Need::for_accept || (rule.need == Need::like_the_first && first_job_measured(rule));
+  }
+
+  bool first_job_measured(const Rule& rule) {
+    return std::ranges::any_of(answers_[&rule], [&](const Row* row) { return job_of(*row->run) == job_of(*first_); });
   }
 
   void add_gap(const Rule& rule, const Hosts& hosts, Row gap) {
@@ -154,8 +157,8 @@ class MissingEvidence {
     }
   }
 
-  void require_tested_links(const Rule& rule, std::string_view links) {
-    if (answers_[&rule].empty()) return;  // a gap says so already
+  /// The candidates for which the rule has neither a result between hosts nor a gap.
+  Hosts hosts_with_untested_links(const Rule& rule) {
     Hosts hosts = candidates_;
     for (const Row* row : answers_[&rule]) {
       for (const std::string& host : row->hosts) {
@@ -163,9 +166,26 @@ class MissingEvidence {
         if (tested || row->is_gap()) hosts.erase(host);
       }
     }
+    return hosts;
+  }
+
+  void require_tested_links(const Rule& rule, std::string_view links) {
+    if (answers_[&rule].empty()) return;  // a gap says so already
+    const Hosts hosts = hosts_with_untested_links(rule);
     add_gap(rule, hosts,
             {{.detail = fmt::format("no test crossed {} from {}", links, slurm_host_list(to_vector(hosts))),
               .advice = "Run 'accept' or 'collectives' on these hosts together with others.",
+              .conditions = {.across_hosts = true}}});
+  }
+
+  void require_test_across_rails() {
+    if (!first_job_measured(rules::all_to_all)) return;
+    Hosts hosts = hosts_with_untested_links(rules::all_to_all);
+    for (const std::string& host : hosts_with_untested_links(rules::fabric)) hosts.erase(host);  // they have that gap
+    add_gap(rules::all_to_all, hosts,
+            {{.detail = "no test crossed the rails from " + slurm_host_list(to_vector(hosts)),
+              .advice = "A late node, or a new GPU, owes the same tests as the others. Retest it with the first run's "
+                        "plan, together with others.",
               .conditions = {.across_hosts = true}}});
   }
 

@@ -7,7 +7,8 @@ gpuaccept_test(reporting_test
 gpuaccept_library(fleet FOLDER ../support/fleet PUBLIC gpuaccept_verdict gpuaccept_diagnosis
   PRIVATE gpuaccept_preflight gpuaccept_store tomlplusplus::tomlplusplus)
 target_compile_definitions(gpuaccept_fleet PRIVATE GPUACCEPT_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-gpuaccept_test(platforms_test SOURCES host_rules_test.cpp platforms_test.cpp repair_loop_test.cpp LIBRARIES gpuaccept_fleet)
+gpuaccept_test(platforms_test SOURCES all_to_all_test.cpp host_rules_test.cpp platforms_test.cpp repair_loop_test.cpp
+  LIBRARIES gpuaccept_fleet)
 gpuaccept_test(judge_test SOURCES evidence_test.cpp peers_test.cpp properties_test.cpp second_fault_test.cpp
   soak_credit_test.cpp terms_test.cpp wrong_steps_test.cpp
   LIBRARIES gpuaccept_fleet gpuaccept_html gpuaccept_render gpuaccept_store)

@@ -464,6 +464,15 @@ TEST_CASE("a host that alone cannot cross rails is held back with its partner, a
   fleet.host_without_routes = 5;
   fails_and_drains(fleet, {}, "no data crosses between some rails of node[0001,0005]");
   CHECK(std::ranges::count(fleet.judge().nodes, Node::Status::accepted, &Node::status) == 6);
+  fleet.has_pxn = false;
+  CHECK(fleet.judge().culprits.size() == 1);
+  CHECK(std::ranges::count(fleet.judge().nodes, Node::Status::accepted, &Node::status) == 6);
+
+  Fleet odd = eight_rails(5);
+  odd.host_without_routes = 4;
+  fails_and_drains(odd, {}, "no data crosses between some rails of node[0000,0002,0004]");
+  CHECK(odd.judge().culprits.size() == 1);
+
   fleet.host_without_routes = -1;
   fleet.share_across_rails = 0.41;  // as under static routes
   CHECK(fleet.judge().outcome == Outcome::pass);
@@ -475,6 +484,10 @@ TEST_CASE("an all-to-all far under the pair tests warns, and a slow adapter is n
   Fleet fleet = eight_rails(16);
   fleet.adapter_shares[3] = 0.3;
   CHECK(complaints(fleet.judge())["all_to_all"].empty());
+  Results results = fleet.accept(1);
+  Sweep& sweep = *std::ranges::find(results.fabric[0].sweeps, SweepScope::host_groups, &Sweep::scope);
+  for (SweepCell& cell : std::span(sweep.cells).subspan(64)) cell.seconds *= 3;  // the group without that adapter
+  CHECK_THAT(complaints(judge_run(results))["all_to_all"], contains_text("the all-to-all of node[0008-0015]"));
   fleet.adapter_shares.clear();
   fleet.spine_share = 0.3;
   does_not_pass(fleet, "all_to_all", "warn", "the all-to-all of node[00");

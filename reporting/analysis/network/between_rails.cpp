@@ -26,13 +26,14 @@ void add_groups_across_rails(const RankGroups& hosts, RankGroups& groups) {
   }
 }
 
-/// The two rails of each link in a group's ring, the lower first.
-std::set<std::pair<int, int>> crossings_of(const std::vector<int>& group, const std::vector<Rank>& ranks) {
-  std::set<std::pair<int, int>> crossings;
-  for (std::size_t at = 0; at < group.size(); ++at) {
-    const int one = ranks[group[at]].local_rank;
-    const int other = ranks[group[(at + 1) % group.size()]].local_rank;
-    if (one != other) crossings.emplace(std::min(one, other), std::max(one, other));
+/// The two rails of each link in a group's ring. The link that closes a ring of three skips a rail. No other group
+/// tries that, so it is left out, lest one host's fault look like the whole network's.
+RailPairs crossings_of(const std::vector<int>& group, const std::vector<Rank>& ranks) {
+  RailPairs crossings;
+  for (std::size_t at = 1; at < group.size(); ++at) {
+    const int one = ranks[group[at - 1]].local_rank;
+    const int other = ranks[group[at]].local_rank;
+    crossings.emplace(std::min(one, other), std::max(one, other));
   }
   return crossings;
 }
@@ -40,6 +41,25 @@ std::set<std::pair<int, int>> crossings_of(const std::vector<int>& group, const 
 const Sweep* sweep_across_rails(const FabricTest& test) {
   const auto sweep = std::ranges::find(test.sweeps, SweepScope::across_rails, &Sweep::scope);
   return sweep == test.sweeps.end() ? nullptr : &*sweep;
+}
+
+bool gave_up(const std::vector<int>& group, const Sweep& sweep) {
+  return std::ranges::binary_search(sweep.unreached, group.front());
+}
+
+/// Those whose data arrived, and had to cross the network on each link.
+RankGroups groups_that_crossed(const FabricTest& test, const std::vector<Rank>& ranks) {
+  const Sweep* sweep = sweep_across_rails(test);
+  const bool only_nvlink_was_used = test.pairs.empty() && !test.nvlink_pairs.empty();
+  if (sweep == nullptr || only_nvlink_was_used) return {};
+  const Places places(test, ranks, {});
+  RankGroups groups = sweep->groups();
+  std::erase_if(groups, [&](const std::vector<int>& group) {
+    std::set<int> domains;
+    for (const int rank : group) domains.insert(places.domain[rank]);
+    return gave_up(group, *sweep) || domains.size() < group.size();
+  });
+  return groups;
 }
 
 }  // namespace
@@ -65,34 +85,47 @@ RankGroups groups_of_hosts(const std::vector<Rank>& ranks, int most_hosts) {
   return groups;
 }
 
-RailGaps gaps_between_rails(const FabricTest& test, const std::vector<Rank>& ranks) {
+std::vector<int> ranks_that_bypass_rails(const FabricTest& test, const std::vector<Rank>& ranks) {
+  const Sweep* sweep = sweep_across_rails(test);
+  if (sweep == nullptr) return {};
+  std::set<int> bypassing;
+  for (const std::vector<int>& group : sweep->groups()) {
+    if (!gave_up(group, *sweep)) bypassing.insert(group.begin(), group.end());
+  }
+  for (const std::vector<int>& group : groups_that_crossed(test, ranks)) {
+    for (const int rank : group) bypassing.erase(rank);
+  }
+  return to_vector(bypassing);
+}
+
+RailPairs joined_rails(const FabricTest& test, const std::vector<Rank>& ranks) {
+  RailPairs joined;
+  for (const std::vector<int>& group : groups_that_crossed(test, ranks)) joined.merge(crossings_of(group, ranks));
+  return joined;
+}
+
+RailGaps gaps_between_rails(const FabricTest& test, const std::vector<Rank>& ranks, RailPairs known_joined) {
   const Sweep* sweep = sweep_across_rails(test);
   if (sweep == nullptr || sweep->unreached.empty()) return {};
-  RankGroups cut;
-  std::set<std::pair<int, int>> joined;
-  for (const std::vector<int>& group : sweep->groups()) {
-    if (std::ranges::binary_search(sweep->unreached, group.front())) {
-      cut.push_back(group);
-    } else {
-      joined.merge(crossings_of(group, ranks));
-    }
-  }
+  known_joined.merge(joined_rails(test, ranks));
   RailGaps gaps;
-  for (const std::vector<int>& group : cut) {
-    std::set<std::pair<int, int>> never_joined = crossings_of(group, ranks);
-    std::erase_if(never_joined, [&](const auto& crossing) { return joined.contains(crossing); });
+  for (const std::vector<int>& group : sweep->groups()) {
+    if (!gave_up(group, *sweep)) continue;
+    RailPairs never_joined = crossings_of(group, ranks);
+    std::erase_if(never_joined, [&](const auto& crossing) { return known_joined.contains(crossing); });
     if (never_joined.empty()) append(gaps.elsewhere, group);
     gaps.everywhere.merge(never_joined);
   }
   return gaps;
 }
 
-std::optional<double> share_across_rails(const FabricTest& test, const FabricLimits& limits) {
+std::optional<double> share_across_rails(const FabricTest& test, const std::vector<Rank>& ranks,
+                                         const FabricLimits& limits) {
   const Sweep* sweep = sweep_across_rails(test);
   if (sweep == nullptr || sweep->sizes() == 0 || test.bisection.empty()) return std::nullopt;
   if (static_cast<double>(test.pair_bytes) < limits.least_bytes) return std::nullopt;
   std::vector<double> across;
-  for (const std::vector<int>& group : sweep->groups()) {
+  for (const std::vector<int>& group : groups_that_crossed(test, ranks)) {
     if (const GroupResult result = result_of(*sweep, 0, group); result.bytes > 0)
       across.push_back(result.bus_bandwidth);
   }

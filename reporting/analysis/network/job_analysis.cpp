@@ -1,4 +1,6 @@
 // What the collectives across all hosts should reach, given what each pair and each host did.
+#include <numeric>
+
 #include "reporting/analysis/network/bisection.hpp"
 #include "reporting/analysis/network/fabric.hpp"
 #include "reporting/text/lists.hpp"
@@ -15,19 +17,20 @@ struct Injection {
   bool direct = true;  ///< no port's best rank went through host memory
 };
 
-Injection injection_of(const FabricTest& test, const std::vector<Rank>& ranks, const std::vector<double>& rates) {
-  const std::vector<std::string> ports = named_ports(test, ranks);
-  std::map<std::string, std::map<std::string, std::size_t>> fastest;  // rank, by host and port
+/// Of the hosts of `members`. `ports` and `rates` have each rank's, from the pair tests.
+Injection injection_of(const FabricTest& test, const std::vector<Rank>& ranks, const std::vector<int>& members,
+                       const std::vector<std::string>& ports, const std::vector<double>& rates) {
+  std::map<std::string, std::map<std::string, int>> fastest;  // rank, by host and port
   std::map<std::string, int> unnamed;
   std::map<std::string, std::set<int>> known_devices;
   Injection injection;
-  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+  for (const int rank : members) {
     injection.slowest_rank = std::min(injection.slowest_rank, rates[rank]);
     const bool is_named = !ports[rank].empty();
     unnamed[ranks[rank].host] += is_named ? 0 : 1;
     const std::vector<int>& known = test.adapters.at(rank).known_devices;
     known_devices[ranks[rank].host].insert(known.begin(), known.end());
-    std::size_t& kept = fastest[ranks[rank].host].try_emplace(ports[rank], rank).first->second;
+    int& kept = fastest[ranks[rank].host].try_emplace(ports[rank], rank).first->second;
     // A GPU that is far from a port reaches it through a neighbour in a real job, as it cannot in a pair.
     if (is_named ? rates[rank] > rates[kept] : rates[rank] < rates[kept]) kept = rank;
   }
@@ -125,7 +128,10 @@ std::vector<JobRate> analyse_job(const FabricTest& test, const std::vector<Rank>
   const bool crosses_network = !pairs.best_rates.empty() && pairs.untested.empty();
   // In one NVLink domain no adapter limits it, and it should keep up with a host's own ring.
   const bool has_pairs = crosses_network || (test.pairs.empty() && !test.nvlink_pairs.empty());
-  const Injection injection = crosses_network ? injection_of(test, ranks, pairs.best_rates) : Injection{};
+  std::vector<int> everyone(ranks.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const Injection injection =
+      crosses_network ? injection_of(test, ranks, everyone, named_ports(test, ranks), pairs.best_rates) : Injection{};
   const double ring_rate = ring_rate_inside_hosts(test, limits.formula);
   std::vector<JobRate> rates;
   for (const Sweep& sweep : test.sweeps) {
@@ -151,9 +157,7 @@ std::optional<JobRate> slowest_group_of_hosts(const FabricTest& test, const std:
   // Too few uplinks are `bisection`'s finding, so they lower the bar here.
   const std::optional<Bisection> load = analyse_bisection(test, ranks, limits);
   const double share = load ? std::min(1.0, load->share) : 1;
-  Injection injection = injection_of(test, ranks, pairs.best_rates);
-  injection.sure *= share;
-  injection.assumed *= share;
+  const std::vector<std::string> ports = named_ports(test, ranks);
 
   const auto shortfall_of = [](const JobRate& each) {
     return strictest(each.expected, each.result.bus_bandwidth).shortfall_of(each.result.bus_bandwidth);
@@ -165,6 +169,10 @@ std::optional<JobRate> slowest_group_of_hosts(const FabricTest& test, const std:
     const auto hosts = static_cast<int>(std::ranges::count(group, 0, [&](int rank) { return ranks[rank].local_rank; }));
     const CollectiveShape shape{sweep->collective, result.bytes, group.front(), hosts,
                                 static_cast<int>(group.size()) / hosts};
+    // A slow adapter lowers the bar for its own group alone.
+    Injection injection = injection_of(test, ranks, group, ports, pairs.best_rates);
+    injection.sure *= share;
+    injection.assumed *= share;
     JobRate rate{sweep->collective, result, rates_by_formula(shape, injection, ring_rate, limits.formula), group};
     if (!slowest || shortfall_of(rate) > shortfall_of(*slowest)) slowest = std::move(rate);
   }

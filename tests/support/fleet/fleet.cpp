@@ -227,12 +227,15 @@ class Acceptance {
       if (host >= first_host && host < first_host + hosts) inside = std::min(inside, platform_.inside.at(name) * share);
     }
     if (hosts == 1) return collective_seconds(collective, bytes, inside * 1e9, 1, platform_.gpus);
-    double across = platform_.across.at(name) * fleet_.spine_share * std::ranges::min(adapters_);
+    const auto own_adapters = std::span(adapters_).subspan(std::size_t{1} * first_host * platform_.gpus,
+                                                           std::size_t{1} * hosts * platform_.gpus);
+    double across = platform_.across.at(name) * fleet_.spine_share * std::ranges::min(own_adapters);
     if (inside < platform_.inside.at(name)) across = std::min(across, inside);
     return collective_seconds(collective, bytes, across * 1e9, hosts, platform_.gpus);
   }
 
   bool arrives(const analysis::FabricTask& task, const std::vector<int>& group) const {
+    if (std::ranges::all_of(group, [&](int rank) { return joined_by_nvlink({group[0], rank}); })) return true;
     const auto lacks_routes = [&](int rank) { return rank / platform_.gpus == fleet_.host_without_routes; };
     const bool can_cross = fleet_.share_across_rails > 0 && std::ranges::none_of(group, lacks_routes);
     return can_cross || (fleet_.has_pxn && task.scope != SweepScope::across_rails);
