@@ -15,14 +15,19 @@ namespace {
 
 using analysis::Rate;
 
+std::string name_of_solo_step(const Results& results, const TrainingTest& test) {
+  const std::string division = test.expert_ranks > 1 ? fmt::format(", experts on {} GPUs", test.expert_ranks) : "";
+  return "solo step of " + workload_words(test.workload) + division +
+         variable_words(variables_of_point(results, test.name));
+}
+
 void add_probes(const Results& results, Quantities& quantities) {
   for (const analysis::Measure& measure : analysis::measures_of(results)) {
     const auto test = std::ranges::find(results.training, measure.test, &TrainingTest::name);
     if (measure.is_solo_step() && test == results.training.end()) continue;  // taken midway, in this run alone
-    const std::string name =
-        test != results.training.end() && measure.is_solo_step()
-            ? "solo step of " + workload_words(test->workload) + variable_words(variables_of_point(results, test->name))
-            : (measure.size == "tiny" ? "tiny " : "") + measure.title();
+    const std::string name = test != results.training.end() && measure.is_solo_step()
+                                 ? name_of_solo_step(results, *test)
+                                 : (measure.size == "tiny" ? "tiny " : "") + measure.title();
     TrackedQuantity& quantity = quantities[name];
     const bool noisy = on_cpus(results.ranks) || measure.size == "tiny";
     quantity.scale = {std::string(measure.kind->rate_units), noisy ? least_noisy_change : least_gpu_change};

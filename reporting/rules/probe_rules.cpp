@@ -109,11 +109,29 @@ std::string omitted_copies(const Results& results) {
   return "";
 }
 
-/// GPUs of two runs can be compared in a measure if this is equal.
-std::string key_of_measure(const Results& results, const Measure& measure, const PeerGroup& group) {
-  const TrainingTest* test = measure.is_solo_step() ? training_named(results, measure.test) : nullptr;
-  return fmt::format("{} {} {} {} {}", measure.title(), measure.size, test == nullptr ? "" : key_of(test->workload),
-                     group.first, group.second);
+/// Null for a measure that is no solo step.
+const TrainingTest* test_of_solo_step(const Results& results, const Measure& measure) {
+  return measure.is_solo_step() ? training_named(results, measure.test) : nullptr;
+}
+
+/// GPUs of two runs can be compared in a measure if this is equal. A GPU that holds more experts takes longer to update
+/// them.
+std::string key_of_measure(const Measure& measure, const TrainingTest* test, const PeerGroup& group) {
+  std::string work = test == nullptr ? "" : key_of(test->workload);
+  if (test != nullptr && test->expert_ranks > 1) work += fmt::format(" among {}", test->expert_ranks);
+  return fmt::format("{} {} {} {} {}", measure.title(), measure.size, work, group.first, group.second);
+}
+
+/// What a retest must compare to clear a GPU that fell behind its peers. A smaller job may divide the experts
+/// otherwise, so the workload's first test stands in for the larger ones.
+Conditions conditions_of_lag(const Results& results, const Measure& measure, const PeerGroup& group,
+                             double peers_rate) {
+  if (const TrainingTest* test = test_of_solo_step(results, measure)) {
+    const auto first =
+        std::ranges::find_if(results.training, [&](const TrainingTest& each) { return same_workload(each, *test); });
+    if (first->expert_ranks != test->expert_ranks) return {.quantity = key_of_measure(measure, &*first, group)};
+  }
+  return {.quantity = key_of_measure(measure, test_of_solo_step(results, measure), group), .reference = peers_rate};
 }
 
 /// Each GPU's latest rate, among those of its model and path. Noise only ever slows a rank, so there its best counts.
@@ -129,7 +147,7 @@ std::vector<Quantity> quantities_of(const Results& results, const Measure& measu
   std::vector<Quantity> quantities;
   for (auto& [group, alike] : members) {
     if (!are_peers(*measure.kind, group.first)) continue;
-    quantities.push_back({.key = key_of_measure(results, measure, group),
+    quantities.push_back({.key = key_of_measure(measure, test_of_solo_step(results, measure), group),
                           .title = measure.title(),
                           .fault = fault_in(*measure.kind),
                           .thresholds = review.thresholds,
@@ -158,8 +176,7 @@ class PeerFindings {
     std::set<int> suspected;
     for (const Suspect& suspect : review.suspects) {
       Lag lag = lag_among_peers(suspect.rank, measure, suspect.comparison, review);
-      lag.graded.conditions = {.quantity = key_of_measure(results_, measure, groups[suspect.rank]),
-                               .reference = suspect.comparison.peers_rate};
+      lag.graded.conditions = conditions_of_lag(results_, measure, groups[suspect.rank], suspect.comparison.peers_rate);
       add_suspect(suspect, lag, review.noisy);
       suspected.insert(suspect.rank);
     }

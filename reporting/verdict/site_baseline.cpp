@@ -3,6 +3,7 @@
 
 #include "reporting/analysis/probe_rates.hpp"
 #include "reporting/analysis/statistics.hpp"
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/host/host_rule.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
@@ -214,8 +215,8 @@ Baseline make_site_baseline(const Evidence& evidence, const Criteria& criteria, 
     auto& by_size = throughputs.at(baseline.find(test.gpu_name, test.workload) - baseline.tables.data());
     for (const analysis::Performance* group : groups)
       by_size[test.world_size].push_back(group->samples_per_second().value_or(0));
-    // It is the median GPU's, which a few slow ones do not move.
-    if (test.world_size > 1 && !test.solo_throughputs.empty())
+    // It is the median GPU's, which a few slow ones do not move. One GPU by itself would hold all the experts.
+    if (test.world_size > 1 && !test.solo_throughputs.empty() && !has_experts(test.workload))
       by_size[1].push_back(analysis::median(test.solo_throughputs));
   }
   add_collective_tables(baseline, evidence, criteria, sound);

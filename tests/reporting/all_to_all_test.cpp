@@ -167,13 +167,45 @@ TEST_CASE("experts that may share uplinks are compared only under one leaf") {
 }
 
 TEST_CASE("a baseline of experts judges only the numbers of GPUs that it has") {
-  const acceptance::Criteria criteria{.site = baseline_of_two_hosts()};
+  acceptance::Criteria criteria{.site = baseline_of_two_hosts()};
+  auto& by_world_size = criteria.site.tables.front().by_world_size;
+  CHECK(keys_of(by_world_size) == std::vector{8});
+  by_world_size[1] = {32};  // as from a run on one GPU
   const auto throughput_of = [&](int hosts, float slowdown) {
     const Results results = with_experts(fleet_of("gb200_network", hosts).accept(1), {slowdown});
     return open_faults(judge_run(results, criteria), "throughput");
   };
   CHECK(throughput_of(3, 1).empty());
   CHECK(throughput_of(2, 1.5) == "throughput fail");
+}
+
+/// Both its tests become ones of experts. The second divides them among `expert_ranks`, and the first among 8.
+Results with_divided_experts(int hosts, int expert_ranks, const std::map<int, float>& solo_slowdowns = {}) {
+  Results results = with_experts(fleet_of("gb200_network", hosts).accept(1), {1});
+  std::erase_if(results.probes.rounds, [](const ProbeRound& round) { return round.probe == probe::solo_step; });
+  results.training.front().workload = results.training.back().workload;
+  results.training.front().expert_ranks = 8;
+  TrainingTest& last = results.training.back();
+  last.expert_ranks = expert_ranks;
+  for (std::size_t at = 0; at < last.solo_step_seconds.size(); ++at) {
+    const auto slowdown = solo_slowdowns.find(static_cast<int>(at / last.solo_steps()));
+    last.solo_step_seconds[at] *=
+        (expert_ranks == 4 ? 1.2F : 1) * (slowdown == solo_slowdowns.end() ? 1 : slowdown->second);
+  }
+  return results;
+}
+
+TEST_CASE("a retest whose GPUs each hold more experts is no straggler, and can clear one") {
+  CHECK(open_faults(judge_in_turn({with_divided_experts(4, 16), with_divided_experts(3, 4)}), "straggler").empty());
+
+  Results first = with_divided_experts(4, 16, {{1, 1.3F}});
+  const TrainingTest& last = first.training.back();
+  ProbeRound recheck{std::string(probe::solo_step), last.name, "full", 1, 1, 0, 1, last.ranks};
+  recheck.peers.assign(last.ranks.size(), -1);
+  recheck.seconds = last.solo_step_seconds;
+  first.probes.rounds.push_back(recheck);
+  CHECK(open_faults(judge_run(first), "straggler") == "slow.compute fail");
+  CHECK(open_faults(judge_in_turn({first, with_divided_experts(3, 4)}), "straggler").empty());
 }
 
 }  // namespace
