@@ -90,8 +90,12 @@ class MissingEvidence {
     return rule.need == Need::for_accept || (rule.need == Need::like_the_first && first_job_measured(rule));
   }
 
-  bool first_job_measured(const Rule& rule) {
-    return std::ranges::any_of(answers_[&rule], [&](const Row* row) { return job_of(*row->run) == job_of(*first_); });
+  /// A result that a retest has replaced counts too, or a repair would excuse the later nodes from that test.
+  bool first_job_measured(const Rule& rule) const {
+    return std::ranges::any_of(table_.rows, [&](const Row& row) {
+      const bool of_first_job = row.rule == &rule && row.run != nullptr && job_of(*row.run) == job_of(*first_);
+      return of_first_job && (is_an_answer(row) || row.replaced);
+    });
   }
 
   void add_gap(const Rule& rule, const Hosts& hosts, Row gap) {

@@ -1,4 +1,4 @@
-// The tests between rails, and the experts' groups, beside retests, late nodes, baselines and NVLink.
+// The tests between rails, and the experts' groups, beside retests, attempts, waivers, late nodes and NVLink.
 #include <fmt/format.h>
 
 #include "reporting/criteria/hardware.hpp"
@@ -88,6 +88,32 @@ TEST_CASE("a late node owes the test across rails") {
   CHECK(summary_of(judge_in_turn({first, along_rails})) == "3 of 4 nodes accepted; 1 untested (node0003)");
   CHECK(judge_in_turn({first, late}).outcome == Outcome::pass);
   CHECK(judge_in_turn({along_rails, first}).outcome == Outcome::pass);
+}
+
+TEST_CASE("a late node owes the test across rails, also where the others failed it and were repaired") {
+  Fleet fleet = fleet_of("gb200_network", 3);
+  const Results repaired = fleet.accept(1);
+  fleet.share_across_rails = 0;
+  fleet.has_pxn = false;
+  const Results late =
+      without_sweeps(fleet_of("gb200_network", 4).accept(1), {SweepScope::across_rails, SweepScope::host_groups});
+  CHECK(summary_of(judge_in_turn({fleet.accept(1), repaired, late})) == "3 of 4 nodes accepted; 1 untested (node0003)");
+}
+
+TEST_CASE("experts that were left out are still owed when the rails are repaired, and no waiver helps") {
+  Fleet fleet = fleet_of("gb200_network", 4);
+  const Results without_experts = fleet.accept(1);
+  fleet.share_across_rails = 0;
+  fleet.has_pxn = false;
+  Results first = fleet.accept(1);
+  first.plan.tests.push_back({"qwen3-30b-16", "qwen3-30b"});
+  const acceptance::Criteria waived{
+      .waivers = acceptance::parse_waivers("[[waiver]]\nreason = 'r'\ncheck = 'all_to_all'\nhost = 'node0001'", "")};
+  CHECK(judge_run(first, waived).outcome == Outcome::fail);
+  const Verdict retested = judge_in_turn({first, without_experts});
+  CHECK(open_faults(retested, "all_to_all").empty());
+  CHECK(open_faults(retested, "plan") == "gap");
+  CHECK(retested.outcome == Outcome::incomplete);
 }
 
 TEST_CASE("data that NVLink carried shows nothing of the rails") {
