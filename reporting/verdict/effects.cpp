@@ -78,7 +78,7 @@ class Explanation {
   explicit Explanation(Table& table) : table_(table) {
     for (Row& row : table.rows) {
       if (row.status == Status::pass && row.training != nullptr && !row.ranks->empty())
-        passed_.emplace(row.rule, row.training);
+        passed_[row.rule].emplace(row.training, row.run);
       if (row.status == Status::pass && row.conditions.across_hosts && row.rule->slows_its_groups) {
         for (const std::string& host : row.hosts) runs_with_sound_links_[host].insert(row.run);
       }
@@ -116,10 +116,21 @@ class Explanation {
     });
   }
 
+  /// A small retest has no other group, so one of the same workload and size may stand in, from its run or before.
+  bool same_test_has_passed(const Row& group) {
+    return std::ranges::any_of(passed_[group.rule], [&](const auto& entry) {
+      const auto& [test, run] = entry;
+      const bool alike = same_workload(*test, *group.training) && test->world_size() == group.training->world_size();
+      return alike && test != group.training && table_.delivery.place_of(*run) <= table_.delivery.place_of(*group.run);
+    });
+  }
+
   /// Whether the same check has passed without the causes: on other groups, or for links, in another run.
   bool passes_elsewhere(const Row& group) {
-    if (group.training != nullptr)
-      return passed_.contains({group.rule, witness_for(*group.training, group.run->results)});
+    if (group.training != nullptr) {
+      return passed_[group.rule].contains(witness_for(*group.training, group.run->results)) ||
+             same_test_has_passed(group);
+    }
     return std::ranges::all_of(group.hosts, [&](const std::string& host) {
       const std::set<const Run*>& runs = runs_with_sound_links_[host];
       return !causes_by_host_[host].empty() || runs.size() > runs.count(group.run);
@@ -184,8 +195,8 @@ class Explanation {
   Table& table_;
   std::vector<Row*> groups_;
   std::map<std::string, std::vector<const Row*>> causes_by_host_;
-  std::set<std::pair<const Rule*, const TrainingTest*>> passed_;       ///< by some group
-  std::map<std::string, std::set<const Run*>> runs_with_sound_links_;  ///< by host
+  std::map<const Rule*, std::map<const TrainingTest*, const Run*>> passed_;  ///< by some group
+  std::map<std::string, std::set<const Run*>> runs_with_sound_links_;        ///< by host
 };
 
 /// A node is set aside for a fault that is known already, unless it vanished.

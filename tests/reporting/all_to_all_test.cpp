@@ -162,6 +162,23 @@ TEST_CASE("groups of experts between hosts have the limits of their links") {
   CHECK(faults_at(0.25F) == "slow_group fail");
 }
 
+TEST_CASE("a waived adapter's slow experts only warn, also in a retest that has no other group") {
+  const auto with_slow_adapter = [](int hosts, const std::vector<float>& slowdowns) {
+    Fleet fleet = fleet_of("gb200_network", hosts);
+    fleet.adapter_shares[4] = 0.5;
+    return with_experts(fleet.accept(1), slowdowns);
+  };
+  const acceptance::Criteria waived{
+      .waivers = acceptance::parse_waivers("[[waiver]]\nreason = 'r'\ncheck = 'fabric'\nhost = 'node0001'", "")};
+  const Results first = with_slow_adapter(9, {1.6F, 1, 1});
+  const auto faults_after = [&](float slowdown) {
+    return open_faults(judge_in_turn({first, with_slow_adapter(3, {slowdown})}, waived), "slow_group");
+  };
+  CHECK(open_faults(judge_run(first, waived), "slow_group") == "slow_group warn");
+  CHECK(faults_after(1.6F) == "slow_group warn");
+  CHECK_THAT(faults_after(4), contains_text("slow_group fail"));  // the adapter cannot explain so much
+}
+
 TEST_CASE("experts that cross the network are not compared with those inside a rack") {
   Fleet racks = fleet_of("gb200_nvl72", 8);
   racks.platform.trays_in_a_rack = 7;
