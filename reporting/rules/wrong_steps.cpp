@@ -263,8 +263,13 @@ class WrongStepSearch {
 }  // namespace
 
 std::string training_on(const Workload& workload) {
-  return fmt::format("the {}training of {} with a batch of {} in {}", workload.checked ? "checked " : "",
-                     workload.model, workload.batch_size_per_gpu, workload.precision);
+  std::string flags = recipe_flags(workload);
+  if (workload.layers > 0) flags += fmt::format(" --layers {}", workload.layers);
+  if (workload.shard == "full") flags += " --shard full";
+  if (workload.gradient_buckets != "fp32") flags += " --gradient-buckets " + workload.gradient_buckets;
+  return fmt::format("the {}training of {} with a batch of {} in {}{}{}", workload.checked ? "checked " : "",
+                     workload.model, workload.batch_size_per_gpu, workload.precision, flags.empty() ? "" : ", with",
+                     flags);
 }
 
 Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,

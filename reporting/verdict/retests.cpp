@@ -67,6 +67,11 @@ bool rejects_its_node(const Row& row) {
   return row.status == Status::fail && is_on_one_host(row.part.kind) && !row.rule->follows_slowest;
 }
 
+/// Wrong values come now and then, and their suspects stay in the job if no single one is to blame.
+bool is_wrong_result_of_group(const Row& row) {
+  return row.status == Status::fail && row.fault.starts_with("wrong.") && row.part.kind == Part::Kind::group;
+}
+
 using RowsByRun = std::map<const Run*, std::vector<Row*>>;
 
 /// One later run, and what it does to the rows of earlier ones.
@@ -175,7 +180,8 @@ class Retest {
     const Run& first = *row.run;
     const Redo redo = row.rule->retest.redo;
     if (redo == Redo::never) return "no retest can replace it; run the acceptance again";
-    if (row.fault == unexplained_ending && job_of(first) == job_of(run_)) return "its cause was not found";
+    const bool is_unexplained = row.fault == unexplained_ending || is_wrong_result_of_group(row);
+    if (is_unexplained && job_of(first) == job_of(run_)) return "its cause was not found";
     if (redo == Redo::inventory && now.inventory.hosts.empty()) return "the retest took no inventory: use 'accept'";
     const bool needs_training = redo != Redo::collectives && !row.conditions.of_collectives;
     if (needs_training && now.sweeps_only()) return "the retest trained nothing";

@@ -116,6 +116,25 @@ TEST_CASE("experts that were left out are still owed when the rails are repaired
   CHECK(retested.outcome == Outcome::incomplete);
 }
 
+/// One job, which was stopped in the first attempt and finished in the second.
+Results resumed(Results first, Results second) {
+  first.complete = false;
+  first.events.push_back({.kind = EventKind::stopped_by_signal});
+  second.earlier_attempts = {std::move(first)};
+  return second;
+}
+
+TEST_CASE("a wrong block between two hosts is cleared by a retest, and not by the job's going on") {
+  const Results sound = fleet_of("gb200_network", 4).accept(1);
+  Results wrong = sound;
+  SweepCell& cell = std::ranges::find(wrong.fabric[0].sweeps, SweepScope::host_groups, &Sweep::scope)->cells[1];
+  cell.wrong_values = 1;
+  cell.wrong_sender = 6;
+  const Results job = resumed(wrong, sound);
+  CHECK(summary_of(judge_in_turn({job})) == "2 of 4 nodes accepted; 2 untested (node[0000-0001])");
+  CHECK(judge_in_turn({job, sound}).outcome == Outcome::pass);
+}
+
 TEST_CASE("data that NVLink carried shows nothing of the rails") {
   Fleet rack = fleet_of("gb200_nvl72", 4);
   const Results over_nvlink = rack.accept(1);
@@ -177,6 +196,21 @@ TEST_CASE("a waived adapter's slow experts only warn, also in a retest that has 
   CHECK(open_faults(judge_run(first, waived), "slow_group") == "slow_group warn");
   CHECK(faults_after(1.6F) == "slow_group warn");
   CHECK_THAT(faults_after(4), contains_text("slow_group fail"));  // the adapter cannot explain so much
+}
+
+TEST_CASE("a loss that was not finite among experts is cleared only by a retest with the same recipe") {
+  Results sound = with_experts(fleet_of("gb200_network", 4).accept(1), {1});
+  sound.training.back().workload.expert_group = sound.training.back().expert_ranks = 8;
+  Results wrong = sound;
+  wrong.training.back().loss[5] = NAN;
+  CHECK(open_faults(judge_in_turn({wrong, sound}), "integrity").empty());
+  CHECK(open_faults(judge_in_turn({resumed(wrong, sound)}), "integrity") == "wrong.loss fail");
+
+  const auto change = GENERATE(
+      +[](Workload& work) { work.expert_group = 1; }, +[](Workload& work) { work.recompute = true; },
+      +[](Workload& work) { work.gradient_buckets = "bf16"; }, +[](Workload& work) { work.layers = 1; });
+  change(sound.training.back().workload);
+  CHECK(open_faults(judge_in_turn({wrong, sound}), "integrity") == "wrong.loss fail");
 }
 
 TEST_CASE("experts that cross the network are not compared with those inside a rack") {
