@@ -38,6 +38,12 @@ models::Division division_among(std::size_t ranks, std::size_t position, Index a
   return {parts, static_cast<int>(position) % parts, static_cast<int>(ranks) / parts};
 }
 
+/// The smallest group of `asked` ranks or more that divides them; or all of them, if they are fewer.
+Index shard_group_among(std::size_t ranks, Index asked) {
+  const auto all = static_cast<Index>(ranks);
+  return asked == 0 || asked >= all ? all : all / models::largest_divisor_of(all, all / asked);
+}
+
 /// The fewest ranks, of twice as many shards or more, among which the step fits; 0 if there are none.
 int ranks_that_fit(models::ProgramSpec spec, Index allowed_bytes) {
   constexpr int most_ranks = 1024;
@@ -228,7 +234,7 @@ ResolvedWorkload resolve(const WorkloadRequest& request, const Capabilities& cap
 
 ResolvedWorkload ResolvedWorkload::in_group(std::size_t size, std::size_t position) const {
   ResolvedWorkload own = *this;
-  if (is_sharded()) own.spec.shards = division_among(size, position, record.shard_group);
+  if (is_sharded()) own.spec.shards = division_among(size, position, shard_group_among(size, record.shard_group));
   if (const Index experts = spec.shape.experts(); experts > 0)
     own.spec.experts = division_among(size, position, record.expert_group > 0 ? record.expert_group : experts);
   return own;

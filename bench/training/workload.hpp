@@ -55,8 +55,9 @@ struct ResolvedWorkload {
   bool is_sharded() const { return record.shard == "full"; }
   /// Whether the step depends on how many ranks train together.
   bool is_divided() const { return is_sharded() || spec.shape.experts() > 0; }
-  /// For one of those ranks. If an expert group or a shard group does not divide `size`, their greatest common divisor
-  /// takes its place. So one workload serves each row of a plan, and the nodes that are left after some have failed.
+  /// For one of those ranks. One workload serves each row of a plan, and the nodes that are left after some have
+  /// failed. So a shard group that does not divide `size` grows until it does, and the shards still fit. An expert
+  /// group must also divide the experts, so it becomes the greatest common divisor.
   ResolvedWorkload in_group(std::size_t size, std::size_t position = 0) const;
   /// For a job of one test. Throws InputError, with a size that would do, unless the groups are exactly as asked for.
   void require_groups_in(std::size_t size) const;

@@ -34,6 +34,14 @@ def test_a_dry_run_says_whether_the_large_models_fit_and_what_would(gpuaccept):
     assert (plan["parameters"], plan["shards"], plan["batch_size_per_gpu"], warnings) == (70_553_706_496, 64, 2, "")
 
 
+@pytest.mark.parametrize(("nodes", "fits"), [(64, True), (63, True), (61, True), (7, True), (1, False)])
+def test_shards_in_groups_still_fit_when_a_job_has_lost_nodes(tmp_path, gpuaccept, nodes, fits):
+    plan = tmp_path / "site.toml"
+    plan.write_text("[[test]]\nmodel = 'llama-70b'\nrecompute = true\nshard_group = 64\n")
+    done = gpuaccept("accept", "--dry-run", "--plan", plan, "--nodes", nodes, "--gpu", "H100")
+    assert ("of memory" not in done.stdout + done.stderr) == fits, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
