@@ -120,6 +120,9 @@ def check_soak_of_survivors(folder, log):
     with h5py.File(folder / "r.h5") as file:
         assert file.attrs["complete"] == 1 and len(file["attempts"]) == 6, log
         *cut_short, last = [soaked_seconds(attempt) for attempt in (*file["attempts"].values(), file)]
+        [soak] = file["training"].values()
+        segment_ends = soak["window_end_seconds"][...] - soak["window_start_seconds"][0]
         [left], [credited] = file["plan/seconds"][...], file["plan/credited_seconds"][...]
     assert left + credited == SOAK_SECONDS and 0.5 * sum(cut_short) < credited <= sum(cut_short), (cut_short, log)
-    assert last < 1.5 * left, log
+    # The clock is read between segments, and a busy machine can stretch the last one without limit.
+    assert (segment_ends[:-1] < left).all() and 0.9 * left < last, (segment_ends, last, log)
