@@ -258,7 +258,7 @@ PartResult row_of_bad_loss(const Results& results, const TrainingTest& test, con
                 "halve the node list until the GPU that corrupts the gradients is found."
               : "These GPUs computed a bad value before the others did. Check them for ECC errors and Xids, and "
                 "rerun.",
-      .conditions = {.measurements = {training_on(test.workload)}}};
+      .conditions = {.measurements = measurements_in(results, test)}};
 }
 
 /// The next all-reduce spreads a NaN through its group, so only the ranks of each group that had it first are blamed.
@@ -306,7 +306,7 @@ Grades training_integrity_of(const Results& results, const Policy& policy) {
     of_tests.add(wrong_steps_in(results, test, policy));
     of_tests.add(wrong_collectives_after(results, test, policy));
     add_groups_with_known_fault(test, spoilt_by_test[test.name]);
-    trained.insert(training_on(test.workload));
+    trained.merge(measurements_in(results, test));
   }
   Grades grades = compare_gpus_results(results, spoilt_by_test);
   for (PartResult& row : grades.rows) {

@@ -272,6 +272,14 @@ std::string training_on(const Workload& workload) {
                      flags);
 }
 
+std::set<std::string> measurements_in(const Results& results, const TrainingTest& test) {
+  std::set<std::string> measurements{training_on(test.workload)};
+  const auto share_experts = std::span(test.ranks).first(std::min<std::size_t>(test.expert_ranks, test.ranks.size()));
+  if (part_of_ranks(Part::Kind::group, results, to_vector(share_experts)).hosts.size() > 1)
+    measurements.insert("experts that are divided among several hosts");
+  return measurements;
+}
+
 Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
                                           const Policy& policy) {
   double seconds = 0;
@@ -283,7 +291,7 @@ Conditions conditions_of_wrong_collective(const Results& results, const Training
   const Part group = part_of_ranks(Part::Kind::group, results, to_vector(group_with(test, test.ranks.front())));
   return {.across_hosts = group.hosts.size() > 1,
           .load_seconds = policy.value(coverage_limits::share_to_show) * seconds,
-          .measurements = {training_on(test.workload)}};
+          .measurements = measurements_in(results, test)};
 }
 
 std::span<const int> group_with(const TrainingTest& test, int rank) {

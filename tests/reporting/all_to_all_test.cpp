@@ -213,6 +213,16 @@ TEST_CASE("a loss that was not finite among experts is cleared only by a retest 
   CHECK(open_faults(judge_in_turn({wrong, sound}), "integrity") == "wrong.loss fail");
 }
 
+TEST_CASE("a loss that was not finite among the experts of two hosts is not cleared by experts inside each") {
+  Results sound = with_experts(fleet_of("gb200_network", 4).accept(1), {1});
+  sound.training.back().expert_ranks = 8;
+  Results wrong = sound;
+  wrong.training.back().loss[5] = NAN;
+  CHECK(open_faults(judge_in_turn({wrong, sound}), "integrity").empty());
+  sound.training.back().expert_ranks = 4;
+  CHECK(open_faults(judge_in_turn({wrong, sound}), "integrity") == "wrong.loss fail");
+}
+
 TEST_CASE("experts that cross the network are not compared with those inside a rack") {
   Fleet racks = fleet_of("gb200_nvl72", 8);
   racks.platform.trays_in_a_rack = 7;
