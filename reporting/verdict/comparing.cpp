@@ -1,5 +1,7 @@
 // What one run cannot show by itself: that all its parts are slower than those of the other runs, or that a board of
 // it has failed elsewhere.
+#include <unordered_map>
+
 #include <fmt/format.h>
 
 #include "reporting/results/run_settings.hpp"
@@ -40,8 +42,8 @@ class QuantityComparison {
   }
 
  private:
-  std::string host_of(const RunQuantity& in, const Quantity::Member& member) const {
-    return table_.delivery.name_of(in.run->results.ranks[member.ranks.front()].host);
+  const std::string& host_of(const RunQuantity& in, const Quantity::Member& member) const {
+    return table_.delivery.host_of(*in.run, member.ranks.front());
   }
 
   /// Whether a host of the largest run was measured with other settings too. Its rate then tells of those settings.
@@ -241,7 +243,7 @@ class QuantityComparison {
   Table& table_;
   std::vector<const RunQuantity*> measured_;
   std::map<const Run*, std::vector<Row*>>& own_rows_;
-  std::map<std::string, const Run*> first_runs_;  ///< by host
+  std::unordered_map<std::string, const Run*> first_runs_;  ///< by host
   analysis::PeerRules rules_;
   const RunQuantity& largest_;                    ///< the first of the runs with the most parts
   analysis::PeerGroupRate reference_;             ///< of all the first measurements

@@ -55,8 +55,11 @@ void Delivery::index_ranks(const Run& run) {
   for (int rank = 0; rank < std::ssize(run.results.ranks); ++rank)
     as_spelt[run.results.ranks[rank].host].push_back(rank);
   RunIndex& index = indexes_[&run];
+  index.host_by_rank.resize(run.results.ranks.size());
   for (const auto& [host, ranks] : as_spelt) {
-    append(index.ranks_by_host[name_of(host)], ranks);
+    const std::string name = name_of(host);
+    append(index.ranks_by_host[name], ranks);
+    for (const int rank : ranks) index.host_by_rank[rank] = name;
     index.most_on_a_host = std::max(index.most_on_a_host, ranks.size());
   }
 }

@@ -49,6 +49,7 @@ class Delivery {
 
   /// The one name of a host that Slurm calls "n3" and that calls itself "n3.hall2". The functions below use these.
   std::string name_of(const std::string& host) const;
+  const std::string& host_of(const Run& run, int rank) const { return indexes_.at(&run).host_by_rank[rank]; }
   const RanksByHost& ranks_by_host(const Run& run) const { return indexes_.at(&run).ranks_by_host; }
   /// Empty if the run did not have the host.
   std::span<const int> ranks_on(const Run& run, const std::string& host) const;
@@ -62,6 +63,7 @@ class Delivery {
   struct RunIndex {
     std::size_t place = 0;
     RanksByHost ranks_by_host;
+    std::vector<std::string> host_by_rank;
     std::size_t most_on_a_host = 0;
   };
 

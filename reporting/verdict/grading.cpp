@@ -120,32 +120,43 @@ void add_findings(Table& table, std::span<const Rule* const> rules, const std::v
   }
 }
 
-void apply_among_files(Table& table, const Rule& rule) {
-  const Case& the_case = table.the_case;
-  for (PartResult& row : rule.among_files(the_case.evidence, the_case.criteria).rows) {
-    const Run* run = the_case.run_named(row.file);
+void add_grades_among_files(Table& table, Grades grades, const Rule& rule) {
+  for (PartResult& row : grades.rows) {
+    const Run* run = table.the_case.run_named(row.file);
     const bool names_one_gpu = run != nullptr && row.part.kind == Part::Kind::gpu && row.part.ranks.size() == 1;
     if (names_one_gpu && table.fails_already(rule, run->results.ranks[*row.part.ranks.begin()], row.fault)) continue;
     add_grades(table, std::move(row), rule, run);
   }
 }
 
-/// Rules share no state, so they can be applied side by side.
-std::vector<std::future<Grades>> start_on_each_run(const Table& table, const Rule& rule) {
+struct StartedRule {
   std::vector<std::future<Grades>> by_run;
-  if (!rule.of_run && !rule.of_probes) return by_run;
-  const auto grades_of = [&rule, &the_case = table.the_case](const Run* run) {
+  std::future<Grades> among_files;
+};
+
+/// Rules share no state, so they can be applied side by side.
+StartedRule start(const Table& table, const Rule& rule) {
+  const Case& the_case = table.the_case;
+  const std::vector<const Run*>& runs = table.delivery.runs();
+  StartedRule started;
+  if (rule.among_files) {
+    const std::launch launch = runs.empty() ? std::launch::deferred : launch_for(runs.front()->results);
+    started.among_files =
+        std::async(launch, rule.among_files, std::cref(the_case.evidence), std::cref(the_case.criteria));
+  }
+  if (!rule.of_run && !rule.of_probes) return started;
+  const auto grades_of = [&rule, &the_case](const Run* run) {
     if (rule.of_run) return rule.of_run(run->results, the_case.criteria);
     return rule.of_probes(run->results, the_case.measures_in(*run), the_case.criteria);
   };
-  for (const Run* run : table.delivery.runs()) by_run.push_back(std::async(launch_for(run->results), grades_of, run));
-  return by_run;
+  for (const Run* run : runs) started.by_run.push_back(std::async(launch_for(run->results), grades_of, run));
+  return started;
 }
 
-void apply_rule(Table& table, const Rule& rule, std::vector<std::future<Grades>> by_run) {
+void apply_rule(Table& table, const Rule& rule, StartedRule started) {
   const Case& the_case = table.the_case;
-  for (std::size_t at = 0; at < by_run.size(); ++at)
-    add_grades(table, by_run[at].get(), rule, table.delivery.runs()[at]);
+  for (std::size_t at = 0; at < started.by_run.size(); ++at)
+    add_grades(table, started.by_run[at].get(), rule, table.delivery.runs()[at]);
   if (rule.of_test) {
     for (const analysis::Performance& test : the_case.tests) {
       Grades grades = rule.of_test(test, the_case);
@@ -154,7 +165,7 @@ void apply_rule(Table& table, const Rule& rule, std::vector<std::future<Grades>>
     }
   }
   if (rule.of_other_files) add_grades(table, rule.of_other_files(the_case), rule, nullptr);
-  if (rule.among_files) apply_among_files(table, rule);
+  if (rule.among_files) add_grades_among_files(table, started.among_files.get(), rule);
 }
 
 void apply_to_standalone(Table& table, std::span<const Rule* const> rules, const Run& run) {
@@ -186,10 +197,10 @@ void apply_rules(Table& table, std::span<const Rule* const> rules) {
   });
 
   constexpr std::size_t most_rules_at_once = 4;  // each holds its own figures of every GPU
-  std::vector<std::vector<std::future<Grades>>> started;
+  std::vector<StartedRule> started;
   for (std::size_t at = 0; at < rules.size(); ++at) {
     while (started.size() < std::min(at + most_rules_at_once, rules.size()))
-      started.push_back(start_on_each_run(table, *rules[started.size()]));
+      started.push_back(start(table, *rules[started.size()]));
     apply_rule(table, *rules[at], std::move(started[at]));
   }
   for (const Run& run : evidence.standalone) apply_to_standalone(table, rules, run);
