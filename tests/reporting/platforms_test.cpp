@@ -496,8 +496,8 @@ TEST_CASE("an all-to-all far under the pair tests warns, and a slow adapter is n
 TEST_CASE("every host crosses rails and joins one bounded all-to-all") {
   for (int hosts = 2; hosts < 40; ++hosts) {
     CAPTURE(hosts);
-    std::vector<Rank> ranks;
-    for (int rank = 0; rank < 4 * hosts; ++rank) ranks.push_back({name_of_host(rank / 4), rank % 4});
+    std::vector<Rank> ranks(std::size_t{4} * hosts);
+    for (int rank = 0; rank < 4 * hosts; ++rank) ranks[rank] = {name_of_host(rank / 4), rank % 4};
     const auto has_each_rank_once = [&](const analysis::RankGroups& groups) {
       std::multiset<int> members;
       for (const std::vector<int>& group : groups) members.insert(group.begin(), group.end());

@@ -110,7 +110,7 @@ TEST_CASE("a table that stops inside its last cell is unfinished, and that cell 
            {"power.draw", "600.00 W", "[GPU is lost]"},
            {"hostname", "n12", "n12"},
        }) {
-    const std::string start = "index, temperature.memory, " + column + "\n0, 50, " + above + "\n1, 50, ";
+    const std::string start = fmt::format("index, temperature.memory, {}\n0, 50, {}\n1, 50, ", column, above);
     for (std::size_t size = 0; size < last.size(); ++size) {
       INFO(start + last.substr(0, size));
       const InputSummary input = diagnose(start + last.substr(0, size)).inputs.at(0);
