@@ -64,9 +64,8 @@ std::optional<double> range_of_repeats(const Performance& test, analysis::Excuse
   return range;
 }
 
-PartResult stability_of(const Performance& test, const Case& the_case) {
+PartResult grade_repeats(const Performance& test, const Policy& policy) {
   using enum analysis::Excused;
-  const Policy& policy = the_case.criteria.policy;
   const std::size_t needed = repeats_needed(policy);
   const auto finished = std::ranges::count_if(test.repeats, &analysis::Repeat::finished);
   const auto range = [&](analysis::Excused excused) { return range_of_repeats(test, excused, needed).value_or(NAN); };
@@ -98,6 +97,10 @@ PartResult stability_of(const Performance& test, const Case& the_case) {
   return with_advice(row,
                      "Equal work ran at different speeds. Make sure that no other job shares the nodes or the network, "
                      "watch the GPUs' clocks and temperatures, and rerun.");
+}
+
+PartResult stability_of(const Performance& test, const Case& the_case) {
+  return grade_repeats(test, the_case.criteria.policy);
 }
 
 PartResult stability_of_energy(const EnergyCase& the_case) {
@@ -307,8 +310,7 @@ bool needs_further_repeat(const Results& results, const Policy& policy) {
       test.repeat_end_seconds.front() - test.repeat_start_seconds.front() > longest_repeat_seconds)
     return false;
   return std::ranges::any_of(timed_groups_of(test, results), [&](const Performance& group) {
-    return policy.threshold(range_fails)
-        .crossed_by(range_of_repeats(group, analysis::Excused::nothing, needed).value_or(0));
+    return falls_short(grade_repeats(group, policy).status);
   });
 }
 

@@ -177,6 +177,8 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
       // It fell behind only in a recheck, as a GPU does once it is hot. That too must be seen twice.
       const auto state = measure.rechecks > 1 ? state_after_recheck(recheck->second, review) : Suspect::State::unsure;
       review.suspects.push_back({rank, state, recheck->second});
+      // One bad round moves the median of two rounds' samples, but not that of three.
+      if (measure.rechecks == 2) review.needs_another_round = true;
     }
   }
   std::ranges::stable_sort(review.suspects, std::greater{},

@@ -147,7 +147,7 @@ struct Recheck {
 /// dry.
 std::vector<Recheck> plan_rechecks(const Results& results, const Criteria& criteria, const std::string& test);
 
-/// Whether the run's latest test would fail `stability`, and another repeat could settle that.
+/// Whether the run's latest test would fall short in `stability`, and another repeat could settle that.
 bool needs_further_repeat(const Results& results, const Policy& policy);
 
 /// Measures whatever `plan()` lists, and asks it again, until it lists nothing. It is apart from the job's machinery so

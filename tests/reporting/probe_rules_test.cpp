@@ -90,6 +90,14 @@ TEST_CASE("a GPU that falls behind only in another's retest becomes a suspect") 
   CHECK(straggler_of(results).ranks() == std::vector{5});
 }
 
+TEST_CASE("one bad round does not name a GPU that is just inside the limit") {
+  Results results = with_slow_gemm({{5, 0.951}}, {{5, 0.93}});
+  add_probe(results, "gemm_bf16", 700, {{5, 0.951}}, 2);
+  REQUIRE(acceptance::plan_rechecks(results, {}, "").size() == 1);
+  add_probe(results, "gemm_bf16", 700, {{5, 0.951}}, 3);
+  CHECK(straggler_of(results).status == Status::pass);
+}
+
 TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
   Results results = example_results({.gpu_name = ""});
   add_probe(results, "gemm_fp32", 0.05, {{6, 0.65}});

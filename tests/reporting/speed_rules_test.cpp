@@ -211,6 +211,8 @@ TEST_CASE("unsteady repeats are followed by further ones, and three steady ones 
   };
   CHECK(after_further_repeats({1, 1, 1}) == "0 pass");
   CHECK(after_further_repeats({1.3F, 1, 1, 1}) == "1 pass");
+  CHECK(after_further_repeats({1.07F, 1, 1, 1}) == "1 pass");
+  CHECK(after_further_repeats({1, 1.07F, 1, 1.07F, 1, 1.07F}) == "3 warn");
   CHECK(after_further_repeats({1, 1, 1.3F, 1, 1, 1}) == "3 pass");
   CHECK(after_further_repeats({1, 1.3F, 1, 1.3F, 1, 1.3F}) == "3 fail");
   CHECK(after_further_repeats({1, 1.3F, 1.3F, 1.3F, 1.3F, 1.3F}) == "3 fail");
