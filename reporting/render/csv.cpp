@@ -11,6 +11,7 @@
 #include "reporting/results/run_settings.hpp"
 #include "reporting/text/lists.hpp"
 #include "reporting/text/utf8.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::render {
 namespace {
