@@ -149,6 +149,9 @@ def host(tmp_path, unpacked):
 
 def test_the_archive_is_small_and_holds_nothing_of_nvidias(archive, unpacked):
     assert archive.stat().st_size < 40 << 20
+    # With any other filter, buildah's ADD copies the archive and does not unpack it.
+    blocks = subprocess.check_output(["xz", "--robot", "--list", "-vv", archive], text=True)
+    assert set(re.findall(r"--(\w+)", blocks)) == {"lzma2"}
     names = {str(path.relative_to(unpacked)) for path in unpacked.rglob("*")}
     assert "lib/libmpi.so.40" in names and not re.search("lib(cud|cublas|nccl|nvrtc)", " ".join(names))
     assert {f"benchmark/{name}.py" for name in ("compare", "torch_models", "torch_steps")} < names
