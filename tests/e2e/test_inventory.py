@@ -40,7 +40,7 @@ def test_a_healthy_host_passes_and_equal_gpus_share_their_lines(tmp_path, gpuacc
         ("ecc_off", "warn", "ECC is off"),
         ("mig", "warn", "MIG is on"),
         ("vgpu", "warn", "vGPU"),
-        ("busy", "warn", "pid 4242 (1024 MiB)"),
+        ("busy", "warn", "pid 4242424 (1024 MiB)"),
         ("old_vbios", "warn", "VBIOS 96.00.61.00.01, where others have 96.00.99.00.01"),
         ("capped", "warn", "power limit 500 W"),
     ],

@@ -83,7 +83,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
   if (is(device, "busy_later")) std::ofstream(listed) << '\n';
   const unsigned running = is(device, "busy") || has_begun ? 1 : 0;
   if (std::exchange(*count, running) < running) return NVML_ERROR_INSUFFICIENT_SIZE;
-  if (running > 0) *processes = {.pid = 4242, .usedGpuMemory = 1ULL << 30U};
+  // No real process has so high a number, so the caller never takes it for its own.
+  if (running > 0) *processes = {.pid = 4242424, .usedGpuMemory = 1ULL << 30U};
   return NVML_SUCCESS;
 }
 
