@@ -162,7 +162,7 @@ HostTest time_host_memory(const HostFiles& files, const telemetry::NumaNode& nod
   const std::size_t bytes = tiny ? std::size_t{1} << 16U : std::size_t{1} << 31U;  // far more than a CPU's caches
   const CpuSet cpus = runtime::parse_cpu_list(node.cpus);
   std::vector<int> cores = usable_cores(files, cpus);
-  if (tiny && !cores.empty()) cores = {cores.front()};
+  if (tiny && !cores.empty()) cores.erase(cores.begin() + 1, cores.end());
   HostTest test{.probe = HostProbe::memory,
                 .tiny = tiny,
                 .numa_node = node.number,
