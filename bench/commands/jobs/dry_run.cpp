@@ -89,12 +89,11 @@ std::string plan_text(const CountedPlan& plan) {
     text += fmt::format("Experts:    {} of {} on each rank; a step's all-to-alls send {}\n",
                         experts / spec.experts.parts, experts, training::memory_text(cost.all_to_all_bytes));
   }
-  text +=
-      spec.shards.parts > 1
-          ? fmt::format("Each step:  all-gathers {} of weights, and reduces {} of gradients\n\n",
-                        training::memory_text(cost.gathered_bytes), reduced)
-          : fmt::format("All-reduce: {} of {} in {} buckets, the last of {}\n\n", reduced, workload.gradient_buckets,
-                        cost.bucket_bytes.size(), training::memory_text(cost.bucket_bytes.back()));
+  text += spec.shards.parts > 1 ? fmt::format("Each step:  all-gathers {} of weights, and reduces {} of gradients\n\n",
+                                              training::memory_text(cost.gathered_bytes), reduced)
+                                : fmt::format("All-reduce: {} of {} in {} buckets, the last of {}\n\n", reduced,
+                                              workload.gradient_buckets, cost.bucket_bytes.size(),
+                                              training::memory_text(cost.bucket_bytes.back()));
   text += fmt::format("{:<30}{:>12}{:>12}{:>10}{}{}\n", "One step", "GFLOP", "MB moved", "Launches",
                       modelled ? "  Roofline ms" : "", plan.expected_seconds("total") ? "  Expected ms" : "");
   std::vector<models::Cost> rows = cost.by_kind;
