@@ -52,7 +52,7 @@ def archive(tmp_path_factory):
         pytest.skip("packing needs patchelf, xz and Open MPI 4")
     path = tmp_path_factory.mktemp("bundle") / "bundle.tar.xz"
     # Weak compression is quick, and bounds the size of the real archive.
-    subprocess.run([ROOT / "cmake/bundle/pack", PROGRAM, path], check=True, env=os.environ | {"XZ_OPT": "-1"})
+    subprocess.run([ROOT / "cmake/bundle/pack", PROGRAM, path], check=True, env=os.environ | {"XZ_OPT": "-3"})
     return path
 
 
