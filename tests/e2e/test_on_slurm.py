@@ -106,6 +106,7 @@ def test_a_stopped_rank_0_is_recorded_by_a_deputy_on_another_host(folder, cluste
     assert (code, verdict_in(folder)[1]) == (3, {"completion": ["n1"]}), log
 
 
+@pytest.mark.idle_machine
 def test_a_soak_that_loses_six_nodes_runs_only_what_is_left(folder):
     write_soak_plan(folder)
     with running_cluster(8) as cluster:  # of its own, since a node of it stays dead

@@ -121,6 +121,7 @@ def test_one_command_tests_a_racks_nvlink_and_its_network(cluster, tmp_path):
     assert verdict["verdict"] == "PASS" and {"fabric", "nvlink_domain"} <= passed, log
 
 
+@pytest.mark.idle_machine
 def test_a_soak_that_loses_six_nodes_runs_only_what_is_left(cluster, tmp_path):
     write_soak_plan(with_site_files(tmp_path))
     job = cluster.start(tmp_path, WITHOUT_CUDA, "launch", "--hosts", "n[1-8]", "accept", *SOAK)

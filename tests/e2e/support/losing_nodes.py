@@ -123,9 +123,8 @@ def check_soak_of_survivors(folder, log):
         [soak] = file["training"].values()
         segment_ends = soak["window_end_seconds"][...] - soak["window_start_seconds"][0]
         [left], [credited] = file["plan/seconds"][...], file["plan/credited_seconds"][...]
-    # Time that a busy machine loses earns nothing, so soak_credit_test.cpp holds the amounts.
-    assert left + credited == SOAK_SECONDS and 0 < credited <= sum(cut_short), (cut_short, log)
+    assert left + credited == SOAK_SECONDS and 0.5 * sum(cut_short) < credited <= sum(cut_short), (cut_short, log)
     announced = [float(each) for each in re.findall(r"([\d.]+) s of \d+ s is left", log)]
     assert announced == sorted(announced, reverse=True) and abs(announced[-1] - left) < 0.06, log
-    # The clock is read between segments, and a busy machine can stretch the last one without limit.
+    assert last < 1.5 * left, log
     assert (segment_ends[:-1] < left).all() and 0.9 * left < last, (segment_ends, last, log)
