@@ -245,10 +245,13 @@ std::vector<SetAside> Recorder::judge_so_far() {
       [&](Results& results) {  // They are lent to the judge, since a copy would double the steps in memory.
         acceptance::Evidence evidence;
         Results& so_far = evidence.runs.emplace_back(acceptance::Run{path_, std::exchange(results, {})}).results;
+        // The watchdog may be ending the job, and have put the ranks' last telemetry here already.
+        std::vector<RankTelemetry> last_telemetry = so_far.telemetry;
+        std::vector<Finding> last_findings = so_far.findings;
         const std::shared_ptr<void> give_back(nullptr, [&](void* /*nothing*/) {
           so_far.complete = false;
-          so_far.telemetry.clear();
-          so_far.findings.clear();
+          so_far.telemetry = std::move(last_telemetry);
+          so_far.findings = std::move(last_findings);
           results = std::move(so_far);
         });
         ReportCollector collector;

@@ -196,5 +196,17 @@ TEST_CASE("a request to stop blames nobody") {
   CHECK(ending.launch.reported.events.size() == 1);
 }
 
+TEST_CASE("a look for faults, while the watchdog ends the job, keeps the last telemetry that it has gathered") {
+  const Ending ending = run_job([](Session& session, ThreadJob& /*threads*/) {
+    session.results().with([](Results& results) {
+      results.telemetry.resize(results.ranks.size());
+      results.findings = {{.id = "xid.79", .check = "hardware_errors", .hosts = {"b"}}};
+    });
+    session.recorder().judge_so_far();
+  });
+  CHECK(ending.launch.reported.telemetry.size() == 4);
+  CHECK(ending.launch.reported.findings.size() == 1);
+}
+
 }  // namespace
 }  // namespace gpuaccept::testing
