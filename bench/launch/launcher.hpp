@@ -43,7 +43,7 @@ struct Death {
 
 struct StepEnd {
   int exit_code = 0;
-  std::vector<Death> deaths;  ///< in order. Those that the launcher cleared away after the job's end are left out
+  std::vector<Death> deaths;  ///< in order. Those that the launcher itself killed, to end the step, are left out
 };
 
 class Launcher {

@@ -26,10 +26,13 @@ double steady_seconds() {
 }
 
 // The shell waits a second before it follows its rank, so that the others of a shared crash are heard too.
+// A launcher that ends a step sends SIGKILL to one process after another, and the shell may speak before its own turn.
+// So it tells of a SIGKILL twice: at once, which keeps the deaths in order, and again once it has outlived the rank.
 constexpr const char* watching_shell =
     R"sh(trap : HUP INT TERM USR1; [ -z "$0" ] || export GPUACCEPT_NODE_NAME="$(cat "$0")"; "$@"; code=$?; )sh"
-    R"sh([ $code -le 128 ] || { echo "gpuaccept: rank ${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID} on )sh"
-    R"sh(${GPUACCEPT_NODE_NAME:-$(uname -n)} was ended by signal $((code - 128))" >&2; sleep 1; }; exit $code)sh";
+    R"sh([ $code -gt 128 ] || exit $code; news="gpuaccept: rank ${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID} on )sh"
+    R"sh(${GPUACCEPT_NODE_NAME:-$(uname -n)} was ended by signal $((code - 128))"; echo "$news" >&2; )sh"
+    R"sh(sleep 0.25; [ $code != 137 ] || echo "$news" >&2; sleep 0.75; exit $code)sh";
 
 /// Passes a step's standard error on, line by line, and listens to it on a thread of its own.
 class Relay {
@@ -51,7 +54,7 @@ class Relay {
   /// Reads what is left.
   std::vector<Death> finish() {
     thread_ = {};
-    return listener_.deaths;
+    return listener_.deaths();
   }
 
  private:
@@ -140,9 +143,22 @@ bool StepListener::hear(const std::string& line) {
   if (line.size() > longest_report || !std::regex_search(line, found, report)) return true;
   const int signal = std::stoi(found[3]);
   const bool was_told_to_stop = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGUSR1;
-  if (concluded || was_told_to_stop) return false;
-  deaths.push_back({found[2], std::stoi(found[1]), signal});
-  return deaths.size() <= most_clauses_shown;
+  const int rank = std::stoi(found[1]);
+  const bool is_new = !reported_ranks_.contains(rank);
+  if (was_told_to_stop || (concluded && is_new)) return false;
+  if (is_new) {
+    reported_ranks_.insert(rank);
+    reports_.push_back({found[2], rank, signal});
+    if (signal == SIGKILL) return false;
+  }
+  dead_ranks_.insert(rank);
+  return dead_ranks_.size() <= most_clauses_shown;
+}
+
+std::vector<Death> StepListener::deaths() const {
+  std::vector<Death> deaths = reports_;
+  std::erase_if(deaths, [&](const Death& death) { return !dead_ranks_.contains(death.rank); });
+  return deaths;
 }
 
 runtime::Environment variables_of(const Step& step, LauncherKind kind) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,9 +37,15 @@ class StepListener {
  public:
   /// Returns false for a line that is not for the user.
   bool hear(const std::string& line);
+  /// As in StepEnd.
+  std::vector<Death> deaths() const;
 
-  std::vector<Death> deaths;
   bool concluded = false;  ///< the ranks have stored their last word
+
+ private:
+  std::vector<Death> reports_;
+  std::set<int> reported_ranks_;
+  std::set<int> dead_ranks_;  ///< those of them that the launcher did not kill
 };
 
 /// The step's variables, and those that tell the ranks of their launcher.

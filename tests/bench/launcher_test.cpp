@@ -139,10 +139,37 @@ TEST_CASE("a rank's shell tells of its death, unless the job had ended already")
   listener.hear("gpuaccept: rank 1 on n0 was ended by signal 15\n");
   listener.hear(" 5: " + answer.complaint() + "\n");
   CHECK_FALSE(listener.hear(std::string(runtime::concluded_line)));
-  listener.hear("gpuaccept: rank 3 on n1 was ended by signal 9\n");
-  REQUIRE(listener.deaths.size() == 1);
-  CHECK(std::tuple(listener.deaths[0].host, listener.deaths[0].rank, listener.deaths[0].signal) ==
-        std::tuple("n2", 5, 11));
+  listener.hear("gpuaccept: rank 3 on n1 was ended by signal 6\n");
+  const std::vector<Death> deaths = listener.deaths();
+  REQUIRE(deaths.size() == 1);
+  CHECK(std::tuple(deaths[0].host, deaths[0].rank, deaths[0].signal) == std::tuple("n2", 5, 11));
+}
+
+TEST_CASE("a rank that the launcher kills just before its shell is no death, and one that is killed alone is") {
+  const auto reports_of = [](const std::string& rank, const std::string& first_on_path) {
+    const Answer answer = ask({.words = in_watching_shell({"sh", "-c", "kill -KILL $$"}, ""),
+                               .variables = {"SLURM_PROCID=" + rank, "GPUACCEPT_NODE_NAME=n" + rank,
+                                             "PATH=" + first_on_path + ":/usr/bin:/bin"}},
+                              60);
+    std::vector<std::string> lines = split(answer.errors, '\n');
+    std::erase_if(lines, [](const std::string& line) { return !line.starts_with("gpuaccept:"); });
+    return lines;
+  };
+  // The launcher reaches this shell as soon as it pauses.
+  const testing::ScratchFolder folder;
+  store::write_file(folder.path / "sleep", "#!/bin/sh\nkill -KILL $PPID\n", true);
+  std::filesystem::permissions(folder.path / "sleep", std::filesystem::perms::owner_all);
+  const std::vector<std::string> cleared_away = reports_of("1", folder.path);
+  const std::vector<std::string> killed_alone = reports_of("2", "/bin");
+  REQUIRE((cleared_away.size() == 1 && killed_alone.size() == 2));
+
+  StepListener listener;
+  CHECK_FALSE(listener.hear(cleared_away[0]));
+  CHECK_FALSE(listener.hear(killed_alone[0]));
+  CHECK(listener.hear("gpuaccept: rank 3 on n3 was ended by signal 6\n"));  // for the loss of its peer
+  listener.hear(std::string(runtime::concluded_line));
+  CHECK(listener.hear(killed_alone[1]));
+  CHECK(transformed(listener.deaths(), &Death::host) == std::vector<std::string>{"n2", "n3"});
 }
 
 TEST_CASE("the advice is in the words of the launcher that ran the job") {
