@@ -65,8 +65,7 @@ Performance measure_group(const GroupOfTest& group, const std::vector<std::size_
                           .workload = test.workload,
                           .world_size = test.world_size(),
                           .backend = test.backend,
-                          .flops_per_step = test.flops_per_step,
-                          .further_repeats = test.further_repeats};
+                          .flops_per_step = test.flops_per_step};
   const auto members = std::span(test.ranks).subspan(group.first_place, group.places);
   performance.ranks.assign(members.begin(), members.end());
   describe_devices(performance, ranks);
@@ -85,7 +84,8 @@ Performance measure_group(const GroupOfTest& group, const std::vector<std::size_
          .total_seconds = read.total_seconds,
          .finished = std::cmp_greater_equal(steps_by_repeat[repeat], test.steps_planned[repeat]),
          .isolated_delay_seconds = delays.total_seconds,
-         .longest_delay_seconds = delays.longest_seconds});
+         .longest_delay_seconds = delays.longest_seconds,
+         .further = repeat + test.further_repeats >= test.repeats()});
     if (steps >= rules.least_steps_of_a_repeat) performance.drift = std::max(performance.drift, drift_of(read.paces));
     append(all_paces, read.paces);
     all_steps += steps;
@@ -213,10 +213,10 @@ void merge(Performance& into, const Performance& other) {
   } else {
     into.joules_per_sample.reset();
   }
-  append(into.repeats, other.repeats);
+  const int earlier_runs = into.repeats.empty() ? 0 : into.repeats.back().run + 1;
+  for (const Repeat& repeat : other.repeats) into.repeats.emplace_back(repeat).run += earlier_runs;
   append(into.solo_throughputs, other.solo_throughputs);
   append(into.slowest_solo_throughputs, other.slowest_solo_throughputs);
-  into.further_repeats += other.further_repeats;
   into.drift = std::max(into.drift, other.drift);
   into.exposed_seconds = std::max(into.exposed_seconds, other.exposed_seconds);
   into.dropped_share = std::max(into.dropped_share, other.dropped_share);

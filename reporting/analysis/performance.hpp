@@ -17,6 +17,8 @@ struct Repeat {
   bool finished = true;               ///< every planned step was timed on every rank
   double isolated_delay_seconds = 0;  ///< what late steps lost, where no more than two came in a row
   double longest_delay_seconds = 0;   ///< the most that one of those did
+  bool further = false;               ///< its run added it, as the planned repeats were not steady
+  int run = 0;                        ///< its run's place among those that were merged
 };
 
 /// Which late steps count as though they had been on time.
@@ -48,7 +50,6 @@ struct Performance {
   std::optional<double> dropped_share;    ///< likewise
 
   std::vector<double> slowest_solo_throughputs;  ///< of its own slowest GPU: one for each run
-  int further_repeats = 0;
 
   double global_batch() const { return static_cast<double>(world_size) * workload.batch_size_per_gpu; }
   /// The mean over repeats; nothing without one.

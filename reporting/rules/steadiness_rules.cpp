@@ -1,5 +1,6 @@
 // Whether equal work takes equal time: across repeats, steps and groups, and by a summary's own figures.
 #include <cmath>
+#include <map>
 
 #include "reporting/analysis/statistics.hpp"
 #include "reporting/criteria/hardware.hpp"
@@ -10,6 +11,7 @@
 #include "reporting/rules/network/ways_of_groups.hpp"
 #include "reporting/rules/peers.hpp"
 #include "reporting/rules/suspects.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::acceptance {
@@ -47,21 +49,45 @@ double deviation_from_pauses(const Performance& test, double seconds, const Poli
   return policy.value(pause_noise) * std::sqrt(static_cast<double>(test.hosts.size() - 1) / seconds);
 }
 
-/// Nothing with too few finished repeats. Once further ones were run, the steadiest that follow each other count. The
-/// fastest of all counts with them, lest a lasting loss of speed pass for steadiness.
+/// The throughputs of one run's finished repeats.
+struct RepeatsOfRun {
+  std::vector<double> all;
+  std::optional<double> fastest_further;
+};
+
+/// All of them; or, once further ones were run, the steadiest that follow each other. If no further repeat was as fast
+/// as those, the run has lost speed for good, and its fastest further repeat counts too.
+std::vector<double> repeats_that_count(const RepeatsOfRun& run, std::size_t needed) {
+  if (!run.fastest_further || run.all.size() < needed) return run.all;
+  std::span<const double> steadiest = std::span(run.all).first(needed);
+  for (std::size_t first = 1; first + needed <= run.all.size(); ++first) {
+    const std::span<const double> some = std::span(run.all).subspan(first, needed);
+    if (std::ranges::min(some) >= std::ranges::min(steadiest)) steadiest = some;
+  }
+  std::vector<double> counted = to_vector(steadiest);
+  if (*run.fastest_further < std::ranges::min(steadiest)) counted.push_back(*run.fastest_further);
+  return counted;
+}
+
+/// Nothing with too few finished repeats. The fastest of all always counts, lest a lasting loss of speed pass for
+/// steadiness. Further repeats excuse only repeats of their own run.
 std::optional<double> range_of_repeats(const Performance& test, analysis::Excused excused, std::size_t needed) {
-  const std::vector<double> all = test.throughputs(excused);
+  const std::vector<double> throughputs = test.throughputs(excused);
   std::vector<double> finished;
-  for (std::size_t repeat = 0; repeat < all.size(); ++repeat) {
-    if (test.repeats[repeat].finished) finished.push_back(all[repeat]);
+  std::map<int, RepeatsOfRun> by_run;
+  for (std::size_t at = 0; at < throughputs.size(); ++at) {
+    const analysis::Repeat& repeat = test.repeats[at];
+    if (!repeat.finished) continue;
+    finished.push_back(throughputs[at]);
+    RepeatsOfRun& run = by_run[repeat.run];
+    run.all.push_back(throughputs[at]);
+    if (repeat.further) run.fastest_further = std::max(run.fastest_further.value_or(0), throughputs[at]);
   }
   if (finished.size() < needed) return std::nullopt;
-  double range = analysis::relative_range(finished);
-  for (std::size_t first = 0; test.further_repeats > 0 && first + needed <= finished.size(); ++first) {
-    const auto some = std::span(finished).subspan(first, needed);
-    range = std::min(range, (std::ranges::max(finished) - std::ranges::min(some)) / analysis::mean(some));
-  }
-  return range;
+  std::vector<double> counted;
+  for (const auto& [place, run] : by_run) append(counted, repeats_that_count(run, needed));
+  return std::min(analysis::relative_range(finished),
+                  (std::ranges::max(finished) - std::ranges::min(counted)) / analysis::mean(counted));
 }
 
 PartResult grade_repeats(const Performance& test, const Policy& policy) {
@@ -73,9 +99,12 @@ PartResult grade_repeats(const Performance& test, const Policy& policy) {
     return {.detail = fmt::format("{} of the {} repeats that it needs", finished, needed),
             .advice = test.imported ? "" : fmt::format("Run to the end with --repeats {} or more.", needed)};
   }
-  PartResult row{.detail = test.further_repeats > 0
-                               ? fmt::format("range of the steadiest {} of {} repeats", needed, finished)
-                               : fmt::format("range of {} repeats", finished)};
+  PartResult row{.detail = fmt::format("range of {} repeats", finished)};
+  if (std::ranges::any_of(test.repeats, &analysis::Repeat::further)) {
+    const bool is_one_run = test.repeats.back().run == 0;
+    row.detail = is_one_run ? fmt::format("range of the steadiest {} of {} repeats", needed, finished)
+                            : fmt::format("range of each run's steadiest repeats, of {} in all", finished);
+  }
   const Threshold fails = policy.threshold(range_fails);
   const Threshold warns = policy.threshold(range_warns);
   if (!fails.crossed_by(range(nothing))) {

@@ -197,18 +197,26 @@ TEST_CASE("one late step fails nothing") {
   CHECK(verdict.outcome != Outcome::fail);
 }
 
+/// A run that adds repeats as a job does. The steps of each repeat take that many times as long as usual.
+Results with_further_repeats(const std::vector<float>& factors, int planned = 3) {
+  Results results = example_results({.repeats = planned});
+  TrainingTest& test = results.training[0];
+  const std::size_t cells = test.ranks.size() * test.steps();
+  for (int repeat = 0; repeat < planned || acceptance::needs_further_repeat(results, {}); ++repeat) {
+    if (repeat >= planned) add_further_repeat(test);
+    test.steps_run[repeat] = test.steps_planned[repeat] = 20;
+    std::fill_n(&test.step_seconds[repeat * cells], cells, 0.03125F * factors.at(repeat));
+  }
+  return results;
+}
+
+/// How many were added, and the status of `stability`.
+std::string after_further_repeats(const std::vector<float>& factors, int planned = 3) {
+  const Results results = with_further_repeats(factors, planned);
+  return std::to_string(results.training[0].further_repeats) + " " + status_of(judge_run(results), "stability");
+}
+
 TEST_CASE("unsteady repeats are followed by further ones, and three steady ones pass unless they are slow") {
-  const auto after_further_repeats = [](std::vector<float> factors) {
-    Results results = example_results({.repeats = 3});
-    TrainingTest& test = results.training[0];
-    const std::size_t cells = test.ranks.size() * test.steps();
-    for (std::size_t repeat = 0; repeat < 3 || acceptance::needs_further_repeat(results, {}); ++repeat) {
-      if (repeat >= 3) add_further_repeat(test);
-      test.steps_run[repeat] = test.steps_planned[repeat] = 20;
-      std::fill_n(&test.step_seconds[repeat * cells], cells, 0.03125F * factors.at(repeat));
-    }
-    return std::to_string(test.further_repeats) + " " + status_of(judge_run(results), "stability");
-  };
   CHECK(after_further_repeats({1, 1, 1}) == "0 pass");
   CHECK(after_further_repeats({1.3F, 1, 1, 1}) == "1 pass");
   CHECK(after_further_repeats({1.07F, 1, 1, 1}) == "1 pass");
@@ -216,6 +224,24 @@ TEST_CASE("unsteady repeats are followed by further ones, and three steady ones 
   CHECK(after_further_repeats({1, 1, 1.3F, 1, 1, 1}) == "3 pass");
   CHECK(after_further_repeats({1, 1.3F, 1, 1.3F, 1, 1.3F}) == "3 fail");
   CHECK(after_further_repeats({1, 1.3F, 1.3F, 1.3F, 1.3F, 1.3F}) == "3 fail");
+}
+
+TEST_CASE("steady repeats at the start do not excuse a loss of speed that lasts") {
+  CHECK(after_further_repeats({1, 1, 1, 1.07F, 1.07F, 1.07F, 1.07F, 1.07F, 1.07F}, 6) == "3 warn");
+  CHECK(after_further_repeats({1, 1, 1, 1, 1, 1.15F, 1.15F, 1.15F, 1.15F}, 6) == "3 fail");
+  CHECK(after_further_repeats({1, 1, 1, 1, 1, 1.15F, 1.15F, 1}, 6) == "2 pass");
+}
+
+TEST_CASE("one run's further repeats do not excuse another run's pace") {
+  const auto beside_a_settled_run = [](const std::vector<float>& factors) {
+    const Results settled = with_further_repeats({1.07F, 1, 1, 1});
+    return status_of(acceptance::judge({.runs = {{"1.h5", settled}, {"2.h5", with_further_repeats(factors)}}}, {}),
+                     "stability");
+  };
+  CHECK(beside_a_settled_run({1, 1, 1}) == "pass");
+  CHECK(beside_a_settled_run({1, 1.3F, 1, 1, 1}) == "pass");
+  CHECK(beside_a_settled_run({1.07F, 1.07F, 1.07F}) == "warn");
+  CHECK(beside_a_settled_run({1.15F, 1.15F, 1.15F}) == "fail");
 }
 
 TEST_CASE("without a solo phase on every rank, the playbook's one GPU cannot pass a run of our own") {
