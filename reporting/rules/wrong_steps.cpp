@@ -19,6 +19,8 @@ constexpr std::string_view libraries_advice =
     "Drain nothing for this. Note the libraries that 'gpuaccept --version' lists, and rerun with other releases of "
     "cuDNN and cuBLAS.";
 
+constexpr std::string_view experts_among_hosts = "experts that are divided among several hosts in";
+
 /// "step 412", or "steps 412, 9051 and 3 more". `count` includes those that were not kept.
 std::string steps_in_words(const WrongSteps& steps, std::int64_t count = 0) {
   constexpr std::size_t most_shown = 5;
@@ -276,8 +278,13 @@ std::set<std::string> measurements_in(const Results& results, const TrainingTest
   std::set<std::string> measurements{training_on(test.workload)};
   const auto share_experts = std::span(test.ranks).first(std::min<std::size_t>(test.expert_ranks, test.ranks.size()));
   if (part_of_ranks(Part::Kind::group, results, to_vector(share_experts)).hosts.size() > 1)
-    measurements.insert("experts that are divided among several hosts");
+    measurements.insert(fmt::format("{} {}", experts_among_hosts, training_on(test.workload)));
   return measurements;
+}
+
+bool needs_experts_among_hosts(const Conditions& conditions) {
+  return std::ranges::any_of(conditions.measurements,
+                             [](const std::string& each) { return each.starts_with(experts_among_hosts); });
 }
 
 Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,

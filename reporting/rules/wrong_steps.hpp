@@ -23,6 +23,9 @@ std::string training_on(const Workload& workload);
 /// That, and the experts' traffic between hosts if the test had any. On other hosts the same workload may have none.
 std::set<std::string> measurements_in(const Results& results, const TrainingTest& test);
 
+/// Whether a retest must make that traffic again.
+bool needs_experts_among_hosts(const Conditions& conditions);
+
 /// The conditions of a wrong collective that showed in this step. It may have come with heat, so a retest must do the
 /// same training for a share of that time.
 Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,

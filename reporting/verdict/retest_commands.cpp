@@ -6,6 +6,7 @@
 
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/rules/coverage_limits.hpp"
+#include "reporting/rules/wrong_steps.hpp"
 #include "reporting/text/words.hpp"
 #include "reporting/verdict/load.hpp"
 #include "reporting/verdict/steps.hpp"
@@ -22,6 +23,7 @@ struct Submission {
   double load_seconds = 0;      ///< that the plan's ordinary tests must last
   double soak_seconds = 0;      ///< that its soak must last
   bool all_pairs = false;       ///< it must try a certain path between two of its hosts
+  bool even_hosts = false;      ///< on an odd number of hosts, a test on all of them keeps its experts inside each
   const Run* plan = nullptr;    ///< the run whose plan it repeats, if that is not the first
 
   void join(const Submission& other) {
@@ -30,6 +32,7 @@ struct Submission {
     load_seconds = std::max(load_seconds, other.load_seconds);
     soak_seconds = std::max(soak_seconds, other.soak_seconds);
     all_pairs = all_pairs || other.all_pairs;
+    even_hosts = even_hosts || other.even_hosts;
     if (other.plan != nullptr) plan = other.plan;
   }
 };
@@ -132,6 +135,7 @@ class RetestPlanner {
     Submission needed{.hosts = {row.hosts.begin(), row.hosts.end()}, .plan = row.plan_owed};
     if (row.conditions.across_hosts || redo == Redo::collectives) needed.least_hosts = least_hosts_for_links;
     needed.all_pairs = row.part.kind == Part::Kind::path;
+    needed.even_hosts = needs_experts_among_hosts(row.conditions);
     if (row.conditions.whole_network) {
       for (const auto& [host, ranks] : delivery_.ranks_by_host(*row.run)) needed.hosts.insert(host);
     }
@@ -155,7 +159,8 @@ class RetestPlanner {
     if (submission.hosts.empty()) return;
     for (const Node::Status status : {Node::Status::accepted, Node::Status::untested}) {
       for (const Node& node : nodes_) {
-        const bool wanted = submission.hosts.size() < submission.least_hosts;
+        const bool is_one_short = submission.even_hosts && submission.hosts.size() % 2 != 0;
+        const bool wanted = submission.hosts.size() < submission.least_hosts || is_one_short;
         if (wanted && node.status == status && !node.history.empty()) submission.hosts.insert(node.name);
       }
     }

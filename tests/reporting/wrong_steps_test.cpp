@@ -1,6 +1,8 @@
 // How the judge takes what a checked test found, together with retests, waivers and second faults.
 #include <cmath>
+#include <numeric>
 
+#include "reporting/criteria/hardware.hpp"
 #include "reporting/rules/all_rules.hpp"
 #include "reporting/verdict/judge.hpp"
 #include "tests/support/catch.hpp"
@@ -149,6 +151,40 @@ TEST_CASE("a rank that alone gathers a wrong block is named, and its sender is n
   Site site(3);
   site.submit(site.hosts()).training.back().wrong_collectives.push_back({9, Collective::all_gather, 100, 23});
   CHECK(outcome_at(site) == "FAIL: 2 of 3 nodes accepted; 1 rejected (n1)");
+}
+
+/// Makes a test one of 128 experts, which as many of its ranks share as can.
+TrainingTest& make_experts(TrainingTest& test, const std::string& precision = "bf16") {
+  test.workload = acceptance::with_defaults({.model = "qwen3-30b", .precision = precision, .batch_size_per_gpu = 1});
+  test.expert_ranks = std::gcd(test.world_size(), 128);
+  return test;
+}
+
+bool has_integrity_failure(const Site& site) {
+  return std::ranges::any_of(acceptance::judge(site.evidence, {}).parts, [](const PartResult& row) {
+    return row.id == "integrity" && row.status == Status::fail && !row.replaced;
+  });
+}
+
+TEST_CASE("the printed retest of wrong values among experts divides them among hosts again") {
+  Site site(4);
+  make_experts(site.submit(site.hosts()).training.back())
+      .wrong_collectives.push_back({9, Collective::all_gather, 1, 23});
+  const std::vector<RetestJob> retests = acceptance::judge(site.evidence, {}).retests;
+  REQUIRE(retests.size() == 1);
+  make_experts(site.submit(retests[0].hosts).training.back());
+  CHECK_FALSE(has_integrity_failure(site));
+}
+
+TEST_CASE("wrong values among experts are not cleared by another workload's experts between hosts") {
+  Site site(4);
+  make_experts(site.submit(site.hosts()).training.back(), "fp8").loss[5] = NAN;
+  Results& retest = site.submit(site.hosts());
+  make_experts(retest.training.front(), "fp8");  // on each host by itself
+  make_experts(retest.training.back(), "bf16");
+  CHECK(has_integrity_failure(site));
+  make_experts(site.submit(site.hosts()).training.back(), "fp8");
+  CHECK_FALSE(has_integrity_failure(site));
 }
 
 TEST_CASE("a waiver of a wrong step covers no changed state") {
