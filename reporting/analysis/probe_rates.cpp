@@ -132,6 +132,16 @@ std::vector<Measure> solo_steps_of(const Results& results, const std::string& te
   return measures_of_rounds(results, is_wanted, late_factor);
 }
 
+Readings first_recheck_of(const Results& results, const Measure& measure) {
+  const auto is_wanted = [&](const ProbeRound& round) {
+    const bool is_of_measure =
+        round.probe == measure.kind->name && round.test == measure.test && round.size == measure.size;
+    return is_of_measure && round.recheck == 1;
+  };
+  std::vector<Measure> found = measures_of_rounds(results, is_wanted, late_factor);
+  return found.empty() ? Readings() : std::move(found.front().recheck);
+}
+
 /// It shows where `is_odd` holds of this GPU's reading and the usual one of its model. `text` is given both.
 struct Causes::Symptom {
   Sensor sensor;

@@ -48,6 +48,9 @@ std::vector<Measure> measures_of(const Results& results, const std::optional<std
 /// Of those, only the solo steps that belong to one test.
 std::vector<Measure> solo_steps_of(const Results& results, const std::string& test);
 
+/// The readings of a measure's first recheck, without those of the later ones.
+Readings first_recheck_of(const Results& results, const Measure& measure);
+
 struct Cause {
   std::string seen;  ///< "thermally throttled"; empty when the telemetry shows none
   std::string advice;

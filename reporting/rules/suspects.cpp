@@ -74,6 +74,26 @@ Suspect::State state_after_recheck(const PeerComparison& comparison, const PeerR
                                                                                                         : cleared;
 }
 
+/// A GPU that failed in the first round and in the first recheck is settled. Further rechecks are run for other GPUs,
+/// and must not clear one that is slow only now and then.
+void keep_confirmed_failures(PeerReview& review, const Results& results, const analysis::Measure& measure,
+                             const Policy& policy) {
+  if (review.noisy || measure.rechecks < 2) return;
+  const auto fails = [&](const PeerComparison& each) {
+    return review.thresholds.front().crossed_by(each.shortfall) &&
+           state_after_recheck(each, review) == Suspect::State::confirmed;
+  };
+  std::optional<ComparedRound> first_recheck;  // seldom needed
+  for (Suspect& suspect : review.suspects) {
+    if (!fails(review.comparisons.at(suspect.rank)) || fails(suspect.comparison)) continue;
+    if (!first_recheck)
+      first_recheck = compare_round(results, measure, analysis::first_recheck_of(results, measure), review, policy);
+    const auto then = first_recheck->by_rank.find(suspect.rank);
+    if (then != first_recheck->by_rank.end() && fails(then->second))
+      suspect = {suspect.rank, Suspect::State::confirmed, then->second};
+  }
+}
+
 bool needs_recheck(const PeerReview& review, int rechecks, const Policy& policy) {
   if (rechecks >= policy.value(review.noisy ? most_noisy_rechecks : most_rechecks)) return false;
   return review.needs_another_round || std::ranges::any_of(review.suspects, [&](const Suspect& suspect) {
@@ -181,6 +201,7 @@ PeerReview review_peers(const Results& results, const analysis::Measure& measure
       if (measure.rechecks == 2) review.needs_another_round = true;
     }
   }
+  keep_confirmed_failures(review, results, measure, policy);
   std::ranges::stable_sort(review.suspects, std::greater{},
                            [&](const Suspect& suspect) { return review.comparisons.at(suspect.rank).shortfall; });
   return review;

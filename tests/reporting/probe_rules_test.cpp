@@ -98,6 +98,19 @@ TEST_CASE("one bad round does not name a GPU that is just inside the limit") {
   CHECK(straggler_of(results).status == Status::pass);
 }
 
+TEST_CASE("rechecks for another GPU do not clear one that has failed twice") {
+  const auto named_after = [](double share_in_first_recheck) {
+    Results results = with_slow_gemm({{5, 0.8}}, {{2, 0.8}, {5, share_in_first_recheck}});
+    for (const int recheck : {2, 3}) {
+      REQUIRE(acceptance::plan_rechecks(results, {}, "").size() == 1);
+      add_probe(results, "gemm_bf16", 700, {{2, 0.8}}, recheck);
+    }
+    return straggler_of(results).ranks();
+  };
+  CHECK(named_after(0.8) == std::vector{2, 5});
+  CHECK(named_after(1) == std::vector{2});
+}
+
 TEST_CASE("CPU suspects are retested one at a time, beside ordinary ranks") {
   Results results = example_results({.gpu_name = ""});
   add_probe(results, "gemm_fp32", 0.05, {{6, 0.65}});
