@@ -64,17 +64,13 @@ void Checkpoints::keep_writing(const std::stop_token& stop) {
   constexpr double retry_seconds = 3;
   // The counters may be 10 s old, so a fault is known within half a minute.
   constexpr double longest_look_seconds = 15;
-  std::mutex sleep_mutex;
-  std::unique_lock sleep_lock(sleep_mutex);
   // They start close together, since most of what a run finds comes early.
   double pause_seconds = std::min(1.0, interval_seconds_);
   runtime::Clock::time_point outage_start = runtime::Clock::now();
   runtime::Clock::time_point written = runtime::Clock::now();
   for (int failures = 0;;) {
     const double left_seconds = pause_seconds - runtime::seconds_since(written);
-    std::condition_variable_any().wait_for(sleep_lock, stop,
-                                           std::chrono::duration<double>(std::min(left_seconds, longest_look_seconds)),
-                                           [] { return false; });
+    const bool is_requested = sleep(stop, std::min(left_seconds, longest_look_seconds));
     if (stop.stop_requested()) return;
     const runtime::Clock::time_point asked = runtime::Clock::now();
     const std::optional<runtime::RankReports> reports = job_.watchdog().ask_everyone();
@@ -83,9 +79,10 @@ void Checkpoints::keep_writing(const std::stop_token& stop) {
     results_.with([&](Results& results) { collector_.take(*reports, results); });
     const Announcer::News news = look_at_telemetry();
     if (news == Announcer::News::job_stops) return;
-    if (news == Announcer::News::none && left_seconds > longest_look_seconds) continue;
+    if (news == Announcer::News::none && !is_requested && left_seconds > longest_look_seconds) continue;
     // Had this rank been frozen for that long, its standby would have written the results, and they must stay.
     const std::string error = write({}, [&] { return runtime::seconds_since(asked) < job_.timeout_seconds() + 4; });
+    if (is_requested) note_request_met();
     written = runtime::Clock::now();
     failures = error.empty() ? 0 : failures + 1;
     pause_seconds = std::min(error.empty() ? 2 * pause_seconds : retry_seconds, interval_seconds_);
@@ -94,6 +91,26 @@ void Checkpoints::keep_writing(const std::stop_token& stop) {
     if (runtime::seconds_since(outage_start) > job_.timeout_seconds())
       return job_.watchdog().request_stop("stopped, since no checkpoint could be written within --timeout");
   }
+}
+
+void Checkpoints::write_ahead_of_time() {
+  // A stalled disk must not make this rank look hung.
+  const std::chrono::duration<double> patience(job_.timeout_seconds() / 4);
+  std::unique_lock lock(request_mutex_);
+  requested_ = true;
+  request_changed_.notify_all();
+  request_changed_.wait_for(lock, patience, [this] { return !requested_; });
+}
+
+bool Checkpoints::sleep(const std::stop_token& stop, double seconds) {
+  std::unique_lock lock(request_mutex_);
+  return request_changed_.wait_for(lock, stop, std::chrono::duration<double>(seconds), [this] { return requested_; });
+}
+
+void Checkpoints::note_request_met() {
+  const std::lock_guard lock(request_mutex_);
+  requested_ = false;
+  request_changed_.notify_all();
 }
 
 Announcer::News Checkpoints::look_at_telemetry() {

@@ -123,10 +123,6 @@ void Recorder::measure_and_keep(const std::function<void()>& measure) {
     job_.before_unwinding(measure);
   } catch (const runtime::NodesFailed& failure) {
     finish_monitor();
-    results_.with([&](Results& results) {
-      append(results.events, failure.events);
-      append(results.set_aside, failure.nodes);
-    });
     // The next attempt starts from the file. Without it the job ends here, with the verdict on what it has.
     if (runtime::broadcast(job_.control(), job_.leads() && hand_over(failure.nodes))) failed_nodes_ = failure.nodes;
   } catch (const runtime::AgreedError& error) {
@@ -137,13 +133,13 @@ void Recorder::measure_and_keep(const std::function<void()>& measure) {
       return !results.training.empty() || !results.earlier_attempts.empty();
     });
     if (job_.control().largest(timed ? 1 : 0) == 0) throw;
-    finish_monitor();
     if (job_.leads()) std::fprintf(stderr, "gpuaccept: %s\n", error.what());
     // A refusal is no fault of the cluster's, so it counts as an orderly stop, like that after a signal.
     const EventKind kind = error.bad_input ? EventKind::stopped_by_signal : EventKind::rank_error;
     results_.with([&](Results& results) {
       results.events.push_back({.kind = kind, .time_seconds = job_.seconds(), .message = error.what()});
     });
+    finish_monitor();
   }
 }
 
@@ -262,7 +258,10 @@ std::vector<SetAside> Recorder::judge_so_far() {
         std::vector<SetAside> failed = acceptance::nodes_to_set_aside(made, so_far);
         return std::pair(std::move(made), std::move(failed));
       });
-  if (announcer_.announce(verdict) == Announcer::News::job_stops) runtime::Watchdog::wait_to_be_ended();
+  const Announcer::News news = announcer_.announce(verdict);
+  if (news == Announcer::News::job_stops) runtime::Watchdog::wait_to_be_ended();
+  // If the ranks were killed before the next checkpoint, a rare fault would be lost, and its node could be accepted.
+  if (news == Announcer::News::announced && checkpoints_) checkpoints_->write_ahead_of_time();
   return nodes;
 }
 

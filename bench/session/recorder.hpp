@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 
 #include "bench/runtime/job.hpp"
 #include "bench/runtime/launcher.hpp"
@@ -43,8 +44,7 @@ class ReportCollector {
   std::vector<Finding> earlier_findings_;
 };
 
-/// Rank 0's checkpoints, and its looks at the telemetry between them, on a thread of their own. No rank's main thread
-/// takes part.
+/// Rank 0's checkpoints, and its looks at the telemetry between them, on a thread of their own.
 class Checkpoints {
  public:
   /// Writes the first, and throws InputError if it cannot.
@@ -53,6 +53,8 @@ class Checkpoints {
 
   /// The thread lives as long as what this returns, which must not outlive the watchdog.
   std::jthread start();
+  /// Has the thread write the next one now, and waits for that.
+  void write_ahead_of_time();
   /// Writes one now, with these events added to it alone, and no more after it.
   void write_last(const std::vector<Event>& events);
   /// Takes the ranks' last evidence into the results.
@@ -61,6 +63,9 @@ class Checkpoints {
 
  private:
   void keep_writing(const std::stop_token& stop);
+  /// Returns whether it was woken by write_ahead_of_time().
+  bool sleep(const std::stop_token& stop, double seconds);
+  void note_request_met();
   Announcer::News look_at_telemetry();
   /// Returns the error; empty when there was none.
   std::string write(const std::vector<Event>& events, const std::function<bool()>& still_wanted);
@@ -69,7 +74,10 @@ class Checkpoints {
   runtime::SharedResults& results_;
   Announcer& announcer_;
   double interval_seconds_;
-  std::mutex mutex_;  ///< guards the rest, and the use of HDF5
+  std::mutex request_mutex_;
+  std::condition_variable_any request_changed_;
+  bool requested_ = false;  ///< a checkpoint, ahead of its time
+  std::mutex mutex_;        ///< guards the rest, and the use of HDF5
   store::CheckpointFile file_;
   ReportCollector collector_;
   bool closed_ = false;
@@ -81,7 +89,8 @@ class Recorder {
  public:
   Recorder(runtime::Job& job, const Spec& spec) : job_(job), spec_(spec) {}
 
-  /// Runs `measure` under the watchdog, and returns the exit code. `measure` sets Results::complete.
+  /// Runs `measure` under the watchdog, and returns the exit code. `measure` sets Results::complete, and puts
+  /// the nodes and events of any NodesFailed that it throws into the results.
   int record(const std::function<void()>& measure);
 
   runtime::SharedResults& results() { return results_; }

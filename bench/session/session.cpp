@@ -9,6 +9,7 @@
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "reporting/rules/network/fabric_rule.hpp"
+#include "reporting/text/lists.hpp"
 #include "reporting/text/words.hpp"
 
 namespace gpuaccept::session {
@@ -17,7 +18,12 @@ int Session::run() {
   return recorder_.record([&] {
     try {
       run_stages();
-    } catch (const runtime::NodesFailed&) {
+    } catch (const runtime::NodesFailed& failure) {
+      // At once, since the job may be stopped, or may hang, before these results are handed over.
+      results().with([&](Results& all) {
+        append(all.events, failure.events);
+        append(all.set_aside, failure.nodes);
+      });
       device_.communicator.reset();  // while the others still close theirs
       throw;
     }

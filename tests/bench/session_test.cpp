@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include "bench/runtime/exit_codes.hpp"
+#include "reporting/store/results_file.hpp"
 #include "reporting/text/input_error.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/scratch_folder.hpp"
 #include "tests/support/thread_world.hpp"
 
 // A rank that dies leaves its threads unjoined, as a process that is aborted does.
@@ -70,12 +72,13 @@ struct Ending {
 };
 
 /// Its first stage measures something, and then comes `work`.
-Ending run_job(const Work& work, double timeout_seconds = 60) {
+Ending run_job(const Work& work, double timeout_seconds = 60, session::OnFault on_fault = session::OnFault::nothing) {
   static auto& launches = *new std::list<Launch>;  // never freed, since the threads of a failed job never end
   Launch& launch = launches.emplace_back();
   const std::filesystem::path folder = std::filesystem::temp_directory_path() / ("session-" + std::to_string(getpid()));
   std::filesystem::create_directory(folder);
   launch.spec.provenance.command = "run";
+  launch.spec.on_fault = on_fault;
   launch.spec.output = {.path = folder / "r.h5", .checkpoint_interval_seconds = 0.05};
   launch.spec.schedule = [&launch, work](const auto& /*allocation*/, const auto& /*plan*/) {
     const auto measure = [](Session& session) {
@@ -98,6 +101,27 @@ Work on_rank(int rank, const Work& work) {
     if (session.job().rank() == rank) work(session, threads);
   };
 }
+
+/// The job is told to stop while this closes.
+class StoppedWhileClosing final : public collectives::Communicator {
+ public:
+  explicit StoppedWhileClosing(runtime::Job& job) : job_(job) {}
+  ~StoppedWhileClosing() override {
+    job_.watchdog().request_stop("the time is up");
+    runtime::Watchdog::wait_to_be_ended();
+  }
+  StoppedWhileClosing(const StoppedWhileClosing&) = delete;
+  StoppedWhileClosing& operator=(const StoppedWhileClosing&) = delete;
+
+  std::string name() const override { return "mpi"; }
+  void all_reduce(float* /*values*/, std::int64_t /*count*/, void* /*stream*/) override {}
+  void exchange(collectives::Operation /*operation*/, const float* /*from*/, float* /*to*/, std::int64_t /*count*/,
+                void* /*stream*/) override {}
+  void check_queued_work() override {}
+
+ private:
+  runtime::Job& job_;
+};
 
 constexpr double short_timeout_seconds = 3;
 
@@ -206,6 +230,33 @@ TEST_CASE("a look for faults, while the watchdog ends the job, keeps the last te
   });
   CHECK(ending.launch.reported.telemetry.size() == 4);
   CHECK(ending.launch.reported.findings.size() == 1);
+}
+
+TEST_CASE("a stop that comes as a node is being set aside keeps that node's error") {
+  const Ending ending = run_job([](Session& session, ThreadJob& /*threads*/) {
+    runtime::Job& job = session.job();
+    if (job.leads()) session.device().communicator = std::make_unique<StoppedWhileClosing>(job);
+    job.survive_errors_of_nodes();
+    job.on_each_rank([&] {
+      if (job.rank() == 3) throw std::runtime_error("the GPU is gone");
+    });
+  });
+  CHECK(ending.ranks_with(EventKind::rank_error) == std::vector{3});
+  CHECK(ending.launch.reported.set_aside.size() == 1);
+}
+
+TEST_CASE("a fault that is announced is in a checkpoint before the job goes on") {
+  const ScratchFolder folder;
+  const std::filesystem::path checkpoint = folder.path / "if-killed-now.h5";
+  const auto find_a_fault = [&](Session& session, ThreadJob& /*threads*/) {
+    session.results().with([](Results& results) { results.probes.memory_tests.push_back({3, 1024, 1}); });
+    session.look_for_faults();
+    if (session.job().leads()) std::filesystem::create_hard_link(session.recorder().path(), checkpoint);
+  };
+  run_job(find_a_fault, 60, session::OnFault::announce);
+  const Results stored = store::read_results(checkpoint).results;
+  CHECK(stored.probes.memory_tests.size() == 2);
+  CHECK(std::ranges::count(stored.alerts, "b", &Alert::host) == 1);
 }
 
 }  // namespace
