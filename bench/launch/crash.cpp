@@ -6,18 +6,17 @@
 #include <fmt/format.h>
 
 #include "reporting/rules/all_rules.hpp"
+#include "reporting/text/lists.hpp"
+#include "reporting/text/words.hpp"
 
 namespace gpuaccept::launching {
-namespace {
 
-/// Faults of several nodes do not come in the same second, and rank 0 has work that no other has. A bug can raise these
-/// signals at any time, whereas a sick node ends its ranks with SIGKILL or SIGBUS.
-bool looks_shared(const Crash& crash) {
-  const int signal = crash.first.signal;
-  return crash.hosts.size() > 1 || crash.first.rank == 0 || signal == SIGSEGV || signal == SIGABRT || signal == SIGFPE;
+// Faults of several nodes do not come in the same second, and rank 0 has work that no other has. A bug can raise these
+// signals at any time, whereas a sick node ends its ranks with SIGKILL or SIGBUS.
+bool Crash::looks_shared() const {
+  const int signal = first.signal;
+  return hosts.size() > 1 || first.rank == 0 || signal == SIGSEGV || signal == SIGABRT || signal == SIGFPE;
 }
-
-}  // namespace
 
 bool Crash::struck_most_of(const Hosts& job) const {
   if (job.size() > 1) return is_most_of(hosts.size(), job);
@@ -26,7 +25,7 @@ bool Crash::struck_most_of(const Hosts& job) const {
 
 bool Crash::repeats(const Crash& last, bool after_progress) const {
   const bool alike = first.signal == last.first.signal && error == last.error;
-  return alike && (!after_progress || (looks_shared(last) && looks_shared(*this)));
+  return alike && (!after_progress || (last.looks_shared() && looks_shared()));
 }
 
 std::string Crash::text(const std::string& who) const {
@@ -44,6 +43,20 @@ std::optional<Crash> crash_among(const std::vector<Death>& deaths, const std::se
     ++crash->ranks;
   }
   return crash;
+}
+
+void record_deaths(const std::vector<Death>& deaths, const Hosts& job, Attempt& attempt) {
+  const std::optional<Crash> crash = crash_among(deaths, hosts_of(attempt.results()));
+  if (!crash || attempt.results().complete) return;
+  attempt.discount_stop();
+  if (crash->struck_most_of(job)) {
+    const std::string what = crash->text(slurm_host_list(to_vector(crash->hosts)));
+    return attempt.add(
+        {.kind = EventKind::rank_error, .message = what + ", in most of the job at once, so no node is blamed"});
+  }
+  for (const std::string& host : crash->hosts)
+    attempt.add(
+        {EventKind::rank_error, std::ranges::find(deaths, host, &Death::host)->rank, host, 0, crash->text(host)});
 }
 
 std::optional<Crash> crash_by_error(const Attempt& attempt, const Verdict& verdict) {

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "bench/launch/crash.hpp"
 #include "bench/launch/processes.hpp"
 #include "bench/launch/settings.hpp"
 #include "reporting/rules/all_rules.hpp"
@@ -54,6 +55,15 @@ TrialResult result_of(const Attempt& trial, const std::string& where) {
                             fmt::format("after the job hung, {}: {}", where, event.message)});
   }
   return result;
+}
+
+/// No later step could clear a node that a trial blames, so a crash that a bug could cause names nobody.
+std::vector<Suspect> gpus_that_died(const std::vector<Death>& deaths, const Attempt& trial, const std::string& where) {
+  const std::optional<Crash> crash = crash_among(deaths, hosts_of(trial.results()));
+  if (!crash || crash->looks_shared()) return {};
+  const std::string& host = crash->first.host;
+  const int local_rank = crash->first.rank - trial.rank_of(host, 0);
+  return {{host, local_rank, fmt::format("after the job hung, {}: {}", where, crash->text(host))}};
 }
 
 std::vector<Suspect> gpus_with_wrong_results(const Attempt& trial, const Verdict& verdict, const std::string& where) {
@@ -107,12 +117,14 @@ Trial trial_like(Attempt& attempt, Launcher& launcher, const Job& job) {
     const std::string where =
         each_gpu_alone ? "each GPU trained alone" : slurm_host_list(transformed(hosts, &Host::name)) + " trained apart";
     say(fmt::format("looking for the cause of the hang: {}", where));
-    const bool crashed = !launcher.run(step).deaths.empty();
+    const std::vector<Death> deaths = launcher.run(step).deaths;
     if (stamp_of(file).empty()) return TrialResult{};
     Attempt trial(file);
     trial.save();
     attempt.add_hardware_errors_of(trial);
-    TrialResult result = crashed ? TrialResult{} : result_of(trial, where);
+    TrialResult result = deaths.empty() ? result_of(trial, where) : TrialResult{};
+    // Only here do all the nodes do the same work at once, so that one which dies stands out.
+    if (each_gpu_alone) append(result.named, gpus_that_died(deaths, trial, where));
     append(result.named, gpus_with_wrong_results(trial, job.judge(file), where));
     return result;
   };
@@ -153,9 +165,11 @@ std::optional<std::string> test_network_if_bypassed(const Attempt& attempt, cons
   }
   say("NVLink joins these hosts, so their network is now tested with NCCL_MNNVL_ENABLE=0");
   const std::string before = stamp_of(file);
-  launcher.run(step);
+  const StepEnd end = launcher.run(step);
   if (stamp_of(file) == before) return std::nullopt;
-  Attempt(file).save();
+  Attempt network(file);
+  if (!job.must_stop()) record_deaths(end.deaths, hosts, network);
+  network.save();
   return file;
 }
 

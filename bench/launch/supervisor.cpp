@@ -122,7 +122,10 @@ class Supervisor {
     if (!lost.empty() && may_be_cut_off_from(silent)) return stop_for_loss_of(silent);
     const bool explained = !bad.empty() || !lost.empty() || !step_.deaths.empty();
     if (stop != nullptr && !explained) return false;
-    if (stop != nullptr) attempt_->discount_stop();
+    if (stop != nullptr) {
+      attempt_->discount_stop();
+      bad.merge(blamed_by_the_ranks());  // only now, since their faults do not explain a stop
+    }
     append(absent_, lost);
     bad.insert(lost.begin(), lost.end());
     if (!explained) bad = culprits_of_hang();

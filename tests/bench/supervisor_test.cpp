@@ -4,6 +4,7 @@
 #include <csignal>
 #include <deque>
 
+#include "bench/launch/crash.hpp"
 #include "bench/launch/hang_search.hpp"
 #include "reporting/loading/evidence_files.hpp"
 #include "reporting/text/words.hpp"
@@ -294,6 +295,17 @@ TEST_CASE("a host that goes down is found, though the ranks only saw themselves 
   }
 }
 
+TEST_CASE("a node with a fault is left out too when the job is stopped for the loss of another") {
+  FakeLauncher launcher(4, FakeLauncher::Detail::whole);
+  launcher.endings = {[&](Results& results) {
+    launcher.down = {"n2"};
+    results.findings = {{"xid.48", "hardware_errors", true, 1, {"n1"}, {first_rank_on(results, "n1")}}};
+    return with_event({.kind = EventKind::stopped_by_signal, .message = "stopped by SIGTERM"}, 1)(results);
+  }};
+  CHECK(summary_of(launcher.accept()) == "2 of 4 nodes accepted; 2 rejected (n[1-2])");
+  CHECK(launcher.steps.back() == "n[0,3]");
+}
+
 TEST_CASE("ranks that are killed as the job is cancelled blame nobody") {
   FakeLauncher launcher(3);
   launcher.endings = {[&](Results& results) {
@@ -333,8 +345,19 @@ TEST_CASE("after a hang with no culprit, each GPU trains alone, and then halves 
       return hangs ? std::optional(hang_of_all) : std::nullopt;
     };
   }
+  SECTION("a rank that dies alone") {
+    launcher.trial = [](const Names&, bool) { return crash_on({"n3"}, SIGBUS); };
+  }
   CHECK(rejected_by(launcher.accept()) == "n3");
   CHECK(launcher.steps.back() == "n[0-2,4]");
+}
+
+TEST_CASE("a crash in a trial that a bug could cause blames nobody") {
+  FakeLauncher launcher(5);
+  launcher.endings = {hang_of_all};
+  const Ending crash = GENERATE(crash_on({"n3"}, SIGSEGV), crash_on({"n0"}, SIGKILL, 0), crash_on({"n1", "n3"}));
+  launcher.trial = [&](const Names&, bool) { return crash; };
+  CHECK(rejected_by(launcher.accept()).empty());
 }
 
 TEST_CASE("a fault that shows only in a trial rejects its node") {
@@ -464,6 +487,29 @@ TEST_CASE("a crash is put down to a single node, whatever the scheduler calls it
   launcher.alias = "slurms-";
   launcher.endings = {crash_on({"n0"})};
   CHECK(rejected_by(launcher.accept()) == "n0");
+}
+
+TEST_CASE("a death in a step that is not resumed, such as the test of a rack's network, is recorded") {
+  FakeLauncher launcher(3);
+  const testing::ScratchFolder folder;
+  const std::string file = folder.path / "network.h5";
+  const auto blamed_after = [&](const Ending& crash) {
+    launcher.trial = [&](const Names&, bool) -> Ending {
+      return [&](Results& results) {
+        with_event({.kind = EventKind::hang, .host = "n0"})(results);  // it was slow to answer the launcher's stop
+        return crash(results);
+      };
+    };
+    const StepEnd end = launcher.run({launcher.hosts(), Names{"run", "--output", file}});
+    Attempt attempt(file);
+    record_deaths(end.deaths, launcher.hosts(), attempt);
+    attempt.save();
+    const Verdict verdict = acceptance::judge(load_evidence({file}).evidence, {});
+    CHECK(verdict.outcome == Outcome::fail);
+    return drain_advice(verdict).exclude;
+  };
+  CHECK(blamed_after(crash_on({"n1"})) == "n1");
+  CHECK(blamed_after(crash_on({"n1", "n2"})).empty());
 }
 
 TEST_CASE("halving finds any one host that hangs with others, and blames no host for a path or for all") {
