@@ -9,6 +9,7 @@
 #include "bench/runtime/messages.hpp"
 #include "bench/runtime/progress.hpp"
 #include "models/verify/step_trace.hpp"
+#include "reporting/results/one_host.hpp"
 
 namespace gpuaccept::training {
 namespace {
@@ -178,7 +179,7 @@ void StepChecker::record(const std::vector<Standing>& standings, const std::vect
     for (const WrongStep& wrong : reports[rank].steps) {
       if (!wrong.traced) continue;
       job_.warn(fmt::format("rank {} is in doubt in step {} of {}. To repeat that step, run on {}: {}", rank,
-                            wrong.step, test.name, job_.hosts()[rank], replay_command(results, test.workload, wrong)));
+                            wrong.step, test.name, job_.hosts()[rank], replay_command(results, test, wrong)));
     }
   }
 }

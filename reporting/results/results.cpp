@@ -113,28 +113,6 @@ std::string recipe_flags(const Workload& workload) {
   return flags;
 }
 
-std::string recipe_flags(Workload workload, std::int64_t ranks) {
-  for (int* group : {&workload.expert_group, &workload.shard_group}) {
-    if (*group > 0 && ranks % *group != 0) *group = 0;
-  }
-  return recipe_flags(workload);
-}
-
-std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong) {
-  const Rank& own = results.ranks[wrong.rank];
-  const std::int64_t ranks = std::ranges::count(results.ranks, own.host, &Rank::host);
-  // The names may come from a file, and must stay single words in a shell.
-  std::string command = fmt::format(
-      "mpirun -np {} gpuaccept run --device {} --model {} --size {} --precision {} --batch-size {} --num-classes {}",
-      ranks, own.has_gpu() ? "cuda" : "cpu", joined(words_of(workload.model), "-"), plain_name(workload.size),
-      plain_name(workload.precision), workload.batch_size_per_gpu, workload.num_classes);
-  if (workload.seq_length > 0) command += fmt::format(" --seq-length {}", workload.seq_length);
-  if (workload.layers > 0) command += fmt::format(" --layers {}", workload.layers);
-  if (workload.layers > 0 || workload.shard == "full") command += " --shard " + plain_name(workload.shard);
-  command += recipe_flags(workload, ranks);
-  return command + fmt::format(" --seed {} --replay {} --duration 60s", wrong.seed, wrong.batch);
-}
-
 std::vector<Phase> phases_of(const Results& results) {
   std::vector<Phase> phases = results.phases;
   for (const TrainingTest& test : results.training) {

@@ -395,12 +395,6 @@ std::vector<std::int64_t> checked_steps_by_rank(const Results& results);
 /// follows a space, and is safe in a shell. Empty where all of those are the defaults.
 std::string recipe_flags(const Workload& workload);
 
-/// The same for a job of only `ranks`, which leaves out a group that they cannot form.
-std::string recipe_flags(Workload workload, std::int64_t ranks);
-
-/// The command that repeats a wrong step for a minute, with only the ranks of that one's host.
-std::string replay_command(const Results& results, const Workload& workload, const WrongStep& wrong);
-
 /// The run's phases, sorted. Of an older file only the repeats are known.
 std::vector<Phase> phases_of(const Results& results);
 /// The one that has the middle of the sample in it; null between phases.

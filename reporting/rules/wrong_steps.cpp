@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "reporting/results/one_host.hpp"
 #include "reporting/rules/coverage_limits.hpp"
 #include "reporting/rules/helpers.hpp"
 #include "reporting/text/words.hpp"
@@ -121,7 +122,7 @@ class WrongStepSearch {
 
   std::string how_to_repeat(const WrongStep& wrong) const {
     return fmt::format("To repeat step {}, run on {}: {}", wrong.step, results_.ranks[wrong.rank].host,
-                       replay_command(results_, test_.workload, wrong));
+                       replay_command(results_, test_, wrong));
   }
 
   /// The GPUs of one host, or else a group in which no host is to blame.

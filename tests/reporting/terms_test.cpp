@@ -4,6 +4,7 @@
 #include "reporting/render/formats.hpp"
 #include "reporting/render/html/plain_words.hpp"
 #include "reporting/render/html/reproduction.hpp"
+#include "reporting/results/one_host.hpp"
 #include "reporting/text/words.hpp"
 #include "tests/reporting/judging.hpp"
 #include "tests/support/defects.hpp"
@@ -276,6 +277,29 @@ TEST_CASE("a ticket's command has what it takes to show its fault") {
   }};
   CHECK_THAT(commands_for(spoils_unequal_blocks), contains_text("collectives --all-to-all-hosts 8"));
   CHECK(commands_for({}, "dcgm_level = 1", dcgm_table("n1", 4, {"memtest", "Fail"})) == "dcgmi diag -r 4");
+}
+
+TEST_CASE("a command for one host cuts a model that needed the memory of several") {
+  Results results;
+  for (int rank = 0; rank < 64; ++rank)
+    results.ranks.push_back({.host = fmt::format("n{}", rank / 8), .memory_bytes = std::int64_t{80} << 30U});
+  TrainingTest test{.workload = {.model = "llama-70b", .layers = 80, .shard = "full", .shard_group = 64},
+                    .parameters = 70'553'706'496,
+                    .shard_ranks = 64};
+  CHECK_THAT(replay_command(results, test, {.rank = 9}), contains_text(" --layers 12 --shard full --seed"));
+
+  test.workload = {.model = "qwen3-30b", .layers = 48};
+  test.parameters = 30'532'122'624;
+  test.shard_ranks = 1;
+  test.expert_ranks = 16;
+  CHECK(workload_on_one_host(results, test, "n1").layers == 16);
+  test.expert_ranks = 8;  // it has fitted one host
+  CHECK(workload_on_one_host(results, test, "n1") == test.workload);
+
+  test.workload = {.model = "llama", .layers = 32, .shard = "full"};
+  test.parameters = 8'030'261'248;
+  test.shard_ranks = 64;
+  CHECK(workload_on_one_host(results, test, "n1") == test.workload);
 }
 
 TEST_CASE("a pass has every term hold, and any other verdict has an open item") {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "reporting/criteria/hardware.hpp"
+#include "reporting/results/one_host.hpp"
 #include "reporting/rules/order_terms.hpp"
 #include "reporting/text/words.hpp"
 
@@ -168,7 +169,10 @@ class Reproducer {
       if (test == nullptr) test = &results->training.back();
     }
     std::string command = "run";
-    if (test != nullptr) command += flags_of(test->workload, row) + recipe_flags(test->workload, own_gpus_);
+    if (test != nullptr) {
+      const Workload workload = workload_on_one_host(*results, *test, host_);
+      command += flags_of(workload, row) + recipe_flags(workload);
+    }
     command += " --duration " + length_of(row.conditions.load_seconds);
     // An ordered rate is for one number of GPUs.
     if (row.term.key.starts_with(acceptance::term::training) && results != nullptr &&
