@@ -126,13 +126,14 @@ void Recorder::measure_and_keep(const std::function<void()>& measure) {
     // The next attempt starts from the file. Without it the job ends here, with the verdict on what it has.
     if (runtime::broadcast(job_.control(), job_.leads() && hand_over(failure.nodes))) failed_nodes_ = failure.nodes;
   } catch (const runtime::AgreedError& error) {
-    // Once training has been timed the build is known to work, and those times are worth keeping.
-    const bool timed = results_.with([](const Results& results) {
+    // Once training has been timed the build is known to work, and those times are worth keeping. So is a fault.
+    const bool worth_keeping = results_.with([](const Results& results) {
       // A benchmark's job step that is refused leaves the file as it was.
       if (results.from_benchmark()) return !results.training.empty() || !results.fabric.empty();
-      return !results.training.empty() || !results.earlier_attempts.empty();
+      return !results.training.empty() || !results.earlier_attempts.empty() ||
+             std::ranges::any_of(results.alerts, &Alert::fails);
     });
-    if (job_.control().largest(timed ? 1 : 0) == 0) throw;
+    if (job_.control().largest(worth_keeping ? 1 : 0) == 0) throw;
     if (job_.leads()) std::fprintf(stderr, "gpuaccept: %s\n", error.what());
     // A refusal is no fault of the cluster's, so it counts as an orderly stop, like that after a signal.
     const EventKind kind = error.bad_input ? EventKind::stopped_by_signal : EventKind::rank_error;

@@ -245,6 +245,17 @@ TEST_CASE("a stop that comes as a node is being set aside keeps that node's erro
   CHECK(ending.launch.reported.set_aside.size() == 1);
 }
 
+TEST_CASE("an error on every rank, after a fault was announced, keeps that fault") {
+  const auto find_a_fault_and_break = [](Session& session, ThreadJob& /*threads*/) {
+    session.results().with([](Results& results) { results.probes.memory_tests.push_back({3, 1024, 1}); });
+    session.look_for_faults();
+    session.job().on_each_rank([] { throw std::runtime_error("the GPU is gone"); });
+  };
+  const Ending ending = run_job(find_a_fault_and_break, 60, session::OnFault::announce);
+  CHECK(ending.exit_code == exit_fail);
+  CHECK(ending.launch.reported.probes.memory_tests.size() == 2);
+}
+
 TEST_CASE("a fault that is announced is in a checkpoint before the job goes on") {
   const ScratchFolder folder;
   const std::filesystem::path checkpoint = folder.path / "if-killed-now.h5";
