@@ -45,18 +45,16 @@ std::optional<Crash> crash_among(const std::vector<Death>& deaths, const std::se
   return crash;
 }
 
-void record_deaths(const std::vector<Death>& deaths, const Hosts& job, Attempt& attempt) {
+void record_deaths(const std::vector<Death>& deaths, Attempt& attempt) {
   const std::optional<Crash> crash = crash_among(deaths, hosts_of(attempt.results()));
   if (!crash || attempt.results().complete) return;
   attempt.discount_stop();
-  if (crash->struck_most_of(job)) {
-    const std::string what = crash->text(slurm_host_list(to_vector(crash->hosts)));
-    return attempt.add(
-        {.kind = EventKind::rank_error, .message = what + ", in most of the job at once, so no node is blamed"});
+  const std::string what = crash->text(slurm_host_list(to_vector(crash->hosts)));
+  if (crash->looks_shared()) {
+    attempt.add({.kind = EventKind::rank_error, .message = what + ". A bug could do that, so no node is blamed"});
+  } else {
+    attempt.add({EventKind::rank_error, crash->first.rank, crash->first.host, 0, what});
   }
-  for (const std::string& host : crash->hosts)
-    attempt.add(
-        {EventKind::rank_error, std::ranges::find(deaths, host, &Death::host)->rank, host, 0, crash->text(host)});
 }
 
 std::optional<Crash> crash_by_error(const Attempt& attempt, const Verdict& verdict) {

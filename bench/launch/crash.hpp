@@ -30,7 +30,8 @@ struct Crash {
 std::optional<Crash> crash_among(const std::vector<Death>& deaths, const std::set<std::string>& hosts);
 
 /// Adds the crash that cut a step short to its results, for a step that is not resumed without the crash's nodes.
-void record_deaths(const std::vector<Death>& deaths, const Hosts& job, Attempt& attempt);
+/// Nothing could then clear a node, so a crash that looks shared names none.
+void record_deaths(const std::vector<Death>& deaths, Attempt& attempt);
 
 /// The errors of an attempt's ranks, but for those on hosts that `verdict` fails for something else too.
 std::optional<Crash> crash_by_error(const Attempt& attempt, const Verdict& verdict);

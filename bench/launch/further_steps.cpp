@@ -168,7 +168,7 @@ std::optional<std::string> test_network_if_bypassed(const Attempt& attempt, cons
   const StepEnd end = launcher.run(step);
   if (stamp_of(file) == before) return std::nullopt;
   Attempt network(file);
-  if (!job.must_stop()) record_deaths(end.deaths, hosts, network);
+  if (!job.must_stop()) record_deaths(end.deaths, network);
   network.save();
   return file;
 }

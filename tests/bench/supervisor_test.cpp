@@ -502,13 +502,15 @@ TEST_CASE("a death in a step that is not resumed, such as the test of a rack's n
     };
     const StepEnd end = launcher.run({launcher.hosts(), Names{"run", "--output", file}});
     Attempt attempt(file);
-    record_deaths(end.deaths, launcher.hosts(), attempt);
+    record_deaths(end.deaths, attempt);
     attempt.save();
     const Verdict verdict = acceptance::judge(load_evidence({file}).evidence, {});
     CHECK(verdict.outcome == Outcome::fail);
+    CHECK(std::ranges::count(verdict.nodes, Node::Status::accepted, &Node::status) == 0);
     return drain_advice(verdict).exclude;
   };
-  CHECK(blamed_after(crash_on({"n1"})) == "n1");
+  CHECK(blamed_after(crash_on({"n1"}, SIGBUS)) == "n1");
+  CHECK(blamed_after(crash_on({"n1"}, SIGSEGV)).empty());
   CHECK(blamed_after(crash_on({"n1", "n2"})).empty());
 }
 
