@@ -1,6 +1,7 @@
 // `integrity`: whether any result was wrong, in training, in the collectives or in a table of nccl-tests.
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -244,7 +245,9 @@ PartResult row_of_bad_loss_among_experts(PartResult row, const Results& results,
 }
 
 PartResult row_of_bad_loss(const Results& results, const TrainingTest& test, const std::vector<int>& ranks,
-                           std::size_t repeat, std::int64_t step) {
+                           std::size_t repeat, std::int64_t step, const Policy& policy) {
+  const std::span<const std::int64_t> earlier_repeats = std::span(test.steps_run).first(repeat);
+  const std::int64_t step_of_test = std::accumulate(earlier_repeats.begin(), earlier_repeats.end(), step + 1);
   const bool all_at_once = std::ssize(ranks) >= test.world_size() && test.world_size() > 1;
   return {
       .test = test.name,
@@ -258,19 +261,20 @@ PartResult row_of_bad_loss(const Results& results, const TrainingTest& test, con
                 "halve the node list until the GPU that corrupts the gradients is found."
               : "These GPUs computed a bad value before the others did. Check them for ECC errors and Xids, and "
                 "rerun.",
-      .conditions = {.measurements = measurements_in(results, test)}};
+      .conditions = conditions_of_wrong_value(results, test, step_of_test, policy)};
 }
 
 /// The next all-reduce spreads a NaN through its group, so only the ranks of each group that had it first are blamed.
 /// It adds all the ranks of those groups to `spoilt`.
-Grades non_finite_losses(const Results& results, const TrainingTest& test, std::set<int>& spoilt) {
+Grades non_finite_losses(const Results& results, const TrainingTest& test, const Policy& policy,
+                         std::set<int>& spoilt) {
   Grades grades;
   for (std::size_t repeat = 0; repeat < test.repeats(); ++repeat) {
     for (const auto& [step, all] : first_bad_losses(test, repeat)) {
       std::vector<int> ranks = all;
       std::erase_if(ranks, [&](int rank) { return spoilt.contains(rank); });
       if (ranks.empty()) continue;
-      const PartResult row = row_of_bad_loss(results, test, ranks, repeat, step);
+      const PartResult row = row_of_bad_loss(results, test, ranks, repeat, step, policy);
       const bool blames_gpus_for_shared_work = test.expert_ranks > 1 && row.part.kind == Part::Kind::gpu;
       grades.add(blames_gpus_for_shared_work ? row_of_bad_loss_among_experts(row, results, test) : row);
       std::ranges::sort(ranks);
@@ -302,7 +306,7 @@ Grades training_integrity_of(const Results& results, const Policy& policy) {
   std::map<std::string, std::set<int>> spoilt_by_test;
   std::set<std::string> trained;
   for (const TrainingTest& test : results.training) {
-    of_tests.add(non_finite_losses(results, test, spoilt_by_test[test.name]));
+    of_tests.add(non_finite_losses(results, test, policy, spoilt_by_test[test.name]));
     of_tests.add(wrong_steps_in(results, test, policy));
     of_tests.add(wrong_collectives_after(results, test, policy));
     add_groups_with_known_fault(test, spoilt_by_test[test.name]);

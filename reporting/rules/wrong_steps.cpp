@@ -277,9 +277,12 @@ std::string training_on(const Workload& workload) {
 
 std::set<std::string> measurements_in(const Results& results, const TrainingTest& test) {
   std::set<std::string> measurements{training_on(test.workload)};
-  const auto share_experts = std::span(test.ranks).first(std::min<std::size_t>(test.expert_ranks, test.ranks.size()));
-  if (part_of_ranks(Part::Kind::group, results, to_vector(share_experts)).hosts.size() > 1)
+  for (std::size_t place = 0; test.expert_ranks > 1 && place < test.ranks.size(); ++place) {
+    const int first_of_group = test.ranks[place - place % test.expert_ranks];
+    if (results.ranks[test.ranks[place]].host == results.ranks[first_of_group].host) continue;
     measurements.insert(fmt::format("{} {}", experts_among_hosts, training_on(test.workload)));
+    break;
+  }
   return measurements;
 }
 
@@ -288,18 +291,24 @@ bool needs_experts_among_hosts(const Conditions& conditions) {
                              [](const std::string& each) { return each.starts_with(experts_among_hosts); });
 }
 
-Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
-                                          const Policy& policy) {
+Conditions conditions_of_wrong_value(const Results& results, const TrainingTest& test, std::int64_t step,
+                                     const Policy& policy) {
   double seconds = 0;
   for (const StepWindow& window : test.windows) {
     const double share = std::clamp(static_cast<double>(step) / static_cast<double>(window.steps), 0.0, 1.0);
     seconds += share * (window.end_seconds - window.start_seconds);
     step -= window.steps;
   }
-  const Part group = part_of_ranks(Part::Kind::group, results, to_vector(group_with(test, test.ranks.front())));
-  return {.across_hosts = group.hosts.size() > 1,
-          .load_seconds = policy.value(coverage_limits::share_to_show) * seconds,
+  return {.load_seconds = policy.value(coverage_limits::share_to_show) * seconds,
           .measurements = measurements_in(results, test)};
+}
+
+Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
+                                          const Policy& policy) {
+  Conditions conditions = conditions_of_wrong_value(results, test, step, policy);
+  const Part group = part_of_ranks(Part::Kind::group, results, to_vector(group_with(test, test.ranks.front())));
+  conditions.across_hosts = group.hosts.size() > 1;
+  return conditions;
 }
 
 std::span<const int> group_with(const TrainingTest& test, int rank) {

@@ -26,8 +26,12 @@ std::set<std::string> measurements_in(const Results& results, const TrainingTest
 /// Whether a retest must make that traffic again.
 bool needs_experts_among_hosts(const Conditions& conditions);
 
-/// The conditions of a wrong collective that showed in this step. It may have come with heat, so a retest must do the
-/// same training for a share of that time.
+/// The conditions of a wrong value that showed in this step, counted through the repeats. It may have come with heat,
+/// so a retest must do the same training for a share of that time.
+Conditions conditions_of_wrong_value(const Results& results, const TrainingTest& test, std::int64_t step,
+                                     const Policy& policy);
+
+/// Those, and the network if the collective crossed it.
 Conditions conditions_of_wrong_collective(const Results& results, const TrainingTest& test, std::int64_t step,
                                           const Policy& policy);
 

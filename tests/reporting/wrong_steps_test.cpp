@@ -1,4 +1,6 @@
 // How the judge takes what a checked test found, together with retests, waivers and second faults.
+#include "reporting/rules/wrong_steps.hpp"
+
 #include <cmath>
 #include <numeric>
 
@@ -184,6 +186,26 @@ TEST_CASE("wrong values among experts are not cleared by another workload's expe
   make_experts(retest.training.back(), "bf16");
   CHECK(has_integrity_failure(site));
   make_experts(site.submit(site.hosts()).training.back(), "fp8");
+  CHECK_FALSE(has_integrity_failure(site));
+}
+
+TEST_CASE("experts that cross hosts in a later group only must cross them in the retest") {
+  Site site(4);
+  Results& results = site.submit(site.hosts());
+  TrainingTest& test = make_experts(results.training.back());
+  test.expert_ranks = 4;
+  CHECK(acceptance::measurements_in(results, test).size() == 1);
+  test.ranks.erase(test.ranks.begin(), test.ranks.begin() + 2);  // the first host has six GPUs
+  CHECK(acceptance::measurements_in(results, test).size() == 2);
+}
+
+TEST_CASE("a NaN that came late is not cleared by a brief retest") {
+  Site site(3);
+  TrainingTest& test = make_timed(site.submit(site.hosts()));
+  test.loss.back() = NAN;
+  make_timed(site.submit(site.hosts()), 0.1);
+  CHECK(has_integrity_failure(site));
+  make_timed(site.submit(site.hosts()));
   CHECK_FALSE(has_integrity_failure(site));
 }
 
