@@ -150,6 +150,8 @@ def test_fifty_kills_leave_fifty_files_that_hold_only_right_values(tmp_path, gpu
         process = start(folder, ranks if ranks > 1 else None, *flags, "--repeats", 1000, **ALONE)
         wait_until((folder / "r.h5").exists)
         pids = rank_processes(process).values() if ranks > 1 else [process.pid]
+        if trial % 4 == 0:  # these come after the first steps, even if the machine is busier than when it was timed
+            wait_until(lambda: steps_stored(folder / "r.h5") > 0)
         time.sleep(random.Random(trial).uniform(0, seconds[ranks]))
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
@@ -168,7 +170,7 @@ def test_fifty_kills_leave_fifty_files_that_hold_only_right_values(tmp_path, gpu
 
     # Much of a trial is the launcher's waiting.
     with ThreadPoolExecutor(2) as pool:
-        assert sum(pool.map(kill_and_read, range(50))) > 0
+        assert sum(pool.map(kill_and_read, range(50))) >= 13
 
 
 def test_a_long_runs_steps_are_recovered_from_beside_its_file(tmp_path, gpuaccept):
