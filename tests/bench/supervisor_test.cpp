@@ -355,7 +355,7 @@ TEST_CASE("after a hang with no culprit, each GPU trains alone, and then halves 
 TEST_CASE("a crash in a trial that a bug could cause blames nobody") {
   FakeLauncher launcher(5);
   launcher.endings = {hang_of_all};
-  const Ending crash = GENERATE(crash_on({"n3"}, SIGSEGV), crash_on({"n0"}, SIGKILL, 0), crash_on({"n1", "n3"}));
+  Ending crash = GENERATE(crash_on({"n3"}, SIGSEGV), crash_on({"n0"}, SIGKILL, 0), crash_on({"n1", "n3"}));
   launcher.trial = [&](const Names&, bool) { return crash; };
   CHECK(rejected_by(launcher.accept()).empty());
 }
